@@ -1,0 +1,1 @@
+from fastad.errors import GuardError, ReplayError, ReplayWarning

@@ -1,0 +1,13 @@
+"""The errors and warnings that are fastad's own. Everything else raises what torch does."""
+
+
+class GuardError(RuntimeError):
+    """A tape was given inputs that it was not recorded for."""
+
+
+class ReplayError(RuntimeError):
+    """A strict function cannot be replayed, or a checked replay differed from Python."""
+
+
+class ReplayWarning(UserWarning):
+    """A compiled function has stopped recording, and runs eagerly when no tape fits."""

@@ -1,0 +1,87 @@
+"""What a kernel has to do, said without reference to a device.
+
+A task fixes shapes and strides (in elements) but no addresses, so equal tasks share one kernel.
+A kernel receives one pointer per operand, in the order that its task states.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+class Term(NamedTuple):
+    """One value in the body of a loop.
+
+    `name` is an elementwise primitive over the earlier terms `arguments`, "load" of the operand
+    `arguments[0]`, or "constant" with the bits `arguments[0]`.
+    """
+
+    name: str
+    dtype: np.dtype
+    arguments: tuple[int, ...]
+
+
+class Result(NamedTuple):
+    """A term that a loop stores in an operand.
+
+    With `combine` ("add", "maximum" or "minimum") the term is reduced over the axes along which
+    the operand's stride is zero.
+    """
+
+    term: int
+    operand: int
+    combine: str | None
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Fused elementwise work and reductions over `shape`, with the strides of each operand."""
+
+    shape: Shape
+    strides: tuple[Shape, ...]
+    terms: tuple[Term, ...]
+    results: tuple[Result, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    """Operands (out, left, right): out[*batch, m, n] = left[*batch, m, k] @ right[*batch, k, n].
+
+    `out` is contiguous. The others have any strides, zero and negative too. No extent is zero.
+    """
+
+    dtype: np.dtype
+    batch: Shape
+    m: int
+    n: int
+    k: int
+    left_strides: Shape
+    right_strides: Shape
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Moves `count` contiguous rows of `width` elements from or to a table of `rows` rows.
+
+    "take" has operands (out, table, index); "put" and "put_add" have (table, index, values).
+    """
+
+    name: str
+    dtype: np.dtype
+    rows: int
+    count: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Nonzero:
+    """Operands (out, mask): the first `count` positions at which a mask of `size` is true."""
+
+    size: int
+    count: int
+
+
+Task = Loop | Product | Lookup | Nonzero

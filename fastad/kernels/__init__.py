@@ -1,0 +1,1 @@
+"""How a program runs: the interpreter and its kernels. Never sees a Tensor."""

@@ -1,0 +1,1 @@
+"""CPU kernels, emitted as explicit vector IR and compiled by LLVM."""

@@ -1,0 +1,128 @@
+"""The frame of every kernel: one C signature, pointers, loops and variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from llvmlite import ir
+
+from fastad.kernels.cpu.target import Target
+from fastad.kernels.cpu.vector import BOOL, I32, Vector, element_type
+
+ENTRY = "kernel"
+I64 = ir.IntType(64)
+POINTER = ir.PointerType()
+BYTE = np.dtype(np.uint8)
+
+
+class Pointer:
+    """The address of an element. Lanes are read and written exactly, never past the last."""
+
+    def __init__(self, builder: ir.IRBuilder, address: ir.Value, dtype: np.dtype) -> None:
+        self.builder, self.address, self.dtype = builder, address, dtype
+        self._stored = BYTE if dtype == BOOL else dtype
+        self._element = element_type(self._stored)
+
+    def step(self, index: ir.Value | int, stride: int = 1) -> Pointer:
+        """The pointer `index * stride` elements further on."""
+        if isinstance(index, int):
+            distance = I64(index * stride)
+        else:
+            distance = self.builder.mul(index, I64(stride))
+        address = self.builder.gep(self.address, [distance], source_etype=self._element)
+        return Pointer(self.builder, address, self.dtype)
+
+    def load(self, lanes: int, stride: int = 1) -> Vector:
+        builder, kind = self.builder, ir.VectorType(self._element, lanes)
+        if stride == 0:
+            return self.load(1).shuffle([0] * lanes)
+        if stride == 1:
+            value = builder.load(self.address, typ=kind, align=1)
+        else:
+            value = kind(ir.Undefined)
+            for lane in range(lanes):
+                scalar = builder.load(self.step(lane, stride).address, typ=self._element, align=1)
+                value = builder.insert_element(value, scalar, I32(lane))
+        loaded = Vector(builder, value, self._stored)
+        return loaded != 0 if self.dtype == BOOL else loaded
+
+    def store(self, vector: Vector, stride: int = 1) -> None:
+        if self.dtype == BOOL:
+            vector = vector.instruction("zext", BYTE)
+        if stride == 1:
+            self.builder.store(vector.value, self.address, align=1)
+        else:
+            for lane in range(vector.lanes):
+                self.builder.store(vector.lane(lane), self.step(lane, stride).address, align=1)
+
+
+class Variable:
+    """A vector that changes from one iteration to the next. LLVM keeps it in registers."""
+
+    def __init__(self, initial: Vector) -> None:
+        self._builder, self._dtype = initial.builder, initial.dtype
+        self._slot = _allocate(self._builder, initial.value.type)
+        self.set(initial)
+
+    def get(self) -> Vector:
+        return Vector(self._builder, self._builder.load(self._slot), self._dtype)
+
+    def set(self, vector: Vector) -> None:
+        self._builder.store(vector.value, self._slot)
+
+
+class Emitter:
+    """Builds the function `void kernel(void **operands)`."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.module = ir.Module()
+        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [POINTER]), ENTRY)
+        function.attributes.add("nounwind")
+        entry, body = function.append_basic_block(), function.append_basic_block()
+        ir.IRBuilder(entry).branch(body)
+        self.builder = ir.IRBuilder(body)
+
+    def operand(self, position: int, dtype: np.dtype) -> Pointer:
+        slot = self.builder.gep(self.builder.function.args[0], [I64(position)], source_etype=I64)
+        return Pointer(self.builder, self.builder.load(slot, typ=POINTER), dtype)
+
+    def scratch(self, count: int, dtype: np.dtype) -> Pointer:
+        """Room for `count` elements on the stack."""
+        room = _allocate(self.builder, ir.ArrayType(element_type(dtype), count))
+        room.align, room.type = 64, POINTER
+        return Pointer(self.builder, room, dtype)
+
+    def constant(self, number: float, dtype: np.dtype, lanes: int) -> Vector:
+        return Vector.constant(self.builder, number, dtype, lanes)
+
+    @contextmanager
+    def loop(self, count: int) -> Iterator[ir.Value | int]:
+        """Emit the body once, to run for each index below `count`, which is at least 1."""
+        if count == 1:
+            yield 0
+            return
+        builder, before = self.builder, self.builder.block
+        body = builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        index = builder.phi(I64)
+        index.add_incoming(I64(0), before)
+        yield index
+        following = builder.add(index, I64(1))
+        index.add_incoming(following, builder.block)
+        after = builder.append_basic_block()
+        builder.cbranch(builder.icmp_signed("<", following, I64(count)), body, after)
+        builder.position_at_end(after)
+
+    def finish(self) -> str:
+        self.builder.ret_void()
+        return str(self.module)
+
+
+def _allocate(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:
+    # Only allocations in the entry block are promoted to registers.
+    with builder.goto_entry_block():
+        return builder.alloca(kind)

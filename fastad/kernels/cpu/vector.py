@@ -1,0 +1,181 @@
+"""LLVM vectors with Python's operators, so that kernels read as the maths that they are."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+BOOL = np.dtype(bool)
+I32 = ir.IntType(32)
+
+
+def element_type(dtype: np.dtype) -> ir.Type:
+    """The type of one lane. A float16 is only ever moved or converted, so it stays as bits."""
+    if dtype == BOOL:
+        return ir.IntType(1)
+    if dtype.kind == "f" and dtype.itemsize > 2:
+        return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+    return ir.IntType(8 * dtype.itemsize)
+
+
+class _Splat(ir.Constant):
+    """A constant with equal lanes. llvmlite's own spells out each lane, which is slow."""
+
+    def __init__(self, kind: ir.VectorType, lane: ir.Constant) -> None:
+        self.type, self.constant = kind, lane
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
+def _mangle(kind: ir.Type) -> str:
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{kind.element.intrinsic_name}"
+    return kind.intrinsic_name
+
+
+def call_intrinsic(
+    builder: ir.IRBuilder, name: str, result: ir.Type, arguments: list[ir.Value], **flags: Any
+) -> ir.Value:
+    """Call `llvm.<name>`, in its overload for the type of the last argument."""
+    name = f"llvm.{name}.{_mangle(arguments[-1].type)}"
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(function, arguments, **flags)
+
+
+class Vector:
+    """Any number of lanes of one dtype. A Python number beside a vector fills every lane."""
+
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value, dtype: np.dtype) -> None:
+        self.builder, self.value, self.dtype = builder, value, dtype
+        self.lanes: int = value.type.count
+
+    @staticmethod
+    def constant(builder: ir.IRBuilder, number: Any, dtype: np.dtype, lanes: int) -> Vector:
+        element = element_type(dtype)
+        if dtype == np.float16:
+            number = np.float16(number).view(np.int16)
+        lane = element(int(number) if isinstance(element, ir.IntType) else float(number))
+        kind = ir.VectorType(element, lanes)
+        return Vector(builder, _Splat(kind, lane), dtype)
+
+    @staticmethod
+    def splat(builder: ir.IRBuilder, scalar: ir.Value, dtype: np.dtype, lanes: int) -> Vector:
+        one = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
+        return Vector(builder, one, dtype).shuffle([0] * lanes)
+
+    def like(self, other: Vector | float) -> Vector:
+        """`other` as a vector with these lanes and, if it is a number, this dtype."""
+        if isinstance(other, Vector):
+            return other
+        return Vector.constant(self.builder, other, self.dtype, self.lanes)
+
+    def lane(self, index: int) -> ir.Value:
+        return self.builder.extract_element(self.value, I32(index))
+
+    def shuffle(self, lanes: list[int], other: Vector | None = None) -> Vector:
+        """The given lanes of this vector followed by `other`."""
+        mask = ir.VectorType(I32, len(lanes))([I32(lane) for lane in lanes])
+        second = self if other is None else other
+        return self._new(self.builder.shuffle_vector(self.value, second.value, mask))
+
+    def instruction(self, name: str, dtype: Any) -> Vector:
+        """An LLVM conversion to `dtype`, such as "bitcast", "sitofp" or "zext"."""
+        dtype = np.dtype(dtype)
+        kind = ir.VectorType(element_type(dtype), self.lanes)
+        return Vector(self.builder, getattr(self.builder, name)(self.value, kind), dtype)
+
+    def view(self, dtype: Any) -> Vector:
+        return self.instruction("bitcast", dtype)
+
+    def intrinsic(self, name: str, *others: Vector | float) -> Vector:
+        arguments = [self.value, *(self.like(other).value for other in others)]
+        return self._new(call_intrinsic(self.builder, name, self.value.type, arguments))
+
+    def fma(self, factor: Vector | float, addend: Vector | float) -> Vector:
+        """`self * factor + addend`, rounded once."""
+        return self.intrinsic("fma", factor, addend)
+
+    def where(self, chosen: Vector | float, otherwise: Vector | float) -> Vector:
+        """Select by this boolean vector. At least one branch is a vector."""
+        model = chosen if isinstance(chosen, Vector) else otherwise
+        assert isinstance(model, Vector)
+        branches = model.like(chosen).value, model.like(otherwise).value
+        return model._new(self.builder.select(self.value, *branches))
+
+    def _new(self, value: ir.Value) -> Vector:
+        return Vector(self.builder, value, self.dtype)
+
+    def _binary(self, other: Vector | float, integer: str, floating: str = "") -> Vector:
+        emit = getattr(self.builder, floating if self.dtype.kind == "f" else integer)
+        return self._new(emit(self.value, self.like(other).value))
+
+    def _compare(self, operator: str, other: Vector | float) -> Vector:
+        if self.dtype.kind == "f":
+            emit = self.builder.fcmp_unordered if operator == "!=" else self.builder.fcmp_ordered
+        else:
+            signed = self.dtype.kind == "i"
+            emit = self.builder.icmp_signed if signed else self.builder.icmp_unsigned
+        return Vector(self.builder, emit(operator, self.value, self.like(other).value), BOOL)
+
+    def __add__(self, other: Vector | float) -> Vector:
+        return self._binary(other, "add", "fadd")
+
+    def __sub__(self, other: Vector | float) -> Vector:
+        return self._binary(other, "sub", "fsub")
+
+    def __mul__(self, other: Vector | float) -> Vector:
+        return self._binary(other, "mul", "fmul")
+
+    def __truediv__(self, other: Vector | float) -> Vector:
+        return self._new(self.builder.fdiv(self.value, self.like(other).value))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> Vector:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Vector:
+        return self.like(other) / self
+
+    def __neg__(self) -> Vector:
+        return self._new(self.builder.fneg(self.value)) if self.dtype.kind == "f" else 0 - self
+
+    def __and__(self, other: Vector | int) -> Vector:
+        return self._binary(other, "and_")
+
+    def __or__(self, other: Vector | int) -> Vector:
+        return self._binary(other, "or_")
+
+    def __xor__(self, other: Vector | int) -> Vector:
+        return self._binary(other, "xor")
+
+    def __invert__(self) -> Vector:
+        return self ^ (1 if self.dtype == BOOL else -1)
+
+    def __lshift__(self, other: Vector | int) -> Vector:
+        return self._binary(other, "shl")
+
+    def __rshift__(self, other: Vector | int) -> Vector:
+        return self._binary(other, "ashr" if self.dtype.kind == "i" else "lshr")
+
+    def __lt__(self, other: Vector | float) -> Vector:
+        return self._compare("<", other)
+
+    def __le__(self, other: Vector | float) -> Vector:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Vector | float) -> Vector:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Vector | float) -> Vector:
+        return self._compare(">=", other)
+
+    def __eq__(self, other: Vector | float) -> Vector:  # type: ignore[override]
+        return self._compare("==", other)
+
+    def __ne__(self, other: Vector | float) -> Vector:  # type: ignore[override]
+        return self._compare("!=", other)
