@@ -99,7 +99,7 @@ class Emitter:
         return Vector.constant(self.builder, number, dtype, lanes)
 
     @contextmanager
-    def loop(self, count: int) -> Iterator[ir.Value | int]:
+    def loop(self, count: ir.Value | int) -> Iterator[ir.Value | int]:
         """Emit the body once, to run for each index below `count`, which is at least 1."""
         if count == 1:
             yield 0
@@ -114,7 +114,8 @@ class Emitter:
         following = builder.add(index, I64(1))
         index.add_incoming(following, builder.block)
         after = builder.append_basic_block()
-        builder.cbranch(builder.icmp_signed("<", following, I64(count)), body, after)
+        limit = I64(count) if isinstance(count, int) else count
+        builder.cbranch(builder.icmp_signed("<", following, limit), body, after)
         builder.position_at_end(after)
 
     def finish(self) -> str:

@@ -1,0 +1,120 @@
+"""Changes of layout for matrix products: copies into scratch, and transposes in registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from fastad.kernels.cpu.emitter import I64, Emitter, Pointer
+from fastad.kernels.cpu.vector import Vector
+
+Index = ir.Value | int
+
+# Shuffles are cheap within each 16 bytes of a vector and dear across them.
+SEGMENT_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Matrix:
+    first: Pointer
+    row_stride: int
+    column_stride: int
+
+    def at(self, row: Index, column: Index) -> Matrix:
+        """The part of this matrix from the given element on."""
+        return self.step(row, self.row_stride).step(column, self.column_stride)
+
+    def step(self, index: Index, stride: int) -> Matrix:
+        """The matrix that starts `index * stride` elements further on."""
+        if index == 0:
+            return self
+        return Matrix(self.first.step(index, stride), self.row_stride, self.column_stride)
+
+    def transposed(self) -> Matrix:
+        return Matrix(self.first, self.column_stride, self.row_stride)
+
+    def load(self, row: Index, column: Index, lanes: int) -> Vector:
+        return self.at(row, column).first.load(lanes, self.column_stride)
+
+
+def pieces(total: int, size: int) -> list[tuple[int, int]]:
+    """The start and length of each piece, when `total` is cut into pieces of at most `size`."""
+    return [(start, min(size, total - start)) for start in range(0, total, size)]
+
+
+def resize(vector: Vector, lanes: int) -> Vector:
+    """Drop lanes from the end, or repeat the last one."""
+    if lanes == vector.lanes:
+        return vector
+    return vector.shuffle([min(lane, vector.lanes - 1) for lane in range(lanes)])
+
+
+def padded(lanes: int) -> int:
+    """The next number of lanes that one instruction can load."""
+    return 1 << (lanes - 1).bit_length()
+
+
+def pack(emitter: Emitter, source: Matrix, packed: Matrix, rows: Index, columns: int) -> None:
+    """Copy `source` into the contiguous rows of `packed`, with the last vector of each padded."""
+    builder, dtype = emitter.builder, source.first.dtype
+    vectors = pieces(columns, emitter.target.lanes(dtype))
+    if source.row_stride != 1 or source.column_stride in (0, 1):
+        with emitter.loop(rows) as row:
+            source, packed = source.at(row, 0), packed.at(row, 0)
+            for column, lanes in vectors:
+                vector = source.load(0, column, lanes)
+                packed.first.step(column).store(resize(vector, padded(lanes)))
+        return
+
+    # Transpose a few rows at a time. The last few overlap those before, rather than being ragged.
+    height = SEGMENT_BYTES // dtype.itemsize
+    if isinstance(rows, int):
+        height, rows = min(height, rows), I64(rows)
+    last = builder.sub(rows, I64(height))
+    with emitter.loop(builder.udiv(builder.add(rows, I64(height - 1)), I64(height))) as group:
+        row = builder.mul(group, I64(height))
+        row = builder.select(builder.icmp_signed("<", row, last), row, last)
+        source, packed = source.at(row, 0).transposed(), packed.at(row, 0)
+        for column, lanes in vectors:
+            segments = [source.load(column + lane, 0, height) for lane in range(lanes)]
+            for offset, vector in enumerate(_segments_to_rows(segments)):
+                packed.at(offset, column).first.store(resize(vector, padded(lanes)))
+
+
+def _segments_to_rows(columns: list[Vector]) -> list[Vector]:
+    """Transpose up to a vector's worth of columns, each at most one segment long."""
+    side, height = SEGMENT_BYTES // columns[0].dtype.itemsize, columns[0].lanes
+    columns = [resize(column, side) for column in columns]
+    columns += columns[-1:] * (max(side, padded(len(columns))) - len(columns))
+    return _transpose_squares([_join(columns[first::side]) for first in range(side)])[:height]
+
+
+def rows_to_segments(rows: list[Vector]) -> list[Vector]:
+    """Transpose up to a segment's worth of rows, each at most one vector long."""
+    side, width = SEGMENT_BYTES // rows[0].dtype.itemsize, rows[0].lanes
+    squares = [resize(row, max(side, padded(width))) for row in rows]
+    squares = _transpose_squares(squares + squares[-1:] * (side - len(rows)))
+    return [
+        squares[column % side].shuffle([column - column % side + row for row in range(len(rows))])
+        for column in range(width)
+    ]
+
+
+def _join(vectors: list[Vector]) -> Vector:
+    if len(vectors) == 1:
+        return vectors[0]
+    half = len(vectors) // 2
+    low, high = _join(vectors[:half]), _join(vectors[half:])
+    return low.shuffle(list(range(2 * low.lanes)), high)
+
+
+def _transpose_squares(vectors: list[Vector]) -> list[Vector]:
+    """Transpose each square that the vectors' segments form, by repeated interleaving."""
+    side, lanes = len(vectors), vectors[0].lanes
+    low = [lane - lane % side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
+    high = [lane + side // 2 for lane in low]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+        vectors = [one.shuffle(half, other) for one, other in pairs for half in (low, high)]
+    return vectors

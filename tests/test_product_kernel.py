@@ -1,0 +1,144 @@
+"""The matrix product kernel against NumPy, with every operand next to a page that faults."""
+
+import ctypes
+import dataclasses
+import mmap
+import sys
+
+import numpy as np
+import pytest
+
+from fastad.graph.tasks import Product
+from fastad.kernels.cpu.emitter import Emitter
+from fastad.kernels.cpu.native import Kernel, assemble
+from fastad.kernels.cpu.product import emit_product
+from fastad.kernels.cpu.target import host
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+
+PROT_NONE = 0
+TARGETS = {
+    f"{bits}x{registers}": dataclasses.replace(host(), vector_bits=bits, registers=registers)
+    for bits, registers in [(128, 16), (128, 32), (256, 16), (512, 32)]
+}
+LAYOUTS = {
+    "plain": lambda rows, columns: (columns, 1),
+    "transposed": lambda rows, columns: (1, rows),
+    "sliced": lambda rows, columns: (columns + 3, 1),
+    "sliced transposed": lambda rows, columns: (1, rows + 5),
+    "stepped": lambda rows, columns: (3 * columns, 2),
+    "reversed rows": lambda rows, columns: (-columns, 1),
+    "reversed columns": lambda rows, columns: (columns, -1),
+    "reversed transposed": lambda rows, columns: (1, -rows),
+    "repeated row": lambda rows, columns: (0, 1),
+    "repeated column": lambda rows, columns: (1, 0),
+    "repeated element": lambda rows, columns: (0, 0),
+}
+
+every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+every_dtype = pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
+
+
+def fenced(shape, strides, dtype, at_end):
+    """An array amid NaNs, whose highest or lowest element touches an inaccessible page."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    span = (sum(map(abs, reaches)) + 1) * dtype.itemsize
+    page = mmap.PAGESIZE
+    room = -(-span // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), dtype)
+    memory[:] = np.nan
+    for fence in 0, page + room:
+        address = ctypes.c_void_p(memory.ctypes.data + fence)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), PROT_NONE) == 0
+    lowest = page + (room - span if at_end else 0)
+    first = lowest - sum(min(reach, 0) for reach in reaches) * dtype.itemsize
+    return np.ndarray(shape, dtype, memory, first, [stride * dtype.itemsize for stride in strides])
+
+
+def compile_product(task, target):
+    emitter = Emitter(target)
+    emit_product(emitter, task)
+    kernel = Kernel(assemble(emitter.finish(), target))
+
+    def run(*operands):
+        pointers = (ctypes.c_void_p * 3)(*(operand.ctypes.data for operand in operands))
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(kernel.address)(pointers)
+
+    return run
+
+
+def check(task, target):
+    run, results = compile_product(task, target), []
+    out_shape = (*task.batch, task.m, task.n)
+    out_strides = [int(np.prod(out_shape[axis + 1 :])) for axis in range(len(out_shape))]
+    for at_end in False, True:
+        rng = np.random.default_rng(0)
+        out = fenced(out_shape, out_strides, task.dtype, at_end)
+        left = fenced((*task.batch, task.m, task.k), task.left_strides, task.dtype, at_end)
+        right = fenced((*task.batch, task.k, task.n), task.right_strides, task.dtype, at_end)
+        left[...], right[...] = rng.standard_normal(left.shape), rng.standard_normal(right.shape)
+        run(out, left, right)
+        left, right = left.astype(np.float64), right.astype(np.float64)
+        tolerance = 64 * np.finfo(task.dtype).eps * (abs(left) @ abs(right))
+        is_close = bool((abs(out - left @ right) <= tolerance).all())
+        assert is_close, task
+        results.append(out.tobytes())
+    assert results[0] == results[1], "the result depends on alignment"
+
+
+def product(dtype, m, k, n, left="plain", right="plain"):
+    return Product(dtype, (), m, n, k, LAYOUTS[left](m, k), LAYOUTS[right](k, n))
+
+
+@every_target
+@every_dtype
+def test_every_layout_at_ragged_sizes(target, dtype):
+    rng = np.random.default_rng([target.vector_bits, target.registers, dtype.itemsize])
+    for left, right in zip(LAYOUTS, rng.permutation(list(LAYOUTS)), strict=True):
+        m, k, n = (int(rng.integers(1, rng.choice([8, 30, 90]))) for _ in range(3))
+        check(product(dtype, m, k, n, left, right), target)
+
+
+@every_target
+@every_dtype
+@pytest.mark.parametrize(
+    "case",
+    [
+        (1, 1, 1),
+        (37, 3, 45, "plain", "transposed"),
+        (3, 601, 1031),
+        (131, 523, 1043),
+        (131, 523, 531, "transposed", "plain"),
+        (211, 771, 277, "plain", "transposed"),
+        (7, 523, 301, "plain", "transposed"),
+        (1043, 523, 3, "transposed", "plain"),
+    ],
+    ids=str,
+)
+def test_blocked_packed_and_flipped_products(target, dtype, case):
+    check(product(dtype, *case), target)
+
+
+@every_target
+@every_dtype
+def test_batches_step_broadcast_and_reverse(target, dtype):
+    check(Product(dtype, (3, 1, 2), 9, 10, 7, (0, 5, -63, 7, 1), (70, 0, 0, 1, 7)), target)
+
+
+def test_a_long_float32_sum_stays_accurate():
+    k = 10**6
+    left, right = np.full((2, k), 0.1, np.float32), np.ones((k, 3), np.float32)
+    out = np.empty((2, 3), np.float32)
+    compile_product(product(out.dtype, 2, k, 3), host())(out, left, right)
+    np.testing.assert_allclose(out, 0.1 * k, rtol=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["plain", "transposed"])
+def test_infinities_and_nans_stay_in_their_row_and_column(layout):
+    left, right = np.ones((7, 5), np.float32), np.ones((5, 11), np.float32)
+    right = right if layout == "plain" else np.asfortranarray(right)
+    left[6, 4], right[4, 10] = np.inf, np.nan
+    out, expected = np.empty((7, 11), np.float32), np.full((7, 11), 5.0)
+    expected[6], expected[:, 10] = np.inf, np.nan
+    compile_product(product(out.dtype, 7, 5, 11, right=layout), host())(out, left, right)
+    np.testing.assert_array_equal(out, expected)
