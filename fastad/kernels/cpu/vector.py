@@ -106,6 +106,10 @@ class Vector:
         branches = model.like(chosen).value, model.like(otherwise).value
         return model._new(self.builder.select(self.value, *branches))
 
+    def any(self) -> ir.Value:
+        """Whether some lane of this boolean vector is true, as a scalar to branch on."""
+        return call_intrinsic(self.builder, "vector.reduce.or", ir.IntType(1), [self.value])
+
     def _new(self, value: ir.Value) -> Vector:
         return Vector(self.builder, value, self.dtype)
 
@@ -143,6 +147,9 @@ class Vector:
 
     def __neg__(self) -> Vector:
         return self._new(self.builder.fneg(self.value)) if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Vector:
+        return self.intrinsic("fabs") if self.dtype.kind == "f" else (self < 0).where(-self, self)
 
     def __and__(self, other: Vector | int) -> Vector:
         return self._binary(other, "and_")

@@ -1,0 +1,109 @@
+"""Each elementwise primitive as vector code. The operands of one operation share a dtype."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from fastad.kernels.cpu.maths import (
+    exponential,
+    half,
+    integer,
+    logarithm,
+    philox,
+    power,
+    remainder,
+    special,
+    trigonometry,
+)
+from fastad.kernels.cpu.vector import BOOL, Vector
+
+
+def convert(x: Vector, dtype: np.dtype) -> Vector:
+    """The cast primitive. A float reaches any integer type by way of int64, and then wraps."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype == np.float16:
+        return convert(half.widen(x), dtype)
+    if dtype == np.float16:
+        return half.narrow(convert(x, np.dtype(np.float32)))
+    if dtype == BOOL:
+        return x != 0
+    wider, signed = dtype.itemsize > x.dtype.itemsize, x.dtype.kind == "i"
+    if _is_float(x) and dtype.kind == "f":
+        return x.instruction("fpext" if wider else "fptrunc", dtype)
+    if _is_float(x):
+        # Out of range, LLVM's conversion is poison, which is harmless only if not selected.
+        return convert((abs(x) < 2.0**63).where(x.instruction("fptosi", np.int64), -(2**63)), dtype)
+    if dtype.kind == "f":
+        return x.instruction("sitofp" if signed else "uitofp", dtype)
+    if wider or x.dtype == BOOL:
+        return x.instruction("sext" if signed else "zext", dtype)
+    return x.instruction("trunc", dtype)
+
+
+def _is_float(x: Vector) -> bool:
+    return x.dtype.kind == "f"
+
+
+def _pick(first_wins: Vector, a: Vector, b: Vector) -> Vector:
+    """`a` or `b`, or whichever is NaN. A comparison with NaN is false, which already picks `b`."""
+    picked = first_wins.where(a, b)
+    return (a != a).where(a, picked) if _is_float(a) else picked
+
+
+def _zero_wins(cotangent: Vector, derivative: Vector) -> Vector:
+    product = cotangent * derivative
+    return ((cotangent == 0) & (product != product)).where(0, product)
+
+
+ELEMENTWISE: dict[str, Callable[..., Vector]] = {
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "sinh": exponential.sinh,
+    "cosh": exponential.cosh,
+    "tanh": exponential.tanh,
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "log2": logarithm.log2,
+    "log10": logarithm.log10,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
+    "asin": trigonometry.asin,
+    "acos": trigonometry.acos,
+    "atan": trigonometry.atan,
+    "atan2": trigonometry.atan2,
+    "sigmoid": special.sigmoid,
+    "softplus": special.softplus,
+    "erf": special.erf,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "trunc": lambda x: x.intrinsic("trunc"),
+    "round": lambda x: x.intrinsic("roundeven"),
+    "neg": operator.neg,
+    "abs": abs,
+    "sign": lambda x: (x < 0).where(-1, convert(x > 0, x.dtype)),
+    "relu": lambda x: (x <= 0).where(0, x),
+    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
+    "sub": operator.sub,
+    "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
+    "div": operator.truediv,
+    "zero_wins": _zero_wins,
+    "quotient": integer.quotient,
+    "fmod": lambda a, b: remainder.fmod(a, b) if _is_float(a) else integer.fmod(a, b),
+    "pow": lambda a, b: power.power(a, b) if _is_float(a) else integer.power(a, b),
+    "maximum": lambda a, b: _pick(a > b, a, b),
+    "minimum": lambda a, b: _pick(a < b, a, b),
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "where": Vector.where,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "invert": operator.invert,
+    "philox": philox.philox,
+}

@@ -1,0 +1,6 @@
+"""Mathematical functions over vectors of any width, in plain arithmetic with no library calls.
+
+The functions of floats share a plan: reduce the argument to a short interval, evaluate a polynomial
+from `coefficients`, and undo the reduction. Each is within 4 ulp in float32 and float64, and a
+lane's result depends on neither its neighbours nor their number.
+"""

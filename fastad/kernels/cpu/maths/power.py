@@ -1,0 +1,73 @@
+"""Powers of floats, from |x|^y = exp(y log |x|).
+
+The exponential magnifies an error in its argument up to 745 times, so that needs extra precision.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from fastad.kernels.cpu.maths.coefficients import LN_2, PRECISE_LOG
+from fastad.kernels.cpu.maths.exponential import exp
+from fastad.kernels.cpu.maths.floats import polynomial, with_sign_of
+from fastad.kernels.cpu.maths.logarithm import log, split, with_limits
+from fastad.kernels.cpu.vector import Vector
+
+_TWO_THIRDS = 2 / 3, float(Fraction(2, 3) - Fraction(2 / 3))
+
+
+@dataclass
+class _Wide:
+    """The number `high + low`, with about twice the precision of either."""
+
+    high: Vector
+    low: Vector
+
+    def __add__(self, smaller: _Wide) -> _Wide:
+        """The left operand must be zero or the larger in magnitude."""
+        high = self.high + smaller.high
+        return _Wide(high, (self.high - high) + smaller.high + (self.low + smaller.low))
+
+    def __mul__(self, other: _Wide | Vector) -> _Wide:
+        if isinstance(other, _Wide):
+            product = self * other.high
+            return _Wide(product.high, self.high.fma(other.low, product.low))
+        high = self.high * other
+        return _Wide(high, self.low.fma(other, self.high.fma(other, -high)))
+
+
+def _wide_log(x: Vector) -> _Wide:
+    """k log(2) + 2 atanh(s), where s = (m - 1) / (m + 1), to about 64 bits."""
+    k, m = split(x)
+    excess, reciprocal = m - 1, 1 / (m + 1)
+    rough = excess * reciprocal
+    s = _Wide(rough, (-rough).fma(excess, rough.fma(-2, excess)) * reciprocal)
+    square = s * s
+    series = _Wide(*map(x.like, _TWO_THIRDS)) + square * polynomial(square.high, PRECISE_LOG)
+    log_m = _Wide(s.high * 2, s.low * 2) + s * square * series
+    total = _Wide(*map(x.like, LN_2[64])) * k + log_m
+    return _Wide(with_limits(total.high, x), total.low)
+
+
+def _positive_power(x: Vector, y: Vector) -> Vector:
+    if x.dtype == np.float32:
+        x, y = x.instruction("fpext", np.float64), y.instruction("fpext", np.float64)
+        return exp(y * log(x)).instruction("fptrunc", np.float32)
+    exponent = _wide_log(x) * y
+    return (y == 1).where(x, exp(exponent.high, correction=exponent.low))
+
+
+def _is_whole(y: Vector) -> Vector:
+    return y.intrinsic("trunc") == y
+
+
+def power(x: Vector, y: Vector) -> Vector:
+    """With the special cases of C's `pow`."""
+    magnitude = ((y == 0) | (abs(x) == 1)).where(1, _positive_power(abs(x), y))
+    whole = _is_whole(y)
+    signed = (whole & ~_is_whole(y * 0.5)).where(with_sign_of(magnitude, x), magnitude)
+    return (~whole & (x < 0) & (x > -math.inf)).where(math.nan, signed)
