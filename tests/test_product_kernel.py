@@ -106,7 +106,8 @@ def test_every_layout_at_ragged_sizes(target, dtype):
     [
         (1, 1, 1),
         (37, 3, 45, "plain", "transposed"),
-        (3, 601, 1031),
+        (3, 1201, 1031),
+        (301, 1031, 263),
         (131, 523, 1043),
         (131, 523, 531, "transposed", "plain"),
         (211, 771, 277, "plain", "transposed"),
@@ -123,6 +124,17 @@ def test_blocked_packed_and_flipped_products(target, dtype, case):
 @every_dtype
 def test_batches_step_broadcast_and_reverse(target, dtype):
     check(Product(dtype, (3, 1, 2), 9, 10, 7, (0, 5, -63, 7, 1), (70, 0, 0, 1, 7)), target)
+
+
+@every_target
+@every_dtype
+@pytest.mark.parametrize(("m", "k"), [(3, 5000), (5001, 7), (5001, 5120)])
+def test_scratch_fits_a_small_stack(target, dtype, m, k):
+    emitter, sizes = Emitter(target), []
+    allocate = emitter.scratch
+    emitter.scratch = lambda count, dtype: sizes.append(count) or allocate(count, dtype)
+    emit_product(emitter, product(dtype, m, k, 20011, "transposed", "stepped"))
+    assert sum(sizes) * dtype.itemsize <= 256 * 1024
 
 
 def test_a_long_float32_sum_stays_accurate():

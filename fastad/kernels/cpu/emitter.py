@@ -48,6 +48,14 @@ class Pointer:
         loaded = Vector(builder, value, self._stored)
         return loaded != 0 if self.dtype == BOOL else loaded
 
+    def prefetch(self) -> None:
+        """Start bringing this element into the cache. A hint, which never faults."""
+        module, name = self.builder.module, "llvm.prefetch.p0"
+        signature = ir.FunctionType(ir.VoidType(), [POINTER, I32, I32, I32])
+        function = module.globals.get(name) or ir.Function(module, signature, name)
+        for_reading, nearest_level, as_data = I32(0), I32(3), I32(1)
+        self.builder.call(function, [self.address, for_reading, nearest_level, as_data])
+
     def store(self, vector: Vector, stride: int = 1) -> None:
         if self.dtype == BOOL:
             vector = vector.instruction("zext", BYTE)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from llvmlite import ir
 
 from fastad.kernels.cpu.emitter import I64, Emitter, Pointer
 from fastad.kernels.cpu.vector import Vector
 
-Index = ir.Value | int
+Index: TypeAlias = ir.Value | int
 
 # Shuffles are cheap within each 16 bytes of a vector and dear across them.
 SEGMENT_BYTES = 16
@@ -17,6 +19,8 @@ SEGMENT_BYTES = 16
 
 @dataclass(frozen=True)
 class Matrix:
+    """Elements in memory, at strides that are known in advance."""
+
     first: Pointer
     row_stride: int
     column_stride: int
@@ -59,7 +63,7 @@ def pack(emitter: Emitter, source: Matrix, packed: Matrix, rows: Index, columns:
     """Copy `source` into the contiguous rows of `packed`, with the last vector of each padded."""
     builder, dtype = emitter.builder, source.first.dtype
     vectors = pieces(columns, emitter.target.lanes(dtype))
-    if source.row_stride != 1 or source.column_stride in (0, 1):
+    if rows == 1 or source.row_stride != 1 or source.column_stride in (0, 1):
         with emitter.loop(rows) as row:
             source, packed = source.at(row, 0), packed.at(row, 0)
             for column, lanes in vectors:
@@ -90,15 +94,16 @@ def _segments_to_rows(columns: list[Vector]) -> list[Vector]:
     return _transpose_squares([_join(columns[first::side]) for first in range(side)])[:height]
 
 
-def rows_to_segments(rows: list[Vector]) -> list[Vector]:
-    """Transpose up to a segment's worth of rows, each at most one vector long."""
+def transposed_runs(destination: Matrix, rows: list[Vector]) -> Iterator[tuple[Pointer, Vector]]:
+    """Regroup `rows` as pieces of columns, each with its place in a column-major `destination`."""
     side, width = SEGMENT_BYTES // rows[0].dtype.itemsize, rows[0].lanes
-    squares = [resize(row, max(side, padded(width))) for row in rows]
-    squares = _transpose_squares(squares + squares[-1:] * (side - len(rows)))
-    return [
-        squares[column % side].shuffle([column - column % side + row for row in range(len(rows))])
-        for column in range(width)
-    ]
+    for top, height in pieces(len(rows), side):
+        group = [resize(row, max(side, padded(width))) for row in rows[top : top + height]]
+        squares = _transpose_squares(group + group[-1:] * (side - height))
+        for column in range(width):
+            first = column - column % side
+            run = squares[column % side].shuffle(list(range(first, first + height)))
+            yield destination.at(top, column).first, run
 
 
 def _join(vectors: list[Vector]) -> Vector:

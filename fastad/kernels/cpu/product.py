@@ -1,11 +1,12 @@
 """Matrix products: loops over cache-sized blocks, around tiles that are summed in registers.
 
-The generators here emit loops: the body of a `for` over one runs once per piece of code emitted.
+The generators here emit control flow. The body of a `for` over one runs once for each piece of
+code that is needed: typically once inside a loop over whole pieces, and once for a ragged edge.
 """
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -13,38 +14,24 @@ from llvmlite import ir
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.emitter import I64, Emitter, Pointer, Variable
 from fastad.kernels.cpu.packing import (
-    SEGMENT_BYTES,
     Index,
     Matrix,
     pack,
     padded,
     pieces,
     resize,
-    rows_to_segments,
+    transposed_runs,
 )
-from fastad.kernels.cpu.product_plan import plan_product
+from fastad.kernels.cpu.product_plan import CACHE_LINE_BYTES, plan_product
 from fastad.kernels.cpu.vector import Vector
-
-
-class _Block(NamedTuple):
-    """A range along one axis. What is known before the kernel runs is an int or a bool."""
-
-    start: Index
-    size: Index
-    follows_another: ir.Value | bool
-    is_last: ir.Value | bool
 
 
 def emit_product(emitter: Emitter, task: Product) -> None:
     out, left, right = (emitter.operand(position, task.dtype) for position in range(3))
-    out_stride = task.m * task.n
-    for extent in task.batch:
-        out_stride *= extent
     with ExitStack() as loops:
         for axis, extent in enumerate(task.batch):
             index = loops.enter_context(emitter.loop(extent))
-            out_stride //= extent
-            out = out.step(index, out_stride)
+            out = out.step(index, prod(task.batch[axis + 1 :]) * task.m * task.n)
             left = left.step(index, task.left_strides[axis])
             right = right.step(index, task.right_strides[axis])
         _Multiplier(emitter, task).multiply(
@@ -54,11 +41,20 @@ def emit_product(emitter: Emitter, task: Product) -> None:
         )
 
 
+class _Block(NamedTuple):
+    """A range of panels, or of steps along k. What is known in advance is an int or a bool."""
+
+    start: Index
+    size: Index
+    follows_another: ir.Value | bool
+    is_last: ir.Value | bool
+
+
 class _Multiplier:
-    """Emits the product of one pair of matrices, as `Plan` lays it out."""
+    """Emits the product of one pair of matrices, as its `Plan` lays out."""
 
     def __init__(self, emitter: Emitter, task: Product) -> None:
-        self.emitter, self.dtype = emitter, task.dtype
+        self.emitter, self.builder, self.dtype = emitter, emitter.builder, task.dtype
         self.lanes = emitter.target.lanes(task.dtype)
         self.plan = plan_product(task, emitter.target)
 
@@ -67,136 +63,149 @@ class _Multiplier:
         if plan.flipped:
             out, left, right = out.transposed(), right.transposed(), left.transposed()
         for across in self._blocks(plan.n // plan.columns, plan.panels):
+            column = self._times(across.start, plan.columns)
             for deep in self._blocks(plan.k, plan.depth):
-                self._multiply_block(
-                    Matrix(
-                        out.first.step(across.start, plan.columns * out.column_stride),
-                        out.row_stride,
-                        out.column_stride,
-                    ),
-                    left.at(0, deep.start),
-                    Matrix(
-                        right.at(deep.start, 0).first.step(
-                            across.start, plan.columns * right.column_stride
-                        ),
-                        right.row_stride,
-                        right.column_stride,
-                    ),
-                    across,
-                    deep,
-                )
+                parts = out.at(0, column), left.at(0, deep.start), right.at(deep.start, column)
+                self._multiply_block(*parts, across, deep)
 
     def _multiply_block(
         self, out: Matrix, left: Matrix, right: Matrix, across: _Block, deep: _Block
     ) -> None:
-        emitter, plan = self.emitter, self.plan
+        plan = self.plan
         panel_stride = plan.columns * right.column_stride
         if plan.pack_right:
-            size = plan.depth * plan.columns
-            packed = Matrix(emitter.scratch(size * (plan.panels + 1), self.dtype), plan.columns, 1)
-            for panel, columns in self._panels(across):
-                pack(
-                    emitter,
-                    right.step(panel, panel_stride),
-                    packed.step(panel, size),
-                    deep.size,
-                    columns,
-                )
-            right, panel_stride = packed, size
+            right, panel_stride = self._pack_panels(right, across, deep.size)
         for row, rows in self._strips():
             strip = left.at(row, 0)
             if plan.pack_left:
-                packed = Matrix(
-                    emitter.scratch(plan.depth * padded(rows), self.dtype), padded(rows), 1
-                )
-                pack(emitter, strip.transposed(), packed, deep.size, rows)
-                strip = packed.transposed()
-            for panel, columns in self._panels(across):
-                sums = self._sum_tile(
-                    strip, right.step(panel, panel_stride), rows, columns, deep.size
-                )
-                self._store_tile(
-                    out.at(row, 0).step(panel, plan.columns * out.column_stride), sums, deep
-                )
+                strip = self._pack_strip(strip, rows, deep.size)
+            for index, columns in self._panels(across):
+                tile = out.at(row, self._times(index, plan.columns))
+                if plan.prefetch_out:
+                    self._prefetch_tile(tile, rows, columns)
+                upcoming = self._upcoming_row(left, row, index) if plan.prefetch_left else None
+                panel = right.step(index, panel_stride)
+                sums = self._sum_tile(strip, panel, rows, columns, deep.size, upcoming)
+                self._store_tile(tile, sums, deep)
+
+    def _pack_panels(self, right: Matrix, across: _Block, depth: Index) -> tuple[Matrix, int]:
+        """The first packed panel, and the distance from each to the next."""
+        plan = self.plan
+        size = (plan.depth + 1) * plan.columns  # The spare row spreads panels over cache sets.
+        packed = Matrix(self.emitter.scratch(size * (plan.panels + 1), self.dtype), plan.columns, 1)
+
+        def copy(row: Index, rows: Index) -> None:
+            for index, columns in self._panels(across):
+                source = right.at(row, self._times(index, plan.columns))
+                pack(self.emitter, source, packed.at(row, 0).step(index, size), rows, columns)
+
+        # Either way, the source is read in the order in which it lies in memory.
+        if abs(right.column_stride) <= abs(right.row_stride):
+            with self.emitter.loop(depth) as row:
+                copy(row, 1)
+        else:
+            copy(0, depth)
+        return packed, size
+
+    def _pack_strip(self, strip: Matrix, rows: int, depth: Index) -> Matrix:
+        room = self.emitter.scratch(self.plan.depth * padded(rows), self.dtype)
+        packed = Matrix(room, padded(rows), 1)
+        pack(self.emitter, strip.transposed(), packed, depth, rows)
+        return packed.transposed()
 
     def _sum_tile(
-        self, strip: Matrix, panel: Matrix, rows: int, columns: int, depth: Index
+        self,
+        strip: Matrix,
+        panel: Matrix,
+        rows: int,
+        columns: int,
+        depth: Index,
+        upcoming: Matrix | None,
     ) -> dict[int, list[Vector]]:
         """The tile's rows, for each column at which a vector starts."""
-        emitter = self.emitter
         vectors = pieces(columns, self.lanes)
-        widths = [padded(lanes) if self.plan.pack_right else lanes for _, lanes in vectors]
-        sums = [
-            [Variable(emitter.constant(0, self.dtype, width)) for width in widths]
-            for _ in range(rows)
-        ]
-        with emitter.loop(depth) as step:
+        widths = {
+            column: padded(lanes) if self.plan.pack_right else lanes for column, lanes in vectors
+        }
+        sums = {
+            column: [Variable(self.emitter.constant(0, self.dtype, width)) for _ in range(rows)]
+            for column, width in widths.items()
+        }
+        with self.emitter.loop(depth) as step:
+            if upcoming:
+                upcoming.at(0, step).first.prefetch()
             strip, panel = strip.at(0, step), panel.at(step, 0)
-            factors = [
-                panel.load(0, index * self.lanes, width) for index, width in enumerate(widths)
-            ]
+            factors = {column: panel.load(0, column, width) for column, width in widths.items()}
             for row in range(rows):
                 element = strip.at(row, 0).first.load(widths[0], stride=0)
-                for factor, total in zip(factors, sums[row], strict=True):
+                for column, factor in factors.items():
+                    total = sums[column][row]
                     total.set(
-                        resize(element, factor.lanes).intrinsic("fmuladd", factor, total.get())
+                        factor.intrinsic("fmuladd", resize(element, factor.lanes), total.get())
                     )
         return {
-            column: [resize(row[index].get(), lanes) for row in sums]
-            for index, (column, lanes) in enumerate(vectors)
+            column: [resize(total.get(), lanes) for total in sums[column]]
+            for column, lanes in vectors
         }
 
-    def _store_tile(self, out: Matrix, sums: dict[int, list[Vector]], deep: _Block) -> None:
+    def _store_tile(self, tile: Matrix, sums: dict[int, list[Vector]], deep: _Block) -> None:
+        """The one place that writes the output. In the last block along k, its values are final."""
         runs: list[tuple[Pointer, Vector]] = []
         for column, rows in sums.items():
-            if not self.plan.flipped:
-                runs += [(out.at(row, column).first, vector) for row, vector in enumerate(rows)]
-                continue
-            for row, count in pieces(len(rows), SEGMENT_BYTES // self.dtype.itemsize):
-                segments = enumerate(rows_to_segments(rows[row : row + count]))
-                runs += [(out.at(row, column + lane).first, vector) for lane, vector in segments]
-        totals = [(pointer, Variable(vector)) for pointer, vector in runs]
+            if self.plan.flipped:
+                runs += transposed_runs(tile.at(0, column), rows)
+            else:
+                runs += [(tile.at(row, column).first, vector) for row, vector in enumerate(rows)]
+        totals = [Variable(vector) for _, vector in runs]
         for _ in self._when(deep.follows_another):
-            for pointer, total in totals:
-                partial = total.get()
-                total.set(pointer.load(partial.lanes) + partial)
-        for pointer, total in totals:
+            for (pointer, vector), total in zip(runs, totals, strict=True):
+                total.set(pointer.load(vector.lanes) + vector)
+        for (pointer, _), total in zip(runs, totals, strict=True):
             pointer.store(total.get())
+
+    def _prefetch_tile(self, tile: Matrix, rows: int, columns: int) -> None:
+        for row in range(rows):
+            for column in *range(0, columns, CACHE_LINE_BYTES // self.dtype.itemsize), columns - 1:
+                tile.at(row, column).first.prefetch()
+
+    def _upcoming_row(self, left: Matrix, row: Index, panel: Index) -> Matrix:
+        """The row of the next strip that this tile fetches while it works."""
+        builder, height = self.builder, I64(self.plan.rows)
+        row, panel = (I64(index) if isinstance(index, int) else index for index in (row, panel))
+        upcoming = builder.add(builder.add(row, height), builder.urem(panel, height))
+        return left.at(builder.urem(upcoming, I64(self.plan.m)), 0)
 
     def _blocks(self, total: int, limit: int) -> Iterator[_Block]:
         """Cut `total` evenly, so that the same code serves every block and none is tiny."""
-        builder, count = self.emitter.builder, ceil(total / limit)
-        if count <= 1:
-            yield _Block(0, total, False, True)
+        if total <= limit:
+            yield _Block(0, total, follows_another=False, is_last=True)
             return
+        builder, count = self.builder, ceil(total / limit)
         with self.emitter.loop(count) as index:
             start, stop = (
-                builder.udiv(builder.mul(boundary, I64(total)), I64(count))
+                builder.udiv(self._times(boundary, total), I64(count))
                 for boundary in (index, builder.add(index, I64(1)))
             )
             yield _Block(
                 start,
                 builder.sub(stop, start) if total % count else total // count,
-                builder.icmp_signed(">", index, I64(0)),
-                builder.icmp_signed("==", index, I64(count - 1)),
+                follows_another=builder.icmp_signed(">", index, I64(0)),
+                is_last=builder.icmp_signed("==", index, I64(count - 1)),
             )
 
     def _strips(self) -> Iterator[tuple[Index, int]]:
         """The first row and the height of each strip."""
         whole, rest = divmod(self.plan.m, self.plan.rows)
-        with self.emitter.loop(whole) as strip:
-            yield (
-                self.emitter.builder.mul(strip, I64(self.plan.rows)) if whole > 1 else 0,
-                self.plan.rows,
-            )
+        with self.emitter.loop(whole) as index:
+            yield self._times(index, self.plan.rows), self.plan.rows
         if rest:
             yield self.plan.m - rest, rest
 
     def _panels(self, across: _Block) -> Iterator[tuple[Index, int]]:
-        """The number and the width of each panel in a block. The last block has the ragged one."""
+        """The index and the width of each panel in a block. The last block has the ragged one."""
         if across.size != 0:
-            with self.emitter.loop(across.size) as panel:
-                yield panel, self.plan.columns
+            with self.emitter.loop(across.size) as index:
+                yield index, self.plan.columns
         if rest := self.plan.n % self.plan.columns:
             for _ in self._when(across.is_last):
                 yield across.size, rest
@@ -205,5 +214,8 @@ class _Multiplier:
         if condition is True:
             yield
         elif condition is not False:
-            with self.emitter.builder.if_then(condition):
+            with self.builder.if_then(condition):
                 yield
+
+    def _times(self, index: Index, factor: int) -> Index:
+        return index * factor if isinstance(index, int) else self.builder.mul(index, I64(factor))

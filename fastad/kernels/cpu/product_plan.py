@@ -1,20 +1,23 @@
 """How to cut up a matrix product: its orientation, tiles and blocks, and what to pack.
 
-A tile of the output is summed in registers. It multiplies a strip of the left operand, which stays
-in the first-level cache, by a panel of the right one. A block of panels stays in the second level.
+A tile of the output is summed in registers. It multiplies a strip of the left operand's rows, which
+stays in the first-level cache, by a panel of the right operand's columns. A block of panels stays
+in the second level. The plan depends on the task and the target alone, and so does the rounding.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
 
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.target import Target
 
-MAX_ROWS = 8  # More rows at a power-of-two stride would evict each other from the cache.
-MAX_DEPTH = 256
-BLOCK_BYTES = 240 * 1024
-RESIDENT_BYTES = 16 * 1024  # An operand this small stays in the first-level cache as it is.
+CACHE_LINE_BYTES = 64
 FMA_LATENCY = 4
+MAX_ROWS = 8  # More rows at a power-of-two stride would evict each other from the cache.
+MAX_DEPTH = 512  # Each block is summed from zero, so this also bounds the rounding error.
+MAX_PACKED_STRIP_DEPTH = 128  # Shallow blocks are wide, so each packed strip is used more often.
+FIRST_LEVEL_BYTES = 16 * 1024  # About half of each cache, on the smallest common processors.
+BLOCK_BYTES = 240 * 1024
 
 
 @dataclass(frozen=True)
@@ -31,57 +34,73 @@ class Plan:
     panels: int  # the most whole panels in a block
     pack_left: bool
     pack_right: bool
+    prefetch_left: bool
+    prefetch_out: bool
+    cycles: float  # a rough estimate
 
 
 def plan_product(task: Product, target: Target) -> Plan:
-    lanes, itemsize = target.lanes(task.dtype), task.dtype.itemsize
-    direct, flipped = (_plan(task, target, flip) for flip in (False, True))
-
-    def cycles(plan: Plan, column_stride: int) -> float:
-        total = plan.k * _step_cycles(plan.m, plan.n, plan.rows, plan.columns, lanes)
-        if column_stride not in (0, 1):
-            total += plan.k * plan.n * itemsize / 16
-        return total + plan.flipped * plan.m * plan.n * itemsize / 4 * ceil(plan.k / plan.depth)
-
-    is_cheaper = cycles(flipped, task.left_strides[-2]) < cycles(direct, task.right_strides[-1])
-    return flipped if is_cheaper else direct
+    plans = [_plan(task, target, flipped) for flipped in (False, True)]
+    return min(plans, key=lambda plan: plan.cycles)
 
 
 def _plan(task: Product, target: Target, flipped: bool) -> Plan:
-    m, n, k, itemsize = task.m, task.n, task.k, task.dtype.itemsize
+    m, n, k = task.m, task.n, task.k
     left, right = task.left_strides[-2:], task.right_strides[-2:]
     if flipped:
         m, n, left, right = n, m, right[::-1], left[::-1]
-    rows, columns = _choose_tile(m, n, target.lanes(task.dtype), target.registers)
-    depth = ceil(k / ceil(k / MAX_DEPTH))
-    panels = max(1, min(n // columns, BLOCK_BYTES // (depth * columns * itemsize) - 1))
+    lanes, itemsize = target.lanes(task.dtype), task.dtype.itemsize
+    rows, columns = _choose_tile(m, n, lanes, target.registers)
 
-    def is_scattered(stride: int) -> bool:
-        return depth * abs(stride) * itemsize > RESIDENT_BYTES
+    def spread(stride: int) -> int:
+        """The bytes over which a block's steps along k are scattered. Adjacent steps are not."""
+        step = abs(stride) * itemsize
+        return min(k, MAX_DEPTH) * step if step > CACHE_LINE_BYTES else 0
 
-    pack_left = left[0] == 1 and is_scattered(left[1]) and panels >= 4
-    pack_right = right[1] not in (0, 1) or (is_scattered(right[0]) and m > 4 * rows)
-    return Plan(flipped, m, n, k, rows, columns, depth, panels, pack_left, pack_right)
+    # Packing pays when it gathers scattered elements that several tiles then use.
+    pack_left = left[0] == 1 and spread(left[1]) > FIRST_LEVEL_BYTES and n >= 4 * columns
+    rearranges_right = right[1] not in (0, 1)
+    strips_to_pay = 1 if spread(right[0]) > 2 * BLOCK_BYTES else 4
+    pack_right = rearranges_right or (
+        spread(right[0]) > FIRST_LEVEL_BYTES and m > strips_to_pay * rows
+    )
+
+    # A block has room for at least four whole panels and a ragged one, each with a spare row.
+    panel_rows = BLOCK_BYTES // (columns * itemsize)
+    deepest = min(MAX_PACKED_STRIP_DEPTH if pack_left else MAX_DEPTH, panel_rows // 5 - 1)
+    depth = ceil(k / ceil(k / deepest))
+    panels = min(n // columns, panel_rows // (depth + 1) - 1)
+
+    # Transposing takes about a cycle for 16 bytes when packing, and for 4 when storing a tile.
+    cycles = k * _step_cycles(m, n, rows, columns, lanes)
+    cycles += rearranges_right * k * n * itemsize / 16
+    cycles += flipped * ceil(k / depth) * m * n * itemsize / 4
+    return Plan(
+        *(flipped, m, n, k, rows, columns, depth, panels, pack_left, pack_right),
+        prefetch_left=left[1] == 1 and m * k * itemsize > 4 * BLOCK_BYTES and panels >= 4,
+        prefetch_out=not flipped and m * n * itemsize > BLOCK_BYTES and depth < k,
+        cycles=cycles,
+    )
 
 
 def _choose_tile(m: int, n: int, lanes: int, registers: int) -> tuple[int, int]:
     # Beside the sums, registers hold one row of the panel and one element of the strip.
     tiles = [
         (rows, vectors * lanes)
-        for vectors in range(1, ceil(min(n / lanes, registers / 4)) + 1)
+        for vectors in range(1, min(ceil(n / lanes), registers // 4) + 1)
         for rows in range(1, min(m, MAX_ROWS) + 1)
         if (rows + 1) * vectors + 1 <= registers
     ]
-    return min(tiles, key=lambda tile: _step_cycles(m, n, *tile, lanes))
+    return min(tiles, key=lambda tile: _step_cycles(m, n, tile[0], tile[1], lanes))
 
 
 def _step_cycles(m: int, n: int, rows: int, columns: int, lanes: int) -> float:
-    """The cost of one step along k in every tile, at two multiply-adds or loads a cycle."""
+    """The cost of one step along k in every tile, at two multiply-adds and two loads a cycle."""
     total = 0.0
     for height, down in (rows, m // rows), (m % rows, m % rows > 0):
         for width, across in (columns, n // columns), (n % columns, n % columns > 0):
             vectors = ceil(width / lanes)
-            loads = height + vectors
-            busiest = max(height * vectors / 2, loads / 2, FMA_LATENCY)
-            total += down * across * (busiest + loads / 16)
+            busiest = max(height * vectors / 2, (height + vectors) / 2, FMA_LATENCY)
+            traffic = (height + 3 * vectors) / 32  # Panels come from further away than strips.
+            total += down * across * (busiest + traffic)
     return total
