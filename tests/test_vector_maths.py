@@ -155,6 +155,12 @@ def test_within_four_ulp(name, dtype):
     assert ulp_errors(name, operands(name, dtype, count)).max() <= 4
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_floats_nearest_each_right_angle(name):
+    x = (np.arange(200_000) * (np.pi / 2)).astype(np.float32)
+    assert ulp_errors(name, [x]).max() <= 4
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_fmod_is_exact(dtype):
     x, y = operands("fmod", dtype, 10_000)
@@ -165,7 +171,7 @@ def test_fmod_is_exact(dtype):
 @pytest.mark.parametrize("name", REFERENCES)
 def test_lanes_are_independent(name, dtype):
     arrays = operands(name, dtype, 200)
-    order = np.random.default_rng(1).permutation(len(arrays[0]))
+    order = np.random.default_rng(1).permutation(len(arrays[0]))  # Mixes huge lanes with small.
     shuffled = [array[order] for array in arrays]
     alone = run(ELEMENTWISE[name], *shuffled, lanes=1)
     for lanes, vector_bits in [(7, 128), (25, 256), (32, 512)]:

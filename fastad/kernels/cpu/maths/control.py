@@ -1,11 +1,11 @@
 """Control flow that depends on the values in a vector."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
+import numpy as np
 from llvmlite import ir
 
-from fastad.kernels.cpu.emitter import I64, POINTER, Pointer, Variable
+from fastad.kernels.cpu.emitter import POINTER, Pointer, Variable
 from fastad.kernels.cpu.vector import Vector
 
 
@@ -31,27 +31,17 @@ def repeat(
     return state
 
 
-@contextmanager
-def rarely(condition: Vector) -> Iterator[None]:
-    """Emit the body out of the hot path, to run if any lane of `condition` is true."""
-    with condition.builder.if_then(condition.any(), likely=False):
-        yield
+def visit_lanes_if_any(condition: Vector, body: Callable[[ir.Value], None]) -> None:
+    """If any lane of `condition` is true, leave the hot path and run `body` on every lane index."""
+    builder = condition.builder
 
+    def step(lane: Vector) -> list[Vector]:
+        body(lane.lane(0))
+        return [lane + 1]
 
-@contextmanager
-def each_lane(vector: Vector) -> Iterator[ir.Value]:
-    """Emit the body once, to run for the index of each lane."""
-    builder, before = vector.builder, vector.builder.block
-    body, after = builder.append_basic_block(), builder.append_basic_block()
-    builder.branch(body)
-    builder.position_at_end(body)
-    lane = builder.phi(I64)
-    lane.add_incoming(I64(0), before)
-    yield lane
-    following = builder.add(lane, I64(1))
-    lane.add_incoming(following, builder.block)
-    builder.cbranch(builder.icmp_signed("<", following, I64(vector.lanes)), body, after)
-    builder.position_at_end(after)
+    with builder.if_then(condition.any(), likely=False):
+        first = Vector.constant(builder, 0, np.dtype(np.int64), 1)
+        repeat(step, [first], lambda lane: lane < condition.lanes)
 
 
 def spill(vector: Vector) -> Pointer:

@@ -17,13 +17,18 @@ from fastad.kernels.cpu.maths.floats import (
 from fastad.kernels.cpu.vector import Vector
 
 
+def _count_doublings(x: Vector, offset: int) -> tuple[Vector, Vector]:
+    """Integers whose low bits hold n + offset, and n as a float."""
+    rounder = format_of(x).rounder + offset
+    shifted = x.fma(1 / math.log(2), rounder)
+    return bits_of(shifted), shifted - rounder
+
+
 def _reduce(x: Vector, offset: int) -> tuple[Vector, Vector]:
     """Integers whose low bits hold n + offset, and the rest, x - n log(2)."""
-    rounder = format_of(x).rounder + offset
+    exponent, n = _count_doublings(x, offset)
     high, low = LN_2[format_of(x).width]
-    shifted = x.fma(1 / math.log(2), rounder)
-    n = shifted - rounder
-    return bits_of(shifted), n.fma(-low, n.fma(-high, x))
+    return exponent, n.fma(-low, n.fma(-high, x))
 
 
 def _power_of_two(biased_exponent: Vector, like: Vector) -> Vector:
@@ -35,16 +40,30 @@ def _limit(x: Vector) -> float:
     return by_precision(x, 105, 746)
 
 
-def exp(x: Vector, *, doublings: int = 0, correction: Vector | None = None) -> Vector:
-    """exp(x + correction) 2^doublings, where the correction is below the last bits of `x`."""
-    form, limit = format_of(x), _limit(x)
-    exponent, rest = _reduce(at_most(at_least(x, -limit), limit), 2 * form.bias + doublings)
-    if correction is not None:
-        rest += (abs(x) < limit).where(correction, 0)
+def _scale(x: Vector, exponent: Vector) -> Vector:
+    """x 2^n, given n plus twice the bias."""
     # Near overflow and among the denormals, 2^n is not a normal float but its two halves are.
     half = exponent >> 1
-    scaled = horner(rest, (1, 1, *EXP[form.width])) * _power_of_two(half, x)
-    return scaled * _power_of_two(exponent - half, x)
+    return x * _power_of_two(half, x) * _power_of_two(exponent - half, x)
+
+
+def exp(x: Vector, *, doublings: int = 0) -> Vector:
+    """exp(x) 2^doublings"""
+    form, limit = format_of(x), _limit(x)
+    exponent, rest = _reduce(at_most(at_least(x, -limit), limit), 2 * form.bias + doublings)
+    return _scale(horner(rest, (1, 1, *EXP[form.width])), exponent)
+
+
+def precise_exp(x: Vector, correction: Vector) -> Vector:
+    """exp(x + correction) for a tiny correction, accurate enough to make whole powers exact."""
+    form, limit = format_of(x), _limit(x)
+    clamped = at_most(at_least(x, -limit), limit)
+    exponent, n = _count_doublings(clamped, 2 * form.bias)
+    high, low = LN_2[form.width]
+    exact, tiny = n.fma(-high, clamped), n.fma(-low, (x == clamped).where(correction, 0))
+    rest, leading = exact + tiny, exact + 1
+    lost = (1 - leading) + exact + tiny
+    return _scale(leading + (rest * rest).fma(polynomial(rest, EXP), lost), exponent)
 
 
 def decay(x: Vector) -> Vector:

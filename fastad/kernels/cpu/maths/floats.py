@@ -72,6 +72,13 @@ def at_most(x: Vector, high: float) -> Vector:
 
 
 def horner(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """The polynomial with these coefficients, from the constant term up."""
+    if len(coefficients) >= 10:
+        # Odd and even powers apart: the processor overlaps two chains of half the length.
+        # The two largest terms still come last, which keeps the rounding error down.
+        square = x * x
+        even, odd = horner(square, coefficients[2::2]), horner(square, coefficients[3::2])
+        return odd.fma(x, even).fma(x, coefficients[1]).fma(x, coefficients[0])
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)

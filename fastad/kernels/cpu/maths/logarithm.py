@@ -24,14 +24,15 @@ def _split_bits(bits: Vector, dtype: np.dtype) -> tuple[Vector, Vector]:
     """k and m, from the bits of a positive float whose exponent field may be negative."""
     form = format_of(bits)
     lowest_m = int(dtype.type(math.sqrt(0.5)).view(form.unsigned))
-    m = ((bits - lowest_m) & form.fraction_mask) + lowest_m
     if dtype == np.float32:
-        k = ((bits - lowest_m).view(np.int32) >> form.fraction_bits).instruction("sitofp", dtype)
+        offset = bits - lowest_m
+        k = (offset.view(np.int32) >> form.fraction_bits).instruction("sitofp", dtype)
     else:
         # AVX2 can neither shift nor convert an int64, so k + 2048 becomes the low bits of 2^52.
-        raised = ((bits - lowest_m) ^ 2**63) >> form.fraction_bits
-        k = (raised | bits_of(bits.view(dtype).like(2.0**52))).view(dtype) - (2.0**52 + 2048)
-    return k, m.view(dtype)
+        offset = bits + (2**63 - lowest_m)
+        raised = offset >> form.fraction_bits
+        k = (raised | int(np.float64(2**52).view(np.uint64))).view(dtype) - (2.0**52 + 2048)
+    return k, ((offset & form.fraction_mask) + lowest_m).view(dtype)
 
 
 def split(x: Vector) -> tuple[Vector, Vector]:

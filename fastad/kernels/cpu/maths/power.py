@@ -12,7 +12,7 @@ from fractions import Fraction
 import numpy as np
 
 from fastad.kernels.cpu.maths.coefficients import LN_2, PRECISE_LOG
-from fastad.kernels.cpu.maths.exponential import exp
+from fastad.kernels.cpu.maths.exponential import exp, precise_exp
 from fastad.kernels.cpu.maths.floats import polynomial, with_sign_of
 from fastad.kernels.cpu.maths.logarithm import log, split, with_limits
 from fastad.kernels.cpu.vector import Vector
@@ -58,7 +58,7 @@ def _positive_power(x: Vector, y: Vector) -> Vector:
         x, y = x.instruction("fpext", np.float64), y.instruction("fpext", np.float64)
         return exp(y * log(x)).instruction("fptrunc", np.float32)
     exponent = _wide_log(x) * y
-    return (y == 1).where(x, exp(exponent.high, correction=exponent.low))
+    return (y == 1).where(x, precise_exp(exponent.high, exponent.low))
 
 
 def _is_whole(y: Vector) -> Vector:

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from fastad.kernels.cpu.emitter import I64, Pointer
 from fastad.kernels.cpu.maths.coefficients import HALF_PI, TWO_OVER_PI
-from fastad.kernels.cpu.maths.control import each_lane, rarely, spill
+from fastad.kernels.cpu.maths.control import spill, visit_lanes_if_any
 from fastad.kernels.cpu.maths.floats import bits_of, by_precision, format_of
 from fastad.kernels.cpu.vector import Vector
 
@@ -29,14 +29,16 @@ def reduce_angle(angle: Vector) -> tuple[Vector, Vector]:
         """Whether three floats of pi / 2 are too few."""
         return (x > by_precision(x, 2.0**17, 2.0**40)) & (x < math.inf)
 
-    builder = angle.builder
     angles, quadrants, rests = spill(angle), spill(bits_of(shifted)), spill(rest)
-    with rarely(is_huge(angle)), each_lane(angle) as lane:
+
+    def repair(lane: ir.Value) -> None:
         single = angles.step(lane).load(1)
-        with builder.if_then(is_huge(single).lane(0)):
+        with angle.builder.if_then(is_huge(single).lane(0)):
             quadrant, exact_rest = _reduce_huge(single.instruction("fpext", _DOUBLE))
             quadrants.step(lane).store(quadrant.instruction("trunc", form.unsigned))
             rests.step(lane).store(exact_rest.instruction("fptrunc", angle.dtype))
+
+    visit_lanes_if_any(is_huge(angle), repair)
     return quadrants.load(angle.lanes), rests.load(angle.lanes)
 
 
