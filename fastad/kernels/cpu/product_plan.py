@@ -50,7 +50,12 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     if flipped:
         m, n, left, right = n, m, right[::-1], left[::-1]
     lanes, itemsize = target.lanes(task.dtype), task.dtype.itemsize
-    rows, columns = _choose_tile(m, n, lanes, target.registers)
+    # A panel that streams from the second-level cache is dearer to load than a strip.
+    vector_load = 2.5 if k * n * itemsize > BLOCK_BYTES else 1.0
+    step_cycles, rows, columns = min(
+        (_step_cycles(m, n, rows, columns, lanes, vector_load), rows, columns)
+        for rows, columns in _tiles(m, n, lanes, target.registers)
+    )
 
     def spread(stride: int) -> int:
         """The bytes over which a block's steps along k are scattered. Adjacent steps are not."""
@@ -60,10 +65,10 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     # Packing pays when it gathers scattered elements that several tiles then use.
     pack_left = left[0] == 1 and spread(left[1]) > FIRST_LEVEL_BYTES and n >= 4 * columns
     rearranges_right = right[1] not in (0, 1)
+    has_odd_vector = n < columns and (n % lanes).bit_count() > 1  # That takes several loads.
+    is_slow_in_place = has_odd_vector or spread(right[0]) > FIRST_LEVEL_BYTES
     strips_to_pay = 1 if spread(right[0]) > 2 * BLOCK_BYTES else 4
-    pack_right = rearranges_right or (
-        spread(right[0]) > FIRST_LEVEL_BYTES and m > strips_to_pay * rows
-    )
+    pack_right = rearranges_right or (is_slow_in_place and m > strips_to_pay * rows)
 
     # A block has room for at least four whole panels and a ragged one, each with a spare row.
     panel_rows = BLOCK_BYTES // (columns * itemsize)
@@ -72,35 +77,43 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     panels = min(n // columns, panel_rows // (depth + 1) - 1)
 
     # Transposing takes about a cycle for 16 bytes when packing, and for 4 when storing a tile.
-    cycles = k * _step_cycles(m, n, rows, columns, lanes)
+    cycles = k * step_cycles
     cycles += rearranges_right * k * n * itemsize / 16
     cycles += flipped * ceil(k / depth) * m * n * itemsize / 4
     return Plan(
-        *(flipped, m, n, k, rows, columns, depth, panels, pack_left, pack_right),
+        flipped,
+        m,
+        n,
+        k,
+        rows,
+        columns,
+        depth,
+        panels,
+        pack_left,
+        pack_right,
         prefetch_left=left[1] == 1 and m * k * itemsize > 4 * BLOCK_BYTES and panels >= 4,
         prefetch_out=not flipped and m * n * itemsize > BLOCK_BYTES and depth < k,
         cycles=cycles,
     )
 
 
-def _choose_tile(m: int, n: int, lanes: int, registers: int) -> tuple[int, int]:
+def _tiles(m: int, n: int, lanes: int, registers: int) -> list[tuple[int, int]]:
     # Beside the sums, registers hold one row of the panel and one element of the strip.
-    tiles = [
+    return [
         (rows, vectors * lanes)
         for vectors in range(1, min(ceil(n / lanes), registers // 4) + 1)
         for rows in range(1, min(m, MAX_ROWS) + 1)
         if (rows + 1) * vectors + 1 <= registers
     ]
-    return min(tiles, key=lambda tile: _step_cycles(m, n, tile[0], tile[1], lanes))
 
 
-def _step_cycles(m: int, n: int, rows: int, columns: int, lanes: int) -> float:
+def _step_cycles(m: int, n: int, rows: int, columns: int, lanes: int, vector_load: float) -> float:
     """The cost of one step along k in every tile, at two multiply-adds and two loads a cycle."""
     total = 0.0
     for height, down in (rows, m // rows), (m % rows, m % rows > 0):
         for width, across in (columns, n // columns), (n % columns, n % columns > 0):
             vectors = ceil(width / lanes)
             busiest = max(height * vectors / 2, (height + vectors) / 2, FMA_LATENCY)
-            traffic = (height + 3 * vectors) / 32  # Panels come from further away than strips.
+            traffic = (height + vector_load * vectors) / 16
             total += down * across * (busiest + traffic)
     return total
