@@ -16,7 +16,7 @@ class Term(NamedTuple):
     """One value in the body of a loop.
 
     `name` is an elementwise primitive over the earlier terms `arguments`, "load" of the operand
-    `arguments[0]`, or "constant" with the bits `arguments[0]`.
+    `arguments[0]`, or "constant", the whole number `arguments[0]`.
     """
 
     name: str

@@ -100,6 +100,8 @@ ELEMENTWISE: dict[str, Callable[..., Vector]] = {
     "ne": operator.ne,
     "lt": operator.lt,
     "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
     "where": Vector.where,
     "and": operator.and_,
     "or": operator.or_,

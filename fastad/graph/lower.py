@@ -1,0 +1,281 @@
+"""From rows to statements: decide which values are stored, and where.
+
+A view becomes a region of its operand's buffer. An elementwise row becomes part of its reader's
+expression, unless it has several readers and is too dear to compute for each.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Family
+from fastad.graph.statements import Buffer, Expression, Region, Statement
+from fastad.graph.tape import NOWHERE, Row, Tape
+from fastad.graph.tasks import Lookup, Nonzero, Product, Shape, Task
+
+# Work of at most this cost is done again rather than stored.
+RECOMPUTE_COST = 8
+_INLINE_COST, _INLINE_REGIONS = 64, 8
+_COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
+
+Value = Expression | Region
+
+
+def lower(tape: Tape) -> list[Statement]:
+    """The statements of a simplified tape. Its ports are its inputs and then its outputs."""
+    return _Lowering(tape).run()
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple([size for size in shape if size != 1])
+
+
+def _regions(value: Value) -> list[Region]:
+    return [value] if isinstance(value, Region) else value.regions
+
+
+def _expression(name: str, dtype: np.dtype, cost: int, arguments: list[Value]) -> Expression:
+    cost += sum([each.cost for each in arguments if isinstance(each, Expression)])
+    regions = {region: None for each in arguments for region in _regions(each)}
+    return Expression(name, dtype, arguments, cost, list(regions))
+
+
+class _Lowering:
+    def __init__(self, tape: Tape) -> None:
+        self.tape, self.rows = tape, tape.rows()
+        self.values: list[Value] = []
+        self.statements: list[Statement] = []
+        self.line = NOWHERE
+        self.writer: dict[Buffer, Statement] = {}
+        self.readers: dict[Buffer, list[Statement]] = defaultdict(list)
+        self.borrowers: dict[Buffer, list[int]] = defaultdict(list)  # rows that point into it
+        self.last_use = [0] * len(self.rows)
+        self.inline_uses = [0] * len(self.rows)
+        self.must_store = [False] * len(self.rows)
+        self.count_uses()
+
+    def count_uses(self) -> None:
+        for number in (*self.tape.outputs, *self.tape.writes.values()):
+            self.last_use[number], self.must_store[number] = len(self.rows), True
+        for number in reversed(range(len(self.rows))):
+            row = self.rows[number]
+            for operand in set(row.operands):
+                self.last_use[operand] = self.last_use[operand] or number
+                if self.keeps_points(row):
+                    self.inline_uses[operand] += self.inline_uses[number]
+                    self.must_store[operand] |= self.must_store[number]
+                elif self.reads_each_point_once(row, operand):
+                    self.inline_uses[operand] += 1
+                else:
+                    self.must_store[operand] = True
+
+    def keeps_points(self, row: Row) -> bool:
+        """Whether the row only adds or drops axes of size 1, which no loop sees."""
+        if row.primitive is not p.reshape:
+            return False
+        return _squeezed(row.shape) == _squeezed(self.rows[row.operands[0]].shape)
+
+    def reads_each_point_once(self, row: Row, operand: int) -> bool:
+        if row.primitive.family is Family.ELEMENTWISE:
+            return math.prod(row.shape) == math.prod(self.rows[operand].shape)
+        if row.primitive is p.update:
+            return operand != row.operands[0]
+        return row.primitive is p.assemble or row.primitive.family is Family.REDUCTION
+
+    def run(self) -> list[Statement]:
+        for number, row in enumerate(self.rows):
+            self.line = row.line
+            value = _LOWERINGS[row.primitive.family](self, number, row)
+            self.values.append(value)
+            for region in _regions(value):
+                self.borrowers[region.buffer].append(number)
+        for position, number in enumerate(self.tape.outputs, len(self.tape.inputs)):
+            if 0 not in self.rows[number].shape:
+                region = self.region(number)
+                region = region if region.is_whole_temporary else self.copy(number)
+                region.buffer.port = position
+        self.commit_writes()
+        return self.statements
+
+    def commit_writes(self) -> None:
+        commits = []
+        for position, number in self.tape.writes.items():
+            if 0 not in self.rows[number].shape:
+                source = self.contiguous(number)
+                if source.buffer.port in self.tape.writes:
+                    source = self.copy(number)
+                target = self.region(self.tape.inputs[position])
+                commits.append(Statement("commit", NOWHERE, target, [source]))
+        # Being last, they are scheduled last: after every guard and every read of an input.
+        self.statements += commits
+
+    def add(self, statement: Statement) -> Statement:
+        """Order a statement after those whose memory it reads or overwrites."""
+        for region in statement.reads:
+            if writer := self.writer.get(region.buffer):
+                same_point = writer.is_loop and not writer.combine and writer.target == region
+                fusable = same_point and statement.is_loop
+                (statement.feeds if fusable else statement.after).append(writer)
+        if statement.target:
+            buffer = statement.target.buffer
+            statement.after += self.readers.pop(buffer, ())
+            if writer := self.writer.get(buffer):
+                statement.after.append(writer)
+            self.writer[buffer] = statement
+        for region in statement.reads:
+            self.readers[region.buffer].append(statement)
+        self.statements.append(statement)
+        return statement
+
+    def assign(self, target: Region, value: Value, combine: str | None = None) -> Statement:
+        reads = _regions(value)
+        return self.add(Statement("assign", self.line, target.squeezed(), reads, value, combine))
+
+    def call(self, task: Task, target: Region, *reads: Region) -> Region:
+        self.add(Statement("call", self.line, target, list(reads), task=task))
+        return target
+
+    def allocate(self, row: Row) -> Region:
+        return Region.whole(Buffer(row.dtype, math.prod(row.shape)), row.shape)
+
+    def points(self, number: int, shape: Shape | None = None) -> Value:
+        """A row's value at each point of `shape`, which is by default its own."""
+        value = self.values[number]
+        if isinstance(value, Expression):
+            return value
+        return (value if shape is None else value.expanded(shape)).squeezed()
+
+    def region(self, number: int) -> Region:
+        value = self.values[number]
+        assert isinstance(value, Region)
+        return value
+
+    def copy(self, number: int) -> Region:
+        target = self.allocate(self.rows[number])
+        self.assign(target, self.points(number))
+        return target
+
+    def contiguous(self, number: int) -> Region:
+        return self.region(number) if self.region(number).is_contiguous else self.copy(number)
+
+    def overwritable(self, number: int, row: Row) -> Region:
+        """The row's first operand in memory that it may change: in place, if that copies less."""
+        base = self.region(row.operands[0])
+        if base.is_whole_temporary:
+            borrowers = self.borrowers[base.buffer]
+            borrowers[:] = {
+                i for i in borrowers if self.last_use[i] > number or i in row.operands[1:]
+            }
+            if sum(math.prod(self.rows[i].shape) for i in borrowers) < base.size:
+                for borrower in self.borrowers.pop(base.buffer):
+                    self.values[borrower] = moved = self.copy(borrower)
+                    self.borrowers[moved.buffer].append(borrower)
+                return base
+        return self.copy(row.operands[0])
+
+    def leaf(self, number: int, row: Row) -> Region:
+        region = self.allocate(row)
+        if row.primitive is p.argument:
+            region.buffer.port = row.param
+        else:
+            region.buffer.constant = self.tape.constants[row.param]
+        return region
+
+    def elementwise(self, number: int, row: Row) -> Value:
+        arguments = [self.points(operand, row.shape) for operand in row.operands]
+        value = _expression(row.primitive.name, row.dtype, row.primitive.cost, arguments)
+        if not self.must_store[number] and math.prod(row.shape) > 1:
+            if self.inline_uses[number] == 1:
+                if value.cost <= _INLINE_COST and len(value.regions) <= _INLINE_REGIONS:
+                    return value
+            elif value.cost <= RECOMPUTE_COST and sum(all(r.strides) for r in value.regions) <= 1:
+                return value
+        target = self.allocate(row)
+        self.assign(target, value)
+        return target
+
+    def reduction(self, number: int, row: Row) -> Region:
+        target, shape = self.allocate(row), self.rows[row.operands[0]].shape
+        kept = iter(target.strides)
+        strides = tuple(0 if axis in row.param else next(kept) for axis in range(len(shape)))
+        spread = Region(target.buffer, 0, shape, strides)
+        self.assign(spread, self.points(row.operands[0]), _COMBINERS[row.primitive])
+        return target
+
+    def view(self, number: int, row: Row) -> Value:
+        source = self.values[row.operands[0]]
+        if isinstance(source, Expression):
+            return source
+        if row.primitive is p.window:
+            return source.sliced(row.param)
+        if row.primitive is p.permute:
+            return source.permuted(row.param)
+        if row.primitive is p.expand:
+            return source.expanded(row.shape)
+        return source.reshaped(row.shape) or Region.whole(
+            self.copy(*row.operands).buffer, row.shape
+        )
+
+    def placement(self, number: int, row: Row) -> Region:
+        if row.primitive is p.update:
+            target = self.overwritable(number, row)
+            self.assign(target.sliced(row.param), self.points(row.operands[1]))
+            return target
+        _, windows, disjoint = row.param
+        target = self.allocate(row)
+        parts = [target.sliced(window).squeezed() for window in windows]
+        if not disjoint or sum(part.size for part in parts) < target.size:
+            zero = Buffer(row.dtype, 1, constant=np.zeros((), row.dtype))
+            self.assign(target, Region.whole(zero, ()).expanded(row.shape).squeezed())
+        pieces = zip(parts, map(self.points, row.operands), strict=True)
+        if not disjoint:
+            for part, piece in pieces:
+                self.assign(part, _expression("add", row.dtype, 1, [part, piece]))
+            return target
+        # Disjoint pieces wait only for the zeros, so that one loop can store several.
+        zeros, assignments = self.writer.pop(target.buffer, None), []
+        for part, piece in pieces:
+            assignments.append(self.assign(part, piece))
+            assignments[-1].after += [zeros] if zeros else []
+            del self.writer[target.buffer]
+        self.add(Statement("join", self.line, target, [], after=assignments))
+        return target
+
+    def index(self, number: int, row: Row) -> Region:
+        source = self.rows[row.operands[0]]
+        if row.primitive is p.nonzero:
+            task = Nonzero(math.prod(source.shape), row.param)
+            return self.call(task, self.allocate(row), self.contiguous(row.operands[0]))
+        (count,), (rows, *rest) = self.rows[row.operands[1]].shape, source.shape
+        lookup = Lookup(row.primitive.name, row.dtype, rows, count, math.prod(rest))
+        if row.primitive is p.take:
+            return self.call(lookup, self.allocate(row), *map(self.contiguous, row.operands))
+        table = self.overwritable(number, row)
+        return self.call(lookup, table, *map(self.contiguous, row.operands[1:]))
+
+    def product(self, number: int, row: Row) -> Region:
+        left, right = map(self.region, row.operands)
+        *batch, m, n = row.shape
+        task = Product(row.dtype, tuple(batch), m, n, left.shape[-1], left.strides, right.strides)
+        return self.call(task, self.allocate(row), left, right)
+
+    def guard(self, number: int, row: Row) -> Region:
+        value, expected = map(self.contiguous, row.operands)
+        # A copy of its own, since the bits that a guard expects can be adjusted later.
+        own = Buffer(expected.buffer.dtype, expected.size, constant=expected.buffer.constant)
+        self.add(Statement("guard", self.line, None, [value, expected._replace(buffer=own)]))
+        return value
+
+
+_LOWERINGS = {
+    Family.LEAF: _Lowering.leaf,
+    Family.ELEMENTWISE: _Lowering.elementwise,
+    Family.REDUCTION: _Lowering.reduction,
+    Family.VIEW: _Lowering.view,
+    Family.PLACEMENT: _Lowering.placement,
+    Family.INDEX: _Lowering.index,
+    Family.PRODUCT: _Lowering.product,
+    Family.GUARD: _Lowering.guard,
+}

@@ -1,0 +1,39 @@
+"""Give each temporary buffer a place in one arena, which later buffers reuse."""
+
+from collections import defaultdict
+
+from fastad.graph.fuse import Step
+from fastad.graph.statements import Buffer
+
+CACHE_LINE = 64
+_PAGE = 4096
+
+
+def slot_bytes(nbytes: int) -> int:
+    """Vectors fill whole cache lines. Large ones get one more, so they fall in different sets."""
+    if nbytes <= 8:
+        return 8
+    return -(-nbytes // CACHE_LINE) * CACHE_LINE + (CACHE_LINE if nbytes >= _PAGE else 0)
+
+
+def aligned(offset: int, slot: int) -> int:
+    return offset + -offset % min(slot, CACHE_LINE)
+
+
+def plan_memory(steps: list[Step]) -> tuple[dict[Buffer, int], int]:
+    """The byte offset of each temporary buffer, and the size of the arena."""
+    last_step = {region.buffer: step for step in steps for region in step.operands}
+    offsets: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)  # stacks: the slot freed last is still cached
+    end = 0
+    for step in steps:
+        buffers = {each.buffer: None for each in step.operands if each.buffer.is_temporary}
+        for buffer in buffers:
+            if buffer not in offsets:
+                slot = slot_bytes(buffer.nbytes)
+                offsets[buffer] = free[slot].pop() if free[slot] else aligned(end, slot)
+                end = max(end, offsets[buffer] + slot)
+        for buffer in buffers:
+            if last_step[buffer] is step:
+                free[slot_bytes(buffer.nbytes)].append(offsets[buffer])
+    return offsets, end

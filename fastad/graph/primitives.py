@@ -1,0 +1,183 @@
+"""Every primitive, with its NumPy function and its derivatives.
+
+A rule gives the cotangent of one operand from `g`, the cotangent of the result `y`. The operands
+are `a`, `b` and `c`. Rules are written in primitives, so they are recorded and differentiated
+like any other code. They name the values that torch saves, so the same writes spoil them.
+"""
+
+# mypy: disable-error-code="has-type"
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastad.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, SUPPORTED
+from fastad.graph import reference
+from fastad.graph.primitive import Family, Piece, Primitive
+
+REAL: frozenset[np.dtype] = frozenset((FLOAT32, FLOAT64))
+NUMBER = REAL | INTEGERS
+BITS = INTEGERS | {BOOL}
+ANY = NUMBER | BITS
+
+
+def _exact(name: str, dtypes: Any, compute: Any, *rules: Any, **traits: Any) -> Primitive:
+    return Primitive(name, Family.ELEMENTWISE, compute, *rules, dtypes=dtypes, **traits)
+
+
+def _maths(name: str, compute: Any, *rules: Any, dtypes: Any = REAL) -> Primitive:
+    return Primitive(name, Family.ELEMENTWISE, compute, *rules, dtypes=dtypes, cost=24)
+
+
+def _flat(g: Any) -> Any:
+    return g.new_zeros(g.shape)
+
+
+def _power_base(g: Any, a: Any, b: Any) -> Any:
+    if isinstance(b, int | float):
+        return _flat(a) if b == 0 else g * (b * (a if b == 2 else power(a, b - 1)))
+    return g * where(b == 0, 0, b * power(a, b - 1))
+
+
+def _power_exponent(g: Any, a: Any, b: Any, y: Any) -> Any:
+    return g * where((a == 0) & (b >= 0), 0, y * log(a))
+
+
+def _unless_beaten(g: Any, beaten: Any, tied: Any) -> Any:
+    return where(beaten, 0, where(tied, g / 2, g))
+
+
+def _kept(value: Any, shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
+    """A reduced value, in a shape that broadcasts against the one that it was reduced from."""
+    if axes == tuple(range(len(axes))):
+        return value
+    return reshape(value, param=tuple(1 if i in axes else size for i, size in enumerate(shape)))
+
+
+def _shared_by_ties(g: Any, a: Any, y: Any, param: Any, shape: Any) -> Any:
+    winners = (a == _kept(y, shape, param)) | (a != a)
+    return where(winners, _kept(g / total(winners.to(g.dtype), param=param), shape, param), 0)
+
+
+def inverse_order(order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(order.index, range(len(order))))
+
+
+def sum_to(g: Any, shape: tuple[int, ...]) -> Any:
+    """Undo a broadcast from `shape`."""
+    padded = (1,) * (g.ndim - len(shape)) + shape
+    if axes := tuple(i for i, size in enumerate(g.shape) if size != padded[i]):
+        g = total(g, param=axes)
+    return g if g.shape == shape else reshape(g, param=shape)
+
+
+# These only stand on tapes. A guard's operands are a value and the bits that it must have.
+argument = Primitive("input", Family.LEAF, np.asarray)
+constant = Primitive("constant", Family.LEAF, np.asarray)
+guard = Primitive("guard", Family.GUARD, np.array_equal)
+
+# fmt: off
+cast = Primitive("cast", Family.ELEMENTWISE, reference.cast, lambda g, dtype: cast(g, param=dtype))
+
+neg = _exact("neg", NUMBER, np.negative, lambda g: -g)
+absolute = _exact("abs", NUMBER, np.abs, lambda g, a: g * sign(a))
+sign = _exact("sign", NUMBER, reference.sign, _flat)
+relu = _exact("relu", NUMBER, reference.relu, lambda g, y: where(y <= 0, 0, g), selects=True)
+floor = _exact("floor", REAL, np.floor, _flat)
+ceil = _exact("ceil", REAL, np.ceil, _flat)
+trunc = _exact("trunc", REAL, np.trunc, _flat)
+rint = _exact("round", REAL, np.rint, _flat)
+sqrt = _exact("sqrt", REAL, np.sqrt, lambda g, y: g / (2 * y), cost=9)
+
+exp = _maths("exp", np.exp, lambda g, y: g * y)
+expm1 = _maths("expm1", np.expm1, lambda g, a: g * exp(a))
+log = _maths("log", np.log, lambda g, a: g / a)
+log1p = _maths("log1p", np.log1p, lambda g, a: g / (1 + a))
+log2 = _maths("log2", np.log2, lambda g, a: g / (a * math.log(2)))
+log10 = _maths("log10", np.log10, lambda g, a: g / (a * math.log(10)))
+sin = _maths("sin", np.sin, lambda g, a: g * cos(a))
+cos = _maths("cos", np.cos, lambda g, a: g * -sin(a))
+tan = _maths("tan", np.tan, lambda g, y: g * (1 + y * y))
+asin = _maths("asin", np.arcsin, lambda g, a: g / sqrt((1 - a) * (1 + a)))
+acos = _maths("acos", np.arccos, lambda g, a: -g / sqrt((1 - a) * (1 + a)))
+atan = _maths("atan", np.arctan, lambda g, a: g / (1 + a * a))
+sinh = _maths("sinh", np.sinh, lambda g, a: g * cosh(a))
+cosh = _maths("cosh", np.cosh, lambda g, a: g * sinh(a))
+tanh = _maths("tanh", np.tanh, lambda g, y: g * (1 - y * y))
+sigmoid = _maths("sigmoid", reference.sigmoid, lambda g, y: g * (y * (1 - y)))
+softplus = _maths("softplus", reference.softplus, lambda g, a: g * sigmoid(a))
+erf = _maths("erf", reference.erf, lambda g, a: g * (exp(-(a * a)) * (2 / math.sqrt(math.pi))))
+
+add = _exact("add", ANY, np.add, lambda g: g, lambda g: g)
+sub = _exact("sub", NUMBER, np.subtract, lambda g: g, lambda g: -g)
+mul = _exact("mul", ANY, np.multiply, lambda g, b: g * b, lambda g, a: g * a)
+div = _exact("div", REAL, np.divide, lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), cost=5)
+maximum = _exact("maximum", ANY, np.maximum, lambda g, a, b: _unless_beaten(g, a < b, a == b),
+                 lambda g, a, b: _unless_beaten(g, b < a, a == b), selects=True)
+minimum = _exact("minimum", ANY, np.minimum, lambda g, a, b: _unless_beaten(g, a > b, a == b),
+                 lambda g, a, b: _unless_beaten(g, b > a, a == b), selects=True)
+power = _maths("pow", reference.power, _power_base, _power_exponent, dtypes=NUMBER)
+fmod = _maths("fmod", np.fmod, lambda g: g, lambda g, a, b: -g * trunc(a / b), dtypes=NUMBER)
+atan2 = _maths("atan2", np.arctan2, lambda g, a, b: g * (b / (a * a + b * b)),
+               lambda g, a, b: g * (-a / (a * a + b * b)))
+quotient = _maths("quotient", reference.quotient, dtypes=INTEGERS)
+philox = _maths("philox", reference.philox, dtypes=frozenset([INT64]))
+
+eq = _exact("eq", ANY, np.equal)
+ne = _exact("ne", ANY, np.not_equal)
+lt = _exact("lt", ANY, np.less)
+le = _exact("le", ANY, np.less_equal)
+gt = _exact("gt", ANY, np.greater)
+ge = _exact("ge", ANY, np.greater_equal)
+bitwise_and = _exact("and", BITS, np.bitwise_and)
+bitwise_or = _exact("or", BITS, np.bitwise_or)
+bitwise_xor = _exact("xor", BITS, np.bitwise_xor)
+invert = _exact("invert", BITS, np.invert)
+
+# The untaken branch of `where` contributes zero even where its own derivative is not finite. So
+# its cotangents are marked as masked, and rules further up multiply those with `zero_wins`. That
+# is a primitive because, written as a `where`, its derivative would be wrong at zero.
+where = _exact("where", SUPPORTED, np.where, None, lambda g, a: where(a, g, 0),
+               lambda g, a: where(a, 0, g), masks=True, selects=True)
+zero_wins = _exact("zero_wins", REAL, reference.zero_wins, lambda g, b: zero_wins(g, b),
+                   lambda g, a: zero_wins(a, g), masks=True, cost=4)
+
+# The parameter is the sorted axes, which the result drops.
+total = Primitive("sum", Family.REDUCTION, reference.total,
+                  lambda g, param, shape: expand(_kept(g, shape, param), param=shape),
+                  dtypes=NUMBER)
+amax = Primitive("amax", Family.REDUCTION, np.maximum.reduce, _shared_by_ties, dtypes=ANY)
+amin = Primitive("amin", Family.REDUCTION, np.minimum.reduce, _shared_by_ties, dtypes=ANY)
+
+reshape = Primitive("reshape", Family.VIEW, np.ndarray.reshape,
+                    lambda g, shape: reshape(g, param=shape))
+permute = Primitive("permute", Family.VIEW, np.ndarray.transpose,
+                    lambda g, param: permute(g, param=inverse_order(param)))
+expand = Primitive("expand", Family.VIEW, reference.expand, sum_to)
+window = Primitive("slice", Family.VIEW, lambda a, window: a[reference.numpy_index(window)],
+                   lambda g, param: Piece(param, g))
+
+# A clone's parameter is a NumPy memory order. On a tape, a clone is the same value as its operand.
+clone = Primitive("clone", Family.PLACEMENT, np.ndarray.copy, lambda g: g)
+# The parameter is (shape, windows, disjoint). Pieces that are not disjoint are added.
+assemble = Primitive("assemble", Family.PLACEMENT, reference.assemble,
+                     lambda g, param, position: window(g, param=param[1][position]))
+update = Primitive("update", Family.PLACEMENT, reference.update,
+                   lambda g, param: update(g, _flat(window(g, param=param)), param=param),
+                   lambda g, param: window(g, param=param))
+
+# These index the first axis of `a` with the vector `b`, which the caller has checked.
+take = Primitive("take", Family.INDEX, lambda a, b: a.take(b, 0),
+                 lambda g, b, shape: put_add(g.new_zeros(shape), b, g), None)
+put = Primitive("put", Family.INDEX, reference.put,
+                lambda g, b: put(g, b, g.new_zeros((len(b), *g.shape[1:]))), None,
+                lambda g, b: take(g, b))
+put_add = Primitive("put_add", Family.INDEX, reference.put_add,
+                    lambda g: g, None, lambda g, b: take(g, b))
+nonzero = Primitive("nonzero", Family.INDEX, lambda a, count: np.flatnonzero(a)[:count].copy())
+
+# Both operands have the same batch axes.
+matmul = Primitive("matmul", Family.PRODUCT, np.matmul, lambda g, b: matmul(g, b.mT),
+                   lambda g, a: matmul(a.mT, g), dtypes=NUMBER)
+# fmt: on

@@ -1,0 +1,115 @@
+"""A tape after its passes: the flat arrays that the interpreter runs."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from fastad.dtypes import FLOAT32, FLOAT64
+from fastad.graph.fuse import Step, fuse
+from fastad.graph.lower import lower
+from fastad.graph.memory import aligned, plan_memory, slot_bytes
+from fastad.graph.simplify import simplify
+from fastad.graph.statements import Buffer, Region
+from fastad.graph.tape import Line, Tape
+from fastad.graph.tasks import Loop, Shape, Task
+
+# An address is a byte offset, shifted left past the number of the memory that it lies in: the
+# arena, the constants, or one of the ports (the inputs and then the outputs).
+MEMORY_BITS = 24
+ARENA, CONSTANTS, FIRST_PORT = 0, 1, 2
+
+
+class Opcode(IntEnum):
+    """An instruction is four integers: its opcode and then these."""
+
+    CALL = 0  # task, first position in `operands`, number of operands
+    GUARD = 1  # address, address of the expected bits, bytes
+    COPY = 2  # destination, source, bytes
+    ADD64, SUB64, MUL64, DIV64, NEG64 = range(3, 8)  # destination, first, second
+    ADD32, SUB32, MUL32, DIV32, NEG32 = range(8, 13)
+
+
+_SCALAR_OPCODES = {
+    (name, dtype): Opcode[f"{name.upper()}{8 * dtype.itemsize}"]
+    for name in ("add", "sub", "mul", "div", "neg")
+    for dtype in (FLOAT32, FLOAT64)
+}
+
+
+class Port(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class Program:
+    instructions: np.ndarray
+    operands: np.ndarray
+    tasks: list[Task]
+    constants: bytes
+    arena_bytes: int
+    inputs: list[Port]
+    outputs: list[Port]
+    lines: list[list[Line]]  # the user's lines behind each instruction
+    guard_dtypes: dict[int, np.dtype]  # by instruction
+
+
+def build_program(recorded: Tape) -> Program:
+    tape = simplify(recorded)
+    steps = fuse(lower(tape))
+    offsets, arena_bytes = plan_memory(steps)
+    encoder = _Encoder(offsets)
+    instructions = np.array([encoder.encode(step) for step in steps], np.int64).reshape(-1, 4)
+    kinds = list(zip(tape.shapes, tape.dtypes, strict=True))
+    return Program(
+        instructions,
+        np.array(encoder.operands, np.int64),
+        list(encoder.tasks),
+        bytes(encoder.constants),
+        arena_bytes,
+        [Port(*kinds[row], position in tape.writes) for position, row in enumerate(tape.inputs)],
+        [Port(*kinds[row], False) for row in tape.outputs],
+        [step.lines for step in steps],
+        {i: step.operands[0].buffer.dtype for i, step in enumerate(steps) if step.kind == "guard"},
+    )
+
+
+class _Encoder:
+    def __init__(self, arena_offsets: dict[Buffer, int]) -> None:
+        self.starts = {buffer: at << MEMORY_BITS | ARENA for buffer, at in arena_offsets.items()}
+        self.constants = bytearray()
+        self.operands: list[int] = []
+        self.tasks: dict[Task, int] = {}
+
+    def address(self, region: Region) -> int:
+        buffer = region.buffer
+        if buffer.port is not None:
+            start = FIRST_PORT + buffer.port
+        elif buffer in self.starts:
+            start = self.starts[buffer]
+        else:
+            assert buffer.constant is not None
+            offset = aligned(len(self.constants), slot_bytes(buffer.nbytes))
+            self.constants += bytes(offset - len(self.constants)) + buffer.constant.tobytes()
+            start = self.starts[buffer] = offset << MEMORY_BITS | CONSTANTS
+        return start + (region.offset * buffer.dtype.itemsize << MEMORY_BITS)
+
+    def encode(self, step: Step) -> tuple[int, ...]:
+        addresses = [self.address(region) for region in step.operands]
+        task, first = step.task, step.operands[0]
+        if task is None:
+            opcode = Opcode.GUARD if step.kind == "guard" else Opcode.COPY
+            return opcode, *addresses, first.size * first.buffer.dtype.itemsize
+        if isinstance(task, Loop) and not task.shape:
+            name, dtype, arguments = task.terms[-1]
+            target = addresses[task.results[0].operand]
+            if name == "load":
+                return Opcode.COPY, target, addresses[0], dtype.itemsize
+            if scalar := _SCALAR_OPCODES.get((name, dtype)):
+                return scalar, target, addresses[arguments[0]], addresses[arguments[-1]]
+        number = self.tasks.setdefault(task, len(self.tasks))
+        self.operands += addresses
+        return Opcode.CALL, number, len(self.operands) - len(addresses), len(addresses)

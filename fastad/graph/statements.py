@@ -1,0 +1,142 @@
+"""The form between rows and instructions: statements that read and write buffers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from fastad.graph.primitive import Window
+from fastad.graph.tape import Line
+from fastad.graph.tasks import Shape, Task
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Memory for `size` elements: an input or output (`port`), a constant, or in the arena."""
+
+    dtype: np.dtype
+    size: int
+    port: int | None = None
+    constant: np.ndarray | None = None
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.port is None and self.constant is None
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+def contiguous_strides(shape: Shape) -> Shape:
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+    return tuple(reversed(strides))
+
+
+class Region(NamedTuple):
+    """Elements of a buffer, at an offset and strides that count elements. Views end up as these."""
+
+    buffer: Buffer
+    offset: int
+    shape: Shape
+    strides: Shape
+
+    @staticmethod
+    def whole(buffer: Buffer, shape: Shape) -> Region:
+        return Region(buffer, 0, shape, contiguous_strides(shape))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        squeezed = self.squeezed()
+        return squeezed.strides == contiguous_strides(squeezed.shape)
+
+    @property
+    def is_whole_temporary(self) -> bool:
+        return self.buffer.is_temporary and self.size == self.buffer.size and self.is_contiguous
+
+    def squeezed(self) -> Region:
+        if 1 not in self.shape:
+            return self
+        return self.permuted(tuple(axis for axis, size in enumerate(self.shape) if size != 1))
+
+    def permuted(self, order: tuple[int, ...]) -> Region:
+        shape, strides = (tuple([each[i] for i in order]) for each in (self.shape, self.strides))
+        return Region(self.buffer, self.offset, shape, strides)
+
+    def expanded(self, shape: Shape) -> Region:
+        if shape == self.shape:
+            return self
+        own = [stride * (size != 1) for size, stride in zip(self.shape, self.strides, strict=True)]
+        return Region(self.buffer, self.offset, shape, (0,) * (len(shape) - len(own)) + tuple(own))
+
+    def sliced(self, window: Window) -> Region:
+        offset, shape, strides = self.offset, [], []
+        for part, stride in zip(window, self.strides, strict=True):
+            if isinstance(part, range):
+                shape.append(len(part))
+                strides.append(stride * part.step if len(part) > 1 else 0)
+            offset += stride * (part.start if isinstance(part, range) else part)
+        return Region(self.buffer, offset, tuple(shape), tuple(strides))
+
+    def reshaped(self, shape: Shape) -> Region | None:
+        """None if no strides describe the elements in this shape."""
+        source = self.squeezed()
+        axes = list(zip(source.shape, source.strides, strict=True))
+        strides, left, stride = [], 1, 0
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = axes.pop()
+            while left % size:
+                if axes[-1][1] != left * stride:
+                    return None
+                left *= axes.pop()[0]
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return Region(self.buffer, self.offset, shape, tuple(reversed(strides)))
+
+
+@dataclass(eq=False, slots=True)
+class Expression:
+    """Elementwise work that has not been given a place yet. Its regions have no axes of size 1."""
+
+    name: str
+    dtype: np.dtype
+    arguments: list[Expression | Region]
+    cost: int
+    regions: list[Region]
+
+
+@dataclass(eq=False, slots=True)
+class Statement:
+    """One write, or one guard. It runs after the statements in `after` and in `feeds`.
+
+    An "assign" stores `value` at every point of `target`, reduced by `combine` where the target's
+    strides are zero. `feeds` are assignments that it reads only at that same point, so one loop
+    can do both. A "call" runs `task` on the target and the reads. A "join" does nothing: it stands
+    for the assignments that filled its target between them. A "guard" compares its two reads, and
+    a "commit" copies its read to an input.
+    """
+
+    kind: str
+    line: Line
+    target: Region | None
+    reads: list[Region]
+    value: Expression | Region | None = None
+    combine: str | None = None
+    task: Task | None = None
+    after: list[Statement] = field(default_factory=list)
+    feeds: list[Statement] = field(default_factory=list)
+
+    @property
+    def is_loop(self) -> bool:
+        return self.kind == "assign" and self.target is not None and self.target.shape != ()

@@ -1,0 +1,24 @@
+"""From a task to the LLVM IR of its kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Task
+from fastad.kernels.cpu.emitter import Emitter
+from fastad.kernels.cpu.lookup import emit_lookup, emit_nonzero
+from fastad.kernels.cpu.loop import emit_loop
+from fastad.kernels.cpu.product import emit_product
+from fastad.kernels.cpu.target import Target
+
+_EMITTERS: dict[type, Callable[[Emitter, Any], None]] = {
+    Loop: emit_loop,
+    Product: emit_product,
+    Lookup: emit_lookup,
+    Nonzero: emit_nonzero,
+}
+
+
+def emit(task: Task, target: Target) -> str:
+    emitter = Emitter(target)
+    _EMITTERS[type(task)](emitter, task)
+    return emitter.finish()

@@ -1,0 +1,44 @@
+"""Kernels whose addresses depend on data. They stay in bounds whatever the data is.
+
+A guard reports a bad index, but it may be scheduled after the kernel that meets it.
+"""
+
+from fastad.dtypes import BOOL, INT64
+from fastad.graph.tasks import Lookup, Nonzero
+from fastad.kernels.cpu.elementwise import ELEMENTWISE
+from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable
+
+
+def emit_lookup(emitter: Emitter, task: Lookup) -> None:
+    positions = (1, 2, 0) if task.name == "take" else (0, 1, 2)
+    table, index, rows = map(emitter.operand, positions, (task.dtype, INT64, task.dtype))
+
+    def move(in_table: Pointer, in_rows: Pointer, lanes: int) -> None:
+        if task.name == "take":
+            in_rows.store(in_table.load(lanes))
+        elif task.name == "put":
+            in_table.store(in_rows.load(lanes))
+        else:
+            in_table.store(ELEMENTWISE["add"](in_table.load(lanes), in_rows.load(lanes)))
+
+    lanes = emitter.target.lanes(task.dtype)
+    with emitter.loop(task.count) as i:
+        clamped = index.step(i).load(1).intrinsic("umin", task.rows - 1).lane(0)
+        in_table, in_rows = table.step(clamped, task.width), rows.step(i, task.width)
+        if task.width >= lanes:
+            with emitter.loop(task.width // lanes) as j:
+                move(in_table.step(j, lanes), in_rows.step(j, lanes), lanes)
+        if tail := task.width % lanes:
+            move(in_table.step(task.width - tail), in_rows.step(task.width - tail), tail)
+
+
+def emit_nonzero(emitter: Emitter, task: Nonzero) -> None:
+    out, mask = emitter.operand(0, INT64), emitter.operand(1, BOOL)
+    zero = emitter.constant(0, INT64, 1)
+    found, position = Variable(zero), Variable(zero)
+    with emitter.loop(task.size) as i:
+        # Storing always, and advancing only on a hit, avoids a branch that cannot be predicted.
+        with emitter.builder.if_then((found.get() < task.count).lane(0), likely=True):
+            out.step(found.get().lane(0)).store(position.get())
+        found.set(found.get() + mask.step(i).load(1).instruction("zext", INT64))
+        position.set(position.get() + 1)

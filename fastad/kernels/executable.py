@@ -1,0 +1,92 @@
+"""A program with its kernels loaded, ready to run on arrays."""
+
+import ctypes
+
+import numpy as np
+
+from fastad.graph.program import MEMORY_BITS, Program
+from fastad.kernels.cache import load_interpreter, load_kernel
+from fastad.kernels.frame import Field, Frame, Status, aligned_bytes
+
+# How far a kernel's result may lie from NumPy's, in units of the dtype's epsilon.
+_ROUNDING = 1000
+
+
+class Executable:
+    """The caller vouches that its arrays have the shapes and dtypes of the program's ports."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.interpret = load_interpreter()
+        self._kernels = [load_kernel(task) for task in program.tasks]
+        self._addresses = np.array([kernel.address for kernel in self._kernels], np.int64)
+        self._constants = aligned_bytes(len(program.constants))
+        self._constants[:] = np.frombuffer(program.constants, np.uint8)
+        self._idle: list[Frame] = []
+
+    def run(self, arrays: tuple[np.ndarray, ...]) -> int:
+        """Run on the inputs and then the outputs. Returns what the interpreter does."""
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self._new_frame()
+        status = self.interpret(frame.address, id(arrays))
+        self._idle.append(frame)
+        return self._run_on_copies(arrays) if status == _BAD_LAYOUT else status
+
+    def _new_frame(self) -> Frame:
+        return Frame(self.program, self._constants, self._addresses)
+
+    def _run_on_copies(self, arrays: tuple[np.ndarray, ...]) -> int:
+        written = [i for i, port in enumerate(self.program.inputs) if port.is_written]
+        copies = tuple([array if array.flags.c_contiguous else array.copy() for array in arrays])
+        copied = [i for i, array in enumerate(arrays) if copies[i] is not array]
+        for i in written:
+            if not arrays[i].flags.writeable or (i in copied and 0 in arrays[i].strides):
+                return _BAD_LAYOUT
+            # The interpreter checks for overlap too, but it sees only the copies.
+            others = range(len(arrays)) if i in copied else copied
+            if any(j != i and np.may_share_memory(arrays[i], arrays[j]) for j in others):
+                return Status.OVERLAP
+        status = self.run(copies)
+        if status == Status.DONE:
+            for i in set(written).intersection(copied):
+                arrays[i][...] = copies[i]
+        return status
+
+    def rehearse(self, inputs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """Arrays to run on without changing any of `inputs`."""
+        pairs = zip(inputs, self.program.inputs, strict=True)
+        copies = [a.copy() if port.is_written else np.asarray(a, order="C") for a, port in pairs]
+        return (*copies, *(np.empty(port.shape, port.dtype) for port in self.program.outputs))
+
+    def calibrate(self, inputs: list[np.ndarray]) -> None:
+        """Make the guards on floats expect the bits that the kernels give for `inputs`.
+
+        Python saw NumPy's values, which may round differently. Without this, a guard could fail on
+        the very inputs that it was recorded with.
+        """
+        arrays, frame = self.rehearse(inputs), self._new_frame()
+        while (failed := self.interpret(frame.address, id(arrays)) - 1) >= 0:
+            dtype, (_, _, address, nbytes) = (
+                self.program.guard_dtypes[failed],
+                self.program.instructions[failed].tolist(),
+            )
+            bits = ctypes.string_at(int(frame.header[Field.FAILED_VALUE]), nbytes)
+            found = np.frombuffer(bits, dtype)
+            expected = self._constants[address >> MEMORY_BITS :][:nbytes].view(dtype)
+            if dtype.kind != "f" or not _equal_to_rounding(found, expected):
+                return
+            expected[:] = found
+
+
+_BAD_LAYOUT = Status.BAD_LAYOUT.value
+
+
+def _equal_to_rounding(found: np.ndarray, expected: np.ndarray) -> bool:
+    tolerance = min(_ROUNDING * float(np.finfo(found.dtype).eps), 1e-3)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    # Different whole numbers come from a step, such as `floor`, which magnified the rounding.
+    stepped = (found != expected) & (found == np.trunc(found)) & (expected == np.trunc(expected))
+    close = np.allclose(found, expected, tolerance, tolerance * scale, equal_nan=True)
+    return close and not (stepped.any() and scale * tolerance < 1)

@@ -1,0 +1,187 @@
+"""The loop that replays a program, in one trip from Python.
+
+It takes two integers, so it has one signature and compiles once per install.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from fastad.graph.program import FIRST_PORT, MEMORY_BITS, Opcode
+from fastad.kernels.frame import Field, Status
+
+_SIGNATURE = (types.int64, types.int64)
+_WORD = ir.IntType(64)
+_MEMORY_MASK = (1 << MEMORY_BITS) - 1
+
+# Where CPython keeps a tuple's items, and NumPy (in its stable ABI) an array's data and flags.
+_TUPLE_ITEMS = tuple.__basicsize__
+_ARRAY_DATA = object.__basicsize__
+_ARRAY_FLAGS = _ARRAY_DATA + 48
+_C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
+
+
+@intrinsic
+def _read(typing: Any, address: Any, kind: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_value_type(signature.return_type)
+        return builder.load(builder.inttoptr(arguments[0], element.as_pointer()), align=1)
+
+    return kind.instance_type(types.int64, kind), generate
+
+
+@intrinsic
+def _write(typing: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.inttoptr(arguments[0], arguments[1].type.as_pointer())
+        builder.store(arguments[1], pointer, align=1)
+
+    return types.void(types.int64, value), generate
+
+
+@intrinsic
+def _word(typing: Any, address: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = builder.inttoptr(arguments[0], _WORD.as_pointer())
+        return builder.load(builder.gep(words, [arguments[1]]))
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic
+def _call(typing: Any, kernel: Any, operands: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        function = ir.FunctionType(ir.VoidType(), [_WORD]).as_pointer()
+        builder.call(builder.inttoptr(arguments[0], function), arguments[1:])
+
+    return types.void(types.int64, types.int64), generate
+
+
+_move = types.ExternalFunction("memmove", types.int64(types.int64, types.int64, types.int64))
+_compare = types.ExternalFunction("memcmp", types.int32(types.int64, types.int64, types.int64))
+_helper = numba.njit(
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+
+
+@_helper
+def _locate(memories: int, address: int) -> int:
+    return _word(memories, address & _MEMORY_MASK) + (address >> MEMORY_BITS)
+
+
+@_helper
+def _bind(frame: int, arrays: int) -> bool:
+    """Note where each array's data lies, if all have a layout that the program can use."""
+    memories, written = _word(frame, Field.MEMORIES.value), _word(frame, Field.WRITTEN.value)
+    for port in range(_word(frame, Field.PORT_COUNT.value)):
+        array = _word(arrays + _TUPLE_ITEMS, port)
+        needed = _C_CONTIGUOUS | _WRITEABLE * _word(written, port)
+        if _read(array + _ARRAY_FLAGS, np.int32) & needed != needed:
+            return False
+        _write(memories + 8 * (FIRST_PORT + port), _word(array + _ARRAY_DATA, 0))
+    return True
+
+
+@_helper
+def _overlap(frame: int) -> bool:
+    """Whether an input that is written shares memory with another."""
+    starts = _word(frame, Field.MEMORIES.value) + 8 * FIRST_PORT
+    order, count = _word(frame, Field.ORDER.value), _word(frame, Field.ORDER_COUNT.value)
+    # Addresses seldom change between calls, so an insertion sort seldom has anything to move.
+    for i in range(count):
+        port = _word(order, i)
+        while i and _word(starts, _word(order, i - 1)) > _word(starts, port):
+            _write(order + 8 * i, _word(order, i - 1))
+            i -= 1
+        _write(order + 8 * i, port)
+    any_end = written_end = 0
+    for i in range(count):
+        port = _word(order, i)
+        start, is_written = _word(starts, port), _word(_word(frame, Field.WRITTEN.value), port)
+        if start < (any_end if is_written else written_end):
+            return True
+        end = start + _word(_word(frame, Field.SIZES.value), port)
+        any_end = max(any_end, end)
+        written_end = end if is_written else written_end
+    return False
+
+
+@_helper
+def _interpret(frame: int, arrays: int) -> int:
+    """Run the frame's program on the tuple of arrays at address `arrays`.
+
+    Returns a `Status`, or the position plus one of the guard that failed.
+    """
+    if not _bind(frame, arrays):
+        return Status.BAD_LAYOUT.value
+    if _overlap(frame):
+        return Status.OVERLAP.value
+    code, memories = _word(frame, Field.CODE.value), _word(frame, Field.MEMORIES.value)
+    for position in range(_word(frame, Field.CODE_COUNT.value)):
+        at = code + 32 * position
+        opcode, x, y, z = _word(at, 0), _word(at, 1), _word(at, 2), _word(at, 3)
+        if opcode == Opcode.CALL.value:
+            operands = _word(frame, Field.OPERANDS.value)
+            pointers = _word(frame, Field.POINTERS.value)
+            for i in range(z):
+                _write(pointers + 8 * i, _locate(memories, _word(operands, y + i)))
+            _call(_word(_word(frame, Field.KERNELS.value), x), pointers)
+            continue
+        x, y = _locate(memories, x), _locate(memories, y)
+        if opcode == Opcode.GUARD.value:
+            if _compare(x, y, z):
+                _write(frame + 8 * Field.FAILED_VALUE.value, x)
+                return position + 1
+        elif opcode == Opcode.COPY.value:
+            _move(x, y, z)
+        elif opcode < Opcode.ADD32.value:
+            a, b = _read(y, np.float64), _read(_locate(memories, z), np.float64)
+            _write(x, _arithmetic(opcode - Opcode.ADD64.value, a, b))
+        else:
+            c, d = _read(y, np.float32), _read(_locate(memories, z), np.float32)
+            _write(x, _arithmetic(opcode - Opcode.ADD32.value, c, d))
+    return Status.DONE.value
+
+
+@_helper
+def _arithmetic(operation: int, a: float, b: float) -> float:
+    if operation == 2:
+        return a * b
+    if operation == 0:
+        return a + b
+    if operation == 1:
+        return a - b
+    return a / b if operation == 3 else -a
+
+
+@cache
+def _dispatcher() -> Any:
+    layout = repr([*Opcode, *Field, *Status, FIRST_PORT, MEMORY_BITS])
+
+    def entry(frame: int, arrays: int) -> int:
+        # Numba's cache misses edits to other files, but it is keyed by what a function closes over.
+        layout  # noqa: B018
+        return _interpret(frame, arrays)
+
+    jit = partial(numba.njit, entry, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    try:
+        dispatcher = jit(cache=True)
+        try:
+            dispatcher.compile(_SIGNATURE)
+        except Exception:  # a damaged cache raises whatever unpickling it does
+            dispatcher.recompile()  # empties it
+            dispatcher.compile(_SIGNATURE)
+    except (OSError, RuntimeError):  # nowhere to write
+        dispatcher = jit()
+    return dispatcher
+
+
+def compile_interpreter() -> Callable[[int, int], int]:
+    """The interpreter's entry point, which skips Numba's dispatch on types."""
+    return _dispatcher().compile(_SIGNATURE)
