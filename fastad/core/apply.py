@@ -1,0 +1,158 @@
+"""The one door for computing: promote, compute with NumPy, link for autograd, record."""
+
+from typing import Any
+
+import numpy as np
+
+from fastad.core.mode import mode
+from fastad.core.node import Node, view_node
+from fastad.core.promotion import Number, is_weak, result_type, to_operand
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, constant, wrap
+from fastad.dtypes import FLOAT16, FLOAT32, FLOAT64
+from fastad.graph import primitives as p
+from fastad.graph.primitive import RESULT_SLOT, Family, Primitive
+
+_COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
+
+
+def apply(primitive: Primitive, *operands: Any, param: Any = None) -> Tensor:
+    if primitive.family is Family.VIEW:
+        return _view(primitive, operands[0], param)
+    if primitive.dtypes is None or _needs_no_promotion(primitive.dtypes, operands):
+        return _compute(primitive, operands, param)
+    return _promote_and_compute(primitive, operands, param)
+
+
+Primitive.__call__ = apply  # type: ignore[method-assign]
+
+
+def _needs_no_promotion(dtypes: frozenset[np.dtype], operands: tuple[Any, ...]) -> bool:
+    """The common case: tensors of one floating dtype, and Python's numbers."""
+    dtype = None
+    for operand in operands:
+        if type(operand) is Tensor and not operand._weak:
+            own = operand._storage.array.dtype
+            if dtype is not None and own is not dtype:
+                return False
+            dtype = own
+        elif type(operand) is not float and type(operand) is not int:
+            return False
+    return dtype in dtypes and dtype.kind == "f"
+
+
+def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: Any) -> Tensor:
+    assert primitive.dtypes is not None
+    everything = [to_operand(primitive.name, operand) for operand in given]
+    fixed, operands = (everything[:1], everything[1:]) if primitive is p.where else ([], everything)
+    weak = is_weak(everything)
+    dtype = working = result_type(*(everything if weak else operands))
+    if dtype not in primitive.dtypes:
+        if dtype == FLOAT16 and FLOAT32 in primitive.dtypes:
+            working = FLOAT32
+        elif primitive.dtypes == p.REAL:
+            dtype = working = FLOAT64 if weak else FLOAT32
+        else:
+            raise NotImplementedError(f"{primitive.name}: not defined for tensors of dtype {dtype}")
+    if dtype != working and primitive in _COMPARISONS:
+        operands = [_as_dtype(operand, dtype) for operand in operands]
+    operands = [_as_dtype(operand, working) for operand in operands]
+    if not any(isinstance(operand, Tensor) for operand in operands):
+        operands[0] = constant(mode.quietly(np.array, operands[0], working))
+    result = _compute(primitive, (*fixed, *operands), param)
+    if dtype != working and primitive not in _COMPARISONS:
+        result = cast(result, dtype)
+    result._weak = weak
+    return result
+
+
+def _as_dtype(operand: Tensor | Number, dtype: np.dtype) -> Any:
+    if isinstance(operand, Tensor):
+        return cast(operand, dtype)
+    if dtype.kind == "f":
+        return float(mode.quietly(np.float16, operand) if dtype == FLOAT16 else operand)
+    return np.int64(operand).astype(dtype)  # wraps around, as in torch
+
+
+def cast(tensor: Tensor, dtype: np.dtype) -> Tensor:
+    return tensor if tensor._storage.array.dtype == dtype else _compute(p.cast, (tensor,), dtype)
+
+
+def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
+    arguments, edges, linked = [], [], False
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            arguments.append(operand._storage.array)
+            edges.append(edge := operand._edge())
+            linked = linked or edge is not None
+        else:
+            arguments.append(operand)
+            edges.append(None)
+    if param is not None:
+        arguments.append(param)
+    try:
+        array = np.asarray(mode.quietly(primitive.compute, *arguments))
+    except ValueError:
+        if primitive.family is Family.ELEMENTWISE:
+            broadcast_shapes(primitive.name, *map(np.shape, arguments))
+        raise
+    storage, node = Storage(array), None
+    if mode.recorder:
+        mode.recorder.applied(primitive, operands, param, storage)
+    if linked and mode.grad_enabled and array.dtype.kind == "f":
+        saved = _saved_values(primitive, operands, edges, storage)
+        node = Node(primitive, edges, param, array.shape, array.dtype, saved)
+    return wrap(storage, node)
+
+
+def _saved_values(
+    primitive: Primitive, operands: tuple[Any, ...], edges: list[Node | None], result: Storage
+) -> dict[int, Any]:
+    saved = {}
+    for rule, edge in zip(primitive.rules, edges, strict=False):
+        if edge is not None and rule is not None:
+            for slot in rule.saves:
+                if slot == RESULT_SLOT:
+                    saved[slot] = result, 0
+                elif isinstance(operand := operands[slot], Tensor):
+                    saved[slot] = operand._storage, operand._storage.clock[0]
+                else:
+                    saved[slot] = operand
+    return saved
+
+
+def _view(primitive: Primitive, source: Tensor, param: Any) -> Tensor:
+    if primitive is p.reshape and not can_view(source, param):
+        source = _compute(p.clone, (source,), "C")
+    array = primitive.compute(source._storage.array, param)
+    return view_of(source, Storage(array, source._storage, primitive, param))
+
+
+def view_of(source: Tensor, storage: Storage) -> Tensor:
+    """Nothing is recorded here: a recorder derives a view's row when the view is read."""
+    if not mode.grad_enabled:
+        return wrap(storage)
+    view = wrap(storage, view_node(storage, source._edge()))
+    view._base, view._synced = source if source._base is None else source._base, storage.clock[0]
+    return view
+
+
+def can_view(source: Tensor, shape: tuple[int, ...]) -> bool:
+    array = source._storage.array
+    if not array.flags.c_contiguous:
+        try:
+            array.reshape(shape, copy=False)
+        except ValueError:
+            return False
+    return True
+
+
+def broadcast_shapes(operation: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(shape) for shape in shapes if shape)
+        raise RuntimeError(
+            f"{operation}: shapes {listed} do not broadcast; the size of each dimension must match "
+            "or be 1"
+        ) from None

@@ -1,0 +1,49 @@
+"""What each thread has for itself: its grad mode and its recorder."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+import threading
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from fastad.core.node import Node
+    from fastad.core.storage import Storage
+    from fastad.core.tensor import Tensor
+    from fastad.graph.primitive import Primitive
+
+# Numbers storages and nodes in order of creation, which tells what is older than a recording.
+next_serial = itertools.count().__next__
+
+
+class Listener(Protocol):
+    """Everything that a recording has to be told. `jit.recorder` documents each event."""
+
+    def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> None: ...
+    def created(self, constant: Storage) -> None: ...
+    def share(self, array: np.ndarray) -> Storage: ...
+    def meet(self, tensor: Tensor) -> None: ...
+    def will_write(self, target: Tensor, value: Tensor) -> None: ...
+    def reads(self, tensor: Tensor, exported: bool) -> None: ...
+    def reads_grad(self, tensor: Tensor) -> None: ...
+    def sets_grad(self, tensor: Tensor) -> None: ...
+    def reads_layout(self, *storages: Storage, only_if_written: bool) -> None: ...
+    def differentiates(
+        self, reached: list[Node], visited: list[Node], goals: set[Node]
+    ) -> None: ...
+    def needs(self, lock: Any) -> None: ...
+
+
+class _Mode(threading.local):
+    def __init__(self) -> None:
+        self.grad_enabled = True
+        self.recorder: Listener | None = None
+        # Runs a function with NumPy's warnings off, twenty times faster than `np.errstate` can.
+        self.quietly = contextvars.Context().run
+        self.quietly(np.seterr, all="ignore")
+
+
+mode = _Mode()

@@ -1,0 +1,76 @@
+"""The autograd graph. Each node stands for one value, and has an edge for each operand."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastad.core.mode import next_serial
+from fastad.core.storage import Storage
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive
+from fastad.graph.tasks import Shape
+
+if TYPE_CHECKING:
+    from fastad.core.tensor import Tensor
+
+
+class Node:
+    """An edge is None where the operand needs no gradient. Nodes are newer than their edges.
+
+    `saved` holds what the rules will ask for, by its slot in `RULE_PARAMETERS`: a number, or a
+    storage and the time on its clock. It becomes None once a backward pass has freed it.
+    """
+
+    __slots__ = ("dtype", "edges", "param", "primitive", "saved", "serial", "shape")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        edges: Sequence[Node | None],
+        param: Any,
+        shape: Shape,
+        dtype: np.dtype,
+        saved: dict[int, Any] | None,
+    ) -> None:
+        self.primitive, self.edges, self.param, self.saved = primitive, edges, param, saved
+        self.shape, self.dtype, self.serial = shape, dtype, next_serial()
+
+    def __repr__(self) -> str:
+        return f"<{self.primitive.name} backward>"
+
+
+class Leaf(Node):
+    """A tensor that the user asked for the gradient of."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(p.argument, (), None, tensor.shape, tensor._storage.array.dtype, {})
+        self.tensor = weakref.ref(tensor)
+
+
+class Joint(Node):
+    """Several results whose gradients are computed together. `result` gives the node of each."""
+
+    __slots__ = ()
+
+    def result(self, position: int, array: np.ndarray) -> Node:
+        # The rule of a slice hands its cotangent on as a piece, labelled with its parameter.
+        return Node(p.window, (self,), position, array.shape, array.dtype, {})
+
+    def backward(
+        self, cotangents: dict[int, Tensor], masked: bool, wanted: tuple[bool, ...], retain: bool
+    ) -> Sequence[tuple[Tensor, bool] | None]:
+        """For each edge, its cotangent and whether that is masked."""
+        raise NotImplementedError
+
+
+def view_node(view: Storage, parent: Node | None) -> Node | None:
+    if parent is None:
+        return None
+    saved = {1: (view.index, 0)} if view.index else {}
+    return Node(view.primitive, (parent,), view.param, view.array.shape, view.array.dtype, saved)

@@ -1,0 +1,50 @@
+"""The dtype that an operation computes in, by torch's rules."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.dtypes import BOOL, FLOAT32, FLOAT64, INT64, outranks, promote_types
+
+Number = bool | int | float
+Operand = Tensor | np.ndarray | np.generic | Number
+
+
+def to_operand(operation: str, value: Any) -> Tensor | Number:
+    if isinstance(value, np.number | np.bool):
+        value = value.item()
+    return value if isinstance(value, Number) else to_tensor(operation, value)
+
+
+def is_weak(operands: Iterable[Tensor | Number]) -> bool:
+    """Whether this is arithmetic on Python's numbers alone, some of them held in tensors."""
+    flags = [operand._weak for operand in operands if isinstance(operand, Tensor)]
+    return bool(flags) and all(flags)
+
+
+def result_type(*operands: Tensor | Number) -> np.dtype:
+    """Tensors with axes decide; those without, and then numbers, count only if of a higher kind."""
+    number_float = FLOAT64 if is_weak(operands) else FLOAT32
+    tiers: dict[int, np.dtype] = {}
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            tier = 2 if operand._weak else 0 if operand.ndim else 1
+            dtype = operand._storage.array.dtype
+        else:
+            tier = 2
+            dtype = (
+                BOOL
+                if isinstance(operand, bool)
+                else INT64
+                if isinstance(operand, int)
+                else FLOAT64
+            )
+        if tier == 2 and dtype.kind == "f":
+            dtype = number_float
+        tiers[tier] = promote_types(tiers[tier], dtype) if tier in tiers else dtype
+    result, *lesser = (tiers[tier] for tier in sorted(tiers))
+    for dtype in lesser:
+        result = dtype if outranks(dtype, result) else result
+    return result

@@ -1,0 +1,58 @@
+"""Where a tensor's elements are: in an array of its own, or in a view of another storage."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastad.core.mode import next_serial
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive
+
+
+class Storage:
+    """A view remembers the step that made it, so it can be derived again after a write.
+
+    The step is `primitive` on `parent`, with `param`; or `take`, with the position in `index`.
+    All views of one array share a `clock`, which counts the writes to any of them.
+    """
+
+    __slots__ = ("array", "clock", "index", "param", "parent", "primitive", "serial")
+    device = "cpu"
+
+    def __init__(
+        self,
+        array: np.ndarray,
+        parent: Storage | None = None,
+        primitive: Primitive = p.argument,
+        param: Any = None,
+        index: Storage | None = None,
+    ) -> None:
+        self.array, self.parent, self.serial = array, parent, next_serial()
+        self.primitive, self.param, self.index = primitive, param, index
+        self.clock: list[int] = [0] if parent is None else parent.clock
+
+    def alias(self) -> Storage:
+        return Storage(self.array, self, p.reshape, self.array.shape)
+
+    def lineage(self, ancestor: Storage | None = None) -> list[Storage]:
+        """This storage and its parents, up to but without `ancestor`."""
+        chain: list[Storage] = []
+        storage: Storage | None = self
+        while storage is not ancestor and storage is not None:
+            chain.append(storage)
+            storage = storage.parent
+        return chain
+
+    def way_back(self) -> tuple[Primitive, Any]:
+        """The primitive and parameter that turn a new value of this view into its parent's.
+
+        `update` and `put` also take the parent's old value, and `put` the index.
+        """
+        assert self.parent is not None
+        if self.primitive is p.reshape:
+            return p.reshape, self.parent.array.shape
+        if self.primitive is p.permute:
+            return p.permute, p.inverse_order(self.param)
+        return (p.update, self.param) if self.primitive is p.window else (p.put, None)

@@ -1,0 +1,166 @@
+"""The Tensor and its attributes. Its operations are attached by the modules in `ops`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fastad.core.mode import mode
+from fastad.core.node import Leaf, Node, view_node
+from fastad.core.storage import Storage
+from fastad.dtypes import SUPPORTED, DType, checked_dtype, public_dtype
+from fastad.graph.tasks import Shape
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Tensor:
+    """An array that can be differentiated and recorded, with the behaviour of `torch.Tensor`."""
+
+    __slots__ = ("__weakref__", "_base", "_grad", "_node", "_storage", "_synced", "_weak")
+    __array_priority__ = 1000  # so that `array * tensor` is the tensor's to compute
+
+    _storage: Storage
+    _node: Node | None
+    _grad: Tensor | None
+    _base: Tensor | None  # what this is a view of, for autograd
+    _synced: int  # the time on the storage's clock when a view's node was derived
+    _weak: bool  # stands for a Python number, and promotes as one
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        def _operator(self, other: Any) -> Tensor: ...
+        def __neg__(self) -> Tensor: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = _operator
+        __truediv__ = __rtruediv__ = __matmul__ = __and__ = __or__ = __getitem__ = _operator
+        __lt__ = __le__ = __gt__ = __ge__ = _operator
+
+    @property
+    def shape(self) -> Shape:
+        return self._storage.array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._storage.array.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return public_dtype(self._storage.array.dtype)
+
+    @property
+    def device(self) -> str:
+        return self._storage.device
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._edge() is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if bool(wanted) == self.requires_grad:
+            return
+        if not self.is_leaf:
+            raise RuntimeError("requires_grad can only be changed on a leaf; use detach() instead")
+        if not self.dtype.is_floating_point:
+            raise RuntimeError(
+                f"requires_grad: only floating point tensors can require grad, not {self.dtype}"
+            )
+        self._node, self._base = Leaf(self) if wanted else None, None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad_fn(self) -> Node | None:
+        return None if isinstance(node := self._edge(), Leaf) else node
+
+    @property
+    def grad(self) -> Tensor | None:
+        if mode.recorder:
+            mode.recorder.reads_grad(self)
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None:
+            if not isinstance(grad, Tensor):
+                raise TypeError(f"grad must be a Tensor or None, not {type(grad).__name__}")
+            if (grad.shape, grad.dtype) != (self.shape, self.dtype):
+                raise RuntimeError(
+                    f"grad must have the tensor's shape {self.shape} and dtype {self.dtype}, "
+                    f"not {grad.shape} and {grad.dtype}"
+                )
+        if mode.recorder:
+            mode.recorder.sets_grad(self)
+        self._grad = grad
+
+    def _edge(self) -> Node | None:
+        """The node of this tensor's present value."""
+        if mode.recorder:
+            mode.recorder.meet(self)
+        return self._node if self._base is None else self._view_edge(self._base)
+
+    def _view_edge(self, base: Tensor) -> Node | None:
+        if self._synced != self._storage.clock[0]:
+            self._node, self._synced = base._node, self._storage.clock[0]
+            for view in reversed(self._storage.lineage(base._storage)):
+                self._node = view_node(view, self._node)
+        return self._node
+
+    __hash__ = object.__hash__
+
+
+def wrap(storage: Storage, node: Node | None = None, weak: bool = False) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._storage, tensor._node, tensor._weak = storage, node, weak
+    tensor._base = tensor._grad = None
+    return tensor
+
+
+def constant(array: np.ndarray, weak: bool = False) -> Tensor:
+    """A tensor that takes over an array which nothing else refers to."""
+    storage = Storage(array)
+    if mode.recorder:
+        mode.recorder.created(storage)
+    return wrap(storage, weak=weak)
+
+
+def plain_array(operation: str, array: np.ndarray) -> np.ndarray:
+    """A view of a user's array that they cannot reshape, with a supported dtype."""
+    if type(array) is not np.ndarray and hasattr(array, "mask"):
+        raise TypeError(f"{operation}: masked arrays are not supported; fill or compress it first")
+    if array.dtype in SUPPORTED:
+        return array.view(np.ndarray)
+    native = np.array(array, checked_dtype(operation, array.dtype.newbyteorder("=")))
+    native.flags.writeable = False  # a write to this copy would be lost
+    return native
+
+
+def to_tensor(operation: str, value: Any) -> Tensor:
+    """A Tensor as it is, or one over the memory of a NumPy array."""
+    if isinstance(value, Tensor):
+        return value
+    if not isinstance(value, np.ndarray):
+        raise TypeError(
+            f"{operation}: expected a Tensor or NumPy array, not {type(value).__name__}"
+        )
+    array = plain_array(operation, value)
+    if not mode.recorder:
+        return wrap(Storage(array))
+    return wrap(mode.recorder.share(array)) if value.dtype.isnative else constant(array)
+
+
+def method(function: Function) -> Function:
+    """Make a function a method of Tensor too."""
+    setattr(Tensor, function.__name__, function)
+    return function

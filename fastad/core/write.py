@@ -1,0 +1,67 @@
+"""The one door for mutation. To autograd, a write to a view is a new value of its base."""
+
+import numpy as np
+
+from fastad.core.mode import mode
+from fastad.core.node import Leaf, Node, view_node
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor
+from fastad.graph import primitives as p
+
+
+def write(operation: str, target: Tensor, value: Tensor, from_target: bool = False) -> Tensor:
+    """Store `value`, which has the target's shape and dtype.
+
+    `from_target` says that it was computed from the target, so gradients reach the old value
+    through it. Otherwise the old value's gradient is zero.
+    """
+    storage = target._storage
+    base = target if target._base is None else target._base
+    old, new = target._edge(), value._edge()
+    links = mode.grad_enabled and (old is not None or new is not None)
+    if links and isinstance(base._edge(), Leaf):
+        what = "a leaf tensor" if base is target else "a view of a leaf tensor"
+        raise RuntimeError(
+            f"{operation}: {what} that requires grad is being used in an in-place operation; "
+            "write under no_grad(), or to a clone"
+        )
+    _check_writable(operation, storage)
+    if mode.recorder:
+        mode.recorder.will_write(target, value)
+    np.copyto(storage.array, value._storage.array)
+    storage.clock[0] += 1
+    if links:
+        shape, dtype = storage.array.shape, storage.array.dtype
+        if from_target:
+            node = Node(p.clone, (new,), None, shape, dtype, {})
+        else:
+            node = Node(p.update, (old, new), tuple(map(range, shape)), shape, dtype, {})
+        base._node = _carry_to_base(node, storage.lineage(base._storage), base._node)
+    return target
+
+
+def _check_writable(operation: str, storage: Storage) -> None:
+    array = storage.array
+    repeats = any(
+        size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)
+    )
+    if (repeats and array.size) or any(view.primitive is p.expand for view in storage.lineage()):
+        raise RuntimeError(
+            f"{operation}: more than one element of an expanded tensor refers to a single memory "
+            "location; clone() it before writing"
+        )
+    if not array.flags.writeable:
+        raise RuntimeError(f"{operation}: the tensor's NumPy array is read-only; write to a clone")
+
+
+def _carry_to_base(node: Node, views: list[Storage], base: Node | None) -> Node:
+    parents = [base]
+    for view in views[:0:-1]:
+        parents.append(view_node(view, parents[-1]))
+    for view, parent in zip(views, reversed(parents), strict=False):
+        assert view.parent is not None
+        primitive, param = view.way_back()
+        edges = {p.update: (parent, node), p.put: (parent, None, node)}.get(primitive, (node,))
+        saved = {1: (view.index, 0)} if view.index else {}
+        node = Node(primitive, edges, param, view.parent.array.shape, node.dtype, saved)
+    return node

@@ -1,0 +1,146 @@
+"""The edge of a transform: arrays and floats go in as tensors, and results come out to match."""
+
+import functools
+import sys
+from collections.abc import Callable
+from operator import attrgetter, is_
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from fastad.autograd.modes import grad_mode
+from fastad.core.mode import mode, next_serial
+from fastad.core.node import Leaf
+from fastad.core.tensor import Tensor, constant, plain_array, to_tensor
+from fastad.graph import primitives as p
+from fastad.jit.trees import children, is_container, leaves, rebuilt, tree_map
+
+# The arguments whose values may change from one replay to the next.
+LIVE_TYPES = (Tensor, np.ndarray, float, np.floating)
+
+
+class Transform:
+    """A function made from another. It works as a method, and pickles if the other does."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], *options: Any) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        self._options = options
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator, this took the name under which pickle would look for the function.
+        name = getattr(self, "__qualname__", "")
+        try:
+            if attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
+        except (AttributeError, KeyError):
+            pass
+        return type(self), (self.__wrapped__, *self._options)
+
+
+def argument_array(value: Any) -> np.ndarray:
+    return plain_array("argument", np.asanyarray(value))
+
+
+def argument_tensor(value: Any) -> Tensor:
+    if isinstance(value, Tensor | np.ndarray):
+        return to_tensor("argument", value)
+    return constant(argument_array(value).copy(), weak=isinstance(value, float))
+
+
+class Call:
+    """One call of a user's function, with its live arguments converted to tensors."""
+
+    def __init__(
+        self, args: Any, kwargs: dict[str, Any], convert: Callable[[Any], Tensor] = argument_tensor
+    ) -> None:
+        self._convert, self._start = convert, next_serial()
+        self._originals: dict[int, Any] = {}  # by the id of what the function gets instead
+        self._containers: list[tuple[Any, Any, list[Any], list[Any]]] = []
+        self._tensors_given = self._arrays_given = False
+        self.args = [self._converted(argument) for argument in args]
+        self.kwargs = {name: self._converted(argument) for name, argument in kwargs.items()}
+        self.changed_a_container = False
+
+    def _converted(self, value: Any) -> Any:
+        if isinstance(value, LIVE_TYPES):
+            self._tensors_given |= isinstance(value, Tensor)
+            self._arrays_given |= not isinstance(value, Tensor)
+            converted = self._convert(value)
+        elif is_container(value):
+            parts = [self._converted(child) for child in children(value)]
+            converted = value if all(map(is_, parts, children(value))) else rebuilt(value, parts)
+            self._containers.append((value, converted, list(converted), parts))
+        else:
+            return value
+        self._originals[id(converted)] = value
+        return converted
+
+    def run(self, function: Callable[..., Any]) -> Any:
+        try:
+            return function(*self.args, **self.kwargs)
+        finally:
+            self._hand_back()
+
+    def _hand_back(self) -> None:
+        """What the function did to a converted list or dict, it would have done to the original."""
+        for original, converted, keys, parts in self._containers:
+            now, before = [*converted, *children(converted)], [*keys, *parts]
+            if len(now) != len(before) or not all(map(is_, now, before)):
+                self.changed_a_container = True
+                if converted is not original:
+                    restored = rebuilt(converted, list(map(self._restored, children(converted))))
+                    original.clear()
+                    (original.update if isinstance(original, dict) else original.extend)(restored)
+
+    def _restored(self, value: Any) -> Any:
+        return self._originals[id(value)] if id(value) in self._originals else self.returned(value)
+
+    def fresh(self, results: Any) -> Any:
+        """`results` with a copy of each tensor and array, as a replay would give."""
+
+        def copy(value: Any) -> Any:
+            if isinstance(value, np.ndarray):
+                return ArrayResult(copy(to_tensor("result", value)))
+            if not isinstance(value, Tensor):
+                return value
+            is_new_leaf = isinstance(edge := value._edge(), Leaf) and edge.serial > self._start
+            with grad_mode(True):
+                return value if is_new_leaf else p.clone(value, param="C")
+
+        return tree_map(copy, results)
+
+    def gives_arrays(self, results: Any) -> bool:
+        if self._tensors_given or not self._arrays_given or mode.recorder:
+            return False
+        return not any(leaf.requires_grad for leaf in leaves(results) if isinstance(leaf, Tensor))
+
+    def returned(self, results: Any) -> Any:
+        """`results` as NumPy arrays, if those went in and no result needs grad."""
+        as_arrays = self.gives_arrays(results)
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, ArrayResult):
+                return value.tensor if mode.recorder else value.tensor._storage.array
+            return value._storage.array if as_arrays and isinstance(value, Tensor) else value
+
+        return tree_map(convert, results)
+
+
+class ArrayResult:
+    """A NumPy array among a function's results, which stays one whatever the others become."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+def run_eagerly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    call = Call(args, kwargs)
+    return call.returned(call.fresh(call.run(function)))

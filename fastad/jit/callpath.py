@@ -1,0 +1,278 @@
+"""Generate the one function that a replay goes through: check, run natively, hand back.
+
+This is where small problems are won, so nothing is walked or looked up that can be spelled out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastad.autograd.engine import reachable
+from fastad.core.locks import Lock
+from fastad.core.mode import mode
+from fastad.core.node import Leaf, Node
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, wrap
+from fastad.graph.program import Program
+from fastad.jit.backward import ReplayNode, Skeleton
+from fastad.jit.boundary import LIVE_TYPES, ArrayResult, argument_array
+from fastad.jit.misses import Kind, Miss
+from fastad.jit.recorder import Outsider
+from fastad.jit.script import Script, same_items, tuple_of
+from fastad.jit.trees import children, is_container, rebuilt
+from fastad.kernels.frame import Status
+from fastad.kernels.pool import POOLED_BYTES, pooled_empty
+
+if TYPE_CHECKING:
+    from fastad.jit.recording import Run
+    from fastad.kernels.executable import Executable
+
+Replay = Callable[..., Any]
+
+
+def generate_replay(
+    run: Run, executable: Executable, skeleton: Skeleton | None, lock: Lock
+) -> Replay:
+    """`replay(args, kwargs)` returns the results or a `Miss`; with `dry`, the input arrays."""
+    path = _CallPath(run)
+    path.check_arguments()
+    path.check_outsiders()
+    recorder = run.recorder
+    run.watch.write_guards(path.script, [each.array for each in recorder.inputs if not each.passed])
+    outputs = path.execute(executable, [lock, *recorder.locks] if recorder.tape.writes else [])
+    path.hand_back(outputs, skeleton)
+    return path.script.function("args, kwargs, dry=False")
+
+
+def _entangled(tensors: tuple[Tensor, ...], sources: list[int], goals: list[int]) -> bool:
+    """Whether gradients would flow between tensors that a tape takes to be independent."""
+    if len(set(map(id, tensors))) < len(tensors):
+        return True
+    targets = [edge for position in goals if (edge := tensors[position]._edge())]
+    edges = [edge for i in sources if (node := tensors[i]._edge()) for edge in node.edges if edge]
+    oldest = min((target.serial for target in targets), default=0)
+    return bool(targets) and not set(targets).isdisjoint(reachable(edges, oldest))
+
+
+def _failure(program: Program, status: int) -> Miss:
+    if status == Status.OVERLAP:
+        return Miss(Kind.LAYOUT, "an array that it writes to shares memory with another")
+    if status == Status.BAD_LAYOUT:
+        return Miss(Kind.LAYOUT, "an array that it writes to is read-only")
+    return Miss(Kind.VALUE, f"the value that Python read at {program.lines[status - 1][0]} changed")
+
+
+class _CallPath:
+    def __init__(self, run: Run) -> None:
+        self.run, self.recorder, self.script = run, run.recorder, Script()
+        self.names: dict[Outsider, str] = {}
+        self.arrays: dict[int, str] = {}  # this and the next by input position
+        self.storages: dict[int, str] = {}
+        self.bound = iter(run.bound)
+
+    def require(self, condition: str, cause: str) -> None:
+        self.script.require(condition, Miss(Kind.ARGUMENT, cause))
+
+    def check_arguments(self) -> None:
+        script, args, kwargs = self.script, self.run.args, self.run.kwargs
+        state = script.name(mode)
+        grad_mode = f"{state}.recorder is None and {state}.grad_enabled is {self.run.grad_enabled}"
+        self.require(grad_mode, "the grad mode changed")
+        keywords = f"tuple(kwargs) == {script.name(tuple(kwargs))}" if kwargs else "not kwargs"
+        self.require(
+            f"len(args) == {len(args)} and {keywords}", "the arguments' number or names changed"
+        )
+        variables = self.unpack(
+            "(*args, *kwargs.values())" if kwargs else "args", len(args) + len(kwargs)
+        )
+        for variable, label, value in zip(
+            variables, self.run.labels, (*args, *kwargs.values()), strict=True
+        ):
+            self.check_argument(variable, f"argument `{label}`", value)
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        variables = [f"v{len(self.script.lines)}_{i}" for i in range(count)]
+        self.script.lines.append(f"{tuple_of(variables)} = {expression}")
+        return variables
+
+    def check_argument(self, variable: str, label: str, value: Any) -> None:
+        script = self.script
+        kind = f"type({variable}) is {script.name(type(value))}"
+        if is_container(value):
+            is_dict = isinstance(value, dict)
+            keys = script.call(same_items, variable, script.name(tuple(value))) if is_dict else ""
+            self.require(
+                f"{kind} and {keys or f'len({variable}) == {len(value)}'}",
+                f"the nesting of {label} changed",
+            )
+            parts = self.unpack(f"{variable}.values()" if is_dict else variable, len(value))
+            for part, child in zip(parts, children(value), strict=True):
+                self.check_argument(part, label, child)
+        elif not isinstance(value, LIVE_TYPES):
+            script.require_same(
+                variable, value, Miss(Kind.ARGUMENT, f"{label} changed from {value!r:.40}")
+            )
+        elif isinstance(value, Tensor):
+            self.require(
+                f"isinstance({variable}, {script.name(Tensor)})", f"the type of {label} changed"
+            )
+            self.check_tensor(variable, label, self.recorder.outsiders[next(self.bound).serial])
+        else:
+            position = self.recorder.positions[next(self.bound).serial]
+            self.require(
+                f"isinstance({variable}, float)" if isinstance(value, float) else kind,
+                f"the type of {label} changed",
+            )
+            if isinstance(value, np.ndarray):
+                self.check_array(variable, label, value)
+            if not isinstance(value, np.ndarray):
+                variable = script.let(script.call(np.array, variable))
+            elif not value.dtype.isnative:
+                variable = script.let(script.call(argument_array, variable))
+            self.arrays[position] = variable
+
+    def check_array(self, variable: str, label: str, array: np.ndarray) -> None:
+        for attribute in ("shape", "dtype", "strides")[: 2 + self.recorder.depends_on_layout]:
+            expected = getattr(array, attribute)
+            condition = f"{variable}.{attribute} == {self.script.name(expected)}"
+            self.require(condition, f"the {attribute} of {label} changed from {expected}")
+
+    def check_tensor(self, variable: str, label: str, outsider: Outsider) -> None:
+        script, storage = self.script, outsider.tensor._storage
+        if outsider in self.names or outsider.pinned or not outsider.passed:
+            twin = self.names.get(outsider) or script.name(outsider.tensor)
+            self.require(
+                f"{variable}._storage is {twin}._storage",
+                f"{label} is no longer one that the function also has",
+            )
+        if outsider in self.names or not outsider.passed:
+            return
+        self.names[outsider] = variable
+        self.require(f"{variable}._weak is {outsider.tensor._weak}", f"the type of {label} changed")
+        self.check_edge(variable, label, outsider.edge)
+        position = self.recorder.positions.get(storage.serial)
+        if position is not None and self.recorder.inputs[position].passed:
+            self.storages[position] = f"{variable}._storage"
+            self.arrays[position] = script.let(f"{variable}._storage.array")
+            self.check_array(self.arrays[position], label, storage.array)
+
+    def check_edge(self, variable: str, label: str, edge: Node | None) -> None:
+        present = f"({variable}._node if {variable}._base is None else {variable}._edge())"
+        self.require(
+            f"type({present}) is {self.script.name(type(edge))}",
+            f"requires_grad or is_leaf of {label} changed",
+        )
+
+    def check_outsiders(self) -> None:
+        script, recorder = self.script, self.recorder
+        for outsider in recorder.outsiders.values():
+            if not outsider.passed:
+                self.names[outsider] = name = script.name(outsider.tensor)
+                self.check_edge(
+                    name, f"a captured tensor of shape {outsider.tensor.shape}", outsider.edge
+                )
+        for outsider, grad in recorder.grads_read.items():
+            label = f"`.grad` of a tensor of shape {outsider.tensor.shape}"
+            variable = script.let(f"{self.names[outsider]}._grad")
+            self.require(
+                f"{variable} is {'not ' * bool(grad)}None", f"whether {label} is None changed"
+            )
+            if grad:
+                self.check_tensor(variable, label, grad)
+        self.check_independence()
+
+    def check_independence(self) -> None:
+        """A backward pass on the tape took its outsiders for distinct, and stopped at them."""
+        recorder = self.recorder
+        involved = [
+            each
+            for each in recorder.outsiders.values()
+            if each.edge in recorder.differentiated
+            or each.grad_is_set
+            or each in recorder.grads_read
+        ]
+        sources = [i for i, each in enumerate(involved) if each.edge and each.edge.edges]
+        if len(involved) > 1 and (sources or any(each.passed for each in involved)):
+            goals = [i for i, each in enumerate(involved) if each.edge in recorder.goals]
+            tensors = tuple_of(self.names[each] for each in involved)
+            check = self.script.call(_entangled, tensors, str(sources), str(goals))
+            self.require(f"not {check}", "tensors that it differentiates depend on each other")
+
+    def execute(self, executable: Executable, locks: list[Lock]) -> list[str]:
+        script, program = self.script, executable.program
+        inputs = [
+            self.arrays.get(i) or script.name(each.array)
+            for i, each in enumerate(self.recorder.inputs)
+        ]
+        script.lines.append(f"if dry: return [{', '.join(inputs)}]")
+        outputs = []
+        for shape, dtype, _ in program.outputs:
+            empty = pooled_empty if math.prod(shape) * dtype.itemsize >= POOLED_BYTES else np.empty
+            outputs.append(script.let(script.call(empty, script.name(shape), script.name(dtype))))
+        held = (
+            f"with {', '.join(f'{script.name(lock)}.inner' for lock in locks)}: " if locks else ""
+        )
+        script.lines.append(
+            f"{held}status = {script.call(executable.run, tuple_of(inputs + outputs))}"
+        )
+        script.lines.append(
+            f"if status: return {script.call(_failure, script.name(program), 'status')}"
+        )
+        for position in self.recorder.tape.writes:
+            if position in self.storages or position not in self.arrays:
+                script.lines.append(f"{self.storage(position)}.clock[0] += 1")
+        return outputs
+
+    def storage(self, position: int) -> str:
+        if position in self.arrays:
+            return self.storages.get(position) or self.script.call(
+                Storage, f"{self.arrays[position]}.view()"
+            )
+        source = self.recorder.inputs[position]
+        is_live = source.array is source.storage.array
+        return self.script.name(source.storage if is_live else Storage(source.array))
+
+    def hand_back(self, outputs: list[str], skeleton: Skeleton | None) -> None:
+        script, run = self.script, self.run
+        for outsider in run.switched:
+            script.lines.append(f"{self.names[outsider]}.requires_grad = {outsider.edge is None}")
+        node = ""
+        if skeleton:
+            edges = tuple_of(f"{self.names[outsider]}._edge()" for outsider in skeleton.outsiders)
+            inputs, kept = map(self.storage, skeleton.stash.inputs), outputs[len(run.outputs) :]
+            node = script.let(
+                script.call(
+                    ReplayNode, script.name(skeleton), edges, tuple_of(inputs), tuple_of(kept)
+                )
+            )
+        arrays = dict(zip(run.outputs, outputs, strict=False))
+        roots = {tensor: position for position, tensor in enumerate(run.differentiable)}
+
+        def tensor(output: Tensor) -> str:
+            edge = (
+                f"{node}.result({roots[output]}, {arrays[output]})" if output in roots else "None"
+            )
+            made = script.call(wrap, script.call(Storage, arrays[output]), edge)
+            return f"{made}.requires_grad_()" if isinstance(output._edge(), Leaf) else made
+
+        def result(value: Any) -> str:
+            if isinstance(value, ArrayResult):
+                return arrays[value.tensor]
+            if isinstance(value, Tensor):
+                return arrays[value] if run.gives_arrays else tensor(value)
+            if not is_container(value):
+                return script.name(value)
+            parts = tuple_of(map(result, children(value)))
+            if type(value) in (tuple, list):
+                return parts if type(value) is tuple else f"[*{parts}]"
+            return script.call(rebuilt, script.name(rebuilt(value, [None] * len(value))), parts)
+
+        for outsider, grad in run.new_grads.items():
+            script.lines.append(
+                f"{self.names[outsider]}._grad = {'None' if grad is None else tensor(grad)}"
+            )
+        script.lines.append(f"return {result(run.results)}")

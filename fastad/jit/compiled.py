@@ -1,0 +1,157 @@
+"""`compile`: a function's tapes, and the choice to replay, record or run eagerly."""
+
+import warnings
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from fastad.core.locks import Lock
+from fastad.core.mode import mode
+from fastad.errors import ReplayError, ReplayWarning
+from fastad.jit.boundary import Transform, run_eagerly
+from fastad.jit.checking import difference
+from fastad.jit.explain import explain
+from fastad.jit.misses import Kind, Miss
+from fastad.jit.recorder import users_line
+from fastad.jit.recording import Recording, Run, finish
+
+MAX_TAPES = 64
+MAX_FRUITLESS_RECORDINGS = 32
+
+_FIRST_CALL = Miss(Kind.ARGUMENT, "it was the first call")
+
+
+def _no_tape(args: Any, kwargs: Any) -> Miss:
+    return _FIRST_CALL
+
+
+class Compiled(Transform):
+    """A function that is replayed natively whenever that gives what Python would."""
+
+    def __init__(
+        self, function: Callable[..., Any], strict: bool = False, check: bool = False
+    ) -> None:
+        super().__init__(function, strict, check)
+        self.recordings = 0
+        self._strict, self._check = strict, check
+        self._name = getattr(function, "__qualname__", type(function).__name__)
+        self._tapes: tuple[Recording, ...] = ()  # the one used last comes first
+        self._replay = _no_tape  # of that one
+        self._fruitless = 0  # recordings since the last replay
+        self._refusal: Miss | None = None  # of the last recording
+        self._given_up: Miss | None = None
+        self._history: deque[str] = deque(maxlen=MAX_TAPES)
+        self._lock = Lock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        replay = self._replay
+        result = replay(args, kwargs)
+        if type(result) is Miss:
+            return self._after_miss(args, kwargs, replay, result)
+        self._fruitless = 0
+        return result
+
+    def explain(self) -> str:
+        """This function's tapes, their kernels and source lines, and why each was recorded."""
+        return explain(self._name, self.recordings, self._history, self._tapes, self._given_up)
+
+    def _after_miss(self, args: Any, kwargs: Any, tried: Any, miss: Miss) -> Any:
+        if mode.recorder:
+            return run_eagerly(self.__wrapped__, args, kwargs)
+        tapes, nearest = self._tapes, miss
+        for tape in tapes:
+            if tape.replay is not tried and nearest.kind is not Kind.LAYOUT:
+                result = (
+                    self._checked(tape, args, kwargs) if self._check else tape.replay(args, kwargs)
+                )
+                if type(result) is not Miss:
+                    self._fruitless = 0
+                    self._put_first(tape)
+                    return result
+                nearest = (
+                    result if result.kind > nearest.kind or nearest is _FIRST_CALL else nearest
+                )
+        if nearest.kind is not Kind.LAYOUT:
+            with self._lock.inner:
+                if not set(self._tapes).issubset(tapes):  # another thread has just recorded
+                    return self._after_miss(args, kwargs, None, _FIRST_CALL)
+                if not self._given_up and self._fruitless < MAX_FRUITLESS_RECORDINGS:
+                    return self._record(args, kwargs, self._refusal or nearest)
+                self._give_up(self._refusal or nearest)
+        return run_eagerly(self.__wrapped__, args, kwargs)
+
+    def _put_first(self, tape: Recording) -> None:
+        self._tapes = (tape, *[other for other in self._tapes if other is not tape])[:MAX_TAPES]
+        self._replay = _no_tape if self._check else tape.replay
+
+    def _record(self, args: Any, kwargs: Any, reason: Miss) -> Any:
+        run = Run(self.__wrapped__, args, kwargs)
+        self.recordings += 1
+        self._fruitless += 1
+        tape = finish(run, self._lock, Compiled)
+        self._refusal = tape if isinstance(tape, Miss) else None
+        outcome = f"not kept, since {tape.cause}" if isinstance(tape, Miss) else reason.cause
+        self._history.append(f"recording {self.recordings}: {outcome}")
+        if isinstance(tape, Miss):
+            if tape.kind is Kind.RANDOM:
+                self._give_up(tape)
+            return run.returned()
+        self._put_first(tape)
+        # Where that repeats nothing, even the first call gets the bits that later ones will.
+        result = _FIRST_CALL if run.has_effects else tape.replay(args, kwargs)
+        return run.returned() if type(result) is Miss else result
+
+    def _give_up(self, reason: Miss) -> None:
+        is_news, self._given_up = not self._given_up, self._given_up or reason
+        if self._strict:
+            raise ReplayError(f"{self._name} cannot be replayed: {self._given_up}")
+        if is_news:
+            message = f"{self._name} stops recording and runs eagerly where no tape fits: {reason}"
+            warnings.warn_explicit(message, ReplayWarning, *users_line())
+
+    def _checked(self, tape: Recording, args: Any, kwargs: Any) -> Any:
+        """Run Python for real, beside a replay that changes nothing."""
+        inputs = tape.replay(args, kwargs, dry=True)
+        if type(inputs) is Miss:
+            return inputs
+        if (replayed := tape.rehearse(inputs)) is None:
+            return tape.replay(args, kwargs)  # fails the same guard, and says which
+        run = Run(self.__wrapped__, args, kwargs)
+        if found := difference(replayed, run, finish(run, self._lock, Compiled)):
+            raise ReplayError(
+                f"a replay of {self._name} differs from Python: {found}. It depends on something "
+                "that a recording cannot see; pass that as an argument"
+            )
+        return run.returned()
+
+
+def compile(
+    function: Callable[..., Any] | None = None, *, strict: bool = False, check: bool = False
+) -> Any:
+    """Record `function` on its first call and replay it natively from then on.
+
+    With `strict`, giving up on replay raises `ReplayError` instead of warning. With `check`,
+    Python runs beside every replay, and a difference raises `ReplayError`.
+    """
+    if function is None:
+        return partial(compile, strict=strict, check=check)
+    return Compiled(function, strict, check)
+
+
+def trace(
+    function: Callable[..., Any] | None = None,
+    example_inputs: Any = None,
+    *,
+    strict: bool = False,
+    check: bool = False,
+) -> Any:
+    """`compile`, and one call on `example_inputs` (a tuple, or a single argument) if given."""
+    if function is None:
+        return partial(trace, example_inputs=example_inputs, strict=strict, check=check)
+    compiled = Compiled(function, strict, check)
+    if example_inputs is not None:
+        compiled(
+            *(example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,))
+        )
+    return compiled

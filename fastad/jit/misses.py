@@ -1,0 +1,33 @@
+"""Why a call was not replayed, in words for the user."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Kind(IntEnum):
+    """In the order in which a call meets them, so a later kind is a nearer miss."""
+
+    ARGUMENT, STATE, VALUE = range(3)
+    LAYOUT = 3  # no other tape would fit either: only eager is right
+    REFUSED = 4  # the recording was not kept
+    RANDOM = 5  # no recording could be
+
+
+class Miss(NamedTuple):
+    kind: Kind
+    cause: str
+    cure: str = ""
+
+    def __str__(self) -> str:
+        cure = self.cure or _CURES[self.kind]
+        return f"{self.cause}; {cure}"
+
+
+_CURES = {
+    Kind.ARGUMENT: "pad it to a few shapes, or pass a changing number as a float or a tensor",
+    Kind.STATE: "pass it as an argument, or keep it in a tensor and update that in place",
+    Kind.VALUE: "keep the value in tensors, with `where` in place of `if`, or return it",
+    Kind.LAYOUT: "pass separate, writable arrays",
+    Kind.REFUSED: "move that out of the compiled function",
+    Kind.RANDOM: "draw with fastad.rand or fastad.randn, or pass the draws as arguments",
+}

@@ -1,0 +1,281 @@
+"""Listens while Python runs, and keeps the row that each storage's value has on the tape."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastad.core.locks import Lock
+from fastad.core.mode import mode, next_serial
+from fastad.core.node import Leaf, Node
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, wrap
+from fastad.dtypes import BOOL
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive
+from fastad.graph.tape import NOWHERE, Line, Tape
+from fastad.jit.boundary import argument_array
+from fastad.jit.bytecode import PACKAGE
+from fastad.jit.misses import Kind, Miss
+from fastad.jit.watch import owner
+
+
+@dataclass(eq=False)
+class Outsider:
+    """A tensor that is older than the recording, as it was first seen.
+
+    One that is `passed`, as an argument or as another's `.grad`, may be a different tensor in the
+    next call. But if the function could also reach it by name, then it is `pinned`, since nothing
+    tells the two uses apart.
+    """
+
+    tensor: Tensor
+    passed: bool
+    edge: Node | None = None
+    pinned: bool = False
+    grad_is_set: bool = False
+
+
+@dataclass(eq=False)
+class Input:
+    """What a replay reads for one of the tape's inputs: `array`, or else the argument's own."""
+
+    storage: Storage
+    array: np.ndarray
+    passed: bool
+    before: np.ndarray | None = None  # its contents before the first write
+
+
+def users_line() -> Line:
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(PACKAGE):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+
+
+class Recorder:
+    """`reachable_owners` own the NumPy memory that the function was known to reach beforehand."""
+
+    def __init__(self, reachable_owners: set[int]) -> None:
+        self.tape, self.start = Tape(), next_serial()
+        self.inputs: list[Input] = []
+        self.outsiders: dict[int, Outsider] = {}  # this and the next by a storage's serial
+        self.positions: dict[int, int] = {}  # among the inputs
+        self.grads_read: dict[Outsider, Outsider | None] = {}
+        self.differentiated: set[Node] = set()  # reached by a backward pass
+        self.goals: set[Node] = set()
+        self.locks: list[Lock] = []
+        self.refusal: Miss | None = None
+        self._values: dict[int, int] = {}  # of inputs and results, which views derive from
+        self._views: dict[int, tuple[int, int]] = {}  # a row, and the time when it was right
+        self._reachable_owners = reachable_owners
+        self._shared: dict[tuple[Any, ...], Storage] = {}
+        self._unnamed: dict[int, np.ndarray] = {}  # contents when last read, by input position
+        self._exported: list[tuple[np.ndarray, bytes, Line]] = []
+        self._layouts_read = False
+        self._reshaped: set[int] = set()  # this and the next by the identity of a clock
+        self._written: set[int] = set()
+        self._unnamed_clocks: dict[int, Storage] = {}
+
+    def refuse(self, cause: str, cure: str = "") -> None:
+        self.refusal = self.refusal or Miss(Kind.REFUSED, cause, cure)
+
+    @property
+    def depends_on_layout(self) -> bool:
+        return self._layouts_read or not self._reshaped.isdisjoint(self._written)
+
+    # Where values come from
+
+    def bind(self, argument: Any) -> Tensor:
+        """The tensor that the function gets for an argument, which becomes an input."""
+        if isinstance(argument, Tensor):
+            self._admit(argument)
+            return argument
+        storage = Storage(argument_array(argument))
+        self._add_input(storage, passed=True)
+        return wrap(storage, weak=isinstance(argument, float))
+
+    def _admit(self, tensor: Tensor) -> Outsider:
+        storage = tensor._storage
+        if storage.serial not in self.outsiders:
+            is_captured = storage.serial in self.positions or storage.serial in self._views
+            self._add_outsider(tensor, passed=True).pinned = is_captured
+            if not is_captured:
+                self._add_input(storage, passed=True)
+        return self.outsiders[storage.serial]
+
+    def _add_outsider(self, tensor: Tensor, passed: bool) -> Outsider:
+        outsider = self.outsiders[tensor._storage.serial] = Outsider(tensor, passed)
+        outsider.edge = tensor._edge()
+        return outsider
+
+    def _add_input(self, storage: Storage, passed: bool = False) -> None:
+        self.positions[storage.serial] = len(self.inputs)
+        self.inputs.append(Input(storage, storage.array, passed))
+        self._values[storage.serial] = self.tape.add_input(storage.array.shape, storage.array.dtype)
+
+    def capture(self, tensor: Tensor) -> None:
+        """Note a tensor that the function reaches by name."""
+        for storage in tensor._storage.lineage():
+            if outsider := self.outsiders.get(storage.serial):
+                outsider.pinned = True
+        if tensor._storage.serial not in self.outsiders:
+            self._add_outsider(tensor, passed=False)
+
+    def meet(self, tensor: Tensor) -> None:
+        """Any tensor is being used."""
+        if (serial := tensor._storage.serial) < self.start and serial not in self.outsiders:
+            self.capture(tensor)
+
+    def created(self, constant: Storage) -> None:
+        self._values[constant.serial] = self.tape.add_constant(constant.array)
+
+    def share(self, array: np.ndarray) -> Storage:
+        """A storage over the memory of a NumPy array that the function got hold of."""
+        key = (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
+        if key not in self._shared:
+            self._shared[key] = storage = Storage(array)
+            self._add_input(storage)
+            exported = any(np.may_share_memory(array, each) for each, _, _ in self._exported)
+            if exported or owner(array) not in self._reachable_owners:
+                self._unnamed_clocks[id(storage.clock)] = storage
+                self._unnamed[len(self.inputs) - 1] = array.copy()
+        return self._shared[key]
+
+    def _follow_unnamed(self, storage: Storage) -> None:
+        """An array that the function made itself may be refilled between two uses."""
+        position = self.positions[storage.serial]
+        if storage.array.tobytes() != self._unnamed[position].tobytes():
+            self.inputs[position].array = self._unnamed.pop(position)
+            self._add_input(storage)
+            self._unnamed[len(self.inputs) - 1] = storage.array.copy()
+            self._views.clear()
+
+    def row(self, storage: Storage) -> int:
+        """The row of a storage's present value."""
+        if self._unnamed_clocks and (root := self._unnamed_clocks.get(id(storage.clock))):
+            self._follow_unnamed(root)
+        stale, time = [], storage.clock[0]
+        while (row := self._values.get(storage.serial)) is None:
+            row, when = self._views.get(storage.serial, (0, None))
+            if when == time:
+                break
+            if storage.parent is not None:
+                stale.append(storage)
+                storage = storage.parent
+                continue
+            if storage.serial > self.start:
+                self.refuse(f"it uses a tensor that another thread computed, at {users_line()}")
+            self._add_input(storage)
+        for view in reversed(stale):
+            operands = (row, self.row(view.index)) if view.index else (row,)
+            row = self._append(view.primitive, operands, view.param, view.array)
+            self._views[view.serial] = row, time
+        return row
+
+    def _append(
+        self, primitive: Primitive, operands: tuple[int, ...], param: Any, like: np.ndarray
+    ) -> int:
+        return self.tape.append(primitive, operands, param, like.shape, like.dtype, users_line())
+
+    # What the function does
+
+    def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> None:
+        rows: list[Any] = [
+            self.row(each._storage) if isinstance(each, Tensor) else None for each in operands
+        ]
+        if None in rows:
+            dtype = [each._storage.array.dtype for each in operands if isinstance(each, Tensor)][-1]
+            for position, operand in enumerate(operands):
+                if rows[position] is None:
+                    rows[position] = self.tape.add_constant(mode.quietly(np.array, operand, dtype))
+        row = (
+            rows[0]
+            if primitive is p.clone
+            else self._append(primitive, tuple(rows), param, result.array)
+        )
+        self._values[result.serial] = row
+
+    def will_write(self, target: Tensor, value: Tensor) -> None:
+        """A write to a view is a new value of each storage that it is a view of."""
+        storage, row = target._storage, self.row(value._storage)
+        self.row(storage)  # makes an input of what it is a view of, if need be
+        if self._unnamed_clocks.pop(id(storage.clock), None):
+            self.refuse(
+                f"it writes to a NumPy array of its own at {users_line()}",
+                "make that tensor with fastad.tensor or fastad.zeros",
+            )
+        while storage.serial not in self._values:
+            assert storage.parent is not None
+            primitive, param = storage.way_back()
+            sources = [storage.parent] if primitive in (p.update, p.put) else []
+            sources += [storage.index] if storage.index else []
+            storage = storage.parent
+            row = self._append(primitive, (*map(self.row, sources), row), param, storage.array)
+        self._values[storage.serial] = row
+        self._written.add(id(storage.clock))
+        if (position := self.positions.get(storage.serial)) is not None:
+            if position not in self.tape.writes:
+                self.inputs[position].before = storage.array.copy()
+            self.tape.writes[position] = row
+
+    def reads(self, tensor: Tensor, exported: bool) -> None:
+        """Python is reading a value, and if it is `exported`, keeps the array."""
+        self.meet(tensor)
+        array, line = tensor._storage.array, users_line()
+        operands = self.row(tensor._storage), self.tape.add_constant(array)
+        self.tape.append(p.guard, operands, None, (), BOOL, line)
+        if exported:
+            self._exported.append((array, array.tobytes(), line))
+
+    def _outsider(self, tensor: Tensor) -> Outsider | None:
+        self.meet(tensor)
+        return self.outsiders.get(tensor._storage.serial)
+
+    def reads_grad(self, tensor: Tensor) -> None:
+        outsider = self._outsider(tensor)
+        if outsider and not outsider.grad_is_set and outsider not in self.grads_read:
+            self.grads_read[outsider] = None if tensor._grad is None else self._admit(tensor._grad)
+
+    def sets_grad(self, tensor: Tensor) -> None:
+        if outsider := self._outsider(tensor):
+            outsider.grad_is_set = True
+
+    def reads_layout(self, *storages: Storage, only_if_written: bool) -> None:
+        self._layouts_read |= not only_if_written
+        self._reshaped.update(id(storage.clock) for storage in storages)
+
+    def differentiates(self, reached: list[Node], visited: list[Node], goals: set[Node]) -> None:
+        """A backward pass is about to run the rules of `visited`."""
+        edges = {outsider.edge for outsider in self.outsiders.values()}
+        if any(node.serial < self.start or node in edges for node in visited):
+            self.refuse(
+                f"the backward pass at {users_line()} goes through a graph built before the call",
+                "build that part inside the function too, or detach it",
+            )
+        self.differentiated.update(node for node in reached if node in edges)
+        self.goals.update(node for node in goals if node in edges)
+
+    def needs(self, lock: Lock) -> None:
+        """The function does something that is only right while `lock` is held."""
+        self.locks += [] if lock in self.locks else [lock]
+
+    def finish(self) -> None:
+        for position, contents in self._unnamed.items():
+            array = self.inputs[position].array
+            exported = any(np.may_share_memory(array, each) for each, _, _ in self._exported)
+            if exported or array.tobytes() != contents.tobytes():
+                self.inputs[position].array = contents
+        for array, bits, line in self._exported:
+            if array.tobytes() != bits:
+                self.refuse(f"a tensor is changed after `.numpy()` at {line}", "clone it there")
+        for outsider in list(self.outsiders.values()):
+            edge = outsider.tensor._edge()
+            if edge is not outsider.edge and edge is not None and not isinstance(edge, Leaf):
+                self.refuse(
+                    f"it gives a tensor of shape {edge.shape} from outside a new autograd history",
+                    "write to it under no_grad(), or return the new value",
+                )

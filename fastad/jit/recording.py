@@ -1,0 +1,172 @@
+"""Run a function once under a recorder, and turn what it did into something replayable."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from fastad.core.locks import Lock
+from fastad.core.mode import mode
+from fastad.core.node import Leaf
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor
+from fastad.dtypes import DType
+from fastad.graph.program import build_program
+from fastad.jit.backward import Skeleton
+from fastad.jit.boundary import LIVE_TYPES, ArrayResult, Call
+from fastad.jit.callpath import generate_replay
+from fastad.jit.misses import Kind, Miss
+from fastad.jit.recorder import Recorder
+from fastad.jit.trees import leaves, tree_map
+from fastad.jit.watch import Watch
+
+_IMMUTABLE = (
+    type(None),
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    np.generic,
+    np.dtype,
+    DType,
+    Enum,
+    range,
+    slice,
+    type,
+)
+
+
+def _labels(function: Callable[..., Any], count: int, keywords: Any) -> list[str]:
+    names = []
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = inspect.signature(function).parameters.values()
+        names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return [*names[:count], *(f"#{i}" for i in range(len(names), count)), *keywords]
+
+
+class Run:
+    """One real call of a function, with its writes, and all that was observed of it."""
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs, self.grad_enabled = args, kwargs, mode.grad_enabled
+        self.labels = _labels(function, len(args), kwargs)
+        named = zip(self.labels, (*args, *kwargs.values()), strict=True)
+        objects = [(label, leaf) for label, tree in named for leaf in leaves(tree)]
+        self.watch = Watch(
+            function, [each for each in objects if not isinstance(each[1], LIVE_TYPES)]
+        )
+        self.recorder = recorder = Recorder(self.watch.owners)
+        self.bound: list[Storage] = []  # of the live arguments, in order
+        outer, mode.recorder = mode.recorder, recorder
+        try:
+            self.call = Call(args, kwargs, self._bind)
+            for tensor in self.watch.reach.tensors:
+                recorder.capture(tensor)
+            self.results = self.call.fresh(self.call.run(function))
+            self._collect_effects()
+        finally:
+            mode.recorder = outer
+        self.gives_arrays = self.call.gives_arrays(self.results)
+        self.refusal = self.watch.draws() or self._changed_state() or recorder.refusal
+
+    def _bind(self, argument: Any) -> Tensor:
+        tensor = self.recorder.bind(argument)
+        self.bound.append(tensor._storage)
+        return tensor
+
+    def _collect_effects(self) -> None:
+        recorder = self.recorder
+        outsiders = list(recorder.outsiders.values())
+        self.switched = [each for each in outsiders if each.tensor.requires_grad != bool(each.edge)]
+        self.new_grads = {}
+        for outsider in outsiders:
+            earlier, grad = recorder.grads_read.get(outsider), outsider.tensor._grad
+            if outsider.grad_is_set and not (earlier and earlier.tensor is grad):
+                self.new_grads[outsider] = self.call.fresh(grad)
+        outputs = []
+        for leaf in (*leaves(self.results), *self.new_grads.values()):
+            if isinstance(leaf, Tensor | ArrayResult):
+                outputs.append(leaf if isinstance(leaf, Tensor) else leaf.tensor)
+            elif not isinstance(leaf, _IMMUTABLE) and id(leaf) not in self.watch.reach.objects:
+                recorder.refuse(
+                    f"it returns a new {type(leaf).__name__}, which a tape cannot rebuild",
+                    "return tensors in tuples, lists, dicts or named tuples",
+                )
+        self.outputs: list[Tensor] = list(dict.fromkeys(outputs))
+        self.differentiable = [output for output in self.outputs if not output.is_leaf]
+        recorder.tape.outputs = [recorder.row(output._storage) for output in self.outputs]
+        recorder.finish()
+
+    def _changed_state(self) -> Miss | None:
+        written = [self.recorder.inputs[position].array for position in self.recorder.tape.writes]
+        if path := self.watch.changed(written):
+            return Miss(
+                Kind.REFUSED,
+                f"it changes `{path}`",
+                "keep that in a tensor and update it in place, or change it outside",
+            )
+        if self.call.changed_a_container:
+            return Miss(Kind.REFUSED, "it changes a list or dict among its arguments")
+        if self.watch.reach.iterators:
+            return Miss(
+                Kind.REFUSED, f"it may advance the iterator `{self.watch.reach.iterators[0]}`"
+            )
+        return None
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.recorder.tape.writes or self.new_grads or self.switched)
+
+    @property
+    def initial_inputs(self) -> list[np.ndarray]:
+        return [each.array if each.before is None else each.before for each in self.recorder.inputs]
+
+    def returned(self) -> Any:
+        return self.call.returned(self.results)
+
+
+class Recording:
+    """A tape, ready to replay. It keeps none of the values of the run that it came from."""
+
+    def __init__(self, run: Run, skeleton: Skeleton | None, lock: Lock) -> None:
+        from fastad.kernels.executable import Executable  # LLVM is slow to import
+
+        self.tape, self.skeleton = run.recorder.tape, skeleton
+        self.executable = Executable(build_program(self.tape))
+        if any(dtype.kind == "f" for dtype in self.executable.program.guard_dtypes.values()):
+            self.executable.calibrate(run.initial_inputs)
+        self.replay = generate_replay(run, self.executable, skeleton, lock)
+        self._output_count = len(run.outputs)
+        self._statics = tree_map(
+            lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.results
+        )
+
+    def rehearse(self, inputs: list[np.ndarray]) -> tuple[Any, list[np.ndarray]] | None:
+        """What a replay would return and write, without its doing so. None if a guard fails."""
+        arrays = self.executable.rehearse(inputs)
+        if self.executable.run(arrays):
+            return None
+        outputs = arrays[len(inputs) :][: self._output_count]
+        return self._statics, [*outputs, *(arrays[position] for position in self.tape.writes)]
+
+
+def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Miss:
+    """The recording of a run, or why it cannot be kept. `compile` is for its backward pass."""
+    if run.refusal:
+        return run.refusal
+    skeleton = Skeleton(run.recorder, run.differentiable, compile) if run.differentiable else None
+    for output in run.outputs:
+        edge = output._edge()
+        if isinstance(edge, Leaf) and (
+            output._grad is not None or (skeleton and edge in skeleton.new_leaves)
+        ):
+            run.recorder.refuse(
+                "it returns a new leaf tensor that it has differentiated", "detach it"
+            )
+    return run.recorder.refusal or Recording(run, skeleton, lock)

@@ -1,0 +1,74 @@
+"""Generated Python. Objects enter by reference, so nothing of a user's is ever parsed as code."""
+
+import struct
+from collections.abc import Callable
+from operator import is_
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from fastad.jit.misses import Miss
+
+_BY_VALUE = (int, str, bytes, range, MethodType)
+
+
+def same(first: Any, second: Any) -> bool:
+    """Equal in type and bits: 1, True, 0.0 and -0.0 all differ. A list equals only itself."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, float | complex):
+        return len({struct.pack("dd", each.real, each.imag) for each in (first, second)}) == 1
+    if isinstance(first, np.generic):
+        return first.tobytes() == second.tobytes()
+    if isinstance(first, slice):
+        return same((first.start, first.stop, first.step), (second.start, second.stop, second.step))
+    if isinstance(first, tuple):
+        return same_items(first, second)
+    return type(first) in _BY_VALUE and first == second
+
+
+def same_items(first: Any, second: Any) -> bool:
+    return len(first) == len(second) and (
+        all(map(is_, first, second)) or all(map(same, first, second))
+    )
+
+
+class Script:
+    """The body of one function."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._objects: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+
+    def name(self, value: Any) -> str:
+        name = self._names.setdefault(id(value), f"c{len(self._names)}")
+        self._objects[name] = value
+        return name
+
+    def call(self, function: Callable[..., Any], *arguments: str) -> str:
+        return f"{self.name(function)}({', '.join(arguments)})"
+
+    def let(self, expression: str) -> str:
+        self.lines.append(f"v{len(self.lines)} = {expression}")
+        return f"v{len(self.lines) - 1}"
+
+    def require(self, condition: str, miss: Miss) -> None:
+        self.lines.append(f"if not ({condition}): return {self.name(miss)}")
+
+    def require_same(self, expression: str, value: Any, miss: Miss) -> None:
+        expected = self.name(value)
+        by_value = isinstance(value, (*_BY_VALUE, float, complex, np.generic, slice, tuple))
+        otherwise = f" or {self.call(same, expression, expected)}" if by_value else ""
+        self.require(f"{expression} is {expected}{otherwise}", miss)
+
+    def function(self, parameters: str) -> Callable[..., Any]:
+        body = "".join(f"    {line}\n" for line in self.lines or ["pass"])
+        namespace = dict(self._objects)
+        exec(compile(f"def replay({parameters}):\n{body}", "<fastad replay>", "exec"), namespace)
+        return namespace.pop("replay")
+
+
+def tuple_of(expressions: Any) -> str:
+    return f"({''.join(f'{expression}, ' for expression in expressions)})"

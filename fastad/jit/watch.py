@@ -1,0 +1,99 @@
+"""A snapshot of the state that a function can reach, taken before it is recorded."""
+
+import pickle
+import random
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.jit.misses import Kind, Miss
+from fastad.jit.reach import Reach
+from fastad.jit.script import Script, same_items
+
+# The contents of an array that only NumPy computed with are compared on every call up to the first
+# size, and across one recording up to the second.
+_GUARDED_BYTES, _SUMMED_BYTES = 1 << 16, 1 << 26
+
+
+def owner(array: np.ndarray) -> int:
+    """The identity of whatever owns an array's memory."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return id(array if array.base is None else array.base)
+
+
+def _generator_state(generator: Any) -> Any:
+    if isinstance(generator, random.SystemRandom):
+        return object()  # has none, so it may always have been drawn from
+    return pickle.dumps(generator)
+
+
+def _global_random_state() -> bytes:
+    return pickle.dumps((np.random.get_state(legacy=False), random.getstate()))
+
+
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(np.ndarray.tobytes(array)) if array.nbytes <= _SUMMED_BYTES else 0
+
+
+class Watch:
+    def __init__(self, function: Callable[..., Any], arguments: list[tuple[str, Any]]) -> None:
+        self.reach = reach = Reach(function, arguments)
+        self.owners = {owner(array) for _, array in reach.arrays}
+        self._checksums = [_checksum(array) for _, array in reach.arrays]
+        self._generator_states = [_generator_state(generator) for _, generator in reach.generators]
+        self._global_random_state = _global_random_state()
+
+    def draws(self) -> Miss | None:
+        """Whether a generator other than fastad's was drawn from since the snapshot."""
+        usage = self.reach.usage
+        for (path, generator), state in zip(
+            self.reach.generators, self._generator_states, strict=True
+        ):
+            if _generator_state(generator) != state:
+                return Miss(Kind.RANDOM, f"it draws from the generator `{path}`")
+        if usage.unseeded_line or _global_random_state() != self._global_random_state:
+            line = usage.unseeded_line or usage.random_line
+            place = f" at {line}" if line else ""
+            return Miss(Kind.RANDOM, f"it draws from NumPy's or Python's random generator{place}")
+        return None
+
+    def changed(self, written: list[np.ndarray]) -> str | None:
+        """The path of something that differs from the snapshot, other than in `written`."""
+        self._write_checks(script := Script(), lambda path: Miss(Kind.STATE, path))
+        if miss := script.function("")():
+            return miss.cause
+        for (path, array), checksum in zip(self.reach.arrays, self._checksums, strict=True):
+            if _checksum(array) != checksum and not _shares(array, written):
+                return path
+        return None
+
+    def write_guards(self, script: Script, live: list[np.ndarray]) -> None:
+        """Check the snapshot on each call, except for the arrays that a tape reads `live`."""
+
+        def miss(path: str) -> Miss:
+            return Miss(Kind.STATE, f"`{path}` changed")
+
+        self._write_checks(script, miss)
+        for path, array in self.reach.arrays:
+            name = script.name(array)
+            script.require(f"{name}.shape == {script.name(array.shape)}", miss(path))
+            if array.nbytes > _GUARDED_BYTES or _shares(array, live):
+                continue
+            if array.dtype.hasobject:
+                items = script.name(tuple(array.flat))
+                script.require(script.call(same_items, f"tuple({name}.flat)", items), miss(path))
+            else:
+                script.require(f"{name}.tobytes() == {script.name(array.tobytes())}", miss(path))
+
+    def _write_checks(self, script: Script, miss: Callable[[str], Miss]) -> None:
+        for path, template, objects, value in self.reach.checks:
+            script.require_same(template.format(*map(script.name, objects)), value, miss(path))
+
+
+def _shares(array: np.ndarray, others: list[np.ndarray]) -> bool:
+    return any(
+        np.may_share_memory(array, each) and np.shares_memory(array, each) for each in others
+    )

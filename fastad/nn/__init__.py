@@ -1,0 +1,5 @@
+"""Building blocks of neural networks, as in `torch.nn`."""
+
+from fastad.nn import functional
+
+__all__ = ["functional"]

@@ -1,0 +1,1 @@
+"""Torch's operations, composed from primitives. Importing a module attaches its methods."""

@@ -1,0 +1,68 @@
+"""Reading the arguments that many operations share: axes and sizes."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fastad.graph.tasks import Shape
+
+Dims = int | Sequence[int] | None
+_TORCH_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def numpy_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Accept `axis=` and `keepdims=` for `dim=` and `keepdim=`."""
+
+    @functools.wraps(function)
+    def renaming(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            for numpy_name, name in _TORCH_KEYWORDS.items():
+                if numpy_name in kwargs:
+                    if name in kwargs:
+                        raise TypeError(f"{function.__name__}: got both {name}= and {numpy_name}=")
+                    kwargs[name] = kwargs.pop(numpy_name)
+        return function(*args, **kwargs)
+
+    return renaming
+
+
+def to_int(operation: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{operation}: expected an integer, not {value!r}") from None
+
+
+def to_axis(operation: str, dim: Any, ndim: int) -> int:
+    """As in torch, a tensor without axes accepts 0 and -1."""
+    dim, count = to_int(operation, dim), max(ndim, 1)
+    if not -count <= dim < count:
+        raise IndexError(
+            f"{operation}: dimension out of range (expected to be in range of "
+            f"[{-count}, {count - 1}], but got {dim})"
+        )
+    return dim % count
+
+
+def to_axes(operation: str, dims: Dims, ndim: int) -> tuple[int, ...]:
+    """Sorted axes. None or an empty sequence means all of them."""
+    listed = () if dims is None else dims if isinstance(dims, Sequence) else (dims,)
+    axes = sorted(to_axis(operation, dim, ndim) for dim in listed)
+    if len(set(axes)) < len(axes):
+        raise RuntimeError(f"{operation}: a dimension appears multiple times in {dims}")
+    return tuple(axes) if axes and ndim else tuple(range(ndim))
+
+
+def to_ints(operation: str, values: tuple[Any, ...]) -> Shape:
+    """The integers of `f(2, 3)` or `f((2, 3))`."""
+    if len(values) == 1 and isinstance(values[0], Sequence):
+        values = tuple(values[0])
+    return tuple([to_int(operation, value) for value in values])
+
+
+def to_shape(operation: str, sizes: tuple[Any, ...]) -> Shape:
+    shape = to_ints(operation, sizes)
+    if min(shape, default=0) < 0:
+        raise RuntimeError(f"{operation}: sizes must be non-negative, but got {shape}")
+    return shape

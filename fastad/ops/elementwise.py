@@ -1,0 +1,235 @@
+"""Arithmetic, comparisons, logic and the elementwise functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.core.apply import apply, broadcast_shapes, cast
+from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
+from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.dtypes import BOOL
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive
+from fastad.ops.creation import number_as
+from fastad.ops.reading import require
+
+Unary = Callable[[Operand], Tensor]
+Binary = Callable[[Operand, Operand], Tensor]
+
+
+def _attach(name: str, function: Any) -> Any:
+    function.__name__ = function.__qualname__ = name
+    return method(function)
+
+
+def _unary(name: str, primitive: Primitive) -> Unary:
+    return _attach(name, lambda input: apply(primitive, input))
+
+
+def _binary(name: str, primitive: Primitive) -> Binary:
+    return _attach(name, lambda input, other: apply(primitive, input, other))
+
+
+def _rounding(name: str, primitive: Primitive) -> Unary:
+    def rounded(input: Operand) -> Tensor:
+        input = to_tensor(name, input)
+        return input.clone() if input._storage.array.dtype.kind in "iu" else apply(primitive, input)
+
+    return _attach(name, rounded)
+
+
+def _logical(name: str, primitive: Primitive) -> Binary:
+    def logical(input: Operand, other: Operand) -> Tensor:
+        return apply(
+            primitive, cast(to_tensor(name, input), BOOL), cast(to_tensor(name, other), BOOL)
+        )
+
+    return _attach(name, logical)
+
+
+neg, abs, relu = _unary("neg", p.neg), _unary("abs", p.absolute), _unary("relu", p.relu)
+sqrt, exp, expm1 = _unary("sqrt", p.sqrt), _unary("exp", p.exp), _unary("expm1", p.expm1)
+log, log1p = _unary("log", p.log), _unary("log1p", p.log1p)
+log2, log10 = _unary("log2", p.log2), _unary("log10", p.log10)
+sin, cos, tan = _unary("sin", p.sin), _unary("cos", p.cos), _unary("tan", p.tan)
+asin, acos, atan = _unary("asin", p.asin), _unary("acos", p.acos), _unary("atan", p.atan)
+sinh, cosh, tanh = _unary("sinh", p.sinh), _unary("cosh", p.cosh), _unary("tanh", p.tanh)
+sigmoid, erf = _unary("sigmoid", p.sigmoid), _unary("erf", p.erf)
+floor, ceil = _rounding("floor", p.floor), _rounding("ceil", p.ceil)
+trunc, round = _rounding("trunc", p.trunc), _rounding("round", p.rint)
+
+mul, atan2 = _binary("mul", p.mul), _binary("atan2", p.atan2)
+maximum, minimum = _binary("maximum", p.maximum), _binary("minimum", p.minimum)
+eq, ne, lt = _binary("eq", p.eq), _binary("ne", p.ne), _binary("lt", p.lt)
+le, gt, ge = _binary("le", p.le), _binary("gt", p.gt), _binary("ge", p.ge)
+bitwise_and, bitwise_or = _binary("bitwise_and", p.bitwise_and), _binary("bitwise_or", p.bitwise_or)
+bitwise_xor, bitwise_not = _binary("bitwise_xor", p.bitwise_xor), _unary("bitwise_not", p.invert)
+logical_and, logical_or = (
+    _logical("logical_and", p.bitwise_and),
+    _logical("logical_or", p.bitwise_or),
+)
+logical_xor = _logical("logical_xor", p.bitwise_xor)
+
+
+@method
+def logical_not(input: Operand) -> Tensor:
+    return p.invert(cast(to_tensor("logical_not", input), BOOL))
+
+
+@method
+def sign(input: Operand) -> Tensor:
+    input = to_tensor("sign", input)
+    return input.clone() if input.dtype == BOOL else p.sign(input)
+
+
+@method
+def square(input: Operand) -> Tensor:
+    return p.power(input, 2)
+
+
+@method
+def reciprocal(input: Operand) -> Tensor:
+    return p.div(1, input)
+
+
+@method
+def rsqrt(input: Operand) -> Tensor:
+    return p.power(input, -0.5)
+
+
+@method
+def isnan(input: Operand) -> Tensor:
+    return p.ne(input, input)
+
+
+@method
+def isinf(input: Operand) -> Tensor:
+    return p.eq(p.absolute(p.mul(input, 1.0)), math.inf)
+
+
+@method
+def isfinite(input: Operand) -> Tensor:
+    return p.lt(p.absolute(p.mul(input, 1.0)), math.inf)
+
+
+def _scaled(operation: str, input: Operand, other: Operand, alpha: Any) -> Any:
+    if type(alpha) is int and alpha == 1:
+        return other
+    operands = to_operand(operation, input), to_operand(operation, other)
+    dtype = result_type(*operands)
+    if dtype.kind != "f" and result_type(to_operand(operation, alpha)).kind == "f":
+        raise RuntimeError(f"{operation}: alpha must be an integer for tensors of dtype {dtype}")
+    return p.mul(number_as(operation, other, dtype), alpha)
+
+
+@method
+def add(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+    return p.add(input, _scaled("add", input, other, alpha))
+
+
+@method
+def sub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+    return p.sub(input, _scaled("sub", input, other, alpha))
+
+
+@method
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    base, exponent = to_operand("pow", input), to_operand("pow", exponent)
+    if isinstance(exponent, int) and exponent < 0 and result_type(base, exponent).kind != "f":
+        raise RuntimeError("pow: integers to negative integer powers are not allowed")
+    if isinstance(base, Number):
+        base = number_as("pow", base, result_type(base, exponent))
+        base._weak = is_weak([exponent])
+    return p.power(base, exponent)
+
+
+def _divisible(operation: str, input: Operand, other: Operand) -> tuple[Any, Any, bool]:
+    """The operands, and whether they are integers, which cannot be divided by zero."""
+    a, b = to_operand(operation, input), to_operand(operation, other)
+    broadcast_shapes(operation, np.shape(a), np.shape(b))
+    whole = (dtype := result_type(a, b)).kind != "f"
+    if whole:
+        nonzero = p.ne(number_as(operation, b, dtype), 0)
+        require(
+            nonzero,
+            lambda: RuntimeError(f"{operation}: ZeroDivisionError: integer division by zero"),
+        )
+    return a, b, whole
+
+
+def _signs_differ(rest: Tensor, divisor: Any) -> Tensor:
+    return p.ne(rest, 0) & p.ne(p.lt(rest, 0), divisor < 0)
+
+
+@method
+def fmod(input: Operand, other: Operand) -> Tensor:
+    return p.fmod(*_divisible("fmod", input, other)[:2])
+
+
+@method
+def remainder(input: Operand, other: Operand) -> Tensor:
+    a, b, _ = _divisible("remainder", input, other)
+    rest = p.fmod(a, b)
+    return p.where(_signs_differ(rest, b), rest + b, rest)
+
+
+@method
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode is None:
+        return p.div(input, other)
+    if rounding_mode not in ("trunc", "floor"):
+        raise RuntimeError(
+            f"div: rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}"
+        )
+    a, b, whole = _divisible("div", input, other)
+    towards_zero = p.quotient(a, b) if whole else p.trunc(p.div(a, b))
+    if rounding_mode == "trunc":
+        return towards_zero
+    rest = p.fmod(a, b)
+    if not whole:
+        # `a / b` can round up to a whole number that is too large, as 1 / 0.1 does.
+        exact = p.rint(p.div(p.sub(a, rest), b))
+        towards_zero = p.where(p.eq(b, 0) | p.eq(exact, 0), towards_zero, exact)
+    return p.where(_signs_differ(rest, b), towards_zero - 1, towards_zero)
+
+
+@method
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    return div(input, other, rounding_mode="floor")
+
+
+def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
+    """The branch that is not taken contributes a zero gradient, even where its own is NaN."""
+    if isinstance(condition, bool | np.bool):
+        condition = number_as("where", condition, BOOL)
+    condition = to_tensor("where", condition)
+    if condition.dtype != BOOL:
+        raise RuntimeError(f"where: expected a boolean condition, but got dtype {condition.dtype}")
+    return p.where(condition, input, other)
+
+
+_attach("where", lambda self, condition, other: where(condition, self, other))
+
+
+@method
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    input = to_tensor("masked_fill", input)
+    return where(mask, number_as("masked_fill", value, input._storage.array.dtype), input)
+
+
+@method
+def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    if min is None and max is None:
+        raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
+    result = to_tensor("clamp", input)
+    for bound, beyond in ((min, p.lt), (max, p.gt)):
+        if bound is not None:
+            limit = to_operand("clamp", bound)
+            broadcast_shapes("clamp", result.shape, np.shape(limit))
+            result = p.where(beyond(result, limit) | (limit != limit), limit, result)
+    return result
+
+
+clip = Tensor.clip = clamp  # type: ignore[attr-defined]

@@ -1,0 +1,214 @@
+"""`tensor[index]`, read and written.
+
+As in torch, integers, slices and None are applied first, as a view. Tensors of positions and
+masks then pick rows from that view, with their axes brought to the front and flattened.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastad.core.apply import broadcast_shapes, cast, view_of
+from fastad.core.promotion import Operand
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, constant, method
+from fastad.core.write import write
+from fastad.dtypes import BOOL, INT64
+from fastad.graph import primitives as p
+from fastad.graph.tasks import Shape
+from fastad.ops.creation import as_tensor
+from fastad.ops.lookup import checked_index, take_rows
+from fastad.ops.views import out_of_bounds
+from fastad.ops.writing import assign, fitted
+
+
+class _Pick(NamedTuple):
+    """Positions on one axis of a view, or a mask over the axes from that one on."""
+
+    axis: int
+    tensor: Tensor
+
+    @property
+    def is_mask(self) -> bool:
+        return self.tensor.dtype == BOOL
+
+    @property
+    def axes(self) -> range:
+        return range(self.axis, self.axis + (self.tensor.ndim if self.is_mask else 1))
+
+
+def _normalised(item: Any) -> Any:
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if isinstance(item, bool | np.bool):
+        return constant(np.array(item))
+    if isinstance(item, Tensor | np.ndarray | Sequence) and not isinstance(item, str):
+        index = as_tensor(item, INT64 if getattr(item, "dtype", None) in _WIDE_UNSIGNED else None)
+        if index.dtype == "uint8" and isinstance(item, Tensor):
+            return cast(index, BOOL)  # as in torch
+        if index.dtype.is_floating_point and (index.numel() or not isinstance(item, Sequence)):
+            raise IndexError(
+                f"index: tensors used as indices must be integer or bool, not {index.dtype}"
+            )
+        return index if index.dtype == BOOL else cast(index, INT64)
+    try:
+        return operator.index(item)
+    except TypeError:
+        raise IndexError(
+            "index: only integers, slices, `...`, None and integer or bool tensors are valid "
+            f"indices, not {type(item).__name__}"
+        ) from None
+
+
+_WIDE_UNSIGNED = tuple(map(np.dtype, ("uint16", "uint32", "uint64")))
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype == BOOL:
+        return item.ndim
+    return 0 if item is None or item is ... else 1
+
+
+def _spelled_out(index: Any, ndim: int) -> list[Any]:
+    items = [_normalised(item) for item in (index if isinstance(index, tuple) else (index,))]
+    if (spare := ndim - sum(map(_axes_used, items))) < 0:
+        raise IndexError(f"index: too many indices for a tensor of dimension {ndim}")
+    ellipses = [position for position, item in enumerate(items) if item is ...]
+    if len(ellipses) > 1:
+        raise IndexError("index: an index can only have a single ellipsis (`...`)")
+    at = ellipses[0] if ellipses else len(items)
+    return [*items[:at], *[slice(None)] * spare, *items[at + 1 :]]
+
+
+def _apply_basic(source: Tensor, index: Any) -> tuple[Tensor, list[_Pick]]:
+    sizes = source.shape
+    window: list[int | range] = []
+    shape: list[int] = []
+    picks = []
+    for item in _spelled_out(index, len(sizes)):
+        axis = len(window)
+        if isinstance(item, int):
+            if not -sizes[axis] <= item < sizes[axis]:
+                raise IndexError(out_of_bounds("index", item, axis, sizes[axis]))
+            window.append(item % sizes[axis])
+        elif isinstance(item, slice):
+            if (part := range(sizes[axis])[item]).step < 0:
+                raise ValueError("index: a slice's step must be greater than zero; use flip")
+            window.append(part)
+            shape.append(len(part))
+        elif item is None:
+            shape.append(1)
+        else:
+            covered = sizes[axis : axis + _axes_used(item)]
+            if item.dtype != BOOL:
+                item = checked_index("index", item, axis, sizes[axis])
+            elif item.shape != covered:
+                raise IndexError(
+                    f"index: the shape of the mask {item.shape} at dimension {axis} does not "
+                    f"match the shape of the indexed tensor {sizes}"
+                )
+            picks.append(_Pick(len(shape), item if covered else item.reshape(1)))
+            window.extend(map(range, covered))
+            shape.extend(covered or (1,))
+    view = p.window(source, param=tuple(window))
+    if len(shape) != view.ndim:
+        view = p.reshape(view, param=tuple(shape))
+    return _apply_scalar_picks(view, picks) if picks else (view, picks)
+
+
+def _apply_scalar_picks(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[_Pick]]:
+    """An integer tensor without axes gives a view, as an int does, but stays live on a tape."""
+    remaining, dropped = [], 0
+    for axis, index in picks:
+        if index.ndim:
+            remaining.append(_Pick(axis - dropped, index))
+            continue
+        table = p.permute(view, param=_to_front([axis - dropped], view.ndim))
+        position = index.reshape(1)._storage
+        row = table._storage.array[position.array[0] :][:1]
+        view = view_of(table, Storage(row, table._storage, p.take, index=position)).squeeze(0)
+        dropped += 1
+    return view, remaining
+
+
+def _to_front(axes: list[int], ndim: int) -> tuple[int, ...]:
+    return (*axes, *(axis for axis in range(ndim) if axis not in axes))
+
+
+class _Rows(NamedTuple):
+    """A view as a table, and the rows that its picks select."""
+
+    front: Tensor  # the view with the picked axes first
+    table: Tensor  # the same, with those axes flattened into one
+    positions: Tensor
+    order: tuple[int, ...]  # from the axes of `table[positions]` to those of the result
+
+    @property
+    def shape(self) -> Shape:
+        return self.positions.shape + self.table.shape[1:]
+
+
+def _rows(view: Tensor, picks: list[_Pick]) -> _Rows:
+    indices = [_true_positions(pick.tensor) if pick.is_mask else pick.tensor for pick in picks]
+    try:
+        broadcast_shapes("index", *(index.shape for index in indices))
+    except RuntimeError as error:
+        raise IndexError(f"shape mismatch in {error}") from None
+    positions = indices[0]
+    for pick, index in zip(picks[1:], indices[1:], strict=True):
+        positions = positions * math.prod(view.shape[axis] for axis in pick.axes) + index
+    axes = [axis for pick in picks for axis in pick.axes]
+    front = p.permute(view, param=_to_front(axes, view.ndim))
+    table = p.reshape(front, param=(math.prod(front.shape[: len(axes)]), *front.shape[len(axes) :]))
+    # Picks that are side by side leave their result in their place; others leave it first.
+    place = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+    passed = list(range(positions.ndim, positions.ndim + place))
+    return _Rows(front, table, positions, _to_front(passed, positions.ndim + table.ndim - 1))
+
+
+def _true_positions(mask: Tensor) -> Tensor:
+    return p.nonzero(mask, param=int(mask.sum()))
+
+
+@method
+def __getitem__(self: Tensor, index: Any) -> Tensor:
+    view, picks = _apply_basic(self, index)
+    if not picks:
+        return view
+    rows = _rows(view, picks)
+    return p.permute(take_rows(rows.table, rows.positions), param=rows.order).contiguous()
+
+
+@method
+def __setitem__(self: Tensor, index: Any, value: Operand | Sequence[Any]) -> None:
+    if isinstance(value, Sequence):
+        value = as_tensor(value, self.dtype)
+    view, picks = _apply_basic(self, index)
+    if not picks:
+        if not _is_same_view(view, value):
+            assign("setitem", view, value)
+    elif len(picks) == 1 and picks[0].is_mask and not np.ndim(value):
+        # This needs no count of the mask, so one tape serves every mask.
+        ((_, mask),), trailing = picks, view.ndim - picks[0].axes.stop
+        mask = mask.reshape(mask.shape + (1,) * trailing)
+        write("setitem", view, p.where(mask, fitted("setitem", value, view, ()), view), True)
+    else:
+        rows = _rows(view, picks)
+        value = fitted("setitem", value, view, tuple(rows.shape[axis] for axis in rows.order))
+        count = rows.positions.numel()
+        value = p.permute(value, param=p.inverse_order(rows.order))
+        value = p.reshape(value, param=(count, *rows.table.shape[1:]))
+        table = p.put(rows.table, p.reshape(rows.positions, param=(count,)), value)
+        write("setitem", rows.front, p.reshape(table, param=rows.front.shape), True)
+
+
+def _is_same_view(view: Tensor, value: Any) -> bool:
+    """`x[i] += y` writes to the view `x[i]`, and then assigns that view to itself."""
+    if not isinstance(value, Tensor) or value._base is not view._base:
+        return False
+    ours, theirs = view._storage, value._storage
+    same_step = theirs.primitive is ours.primitive is p.window and theirs.param == ours.param
+    return same_step and theirs.parent is ours.parent

@@ -1,0 +1,75 @@
+"""Python's operators on tensors."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+from fastad.core.promotion import Operand
+from fastad.core.tensor import Tensor, method
+from fastad.graph import primitives as p
+from fastad.ops import elementwise as e
+from fastad.ops.products import matmul
+
+_OPERANDS = get_args(Operand)
+
+
+def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | None = None) -> None:
+    def forward(self: Tensor, other: Any) -> Any:
+        return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def reflected(self: Tensor, other: Any) -> Any:
+        return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def augmented(self: Tensor, other: Any) -> Any:
+        # A float argument is immutable, like the float that it stands for.
+        if self._weak or in_place is None or not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return getattr(self, in_place)(other)
+
+    setattr(Tensor, f"__{name}__", forward)
+    if name not in ("eq", "ne", "lt", "le", "gt", "ge"):
+        setattr(Tensor, f"__r{name}__", reflected)
+        setattr(Tensor, f"__i{name}__", augmented)
+
+
+_attach_binary("add", p.add, "add_")
+_attach_binary("sub", p.sub, "sub_")
+_attach_binary("mul", p.mul, "mul_")
+_attach_binary("truediv", p.div, "div_")
+_attach_binary("floordiv", e.floor_divide, "floor_divide_")
+_attach_binary("mod", e.remainder, "remainder_")
+_attach_binary("pow", e.pow, "pow_")
+_attach_binary("and", p.bitwise_and, "bitwise_and_")
+_attach_binary("or", p.bitwise_or, "bitwise_or_")
+_attach_binary("xor", p.bitwise_xor, "bitwise_xor_")
+_attach_binary("matmul", matmul)
+for _comparison in (p.eq, p.ne, p.lt, p.le, p.gt, p.ge):
+    _attach_binary(_comparison.name, _comparison)
+
+
+@method
+def __neg__(self: Tensor) -> Tensor:
+    return p.neg(self)
+
+
+@method
+def __pos__(self: Tensor) -> Tensor:
+    return self
+
+
+@method
+def __abs__(self: Tensor) -> Tensor:
+    return p.absolute(self)
+
+
+@method
+def __invert__(self: Tensor) -> Tensor:
+    if self.dtype.is_floating_point:
+        raise TypeError(
+            f"~ (invert) is only defined for integer and bool tensors, not {self.dtype}"
+        )
+    return p.invert(self)
+
+
+@method
+def __contains__(self: Tensor, element: Operand) -> bool:
+    return bool(p.eq(self, element).any())

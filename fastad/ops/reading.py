@@ -1,0 +1,121 @@
+"""Values leaving for Python. While recording, each such read becomes a guard."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.core.apply import cast
+from fastad.core.mode import mode
+from fastad.core.tensor import Tensor, constant, method
+from fastad.dtypes import BOOL, FLOAT32, INT64
+
+
+def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
+    """The tensor's array. It is `exported` if the user gets to keep it."""
+    if mode.recorder:
+        mode.recorder.reads(tensor, exported)
+    return tensor._storage.array
+
+
+def require(holds: Tensor, error: Callable[[], Exception]) -> None:
+    """Check values. A replay in which the check fails hands over to Python, which raises."""
+    if not holds.all():
+        raise error()
+
+
+def _single(operation: str, tensor: Tensor, error: type[Exception]) -> Tensor:
+    if tensor.numel() != 1:
+        raise error(
+            f"{operation}: a tensor with {tensor.numel()} elements cannot be converted to a scalar"
+        )
+    return tensor
+
+
+@method
+def item(self: Tensor) -> Any:
+    return read(_single("item", self, RuntimeError)).item()
+
+
+@method
+def tolist(self: Tensor) -> Any:
+    return read(self).tolist()
+
+
+@method
+def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
+    if self.requires_grad and mode.grad_enabled and not force:
+        raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy() instead")
+    return read(self, exported=True).view()
+
+
+@method
+def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    return np.array(numpy(self), dtype, copy=copy)
+
+
+@method
+def __bool__(self: Tensor) -> bool:
+    if self.numel() != 1:
+        raise RuntimeError(f"bool: the truth of a tensor with {self.numel()} elements is ambiguous")
+    return read(cast(self, BOOL)).item()
+
+
+@method
+def __float__(self: Tensor) -> float:
+    return float(read(_single("float", self, ValueError)).item())
+
+
+@method
+def __int__(self: Tensor) -> int:
+    # Guarding the integer rather than the float lets more inputs share a tape.
+    fits = math.fabs(_single("int", self, ValueError)._storage.array.item()) < 2**63
+    return int(read(cast(self, INT64) if fits else self).item())
+
+
+@method
+def __index__(self: Tensor) -> int:
+    if self.dtype.is_floating_point or self.numel() != 1:
+        raise TypeError("only an integer tensor with one element can be converted to an index")
+    return int(read(self).item())
+
+
+@method
+def __format__(self: Tensor, spec: str) -> str:
+    if self.ndim == 0:
+        return format(self._storage.array.item(), spec)
+    return object.__format__(self, spec)
+
+
+@method
+def __repr__(self: Tensor) -> str:
+    array = self._storage.array
+    parts = [np.array2string(array, precision=4, separator=", ", prefix="tensor(")]
+    if not array.size and array.ndim > 1:
+        parts.append(f"size={array.shape}")
+    if array.dtype not in (FLOAT32, INT64, BOOL):
+        parts.append(f"dtype={self.dtype}")
+    if self.requires_grad:
+        parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
+    return f"tensor({', '.join(parts)})"
+
+
+@method
+def __reduce__(self: Tensor) -> tuple[Any, ...]:
+    return _unpickle, (read(self), self.requires_grad, self.grad if self.is_leaf else None)
+
+
+def _unpickle(array: np.ndarray, requires_grad: bool, grad: Tensor | None) -> Tensor:
+    tensor = constant(array.copy()).requires_grad_(requires_grad)
+    tensor.grad = grad
+    return tensor
+
+
+@method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("deepcopy: only leaf tensors can be copied; use clone() or detach()")
+    twin = self.detach().clone().requires_grad_(self.requires_grad)
+    twin.grad = None if self.grad is None else self.grad.detach().clone()
+    return twin

@@ -1,0 +1,274 @@
+"""Shapes, and tensors that share another's memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from fastad.core.apply import can_view
+from fastad.core.mode import mode
+from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.graph import primitives as p
+from fastad.graph.tasks import Shape
+from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis, to_int, to_ints, to_shape
+
+
+@method
+def size(self: Tensor, dim: int | None = None) -> Any:
+    if dim is not None and self.ndim == 0:
+        raise IndexError(f"size: dimension {dim} was given, but the tensor has no dimensions")
+    return self.shape if dim is None else self.shape[to_axis("size", dim, self.ndim)]
+
+
+@method
+def dim(self: Tensor) -> int:
+    return self.ndim
+
+
+@method
+def numel(input: Tensor) -> int:
+    return to_tensor("numel", input)._storage.array.size
+
+
+@method
+def __len__(self: Tensor) -> int:
+    if self.ndim == 0:
+        raise TypeError("len() of a 0-d tensor")
+    return self.shape[0]
+
+
+@method
+def __iter__(self: Tensor) -> Iterator[Tensor]:
+    if self.ndim == 0:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(unbind(self))
+
+
+@method
+def is_contiguous(self: Tensor) -> bool:
+    if mode.recorder:
+        mode.recorder.reads_layout(self._storage, only_if_written=False)
+    return self._storage.array.flags.c_contiguous
+
+
+def _view_or_copy(source: Tensor, result: Tensor) -> Tensor:
+    """Which of the two it is depends on the layout, and shows if either tensor is written."""
+    if mode.recorder:
+        mode.recorder.reads_layout(source._storage, result._storage, only_if_written=True)
+    return result
+
+
+@method
+def contiguous(self: Tensor) -> Tensor:
+    in_order = self._storage.array.flags.c_contiguous
+    return _view_or_copy(self, self if in_order else p.clone(self, param="C"))
+
+
+def _inferred(operation: str, tensor: Tensor, sizes: tuple[Any, ...]) -> Shape:
+    given, count = to_ints(operation, sizes), numel(tensor)
+    known = math.prod(size for size in given if size != -1)
+    if given.count(-1) > 1:
+        raise RuntimeError(f"{operation}: only one dimension can be inferred, but got {given}")
+    shape = tuple(count // known if size == -1 and known else size for size in given)
+    if min(shape, default=0) < 0 or math.prod(shape) != count:
+        raise RuntimeError(f"{operation}: shape {given} is invalid for input of size {count}")
+    return shape
+
+
+@method
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    input = to_tensor("reshape", input)
+    shape = _inferred("reshape", input, sizes if shape is None else (*sizes, shape))
+    return _view_or_copy(input, p.reshape(input, param=shape))
+
+
+@method
+def view(self: Tensor, *sizes: Any) -> Tensor:
+    if not can_view(self, shape := _inferred("view", self, sizes)):
+        raise RuntimeError(
+            f"view: size {shape} is not compatible with the tensor's shape {self.shape} and "
+            "strides; use reshape instead"
+        )
+    return reshape(self, shape)
+
+
+@method
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    shape = to_tensor("flatten", input).shape
+    start, end = (to_axis("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
+    if start > end:
+        raise RuntimeError(f"flatten: start_dim {start_dim} cannot come after end_dim {end_dim}")
+    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@method
+@numpy_keywords
+def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
+    input = to_tensor("squeeze", input)
+    axes = () if dim in ((), []) else to_axes("squeeze", dim, input.ndim)
+    shape = tuple(size for axis, size in enumerate(input.shape) if size != 1 or axis not in axes)
+    return p.reshape(input, param=shape)
+
+
+@method
+@numpy_keywords
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    input = to_tensor("unsqueeze", input)
+    axis = to_axis("unsqueeze", dim, input.ndim + 1)
+    return p.reshape(input, param=(*input.shape[:axis], 1, *input.shape[axis:]))
+
+
+@method
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    input = to_tensor("permute", input)
+    given = to_ints("permute", order if dims is None else (*order, dims))
+    axes = tuple(to_axis("permute", dim, input.ndim) for dim in given)
+    if sorted(axes) != list(range(input.ndim)):
+        raise RuntimeError(f"permute: {given} does not list each of {input.ndim} dimensions once")
+    return p.permute(input, param=axes)
+
+
+@method
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    input = to_tensor("transpose", input)
+    first, second = to_axis("transpose", dim0, input.ndim), to_axis("transpose", dim1, input.ndim)
+    swapped = {first: second, second: first}
+    return p.permute(input, param=tuple([swapped.get(i, i) for i in range(input.ndim)]))
+
+
+@method
+def t(input: Tensor) -> Tensor:
+    if to_tensor("t", input).ndim > 2:
+        raise RuntimeError(f"t: expected at most 2 dimensions, but the tensor has {input.ndim}")
+    return transpose(input, 0, -1)
+
+
+def _matrix_transpose(self: Tensor) -> Tensor:
+    if self.ndim < 2:
+        raise RuntimeError(f"mT: expected a matrix or a batch of them, but got shape {self.shape}")
+    return transpose(self, -2, -1)
+
+
+Tensor.mT = property(_matrix_transpose)  # type: ignore[attr-defined]
+Tensor.T = property(lambda self: permute(self, range(self.ndim)[::-1]))  # type: ignore[attr-defined]
+
+
+def broadcast(operation: str, tensor: Tensor, shape: Shape) -> Tensor:
+    """`tensor` repeated to `shape`, which is the tensor itself if it has that shape."""
+    if tensor.shape == shape:
+        return tensor
+    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    if tensor.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise RuntimeError(f"{operation}: shape {tensor.shape} cannot be broadcast to {shape}")
+    repeats = math.prod(shape) != numel(tensor)
+    return (p.expand if repeats else p.reshape)(tensor, param=shape)
+
+
+@method
+def expand(self: Tensor, *sizes: Any) -> Tensor:
+    given = to_ints("expand", sizes)
+    own = (-1,) * (len(given) - self.ndim) + self.shape
+    shape = tuple(own[axis] if size == -1 else size for axis, size in enumerate(given))
+    result = broadcast("expand", self, to_shape("expand", shape))
+    return p.reshape(self, param=shape) if result is self else result
+
+
+@method
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    return expand(to_tensor("broadcast_to", input), size)
+
+
+@method
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return expand(self, other.shape)
+
+
+@method
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    return view(self, other.shape)
+
+
+@method
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return reshape(self, other.shape)
+
+
+def _with_axis(
+    operation: str, input: Tensor, dim: int, error: type[Exception]
+) -> tuple[Tensor, int]:
+    input = to_tensor(operation, input)
+    if input.ndim == 0:
+        raise error(f"{operation}: cannot be applied to a 0-dim tensor")
+    return input, to_axis(operation, dim, input.ndim)
+
+
+def along(tensor: Tensor, axis: int, part: int | range) -> Tensor:
+    """One index or a range of them on one axis, which the caller has checked."""
+    window: list[int | range] = list(map(range, tensor.shape))
+    window[axis] = part
+    return p.window(tensor, param=tuple(window))
+
+
+def out_of_bounds(operation: str, index: int, axis: int, size: int) -> str:
+    return f"{operation}: index {index} is out of bounds for dimension {axis} with size {size}"
+
+
+@method
+@numpy_keywords
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    input, axis = _with_axis("select", input, dim, IndexError)
+    index, size = to_int("select", index), input.shape[axis]
+    if not -size <= index < size:
+        raise IndexError(out_of_bounds("select", index, axis, size))
+    return along(input, axis, index % size)
+
+
+@method
+@numpy_keywords
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    input, axis = _with_axis("narrow", input, dim, RuntimeError)
+    start, length, size = to_int("narrow", start), to_int("narrow", length), input.shape[axis]
+    if not -size <= start <= size:
+        raise IndexError(out_of_bounds("narrow", start, axis, size))
+    start += size if start < 0 else 0
+    if not 0 <= length <= size - start:
+        raise RuntimeError(f"narrow: length {length} from {start} exceeds dimension size {size}")
+    return along(input, axis, range(start, start + length))
+
+
+@method
+@numpy_keywords
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    input, axis = _with_axis("unbind", input, dim, IndexError)
+    return tuple(along(input, axis, index) for index in range(input.shape[axis]))
+
+
+@method
+@numpy_keywords
+def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    tensor, axis = _with_axis("split", tensor, dim, RuntimeError)
+    size, sections = tensor.shape[axis], to_shape("split", (split_size_or_sections,))
+    if not isinstance(split_size_or_sections, Sequence) and (step := sections[0]):
+        sections = tuple(min(step, size - start) for start in range(0, max(size, 1), step))
+    if sum(sections) != size:
+        raise RuntimeError(f"split: sizes {sections} do not add up to the dimension's {size}")
+    ends = list(accumulate(sections))
+    return tuple(along(tensor, axis, part) for part in map(range, [0, *ends], ends))
+
+
+@method
+@numpy_keywords
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    input, axis = _with_axis("chunk", input, dim, RuntimeError)
+    if to_int("chunk", chunks) <= 0:
+        raise RuntimeError(f"chunk: expected a positive number of chunks, but got {chunks}")
+    return split(input, -(-input.shape[axis] // chunks) or [0] * chunks, axis)
+
+
+@method
+def flip(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    input = to_tensor("flip", input)
+    given = to_ints("flip", order if dims is None else (*order, dims))
+    axes = to_axes("flip", given, input.ndim) if given else ()
+    window = tuple(range(n)[:: -1 if i in axes and n else 1] for i, n in enumerate(input.shape))
+    return p.clone(p.window(input, param=window), param="C")

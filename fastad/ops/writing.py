@@ -1,0 +1,74 @@
+"""In-place operations: compute the new value, then write it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastad.core.apply import cast
+from fastad.core.mode import mode
+from fastad.core.promotion import Operand
+from fastad.core.tensor import Tensor, method
+from fastad.core.write import write
+from fastad.dtypes import outranks
+from fastad.ops import elementwise
+from fastad.ops.creation import number_as
+from fastad.ops.views import broadcast
+
+
+def fitted(operation: str, value: Operand, target: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """`value` in the target's dtype and the given shape."""
+    value = number_as(operation, value, target._storage.array.dtype)
+    extra = value.ndim - len(shape)
+    if extra > 0 and set(value.shape[:extra]) == {1}:
+        value = value.reshape(value.shape[extra:])
+    return broadcast(operation, value, shape)
+
+
+def assign(operation: str, target: Tensor, value: Operand) -> Tensor:
+    return write(operation, target, fitted(operation, value, target, target.shape))
+
+
+@method
+def copy_(self: Tensor, src: Operand) -> Tensor:
+    return assign("copy_", self, src)
+
+
+@method
+def fill_(self: Tensor, value: Operand) -> Tensor:
+    if getattr(value, "ndim", 0):
+        raise RuntimeError("fill_: the value must be a number or a 0-dim tensor; use copy_")
+    return assign("fill_", self, value)
+
+
+@method
+def zero_(self: Tensor) -> Tensor:
+    return assign("zero_", self, 0)
+
+
+def _attach_in_place(function: Callable[..., Tensor]) -> None:
+    name = f"{function.__name__}_"
+    saves_nothing = function in (elementwise.add, elementwise.sub, elementwise.neg)
+
+    def in_place(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        # The derivative may need the old value, which the write is about to destroy.
+        old = self if saves_nothing or not mode.grad_enabled else self.clone()
+        result = function(old, *(old if each is self else each for each in args), **kwargs)
+        dtype = self._storage.array.dtype
+        if result.shape != self.shape:
+            raise RuntimeError(
+                f"{name}: output with shape {self.shape} doesn't match the broadcast shape "
+                f"{result.shape}"
+            )
+        if outranks(result._storage.array.dtype, dtype):
+            raise RuntimeError(f"{name}: result type {result.dtype} can't be cast to {self.dtype}")
+        return write(name, self, cast(result, dtype), from_target=True)
+
+    in_place.__name__ = in_place.__qualname__ = name
+    method(in_place)
+
+
+for _name in """
+    add sub mul div pow fmod remainder floor_divide neg abs sign relu sqrt rsqrt square reciprocal
+    exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh sigmoid erf floor ceil
+    trunc round clamp masked_fill bitwise_and bitwise_or bitwise_xor
+""".split():  # noqa: SIM905
+    _attach_in_place(getattr(elementwise, _name))
