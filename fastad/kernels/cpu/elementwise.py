@@ -46,6 +46,13 @@ def _is_float(x: Vector) -> bool:
     return x.dtype.kind == "f"
 
 
+def _add(a: Vector, b: Vector) -> Vector:
+    """The one operation that meets float16 uncast: `assemble` and `put_add` sum what they store."""
+    if a.dtype == np.float16:
+        return half.narrow(half.widen(a) + half.widen(b))
+    return a | b if a.dtype == BOOL else a + b
+
+
 def _pick(first_wins: Vector, a: Vector, b: Vector) -> Vector:
     """`a` or `b`, or whichever is NaN. A comparison with NaN is false, which already picks `b`."""
     picked = first_wins.where(a, b)
@@ -86,7 +93,7 @@ ELEMENTWISE: dict[str, Callable[..., Vector]] = {
     "abs": abs,
     "sign": lambda x: (x < 0).where(-1, convert(x > 0, x.dtype)),
     "relu": lambda x: (x <= 0).where(0, x),
-    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
+    "add": _add,
     "sub": operator.sub,
     "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
     "div": operator.truediv,
