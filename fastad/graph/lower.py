@@ -163,7 +163,8 @@ class _Lowering:
     def overwritable(self, number: int, row: Row) -> Region:
         """The row's first operand in memory that it may change: in place, if that copies less."""
         base = self.region(row.operands[0])
-        if base.is_whole_temporary:
+        # An update is a loop, which takes any order of axes. A lookup needs contiguous rows.
+        if (base.in_memory_order() if row.primitive is p.update else base).is_whole_temporary:
             borrowers = self.borrowers[base.buffer]
             borrowers[:] = {
                 i for i in borrowers if self.last_use[i] > number or i in row.operands[1:]

@@ -11,14 +11,17 @@ import numpy as np
 
 from fastad.dtypes import FLOAT32, FLOAT64
 from fastad.graph import primitives as p
-from fastad.graph.primitive import Family, Primitive
+from fastad.graph.primitive import Family, Primitive, Window
 from fastad.graph.reference import LONG_SUM, POWER_SHORTCUTS
 from fastad.graph.tape import NOWHERE, Row, Tape
 from fastad.graph.tasks import Shape
+from fastad.graph.windows import nested, window_shape, window_size
 
 # Folding may create a constant of this many elements, or one no larger than an operand.
 _FOLDED_SIZE = 4096
 _COMMUTATIVE = (p.add, p.mul)
+# Windows are written one by one if there are at most this many, and they cover at most this share.
+_SPARSE_WINDOWS, _SPARSE_SHARE = 16, 1 / 8
 
 
 def simplify(tape: Tape) -> Tape:
@@ -35,6 +38,11 @@ def simplify(tape: Tape) -> Tape:
     return simplifier.live_tape([renamed[row] for row in tape.outputs], writes)
 
 
+def _is_sparse(windows: tuple[Window, ...], shape: Shape) -> bool:
+    most = _SPARSE_SHARE * math.prod(shape)
+    return len(windows) <= _SPARSE_WINDOWS and sum(map(window_size, windows)) <= most
+
+
 class _Simplifier:
     """Takes rows in order. Each is rewritten in terms of rows that are already simple."""
 
@@ -42,6 +50,7 @@ class _Simplifier:
         self.rows: list[Row] = []
         self.values: dict[int, np.ndarray] = {}
         self.known: dict[tuple[Any, ...], int] = {}
+        self.signed_zeros: dict[int, tuple[Window, ...]] = {}  # rows with no -0 outside these
         self.line = NOWHERE
 
     def live_tape(self, outputs: list[int], writes: dict[int, int]) -> Tape:
@@ -51,8 +60,13 @@ class _Simplifier:
             if number in live or row.primitive is p.guard or row.primitive is p.argument:
                 live.add(number)
                 live.update(row.operands)
-        tape, renamed = Tape(), {}
+        # A slice follows its operand at once, or it could keep that from being written in place.
+        places: dict[int, int] = {}
         for number in sorted(live):
+            row = self.rows[number]
+            places[number] = places[row.operands[0]] if row.primitive is p.window else number
+        tape, renamed = Tape(), {}
+        for number in sorted(places, key=places.__getitem__):
             primitive, operands, param, shape, dtype, line = self.rows[number]
             if primitive is p.argument:
                 renamed[number] = tape.add_input(shape, dtype)
@@ -104,6 +118,14 @@ class _Simplifier:
     def view(self, primitive: Primitive, operand: int, shape: Shape) -> int:
         return self.emit(primitive, (operand,), shape, shape, self.rows[operand].dtype)
 
+    def window(self, operand: int, window: Window) -> int:
+        shape = window_shape(window)
+        return self.emit(p.window, (operand,), window, shape, self.rows[operand].dtype)
+
+    def update(self, base: int, value: int, window: Window) -> int:
+        row = self.rows[base]
+        return self.emit(p.update, (base, value), window, row.shape, row.dtype)
+
     def cast(self, operand: int, dtype: np.dtype) -> int:
         return self.emit(p.cast, (operand,), dtype, self.rows[operand].shape, dtype)
 
@@ -132,8 +154,37 @@ class _Simplifier:
         first = self.rows[operands[0]]
         if primitive is p.neg and first.primitive is p.neg:
             return first.operands[0]
+        if primitive is p.add and (patched := self.sparse_sum(row)) is not None:
+            return patched
         simpler = self.beside_number(row) if dtype.kind == "f" and len(operands) > 1 else None
         return None if simpler is None else self.view(p.expand, simpler, shape)
+
+    def sparse_sum(self, row: Row) -> int | None:
+        """Add a few small pieces where they lie, as the gradient of each `y[i] = y[i - 1]` does.
+
+        The zeros around the pieces would turn -0 into +0. So the first sum of a chain is made in
+        full, and later ones add zero only where a -0 may have appeared since.
+        """
+        dense, sparse = sorted(row.operands, key=lambda i: self.rows[i].primitive is p.assemble)
+        placed = self.rows[sparse]
+        if placed.primitive is not p.assemble or placed.shape != self.rows[dense].shape:
+            return None
+        _, windows, disjoint = placed.param
+        if not disjoint or not _is_sparse(windows, row.shape):
+            return None
+        if dense in self.signed_zeros:
+            zero = self.filled(0, (), row.dtype)
+            additions = [(at, zero) for at in self.signed_zeros[dense] if at not in windows]
+            additions += zip(windows, placed.operands, strict=True)
+            sums = [
+                (self.apply(p.add, self.window(dense, at), piece), at) for at, piece in additions
+            ]
+            for value, window in sums:
+                dense = self.update(dense, value, window)
+        else:
+            dense = self.share(p.add, (dense, sparse), None, row.shape, row.dtype)
+        self.signed_zeros[dense] = windows
+        return dense
 
     def unexpanded(self, operands: tuple[int, ...]) -> tuple[int, ...]:
         rows = self.rows
@@ -190,6 +241,9 @@ class _Simplifier:
         primitive, (operand,), param, shape, _, _ = row
         source = self.rows[operand]
         if primitive is p.permute:
+            if source.primitive is p.permute:
+                order = tuple([source.param[axis] for axis in param])
+                return self.emit(p.permute, source.operands, order, shape, row.dtype)
             moved = [axis for axis in param if source.shape[axis] > 1]
             if moved == sorted(moved):
                 return self.view(p.reshape, operand, shape)
@@ -209,8 +263,7 @@ class _Simplifier:
     def placement(self, row: Row) -> int | None:
         primitive, operands, param, shape, dtype, _ = row
         if primitive is p.update:
-            value = self.rows[operands[1]].shape
-            return operands[0] if 0 in value else None
+            return self.any_update(row)
         kept = [i for i, operand in enumerate(operands) if 0 not in self.rows[operand].shape]
         if len(kept) == len(operands):
             return None
@@ -218,6 +271,23 @@ class _Simplifier:
             return self.filled(0, shape, dtype)
         param = (shape, tuple(param[1][i] for i in kept), param[2])
         return self.emit(primitive, tuple(operands[i] for i in kept), param, shape, dtype)
+
+    def any_update(self, row: Row) -> int:
+        (base, value), window = row.operands, row.param
+        stored = self.rows[value]
+        if 0 in stored.shape:
+            return base
+        if window == tuple(map(range, row.shape)):
+            return value
+        if stored.primitive is p.update and stored.operands[0] == self.window(base, window):
+            # `y[i][j] = x` writes one element, not all of `y[i]`.
+            return self.update(base, stored.operands[1], nested(window, stored.param))
+        number = self.share(p.update, row.operands, window, row.shape, row.dtype)
+        if base in self.signed_zeros:
+            windows = tuple(dict.fromkeys([*self.signed_zeros[base], window]))
+            if _is_sparse(windows, row.shape):
+                self.signed_zeros[number] = windows
+        return number
 
     def index(self, row: Row) -> int | None:
         nothing_to_put = len(row.operands) == 3 and 0 in self.rows[row.operands[1]].shape

@@ -73,6 +73,9 @@ class Region(NamedTuple):
         shape, strides = (tuple([each[i] for i in order]) for each in (self.shape, self.strides))
         return Region(self.buffer, self.offset, shape, strides)
 
+    def in_memory_order(self) -> Region:
+        return self.permuted(tuple(sorted(range(len(self.shape)), key=lambda i: -self.strides[i])))
+
     def expanded(self, shape: Shape) -> Region:
         if shape == self.shape:
             return self
