@@ -10,10 +10,14 @@ _PAGE = 4096
 
 
 def slot_bytes(nbytes: int) -> int:
-    """Vectors fill whole cache lines. Large ones get one more, so they fall in different sets."""
+    """Vectors fill whole cache lines. Large ones get one more, so they fall in different sets.
+
+    There are only four sizes of slot between powers of two, so similar buffers can share one.
+    """
     if nbytes <= 8:
         return 8
-    return -(-nbytes // CACHE_LINE) * CACHE_LINE + (CACHE_LINE if nbytes >= _PAGE else 0)
+    unit = max(CACHE_LINE, (1 << nbytes.bit_length()) // 8)
+    return nbytes + -nbytes % unit + (CACHE_LINE if nbytes >= _PAGE else 0)
 
 
 def aligned(offset: int, slot: int) -> int:
