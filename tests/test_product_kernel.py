@@ -1,12 +1,11 @@
 """The matrix product kernel against NumPy, with every operand next to a page that faults."""
 
-import ctypes
 import dataclasses
-import mmap
-import sys
+from functools import partial
 
 import numpy as np
 import pytest
+from fences import call, fenced, needs_fences
 
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.emitter import Emitter
@@ -14,9 +13,8 @@ from fastad.kernels.cpu.native import Kernel, assemble
 from fastad.kernels.cpu.product import emit_product
 from fastad.kernels.cpu.target import host
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+pytestmark = needs_fences
 
-PROT_NONE = 0
 TARGETS = {
     f"{bits}x{registers}": dataclasses.replace(host(), vector_bits=bits, registers=registers)
     for bits, registers in [(128, 16), (128, 32), (256, 16), (512, 32)]
@@ -39,32 +37,10 @@ every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 every_dtype = pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
 
 
-def fenced(shape, strides, dtype, at_end):
-    """An array amid NaNs, whose highest or lowest element touches an inaccessible page."""
-    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    span = (sum(map(abs, reaches)) + 1) * dtype.itemsize
-    page = mmap.PAGESIZE
-    room = -(-span // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), dtype)
-    memory[:] = np.nan
-    for fence in 0, page + room:
-        address = ctypes.c_void_p(memory.ctypes.data + fence)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), PROT_NONE) == 0
-    lowest = page + (room - span if at_end else 0)
-    first = lowest - sum(min(reach, 0) for reach in reaches) * dtype.itemsize
-    return np.ndarray(shape, dtype, memory, first, [stride * dtype.itemsize for stride in strides])
-
-
 def compile_product(task, target):
     emitter = Emitter(target)
     emit_product(emitter, task)
-    kernel = Kernel(assemble(emitter.finish(), target))
-
-    def run(*operands):
-        pointers = (ctypes.c_void_p * 3)(*(operand.ctypes.data for operand in operands))
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(kernel.address)(pointers)
-
-    return run
+    return partial(call, Kernel(assemble(emitter.finish(), target)))
 
 
 def check(task, target):

@@ -1,0 +1,71 @@
+"""Random programs agree in torch, in eager fastad and in replay.
+
+To run other seeds: python tests/test_random_programs.py FIRST COUNT
+"""
+
+import sys
+import traceback
+
+import numpy as np
+import pytest
+import torch
+from random_programs import DRAWS, generate
+
+import fastad
+
+SEEDS = 120
+
+
+def run(program, library, step, draw):
+    """The results and then the arguments, which may have been written; and what Python read."""
+    arguments = program.tensors(library, draw)
+    results, observed = step(*arguments)
+    arrays = [tensor.detach().numpy() for tensor in (*results, *arguments)]
+    return arrays, tuple(value.item() for value in observed)
+
+
+def assert_agree(program, found, expected, label):
+    tolerance = 1e-4 if program.is_coarse else 1e-11
+    for position, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        scale = max(1, np.abs(theirs.astype(float)).max(initial=0))
+        message = f"{label}, result {position}"
+        np.testing.assert_allclose(ours, theirs, 0, tolerance * scale, err_msg=message, strict=True)
+
+
+def check(program, compiles_derivatives):
+    reference = program.differentiated(torch, program.forward(torch))
+    eager = program.differentiated(fastad, forward := program.forward(fastad))
+    compiled = fastad.compile(eager if compiles_derivatives else forward, strict=True)
+    replay = compiled if compiles_derivatives else program.differentiated(fastad, compiled)
+    paths = set()
+    for draw in *range(DRAWS), 0:
+        expected, path = run(program, torch, reference, draw)
+        paths.add(path)
+        for label, step in ("eager", eager), ("replay", replay):
+            found, _ = run(program, fastad, step, draw)
+            assert_agree(program, found, expected, f"{label} of draw {draw}")
+        assert compiled.recordings == len(paths), compiled.explain()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_torch_eager_and_replay_agree(seed):
+    program, compiles_derivatives = generate(seed), seed % 4 > 0
+    try:
+        check(program, compiles_derivatives)
+    except Exception as error:
+        error.add_note(f"seed {seed}, order {program.order}, {compiles_derivatives=}\n{program}")
+        raise
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    first, count = map(int, sys.argv[1:])
+    failed = []
+    for seed in range(first, first + count):
+        try:
+            test_torch_eager_and_replay_agree(seed)
+        except Exception:
+            traceback.print_exc(limit=-2)
+            failed.append(seed)
+    print(f"{len(failed)} of {count} seeds failed: {failed}")
+    sys.exit(bool(failed))
