@@ -5,11 +5,13 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from fastad.autograd.modes import grad_mode
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Leaf, Node
 from fastad.core.storage import Storage
-from fastad.core.tensor import Tensor, wrap
+from fastad.core.tensor import Tensor, constant, wrap
 from fastad.graph import primitives as p
 from fastad.graph.primitive import RESULT_SLOT, RULE_PARAMETERS, Family, Piece, Window
 
@@ -133,7 +135,7 @@ def _pull_back(
         for slot in rule.saves:
             values[slot] = _restore(node, slot, node.saved[slot])
         if masked and is_elementwise and rule.saves and not primitive.selects:
-            values[_G] = 1.0
+            values[_G] = constant(np.ones((), edge.dtype))
             part = p.zero_wins(g, rule.function(*rule.pick(values)))
         else:
             part = rule.function(*rule.pick(values))

@@ -16,15 +16,20 @@ def backward(
     grad_tensors: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
 ) -> None:
-    """Add the gradient of `tensors` to the `.grad` of each leaf that they depend on."""
+    """Add the gradient of `tensors` to the `.grad` of `inputs`, or else of every leaf."""
     seeds = _seeds("backward", tensors, grad_tensors)
     retain = create_graph if retain_graph is None else retain_graph
-    found = propagate(seeds, None, retain, create_graph)
+    listed = None if inputs is None else _listed(inputs)
+    targets = None if listed is None else _targets("backward", listed)
+    owners = dict(zip(targets or (), listed or (), strict=True))
+    found = propagate(seeds, targets, retain, create_graph)
     with grad_mode(create_graph):
         for node, (gradient, _) in found.items():
-            assert isinstance(node, Leaf)
-            if (leaf := node.tensor()) is None or not leaf.requires_grad:
+            leaf = node.tensor() if isinstance(node, Leaf) else owners[node]
+            if leaf is None or not leaf.requires_grad:
                 continue
             if (earlier := leaf.grad) is None:
                 leaf.grad = gradient.contiguous().clone()
@@ -35,9 +40,13 @@ def backward(
 
 
 def _tensor_backward(
-    self: Tensor, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    self: Tensor,
+    gradient: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
 ) -> None:
-    backward(self, gradient, retain_graph, create_graph)
+    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 
 Tensor.backward = _tensor_backward  # type: ignore[attr-defined]
@@ -54,9 +63,7 @@ def grad(
 ) -> tuple[Tensor | None, ...]:
     """The gradient of `outputs` in each of `inputs`. No `.grad` changes."""
     seeds = _seeds("grad", outputs, grad_outputs)
-    targets = [_edge("grad", "input", i, tensor) for i, tensor in enumerate(_listed(inputs))]
-    if not targets:
-        raise RuntimeError("grad: `inputs` cannot be empty")
+    targets = _targets("grad", _listed(inputs))
     found = propagate(
         seeds, targets, create_graph if retain_graph is None else retain_graph, create_graph
     )
@@ -78,6 +85,12 @@ def _edge(operation: str, role: str, position: int, tensor: Any) -> Node:
     if (node := to_tensor(operation, tensor)._edge()) is None:
         raise RuntimeError(f"{operation}: {role} {position} does not require grad")
     return node
+
+
+def _targets(operation: str, inputs: list[Any]) -> list[Node]:
+    if not inputs:
+        raise RuntimeError(f"{operation}: `inputs` cannot be empty")
+    return [_edge(operation, "input", position, tensor) for position, tensor in enumerate(inputs)]
 
 
 def _seeds(operation: str, outputs: Tensors, cotangents: Any) -> list[tuple[Node, Tensor]]:

@@ -1,6 +1,7 @@
 """Switching the building of the graph on and off, for the current thread."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,11 @@ class grad_mode:
         mode.grad_enabled = self._outer.pop()
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise TypeError(
+                "a grad mode cannot decorate a generator or coroutine, whose body runs after the "
+                "call; use a `with` block inside it"
+            )
         enabled = self._enabled
 
         @functools.wraps(function)

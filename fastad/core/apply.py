@@ -9,7 +9,7 @@ from fastad.core.node import Node, view_node
 from fastad.core.promotion import Number, is_weak, result_type, to_operand
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, wrap
-from fastad.dtypes import FLOAT16, FLOAT32, FLOAT64
+from fastad.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
 from fastad.graph import primitives as p
 from fastad.graph.primitive import RESULT_SLOT, Family, Primitive
 
@@ -47,6 +47,8 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
     fixed, operands = (everything[:1], everything[1:]) if primitive is p.where else ([], everything)
     weak = is_weak(everything)
     dtype = working = result_type(*(everything if weak else operands))
+    if primitive is p.sub and BOOL in map(result_type, operands):
+        raise RuntimeError("sub: subtraction with a bool is not supported; use ~ or ^, or cast it")
     if dtype not in primitive.dtypes:
         if dtype == FLOAT16 and FLOAT32 in primitive.dtypes:
             working = FLOAT32
@@ -55,8 +57,8 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
         else:
             raise NotImplementedError(f"{primitive.name}: not defined for tensors of dtype {dtype}")
     if dtype != working and primitive in _COMPARISONS:
-        operands = [_as_dtype(operand, dtype) for operand in operands]
-    operands = [_as_dtype(operand, working) for operand in operands]
+        operands = [as_dtype(operand, dtype) for operand in operands]
+    operands = [as_dtype(operand, working) for operand in operands]
     if not any(isinstance(operand, Tensor) for operand in operands):
         operands[0] = constant(mode.quietly(np.array, operands[0], working))
     result = _compute(primitive, (*fixed, *operands), param)
@@ -66,7 +68,8 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
     return result
 
 
-def _as_dtype(operand: Tensor | Number, dtype: np.dtype) -> Any:
+def as_dtype(operand: Tensor | Number, dtype: np.dtype) -> Any:
+    """An operand of arithmetic in `dtype`. A number stays one."""
     if isinstance(operand, Tensor):
         return cast(operand, dtype)
     if dtype.kind == "f":

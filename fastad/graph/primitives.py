@@ -44,6 +44,11 @@ def _power_exponent(g: Any, a: Any, b: Any, y: Any) -> Any:
     return g * where((a == 0) & (b >= 0), 0, y * log(a))
 
 
+def _over_squares(a: Any, b: Any) -> Any:
+    squares = a * a + b * b
+    return where(squares == 0, 0, a / squares)
+
+
 def _unless_beaten(g: Any, beaten: Any, tied: Any) -> Any:
     return where(beaten, 0, where(tied, g / 2, g))
 
@@ -119,8 +124,8 @@ minimum = _exact("minimum", ANY, np.minimum, lambda g, a, b: _unless_beaten(g, a
                  lambda g, a, b: _unless_beaten(g, b > a, a == b), selects=True)
 power = _maths("pow", reference.power, _power_base, _power_exponent, dtypes=NUMBER)
 fmod = _maths("fmod", np.fmod, lambda g: g, lambda g, a, b: -g * trunc(a / b), dtypes=NUMBER)
-atan2 = _maths("atan2", np.arctan2, lambda g, a, b: g * (b / (a * a + b * b)),
-               lambda g, a, b: g * (-a / (a * a + b * b)))
+atan2 = _maths("atan2", np.arctan2, lambda g, a, b: g * _over_squares(b, a),
+               lambda g, a, b: g * -_over_squares(a, b))
 quotient = _maths("quotient", reference.quotient, dtypes=INTEGERS)
 philox = _maths("philox", reference.philox, dtypes=frozenset([INT64]))
 

@@ -36,6 +36,8 @@ def to_int(operation: str, value: Any) -> int:
 
 def to_axis(operation: str, dim: Any, ndim: int) -> int:
     """As in torch, a tensor without axes accepts 0 and -1."""
+    if isinstance(dim, bool):
+        raise TypeError(f"{operation}: expected an integer dimension, not {dim}")
     dim, count = to_int(operation, dim), max(ndim, 1)
     if not -count <= dim < count:
         raise IndexError(
@@ -54,15 +56,16 @@ def to_axes(operation: str, dims: Dims, ndim: int) -> tuple[int, ...]:
     return tuple(axes) if axes and ndim else tuple(range(ndim))
 
 
-def to_ints(operation: str, values: tuple[Any, ...]) -> Shape:
-    """The integers of `f(2, 3)` or `f((2, 3))`."""
+def to_ints(operation: str, values: tuple[Any, ...], keyword: Any = None) -> Shape:
+    """The integers of `f(2, 3)`, `f((2, 3))` or `f(keyword=(2, 3))`."""
+    values = values if keyword is None else (*values, keyword)
     if len(values) == 1 and isinstance(values[0], Sequence):
         values = tuple(values[0])
     return tuple([to_int(operation, value) for value in values])
 
 
-def to_shape(operation: str, sizes: tuple[Any, ...]) -> Shape:
-    shape = to_ints(operation, sizes)
+def to_shape(operation: str, sizes: tuple[Any, ...], keyword: Any = None) -> Shape:
+    shape = to_ints(operation, sizes, keyword)
     if min(shape, default=0) < 0:
         raise RuntimeError(f"{operation}: sizes must be non-negative, but got {shape}")
     return shape

@@ -9,10 +9,10 @@ import numpy as np
 
 from fastad.core.apply import cast
 from fastad.core.mode import mode
-from fastad.core.promotion import result_type, to_operand
+from fastad.core.promotion import Number, result_type, to_operand
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, method, to_tensor, wrap
-from fastad.dtypes import FLOAT32, FLOAT64, INT64, checked_dtype, promote_types
+from fastad.dtypes import FLOAT32, FLOAT64, INT64, SUPPORTED, checked_dtype, promote_types
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_shape
@@ -55,7 +55,7 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
 def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
     if not isinstance(data, Tensor) and hasattr(data, "__array__"):
         data = np.asanyarray(data)
-        if dtype is not None and data.dtype.kind in "uf" and data.dtype.name not in _NAMES:
+        if dtype is not None and data.dtype.kind in "uf" and data.dtype not in SUPPORTED:
             data = data.astype(dtype)
     if isinstance(data, Tensor | np.ndarray):
         converted = to_tensor(operation, data)
@@ -69,11 +69,10 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
         return stack([_convert(operation, part, dtype).detach() for part in data])
     try:
         return constant(mode.quietly(np.array, data, dtype))
+    except OverflowError as error:
+        raise RuntimeError(f"{operation}: a value would overflow {dtype}: {error}") from None
     except ValueError as error:
         raise ValueError(f"{operation}: the data does not form an array: {error}") from None
-
-
-_NAMES = ("uint8", "float16", "float32", "float64")
 
 
 def _leaves(operation: str, data: Any) -> list[Any]:
@@ -111,17 +110,23 @@ def _construct(cls: type, *data: Any) -> Tensor:
 Tensor.__new__ = staticmethod(_construct)  # type: ignore[assignment]
 
 
+def check_fits(operation: str, number: Number, dtype: np.dtype) -> None:
+    """As in torch, a small negative number may wrap around into uint8."""
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        if not (limits.min or -limits.max) <= number <= limits.max:
+            raise RuntimeError(
+                f"{operation}: {number} cannot be converted to {dtype} without overflow"
+            )
+
+
 def number_as(operation: str, value: Any, dtype: np.dtype) -> Tensor:
     """A number, or a tensor or array, as a tensor of `dtype`."""
     value = to_operand(operation, value)
     if isinstance(value, Tensor):
         return cast(value, dtype)
-    try:
-        return constant(mode.quietly(np.array, value, dtype))
-    except (OverflowError, ValueError):
-        raise RuntimeError(
-            f"{operation}: {value} cannot be converted to {dtype} without overflow"
-        ) from None
+    check_fits(operation, value, dtype)
+    return constant(mode.quietly(np.array, int(value) % 256 if dtype.kind == "u" else value, dtype))
 
 
 def _filled(operation: str, shape: Shape, value: Any, dtype: np.dtype) -> Tensor:
@@ -149,10 +154,16 @@ def full(
 
 def _constant_maker(name: str, value: int) -> Callable[..., Tensor]:
     def make(
-        *size: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+        *sizes: Any,
+        size: Any = None,
+        dtype: Any = None,
+        device: Any = None,
+        requires_grad: bool = False,
     ) -> Tensor:
         dtype = chosen_dtype(name, dtype, device, FLOAT32)
-        return _filled(name, to_shape(name, size), value, dtype).requires_grad_(requires_grad)
+        return _filled(name, to_shape(name, sizes, size), value, dtype).requires_grad_(
+            requires_grad
+        )
 
     return _named(name, make)
 
@@ -196,7 +207,7 @@ def _python_number(operation: str, value: Any) -> Any:
 
 
 def arange(
-    start: Any,
+    start: Any = 0,
     end: Any = None,
     step: Any = 1,
     *,
@@ -244,6 +255,12 @@ def eye(
 @method
 def clone(input: Tensor) -> Tensor:
     return p.clone(to_tensor("clone", input), param="K")
+
+
+def kept_safe(value: Any) -> Any:
+    """`value` for a rule to save where torch saves none, so that no later write can spoil it."""
+    is_saved = isinstance(value, Tensor) and mode.grad_enabled and value.requires_grad
+    return clone(value) if is_saved and not value._weak else value
 
 
 @method

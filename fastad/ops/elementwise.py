@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.apply import apply, broadcast_shapes, cast
+from fastad.core.apply import apply, as_dtype, broadcast_shapes, cast
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
-from fastad.ops.creation import number_as
+from fastad.ops.creation import check_fits, kept_safe, number_as
 from fastad.ops.reading import require
 
 Unary = Callable[[Operand], Tensor]
@@ -35,6 +35,8 @@ def _binary(name: str, primitive: Primitive) -> Binary:
 def _rounding(name: str, primitive: Primitive) -> Unary:
     def rounded(input: Operand) -> Tensor:
         input = to_tensor(name, input)
+        if input.dtype == BOOL:
+            raise NotImplementedError(f"{name}: not defined for tensors of dtype bool")
         return input.clone() if input._storage.array.dtype.kind in "iu" else apply(primitive, input)
 
     return _attach(name, rounded)
@@ -50,7 +52,7 @@ def _logical(name: str, primitive: Primitive) -> Binary:
 
 
 neg, abs, relu = _unary("neg", p.neg), _unary("abs", p.absolute), _unary("relu", p.relu)
-sqrt, exp, expm1 = _unary("sqrt", p.sqrt), _unary("exp", p.exp), _unary("expm1", p.expm1)
+sqrt, exp = _unary("sqrt", p.sqrt), _unary("exp", p.exp)
 log, log1p = _unary("log", p.log), _unary("log1p", p.log1p)
 log2, log10 = _unary("log2", p.log2), _unary("log10", p.log10)
 sin, cos, tan = _unary("sin", p.sin), _unary("cos", p.cos), _unary("tan", p.tan)
@@ -91,12 +93,17 @@ def square(input: Operand) -> Tensor:
 
 @method
 def reciprocal(input: Operand) -> Tensor:
-    return p.div(1, input)
+    return p.div(1, kept_safe(input))
+
+
+@method
+def expm1(input: Operand) -> Tensor:
+    return p.expm1(kept_safe(input))
 
 
 @method
 def rsqrt(input: Operand) -> Tensor:
-    return p.power(input, -0.5)
+    return p.power(kept_safe(input), -0.5)
 
 
 @method
@@ -121,7 +128,7 @@ def _scaled(operation: str, input: Operand, other: Operand, alpha: Any) -> Any:
     dtype = result_type(*operands)
     if dtype.kind != "f" and result_type(to_operand(operation, alpha)).kind == "f":
         raise RuntimeError(f"{operation}: alpha must be an integer for tensors of dtype {dtype}")
-    return p.mul(number_as(operation, other, dtype), alpha)
+    return p.mul(number_as(operation, other, dtype), bool(alpha) if dtype == BOOL else alpha)
 
 
 @method
@@ -137,10 +144,13 @@ def sub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
 @method
 def pow(input: Operand, exponent: Operand) -> Tensor:
     base, exponent = to_operand("pow", input), to_operand("pow", exponent)
-    if isinstance(exponent, int) and exponent < 0 and result_type(base, exponent).kind != "f":
+    dtype = result_type(base, exponent)
+    if isinstance(exponent, int) and exponent < 0 and dtype.kind != "f":
         raise RuntimeError("pow: integers to negative integer powers are not allowed")
+    if dtype == BOOL and not (isinstance(base, Tensor) and isinstance(exponent, Tensor)):
+        return p.bitwise_or(base, p.eq(exponent, False))
     if isinstance(base, Number):
-        base = number_as("pow", base, result_type(base, exponent))
+        base = number_as("pow", base, dtype)
         base._weak = is_weak([exponent])
     return p.power(base, exponent)
 
@@ -150,10 +160,12 @@ def _divisible(operation: str, input: Operand, other: Operand) -> tuple[Any, Any
     a, b = to_operand(operation, input), to_operand(operation, other)
     broadcast_shapes(operation, np.shape(a), np.shape(b))
     whole = (dtype := result_type(a, b)).kind != "f"
+    if dtype == BOOL:
+        raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
     if whole:
-        nonzero = p.ne(number_as(operation, b, dtype), 0)
+        a, b = as_dtype(a, dtype), as_dtype(b, dtype)
         require(
-            nonzero,
+            p.ne(b, 0),
             lambda: RuntimeError(f"{operation}: ZeroDivisionError: integer division by zero"),
         )
     return a, b, whole
@@ -190,7 +202,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     rest = p.fmod(a, b)
     if not whole:
         # `a / b` can round up to a whole number that is too large, as 1 / 0.1 does.
-        exact = p.rint(p.div(p.sub(a, rest), b))
+        exact = p.rint(p.div(p.add(a, -rest), b))
         towards_zero = p.where(p.eq(b, 0) | p.eq(exact, 0), towards_zero, exact)
     return p.where(_signs_differ(rest, b), towards_zero - 1, towards_zero)
 
@@ -200,14 +212,25 @@ def floor_divide(input: Operand, other: Operand) -> Tensor:
     return div(input, other, rounding_mode="floor")
 
 
+def _choose(operation: str, condition: Operand, input: Operand, other: Operand) -> Tensor:
+    if isinstance(condition, bool | np.bool):
+        condition = number_as(operation, condition, BOOL)
+    condition = to_tensor(operation, condition)
+    if condition.dtype != BOOL:
+        raise RuntimeError(f"{operation}: expected a boolean condition, not {condition.dtype}")
+    choices = to_operand(operation, input), to_operand(operation, other)
+    shapes = {condition.shape, *(each.shape for each in choices if isinstance(each, Tensor))}
+    if len(shapes) > 1:
+        broadcast_shapes(operation, *shapes)
+    for choice in choices:
+        if isinstance(choice, int):
+            check_fits(operation, choice, result_type(*choices))
+    return p.where(condition, *choices)
+
+
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
     """The branch that is not taken contributes a zero gradient, even where its own is NaN."""
-    if isinstance(condition, bool | np.bool):
-        condition = number_as("where", condition, BOOL)
-    condition = to_tensor("where", condition)
-    if condition.dtype != BOOL:
-        raise RuntimeError(f"where: expected a boolean condition, but got dtype {condition.dtype}")
-    return p.where(condition, input, other)
+    return _choose("where", condition, input, other)
 
 
 _attach("where", lambda self, condition, other: where(condition, self, other))
@@ -216,7 +239,10 @@ _attach("where", lambda self, condition, other: where(condition, self, other))
 @method
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     input = to_tensor("masked_fill", input)
-    return where(mask, number_as("masked_fill", value, input._storage.array.dtype), input)
+    value = number_as("masked_fill", value, input._storage.array.dtype)
+    if value.ndim:
+        raise RuntimeError("masked_fill: the value must be a number or a 0-dim tensor; use where")
+    return _choose("masked_fill", mask, value, input)
 
 
 @method
@@ -224,11 +250,13 @@ def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
     result = to_tensor("clamp", input)
-    for bound, beyond in ((min, p.lt), (max, p.gt)):
+    bounds = [to_operand("clamp", bound) for bound in (min, max) if bound is not None]
+    result = cast(result, result_type(result, *bounds))
+    for bound, within in ((min, p.ge), (max, p.le)):
         if bound is not None:
-            limit = to_operand("clamp", bound)
-            broadcast_shapes("clamp", result.shape, np.shape(limit))
-            result = p.where(beyond(result, limit) | (limit != limit), limit, result)
+            # A NaN stays, but gets no gradient.
+            limit = _choose("clamp", isnan(result), result.detach(), bound)
+            result = p.where(within(result, limit), result, limit)
     return result
 
 

@@ -53,7 +53,7 @@ def take_along(source: Tensor, axis: int, positions: Tensor) -> Tensor:
 
 def _integer_index(operation: str, index: Tensor) -> Tensor:
     index = to_tensor(operation, index)
-    if index.dtype not in ("int64", "int32"):
+    if index.dtype not in ("int64", "int32") and index.numel():
         raise RuntimeError(f"{operation}: expected an int32 or int64 index, but got {index.dtype}")
     return index
 
@@ -78,8 +78,10 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
 @numpy_keywords
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     source, index = to_tensor("index_select", input), _integer_index("index_select", index)
-    if index.ndim > 1 or source.ndim == 0:
-        raise IndexError("index_select: the index must be a vector, and the input have a dimension")
+    if index.ndim > 1:
+        raise IndexError(f"index_select: the index must be a vector, not of shape {index.shape}")
+    if source.ndim == 0:
+        return index_select(source.unsqueeze(0), dim, index).reshape(())
     axis = to_axis("index_select", dim, source.ndim)
     positions = checked_index(
         "index_select", index.flatten(), axis, source.shape[axis], from_end=False

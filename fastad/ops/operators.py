@@ -7,6 +7,7 @@ from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method
 from fastad.graph import primitives as p
 from fastad.ops import elementwise as e
+from fastad.ops.creation import kept_safe
 from fastad.ops.products import matmul
 
 _OPERANDS = get_args(Operand)
@@ -31,10 +32,15 @@ def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | N
         setattr(Tensor, f"__i{name}__", augmented)
 
 
+def _divide(a: Any, b: Any) -> Tensor:
+    # Torch takes `2 / x` as a reciprocal, which does not save `x`.
+    return p.div(a, kept_safe(b) if isinstance(a, int | float) else b)
+
+
 _attach_binary("add", p.add, "add_")
 _attach_binary("sub", p.sub, "sub_")
 _attach_binary("mul", p.mul, "mul_")
-_attach_binary("truediv", p.div, "div_")
+_attach_binary("truediv", _divide, "div_")
 _attach_binary("floordiv", e.floor_divide, "floor_divide_")
 _attach_binary("mod", e.remainder, "remainder_")
 _attach_binary("pow", e.pow, "pow_")

@@ -10,10 +10,10 @@ from fastad.ops.views import broadcast
 
 @method
 def matmul(input: Tensor, other: Tensor) -> Tensor:
-    return _product("matmul", input, other)
+    return checked_product("matmul", input, other)
 
 
-def _product(operation: str, input: Tensor, other: Tensor, *ndims: int) -> Tensor:
+def checked_product(operation: str, input: Tensor, other: Tensor, *ndims: int) -> Tensor:
     a, b = to_tensor(operation, input), to_tensor(operation, other)
     shapes = f"shapes {a.shape} and {b.shape}"
     if 0 in (a.ndim, b.ndim) or (ndims and (a.ndim, b.ndim) != ndims):
@@ -44,24 +44,24 @@ def _reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 @method
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
-    return _product("mm", input, mat2, 2, 2)
+    return checked_product("mm", input, mat2, 2, 2)
 
 
 @method
 def mv(input: Tensor, vec: Tensor) -> Tensor:
-    return _product("mv", input, vec, 2, 1)
+    return checked_product("mv", input, vec, 2, 1)
 
 
 @method
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
-    return _product("dot", input, tensor, 1, 1)
+    return checked_product("dot", input, tensor, 1, 1)
 
 
 @method
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     if to_tensor("bmm", input).shape[:1] != to_tensor("bmm", mat2).shape[:1]:
         raise RuntimeError(f"bmm: shapes {input.shape} and {mat2.shape} have different batch sizes")
-    return _product("bmm", input, mat2, 3, 3)
+    return checked_product("bmm", input, mat2, 3, 3)
 
 
 @method

@@ -51,15 +51,27 @@ def _floating(operation: str, dtype: Any, device: Any) -> np.dtype:
     return dtype
 
 
-def rand(*size: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+def rand(
+    *sizes: Any,
+    size: Any = None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
     dtype = _floating("rand", dtype, device)
-    return _uniform(to_shape("rand", size), dtype).requires_grad_(requires_grad)
+    return _uniform(to_shape("rand", sizes, size), dtype).requires_grad_(requires_grad)
 
 
-def randn(*size: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+def randn(
+    *sizes: Any,
+    size: Any = None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """By the Box-Muller transform, in float64 so that narrower dtypes keep their tails."""
     dtype = _floating("randn", dtype, device)
-    first, second = _uniform((2, *to_shape("randn", size)), FLOAT64).unbind()
+    first, second = _uniform((2, *to_shape("randn", sizes, size)), FLOAT64).unbind()
     normal = p.sqrt(-2 * p.log(1 - first)) * p.cos(2 * math.pi * second)
     return cast(normal, dtype).requires_grad_(requires_grad)
 
@@ -80,8 +92,8 @@ def randint(
     dtype = chosen_dtype("randint", dtype, device, INT64)
     if not 0 < high - low < 2**63:
         raise RuntimeError(f"randint: expected low < high, within 2**63, but got {low} and {high}")
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= low < high <= np.iinfo(dtype).max + 1:
-        raise RuntimeError(f"randint: the range from {low} to {high} is out of bounds for {dtype}")
+    if not all(mode.quietly(np.int64(end).astype, dtype).item() == end for end in (low, high - 1)):
+        raise RuntimeError(f"randint: the range from {low} to {high} does not fit in {dtype}")
     draws = p.fmod(_bits(to_shape("randint", (size,))) & 2**63 - 1, high - low) + low
     return cast(draws, dtype).requires_grad_(requires_grad)
 

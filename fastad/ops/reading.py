@@ -113,6 +113,11 @@ def _unpickle(array: np.ndarray, requires_grad: bool, grad: Tensor | None) -> Te
 
 
 @method
+def __copy__(self: Tensor) -> Tensor:
+    return self.detach().requires_grad_(self.requires_grad)
+
+
+@method
 def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("deepcopy: only leaf tensors can be copied; use clone() or detach()")

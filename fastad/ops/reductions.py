@@ -43,8 +43,9 @@ def _accumulable(x: Tensor, dtype: Any) -> Tensor:
     return x if dtype is not None or x.dtype.is_floating_point else cast(x, INT64)
 
 
-def _working(operation: str, x: Tensor) -> tuple[Tensor, np.dtype]:
+def in_working_dtype(operation: str, input: Tensor) -> tuple[Tensor, np.dtype]:
     """A floating tensor in the dtype to compute in, and the dtype to round the result to."""
+    x = to_tensor(operation, input)
     dtype = x._storage.array.dtype
     if dtype.kind != "f":
         raise NotImplementedError(f"{operation}: expected a floating point dtype, but got {dtype}")
@@ -65,7 +66,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = 
 @numpy_keywords
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     x, axes = _prepared("mean", input, dim, dtype)
-    x, dtype = _working("mean", x)
+    x, dtype = in_working_dtype("mean", x)
     return _kept(cast(p.total(x, param=axes) / _count(x, axes), dtype), x, axes, keepdim)
 
 
@@ -146,34 +147,36 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 def _max_or_min(
-    operation: str, reduce: Primitive, choose: Primitive, input: Tensor, dim: Any, keepdim: bool
+    operation: str, reduce: Primitive, input: Tensor, other: Any, keepdim: bool, dim: Any
 ) -> Any:
-    if dim is None:
+    if other is not None and dim is not None:
+        raise TypeError(f"{operation}: got both a second argument and dim=")
+    if isinstance(other, Tensor | np.ndarray):
+        if keepdim:
+            raise TypeError(f"{operation}: keepdim has no meaning when comparing two tensors")
+        return (p.maximum if reduce is p.amax else p.minimum)(input, other)
+    if (dim := other if dim is None else dim) is None:
         # Unlike `amax`, this leaves its result free to be written to.
         return _extreme_values(operation, reduce, input, None, keepdim).clone()
-    if isinstance(dim, Tensor | np.ndarray):
-        return choose(input, dim)
-    x, indices = to_tensor(operation, input), _first_extreme(operation, reduce, input, dim, True)
-    values = take_along(x, to_axis(operation, dim, x.ndim), indices) if x.ndim else x.clone()
-    return (
-        Extremum(values, indices)
-        if keepdim
-        else Extremum(values.squeeze(dim), indices.squeeze(dim))
-    )
+    x = to_tensor(operation, input)
+    axis = to_axis(operation, dim, x.ndim)
+    indices = _first_extreme(operation, reduce, x, axis, True)
+    values = take_along(x, axis, indices) if x.ndim else x.clone()
+    return Extremum(*(each if keepdim else each.squeeze(axis) for each in (values, indices)))
 
 
 @method
 @numpy_keywords
-def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-    """The largest value; with `dim`, the values and indices along it; with a tensor, `maximum`."""
-    return _max_or_min("max", p.amax, p.maximum, input, dim, keepdim)
+def max(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
+    """`max(x)` is the largest value, `max(x, dim)` has indices too, and `max(x, y)` compares."""
+    return _max_or_min("max", p.amax, input, other, keepdim, dim)
 
 
 @method
 @numpy_keywords
-def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-    """The smallest value; with `dim`, the values and indices along it; with a tensor, `minimum`."""
-    return _max_or_min("min", p.amin, p.minimum, input, dim, keepdim)
+def min(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
+    """`min(x)` is the smallest value, `min(x, dim)` has indices too, and `min(x, y)` compares."""
+    return _max_or_min("min", p.amin, input, other, keepdim, dim)
 
 
 def _truth(operation: str, primitive: Primitive, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -211,8 +214,8 @@ def _variance(
     if unbiased is not None and correction is not None:
         raise TypeError(f"{operation}: got both unbiased and correction")
     x, axes = _prepared(operation, input, dim)
-    x, dtype = _working(operation, x)
-    lost = (unbiased is None or unbiased) if correction is None else correction
+    x, dtype = in_working_dtype(operation, x)
+    lost = int(unbiased is None or unbiased) if correction is None else correction
     squares = sum((x - mean(x, axes, True)) ** 2, axes, keepdim)
     return squares / builtins.max(_count(x, axes) - lost, 0), dtype
 
@@ -256,7 +259,7 @@ def _peak(x: Tensor, axes: Axes) -> Tensor:
 @numpy_keywords
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x, axes = _prepared("logsumexp", input, dim)
-    x, dtype = _working("logsumexp", x if x.dtype.is_floating_point else cast(x, FLOAT32))
+    x, dtype = in_working_dtype("logsumexp", x if x.dtype.is_floating_point else cast(x, FLOAT32))
     peak = _peak(x, axes)
     total = sum(p.exp(x - p.where(p.eq(p.absolute(peak), math.inf), 0, peak)), axes, True)
     # Only a row of -inf sums to zero. Its result is its peak, and its gradient zero, not 0 / 0.
@@ -267,7 +270,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 def _shifted(operation: str, input: Tensor, dim: int, dtype: Any) -> tuple[Tensor, Axes, np.dtype]:
     to_axis(operation, dim, to_tensor(operation, input).ndim)
     x, axes = _prepared(operation, input, dim, dtype)
-    x, dtype = _working(operation, x)
+    x, dtype = in_working_dtype(operation, x)
     return x - _peak(x, axes), axes, dtype
 
 

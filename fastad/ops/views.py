@@ -14,6 +14,7 @@ from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis, to_int,
 
 
 @method
+@numpy_keywords
 def size(self: Tensor, dim: int | None = None) -> Any:
     if dim is not None and self.ndim == 0:
         raise IndexError(f"size: dimension {dim} was given, but the tensor has no dimensions")
@@ -64,9 +65,8 @@ def contiguous(self: Tensor) -> Tensor:
     return _view_or_copy(self, self if in_order else p.clone(self, param="C"))
 
 
-def _inferred(operation: str, tensor: Tensor, sizes: tuple[Any, ...]) -> Shape:
-    given, count = to_ints(operation, sizes), numel(tensor)
-    known = math.prod(size for size in given if size != -1)
+def _inferred(operation: str, tensor: Tensor, given: Shape) -> Shape:
+    count, known = numel(tensor), math.prod(size for size in given if size != -1)
     if given.count(-1) > 1:
         raise RuntimeError(f"{operation}: only one dimension can be inferred, but got {given}")
     shape = tuple(count // known if size == -1 and known else size for size in given)
@@ -78,13 +78,13 @@ def _inferred(operation: str, tensor: Tensor, sizes: tuple[Any, ...]) -> Shape:
 @method
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     input = to_tensor("reshape", input)
-    shape = _inferred("reshape", input, sizes if shape is None else (*sizes, shape))
+    shape = _inferred("reshape", input, to_ints("reshape", sizes, shape))
     return _view_or_copy(input, p.reshape(input, param=shape))
 
 
 @method
-def view(self: Tensor, *sizes: Any) -> Tensor:
-    if not can_view(self, shape := _inferred("view", self, sizes)):
+def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    if not can_view(self, shape := _inferred("view", self, to_ints("view", sizes, size))):
         raise RuntimeError(
             f"view: size {shape} is not compatible with the tensor's shape {self.shape} and "
             "strides; use reshape instead"
@@ -121,7 +121,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 @method
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     input = to_tensor("permute", input)
-    given = to_ints("permute", order if dims is None else (*order, dims))
+    given = to_ints("permute", order, dims)
     axes = tuple(to_axis("permute", dim, input.ndim) for dim in given)
     if sorted(axes) != list(range(input.ndim)):
         raise RuntimeError(f"permute: {given} does not list each of {input.ndim} dimensions once")
@@ -165,10 +165,10 @@ def broadcast(operation: str, tensor: Tensor, shape: Shape) -> Tensor:
 
 
 @method
-def expand(self: Tensor, *sizes: Any) -> Tensor:
-    given = to_ints("expand", sizes)
+def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    given = to_ints("expand", sizes, size)
     own = (-1,) * (len(given) - self.ndim) + self.shape
-    shape = tuple(own[axis] if size == -1 else size for axis, size in enumerate(given))
+    shape = tuple(own[axis] if extent == -1 else extent for axis, extent in enumerate(given))
     result = broadcast("expand", self, to_shape("expand", shape))
     return p.reshape(self, param=shape) if result is self else result
 
@@ -268,7 +268,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 @method
 def flip(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     input = to_tensor("flip", input)
-    given = to_ints("flip", order if dims is None else (*order, dims))
+    given = to_ints("flip", order, dims)
     axes = to_axes("flip", given, input.ndim) if given else ()
     window = tuple(range(n)[:: -1 if i in axes and n else 1] for i, n in enumerate(input.shape))
     return p.clone(p.window(input, param=window), param="C")

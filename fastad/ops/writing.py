@@ -72,3 +72,4 @@ for _name in """
     trunc round clamp masked_fill bitwise_and bitwise_or bitwise_xor
 """.split():  # noqa: SIM905
     _attach_in_place(getattr(elementwise, _name))
+Tensor.clip_ = Tensor.clamp_  # type: ignore[attr-defined]
