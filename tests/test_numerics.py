@@ -1,0 +1,172 @@
+"""Zeros, infinities, NaN, ties and extremes, eagerly and replayed."""
+
+import math
+from math import inf, nan
+
+import numpy as np
+import pytest
+import torch
+from operations import function_of
+
+import fastad
+
+both_ways = pytest.mark.parametrize("replay", [False, True], ids=["eager", "replayed"])
+SPECIAL = [nan, -inf, -2.5, -1.0, -0.0, 0.0, 0.5, 1.0, 2.0, inf]
+
+
+def float32(values):
+    return np.array(values, np.float32)
+
+
+def slope(expression):
+    return f"t.autograd.grad(({expression}).sum(), x, create_graph=True)[0]"
+
+
+def evaluate(row, library, values, replay=False, with_gradient=True):
+    def run(x):
+        y = function_of(row, library)(x)
+        return y.detach(), *(library.autograd.grad(y.sum(), x) if with_gradient else ())
+
+    if replay:
+        run = fastad.compile(run, strict=True)
+        run(fastad.tensor(np.ones_like(values), requires_grad=True))
+    results = run(library.tensor(np.array(values), requires_grad=True))
+    assert not replay or run.recordings == 1
+    return [result.numpy() for result in results]
+
+
+def assert_close(actual, expected):
+    tolerance = 1e-12 if actual.dtype == np.float64 else 1e-5
+    np.testing.assert_allclose(actual, np.asarray(expected, actual.dtype), tolerance, strict=True)
+
+
+AS_IN_TORCH = {
+    "t.stack([x**0, x**1, x**2, x**3])": [0.0, -3.0],
+    "x ** t.tensor([0.0, 3.0, -2.0])": [0.0, -2.0, -2.0],
+    "t.tensor([0.0, 0.0, 2.0]).double() ** x": [0.0, 2.0, 0.0],
+    "x.sqrt()": [0.0, 4.0],
+    "x.abs() + x.relu()": [-0.0, 0.0, 1.0],
+    "t.atan2(x[0], x[1])": [[0.0, 0.0], [0.0, -1.0]],
+    "x.std()": [2.0, 2.0],
+    "x.max()": [7.0, 1.0, 7.0, 7.0],
+    "x.amin(1)": [[2.0, 2.0, 3.0], [0.0, 0.0, 0.0]],
+    "x.max(1).values": [[2.0, 2.0, 1.0], [0.0, 5.0, 5.0], [1.0, nan, nan]],
+    "x.min()": [1.0, nan, nan],
+    "t.maximum(x[0], x[1]) + 4 * t.minimum(x[0], x[1])": [[1.0, 3.0, nan], [1.0, 2.0, 0.0]],
+    "x.clamp(-1, 1)": [-1.0, 1.0, -inf, 3.0],
+    "x.clamp(min=0.5)": [nan, 1.0],
+    "x[0].clamp(x[1], x[2])": [[1.0, 2.0, 0.0], [1.0, 0.0, 1.0], [2.0, 2.0, 0.5]],
+    "x.prod(1)": [[5.0, 0.0, -2.0], [0.0, 7.0, 0.0]],
+    slope("x.prod()"): [0.0, 3.0, 0.0],
+    "x.logsumexp(0)": [-inf, 2.0, 2.0],
+    "x.softmax(0) * t.arange(3)": [-inf, 1.0, 1.0],
+    "x.log_softmax(1)[:, 0]": float32([[3e9, 3e9], [-2000, 2000]]),
+    "F.softplus(x)": float32([-200, -40, 0, 200]),
+    "F.logsigmoid(x)": float32([-200, 0, 40, 200]),
+    "x.sigmoid()": float32([-500, -60, 0, 500]),
+    "F.silu(x)": float32([-500, 0, 500]),
+    "x.expm1() + x.log1p()": float32([1e-10, -3e-6, 2]),
+    slope("F.softplus(x)"): [-900.0, 0.0, 900.0],
+    slope("F.logsigmoid(x)"): [-900.0, 0.0, 900.0],
+    slope("x.tanh()"): [-900.0, 0.5, 900.0],
+    "x.sum()": np.full(10**6, 0.1, np.float32),
+    "(x * t.full((10**6, 2), 0.1)).sum(0)": float32([2, 3]),
+    "t.stack([x.sum(1), x.prod(1)])": np.zeros((2, 0)),
+    "x[:, :0] @ x[:0] + x": [[1.0, 2.0], [3.0, 4.0]],
+    "t.stack([x * 0, x - x, x + 1e20 - 1e20])": [inf, nan, 3.0],
+    "x[0] / x[1]": [[3e-200, 3e200], [2e-200, 2e200]],
+    "x.sin()": [54321.0, 3e9, 7e15, 1e200, math.pi],
+    "t.sqrt(x)": float32([2.0**-140, 2.0**-149]),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("row", AS_IN_TORCH)
+def test_value_and_gradient_are_torchs(row, replay):
+    ours = evaluate(row, fastad, AS_IN_TORCH[row], replay)
+    for actual, expected in zip(ours, evaluate(row, torch, AS_IN_TORCH[row]), strict=True):
+        assert_close(actual, expected)
+
+
+# The input and the true gradient, where torch's is NaN or has lost its digits.
+BETTER_THAN_TORCH = {
+    "t.where(x > 0, x.sqrt(), 3 * x)": ([-2.0, 0.0, 16.0], [3, 3, 0.125]),
+    "t.where(x < 5, x.exp(), 2 * x)": (float32([0, 300]), [1, 2]),
+    "t.where(x > 0, (x * x.log()).T[None][0].T, 0)": ([[0.0, 1.0], [-1.0, 1.0]], [[0, 1], [0, 1]]),
+    "t.where(x > 0, x, x / 0)": ([1.0, -1.0], [1, inf]),
+    "t.where(x != 0, x.sin() / x, 1)": ([0.0, math.pi], [0, -1 / math.pi]),
+    "x.log().masked_fill(x <= 0, 0)": ([0.0, 2.0], [0, 0.5]),
+    slope("t.where(x > 0, x.sqrt(), x * x)"): ([-2.0, 0.0, 4.0], [2, 2, -1 / 32]),
+    # The cotangent is zero here though the branch is taken, and its derivative is not.
+    slope("t.where(x > -1, x.sin(), 0) ** 2"): ([0.0], [2]),
+    "x.logsumexp(1).logsumexp(0)": ([[-inf, -inf], [1.0, 1.0]], [[0, 0], [0.5, 0.5]]),
+    "x.logsumexp(0)": (float32([2**30, 2**30]), [0.5, 0.5]),
+    slope("t.stack([x, x * 0]).logsumexp(0)"): ([-900.0, 0.0, 900.0], [0, 0.25, 0]),
+    "x.var()": (float32([1000, 1001] * 500_000), np.tile([-1, 1], 500_000) / 999_999),
+    "x.expm1()": ([-45.0], [math.exp(-45)]),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("row", BETTER_THAN_TORCH)
+def test_gradient_is_the_true_one(row, replay):
+    values, expected = BETTER_THAN_TORCH[row]
+    value, gradient = evaluate(row, fastad, values, replay)
+    if "autograd" not in row:
+        assert_close(value, evaluate(row, torch, values)[0])
+    assert_close(gradient, expected)
+
+
+UNARY = """
+    abs neg sign square reciprocal sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos
+    atan sinh cosh tanh sigmoid erf floor ceil trunc round isnan isinf isfinite logical_not bool
+"""
+BINARY = "add sub mul div pow fmod remainder floor_divide atan2 eq ne lt le gt ge logical_and"
+SIGNED_ZERO_ROWS = [
+    *(f"x.{name}()" for name in UNARY.split()),
+    *(f"x[:, None].{name}(x)" for name in BINARY.split()),
+    "t.stack([x + 0.0, x + -0.0, 0.0 - x, x - 0.0, x * 0.0, x * -0.0, x * 1, x / x, -(-x), x - x])",
+    "t.stack([x**0, x**1, x**0.5, x**-0.5, x**-1, x**-2, x**3, x**1.5, x // 0.1, x % 0.75])",
+]
+# Which of two equal zeros these return varies within torch.
+OTHER_ROWS = [
+    "t.stack([x[:, None].maximum(x), x[:, None].minimum(x), x[:, None].clamp(x)])",
+    "t.stack([x.relu(), F.softplus(x), F.logsigmoid(x), F.leaky_relu(x), F.silu(x)])",
+    *(
+        f"t.stack([x[:, None].expand(10, 10), x.expand(10, 10)]).{name}(0)"
+        for name in ("sum", "prod", "amax", "amin", "argmax", "argmin", "logsumexp", "log_softmax")
+    ),
+]
+
+
+@both_ways
+@pytest.mark.parametrize("row", SIGNED_ZERO_ROWS + OTHER_ROWS)
+def test_special_values(row, replay):
+    (actual,) = evaluate(row, fastad, SPECIAL, replay, with_gradient=False)
+    (expected,) = evaluate(row, torch, SPECIAL, with_gradient=False)
+    assert_close(actual, expected)
+    if row in SIGNED_ZERO_ROWS:
+        zeros = expected == 0
+        np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
+
+
+HALF_PRECISION = {
+    "x.half().sum()": np.full(5000, 1.0),
+    "x.half().mean()": np.full(5000, 100.0),
+    "x.half() @ x.half()": np.full(3000, 1.0),
+    "x.half().var()": [200.0, -200.0, 200.0, -200.0],
+    "x.half() * 1e5": [0.001],
+    "x.half().add(x.half() * -0.5, alpha=4)": [60000.0],
+    "x.half() // 0.1": [100.0, 7.0],
+    "x.half() // t.tensor(0.3).half()": [700.0, 1000.0],
+    "F.gelu(x.half())": [-3.0, -2.0],
+    "x.half().softmax(0)": np.zeros(70000),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("row", HALF_PRECISION)
+def test_float16_is_computed_in_float32(row, replay):
+    (actual,) = evaluate(row, fastad, HALF_PRECISION[row], replay, with_gradient=False)
+    (expected,) = evaluate(row, torch, HALF_PRECISION[row], with_gradient=False)
+    np.testing.assert_array_equal(actual, expected, strict=True)
