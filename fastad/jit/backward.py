@@ -7,26 +7,23 @@ pass is itself a compiled function, so it is recorded once and replayed from the
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastad.autograd.engine import already_freed, check_unchanged, propagate
-from fastad.autograd.modes import grad_mode
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Leaf, Node
 from fastad.core.storage import Storage
-from fastad.core.tensor import Tensor, constant, wrap
+from fastad.core.tensor import Tensor, wrap
 from fastad.dtypes import FLOAT64
 from fastad.graph import primitives as p
-from fastad.graph.lower import RECOMPUTE_COST
-from fastad.graph.primitive import Family, Primitive
-from fastad.graph.tape import Row, Tape
+from fastad.graph.primitive import Primitive
 from fastad.graph.tasks import Shape
 from fastad.jit.recorder import Outsider, Recorder
+from fastad.jit.stash import Stash
 
 
 class _Saved(NamedTuple):
@@ -45,93 +42,55 @@ class _Bone(NamedTuple):
     saved: dict[int, Any] | None
 
 
-class _Stash:
-    """How the saved rows outlive a replay. Each is in an input, is kept, or is cheap to redo."""
+class Graph(NamedTuple):
+    """The nodes between a run's results and the outsiders that they depend on."""
 
-    def __init__(self, tape: Tape, saved: set[int]) -> None:
-        rows = tape.rows()
-        viewed = {_viewed(rows, row) for row in saved}
-        self.inputs = [position for position, row in enumerate(tape.inputs) if row in viewed]
-        self._input_rows = [tape.inputs[position] for position in self.inputs]
-        self._constants = tape.constants
-        costs: list[float] = []
-        kept = []
-        for number, row in enumerate(rows):
-            cost = math.inf
-            if row.primitive is p.constant or (row.primitive is p.argument and number in viewed):
-                cost = 0
-            elif row.primitive.family in (Family.VIEW, Family.ELEMENTWISE):
-                own = 0 if row.primitive.family is Family.VIEW else row.primitive.cost
-                cost = own + sum(costs[operand] for operand in row.operands)
-            if number in saved and cost > RECOMPUTE_COST:
-                kept.append(number)
-                cost = 0
-            costs.append(cost)
-        self._keep(tape, rows, kept)
-        needed, given = set(saved), {*kept, *self._input_rows}
-        for number in reversed(range(len(rows))):
-            if number in needed and number not in given:
-                needed.update(rows[number].operands)
-        self._recipe = [(number, rows[number]) for number in sorted(needed - given)]
-        # For each row, the inputs that must still be unchanged for it to be restored.
-        self.sources = {row: {i} for i, row in enumerate(self._input_rows)}
-        for number, row in self._recipe:
-            self.sources[number] = set().union(*(self.sources.get(i, ()) for i in row.operands))
+    roots: list[Any]
+    inner: set[Node]
+    ends: dict[Node, Outsider]
 
-    def _keep(self, tape: Tape, rows: list[Row], kept: list[int]) -> None:
-        """Make outputs of the kept rows. Scalars share an array, or there could be thousands."""
-        self._arrays = [number for number in kept if rows[number].shape]
-        scalars = defaultdict(list)
-        for number in kept:
-            if not rows[number].shape:
-                scalars[rows[number].dtype].append(number)
-        self._packs = list(scalars.values())
-        tape.outputs += self._arrays
-        for dtype, pack in scalars.items():
-            param = ((len(pack),), tuple((i,) for i in range(len(pack))), True)
-            tape.outputs.append(tape.append(p.assemble, tuple(pack), param, param[0], dtype))
-
-    def restore(self, inputs: Sequence[Tensor], kept: Sequence[Tensor]) -> dict[int, Tensor]:
-        values = dict(zip(self._input_rows, inputs, strict=True))
-        values.update(zip(self._arrays, kept, strict=False))
-        with grad_mode(False):
-            for pack, packed in zip(self._packs, kept[len(self._arrays) :], strict=True):
-                values.update(zip(pack, packed.unbind(), strict=True))
-            for number, row in self._recipe:
-                if row.primitive is p.constant:
-                    values[number] = constant(self._constants[row.param])
-                else:
-                    values[number] = row.primitive(*map(values.get, row.operands), param=row.param)
-        return values
+    @property
+    def outsiders(self) -> list[Outsider]:
+        return list(dict.fromkeys(self.ends.values()))
 
 
-def _viewed(rows: list[Row], number: int) -> int:
-    while rows[number].primitive.family is Family.VIEW:
-        (number,) = rows[number].operands
-    return number
+def walk(recorder: Recorder, outputs: list[Tensor]) -> Graph:
+    edges = {outsider.edge: outsider for outsider in recorder.outsiders.values()}
+    graph = Graph([output._edge() for output in outputs], set(), {})
+    pending = list(graph.roots)
+    while pending:
+        node = pending.pop()
+        outsider = edges.get(node)
+        # A leaf whose `requires_grad` the function switched has had several nodes.
+        if not outsider and isinstance(node, Leaf) and (leaf := node.tensor()) is not None:
+            outsider = recorder.outsiders.get(leaf._storage.serial)
+        if outsider:
+            graph.ends[node] = outsider
+        elif node.serial < recorder.start:
+            recorder.refuse("a result depends on a graph that was built before the call")
+        elif node not in graph.inner:
+            graph.inner.add(node)
+            pending += [edge for edge in node.edges if edge is not None]
+    return graph
 
 
 class Skeleton:
-    """The graph from `outputs` back to `outsiders`. Making it adds the kept values to the tape."""
+    """A graph without its tensors. Making it adds the kept values to the tape."""
 
-    def __init__(
-        self, recorder: Recorder, outputs: list[Tensor], compile: Callable[..., Any]
-    ) -> None:
-        edges = {outsider.edge: outsider for outsider in recorder.outsiders.values()}
-        roots = [output._edge() for output in outputs]
-        walked, reached = _walk(recorder, roots, edges)
-        self.outsiders: list[Outsider] = list(dict.fromkeys(reached.values()))
-        self.new_leaves = {node for node in walked if isinstance(node, Leaf)}
-        inner = sorted(walked - self.new_leaves, key=lambda node: node.serial)
-        place = {outsider: i for i, outsider in enumerate(self.outsiders)}
-        places: dict[Any, int] = {node: place[outsider] for node, outsider in reached.items()}
-        places.update((node, i) for i, node in enumerate(inner, len(self.outsiders)))
-        self._ends = [(each.tensor.shape, each.tensor.dtype.dtype) for each in self.outsiders]
-        self._roots = [places[root] for root in roots]
+    def __init__(self, recorder: Recorder, graph: Graph, compile: Callable[..., Any]) -> None:
+        outsiders = graph.outsiders
+        inner = sorted(
+            (node for node in graph.inner if not isinstance(node, Leaf)), key=attrgetter("serial")
+        )
+        place = {outsider: i for i, outsider in enumerate(outsiders)}
+        places: dict[Any, int] = {node: place[outsider] for node, outsider in graph.ends.items()}
+        places.update((node, i) for i, node in enumerate(inner, len(outsiders)))
+        self._ends = [(each.tensor.shape, each.tensor.dtype.dtype) for each in outsiders]
+        self._roots = [places[root] for root in graph.roots]
         self._bones = [_bone(recorder, node, places) for node in inner]
         saved = (value for bone in self._bones for value in (bone.saved or {}).values())
         rows = {each.row for each in saved if isinstance(each, _Saved) and each.row is not None}
-        self.stash = _Stash(recorder.tape, rows)
+        self.stash = Stash(recorder.tape, rows, _saved_inputs(recorder, inner))
         self.saving_bones = frozenset(i for i, bone in enumerate(self._bones) if bone.saved)
         self.replayed_pull = compile(self.pull)
         self._demands: dict[Any, tuple[frozenset[int], dict[int, str]]] = {}
@@ -183,25 +142,12 @@ class Skeleton:
         return self._bones[bone].primitive.name
 
 
-def _walk(
-    recorder: Recorder, roots: list[Any], edges: dict[Any, Outsider]
-) -> tuple[set[Node], dict[Node, Outsider]]:
-    inner: set[Node] = set()
-    reached, pending = {}, list(roots)
-    while pending:
-        node = pending.pop()
-        leaf = node.tensor() if isinstance(node, Leaf) else None
-        # A leaf whose `requires_grad` the function switched has had several nodes.
-        if outsider := edges.get(node) or (
-            leaf is not None and recorder.outsiders.get(leaf._storage.serial)
-        ):
-            reached[node] = outsider
-        elif node not in inner:
-            if node.serial < recorder.start:
-                recorder.refuse("a result depends on a graph that was built before the call")
-            inner.add(node)
-            pending += [edge for edge in node.edges if edge is not None]
-    return inner, reached
+def _saved_inputs(recorder: Recorder, nodes: list[Node]) -> list[int]:
+    """The unwritten inputs that the nodes saved. A clone has an input's row but does not count."""
+    saved = (value for node in nodes for value in (node.saved or {}).values())
+    storages = (each for value in saved if isinstance(value, tuple) for each in value[0].lineage())
+    serials = {storage.serial for storage in storages} & recorder.positions.keys()
+    return sorted({recorder.positions[serial] for serial in serials} - recorder.tape.writes.keys())
 
 
 def _bone(recorder: Recorder, node: Node, places: dict[Any, int]) -> _Bone:
@@ -269,8 +215,5 @@ class ReplayNode(Joint):
         if not retain:
             self.freed = self.freed | used if self.freed else used
             if len(self.freed) == len(skeleton.saving_bones):
-                # Paths that save nothing may still run, so something of each shape must remain.
-                self.kept = tuple(
-                    [np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in self.kept]
-                )
+                self.inputs, self.kept = skeleton.stash.blank_inputs, skeleton.stash.blank_kept
         return parts

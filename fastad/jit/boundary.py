@@ -61,21 +61,21 @@ class Call:
     def __init__(
         self, args: Any, kwargs: dict[str, Any], convert: Callable[[Any], Tensor] = argument_tensor
     ) -> None:
-        self._convert, self._start = convert, next_serial()
+        self._start = next_serial()
         self._originals: dict[int, Any] = {}  # by the id of what the function gets instead
         self._containers: list[tuple[Any, Any, list[Any], list[Any]]] = []
         self._tensors_given = self._arrays_given = False
-        self.args = [self._converted(argument) for argument in args]
-        self.kwargs = {name: self._converted(argument) for name, argument in kwargs.items()}
+        self.args = [self._converted(argument, convert) for argument in args]
+        self.kwargs = {name: self._converted(value, convert) for name, value in kwargs.items()}
         self.changed_a_container = False
 
-    def _converted(self, value: Any) -> Any:
+    def _converted(self, value: Any, convert: Callable[[Any], Tensor]) -> Any:
         if isinstance(value, LIVE_TYPES):
             self._tensors_given |= isinstance(value, Tensor)
             self._arrays_given |= not isinstance(value, Tensor)
-            converted = self._convert(value)
+            converted = convert(value)
         elif is_container(value):
-            parts = [self._converted(child) for child in children(value)]
+            parts = [self._converted(child, convert) for child in children(value)]
             converted = value if all(map(is_, parts, children(value))) else rebuilt(value, parts)
             self._containers.append((value, converted, list(converted), parts))
         else:
@@ -105,17 +105,16 @@ class Call:
 
     def fresh(self, results: Any) -> Any:
         """`results` with a copy of each tensor and array, as a replay would give."""
+        return tree_map(self._copy, results)
 
-        def copy(value: Any) -> Any:
-            if isinstance(value, np.ndarray):
-                return ArrayResult(copy(to_tensor("result", value)))
-            if not isinstance(value, Tensor):
-                return value
-            is_new_leaf = isinstance(edge := value._edge(), Leaf) and edge.serial > self._start
-            with grad_mode(True):
-                return value if is_new_leaf else p.clone(value, param="C")
-
-        return tree_map(copy, results)
+    def _copy(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return ArrayResult(self._copy(to_tensor("result", value)))
+        if not isinstance(value, Tensor):
+            return value
+        is_new_leaf = isinstance(edge := value._edge(), Leaf) and edge.serial > self._start
+        with grad_mode(True):
+            return value if is_new_leaf else p.clone(value, param="C")
 
     def gives_arrays(self, results: Any) -> bool:
         if self._tensors_given or not self._arrays_given or mode.recorder:

@@ -12,6 +12,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from fastad.graph.tape import Line
 
 PACKAGE = str(Path(__file__).parent.parent / "_").removesuffix("_")
@@ -26,10 +28,17 @@ _ATTRIBUTES = {
 }
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
+_INDEXING = {*_CONSTANTS, "LOAD_FAST", "BUILD_SLICE", "BUILD_TUPLE"}
 _PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
 _BY_NAME = {"getattr", "setattr", "hasattr", "delattr"}
 _REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "deepcopy"}
 _GENERATORS = {"default_rng", "RandomState", "Random", "SystemRandom"}
+# What gives an array's own memory or its layout. Anything else of NumPy's reads the elements.
+_VIEWS = {"T", "mT", "asarray", "ravel", "reshape", "squeeze", "swapaxes", "transpose", "view"}
+_VIEWS |= {"broadcast_to", "expand_dims", "dtype", "ndim", "shape", "size", "zeros_like"}
+_VIEWS |= {"ascontiguousarray", "atleast_1d", "atleast_2d", "ones_like"}
+_ARRAY_READERS = set(dir(np.ndarray)) - _VIEWS
+_BUILTIN_READERS = {"bool", "float", "int", "list", "max", "min", "sum", "tuple"}
 WHOLE = object()  # among the keys of a name: its value is used other than as `name[constant]`
 
 
@@ -39,6 +48,10 @@ class Usage:
     attributes: set[str] = field(default_factory=set)
     imports: set[tuple[str, int]] = field(default_factory=set)
     keys: set[tuple[str, Any]] = field(default_factory=set)
+    # Names whose elements NumPy reads, should they be arrays with so many axes (None for any).
+    computed: set[tuple[str, int | None]] = field(default_factory=set)
+    compares_identity: bool = False  # uses `is` on something other than a constant
+    compares_equality: bool = False  # likewise `==`, `!=` or `in`
     reflects: bool = False  # reads attributes under names that the code does not spell
     random_line: Line | None = None  # the first mention of anything random
     unseeded_line: Line | None = None  # where a generator is made without a seed
@@ -48,6 +61,9 @@ class Usage:
         self.attributes |= other.attributes
         self.imports |= other.imports
         self.keys |= other.keys
+        self.computed |= other.computed
+        self.compares_identity |= other.compares_identity
+        self.compares_equality |= other.compares_equality
         self.reflects |= other.reflects
         self.random_line = self.random_line or other.random_line
         self.unseeded_line = self.unseeded_line or other.unseeded_line
@@ -59,38 +75,82 @@ def usage_of(code: CodeType, filename: str) -> Usage:
     usage = Usage()
     listed = [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
     for position, this in enumerate(listed):
-        name, (second, third) = this.argval, [*listed[position + 1 : position + 3], this, this][:2]
         if this.opname == "IMPORT_NAME":
-            usage.imports.add((name, listed[position - 2].argval))
+            usage.imports.add((this.argval, listed[position - 2].argval))
         elif this.opname == "MATCH_CLASS":
             usage.reflects = True
+        elif this.opname == "IS_OP":
+            usage.compares_identity |= listed[position - 1].opname not in _CONSTANTS
+        elif this.opname == "CONTAINS_OP" or (
+            this.opname == "COMPARE_OP" and this.argval in ("==", "!=")
+        ):
+            usage.compares_equality |= listed[position - 1].opname not in _CONSTANTS
         elif this.opname in _ATTRIBUTES | _GLOBALS or this.opname == "LOAD_DEREF":
-            if this.opname != "LOAD_DEREF":
-                (usage.attributes if this.opname in _ATTRIBUTES else usage.globals).add(name)
-            subscripts = third.opname == "BINARY_SUBSCR" or third.argrepr == "[]"
-            is_key = second.opname in _CONSTANTS and isinstance(second.argval, str | int)
-            usage.keys.add((name, second.argval if subscripts and is_key else WHOLE))
-            if name in _BY_NAME and _spells_name(listed[position + 2 : position + 4]):
-                usage.attributes.add(third.argval)
-                usage.keys.add((third.argval, WHOLE))
-            elif name in _BY_NAME or name in _REFLECTION:
-                usage.reflects = True
-            line = Line(filename, (this.positions and this.positions.lineno) or code.co_firstlineno)
-            if "rand" in name or name == "rvs":
-                usage.random_line = usage.random_line or line
-            if name in _GENERATORS and second.opname == "CALL" and not second.arg:
-                usage.unseeded_line = line
+            following = [*listed[position + 1 : position + 9], this, this, this]
+            _note_name(usage, this, following)
+            _note_reading(usage, this.argval, following, _callee(listed, position))
+            number = (this.positions and this.positions.lineno) or code.co_firstlineno
+            _note_randomness(usage, this.argval, following, Line(filename, number))
     for nested in code.co_consts:
         if isinstance(nested, CodeType):
             usage.absorb(usage_of(nested, filename))
     return usage
 
 
-def _spells_name(instructions: list[dis.Instruction]) -> bool:
-    """Whether these begin the second argument of a call like `getattr(self, "beta")`."""
-    if len(instructions) < 2 or instructions[0].opname not in _CONSTANTS:
-        return False
-    return instructions[1].opname in {"CALL", *_CONSTANTS}
+def _note_name(usage: Usage, this: dis.Instruction, following: list[dis.Instruction]) -> None:
+    name, (first, second, third, *_) = this.argval, following
+    if this.opname != "LOAD_DEREF":
+        (usage.attributes if this.opname in _ATTRIBUTES else usage.globals).add(name)
+    is_key = first.opname in _CONSTANTS and isinstance(first.argval, str | int)
+    usage.keys.add((name, first.argval if is_key and _subscripts(second) else WHOLE))
+    if name in _BY_NAME and second.opname in _CONSTANTS and third.opname in {"CALL", *_CONSTANTS}:
+        usage.attributes.add(second.argval)  # as in `getattr(self, "beta")`
+        usage.keys.add((second.argval, WHOLE))
+    elif name in _BY_NAME or name in _REFLECTION:
+        usage.reflects = True
+
+
+def _note_reading(
+    usage: Usage, name: str, following: list[dis.Instruction], callee: list[str]
+) -> None:
+    first, second, *_ = following
+    after_index = next((each.opname for each in following if each.opname not in _INDEXING), "")
+    if after_index in ("STORE_SUBSCR", "STORE_SLICE"):
+        is_read = True  # a write that changes nothing is right only for these very elements
+    elif first.opname in _ATTRIBUTES:
+        is_read = first.argval in _ARRAY_READERS
+    elif len(callee) > 1:
+        is_read = callee[0] in ("np", "numpy") and callee[-1] not in _VIEWS
+    else:
+        is_read = not _BUILTIN_READERS.isdisjoint(callee)
+    if is_read:
+        usage.computed.add((name, None))
+    elif _subscripts(second) and not isinstance(first.argval, slice):
+        usage.computed.add((name, len(first.argval) if isinstance(first.argval, tuple) else 1))
+
+
+def _note_randomness(usage: Usage, name: str, following: list[dis.Instruction], line: Line) -> None:
+    if "rand" in name or name == "rvs":
+        usage.random_line = usage.random_line or line
+    first, second, *_ = following
+    seed_is_none = first.opname in _CONSTANTS and first.argval is None and second.opname == "CALL"
+    if name in _GENERATORS and (seed_is_none or (first.opname == "CALL" and not first.arg)):
+        usage.unseeded_line = line
+
+
+def _subscripts(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
+
+
+def _callee(listed: list[dis.Instruction], position: int) -> list[str]:
+    """The dotted name before the one at `position`: `["np", "mean"]` in `np.mean(self.data)`."""
+    while position and listed[position].opname in _ATTRIBUTES:
+        position -= 1
+    start = max(position - 1, 0)
+    while start and listed[start].opname in _ATTRIBUTES:
+        start -= 1
+    is_named = listed[start].opname in _GLOBALS
+    return [each.argval for each in listed[start:position]] if is_named else []
 
 
 @functools.cache

@@ -6,6 +6,7 @@ This is where small problems are won, so nothing is walked or looked up that can
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -35,16 +36,16 @@ Replay = Callable[..., Any]
 
 
 def generate_replay(
-    run: Run, executable: Executable, skeleton: Skeleton | None, lock: Lock
+    run: Run, executable: Executable, skeleton: Skeleton | None, ends: list[Outsider], lock: Lock
 ) -> Replay:
     """`replay(args, kwargs)` returns the results or a `Miss`; with `dry`, the input arrays."""
     path = _CallPath(run)
     path.check_arguments()
     path.check_outsiders()
     recorder = run.recorder
-    run.watch.write_guards(path.script, [each.array for each in recorder.inputs if not each.passed])
+    run.watch.write_guards(path.script, recorder.live_arrays, recorder.temporary_shapes)
     outputs = path.execute(executable, [lock, *recorder.locks] if recorder.tape.writes else [])
-    path.hand_back(outputs, skeleton)
+    path.hand_back(outputs, skeleton, ends)
     return path.script.function("args, kwargs, dry=False")
 
 
@@ -72,6 +73,8 @@ class _CallPath:
         self.names: dict[Outsider, str] = {}
         self.arrays: dict[int, str] = {}  # this and the next by input position
         self.storages: dict[int, str] = {}
+        self.results: dict[Tensor, str] = {}  # the array of each output, and then its node
+        self.edges: dict[Tensor, str] = {}
         self.bound = iter(run.bound)
 
     def require(self, condition: str, cause: str) -> None:
@@ -79,8 +82,8 @@ class _CallPath:
 
     def check_arguments(self) -> None:
         script, args, kwargs = self.script, self.run.args, self.run.kwargs
-        state = script.name(mode)
-        grad_mode = f"{state}.recorder is None and {state}.grad_enabled is {self.run.grad_enabled}"
+        state, enabled = script.name(mode), script.name(self.run.grad_enabled)
+        grad_mode = f"{state}.recorder is None and {state}.grad_enabled is {enabled}"
         self.require(grad_mode, "the grad mode changed")
         keywords = f"tuple(kwargs) == {script.name(tuple(kwargs))}" if kwargs else "not kwargs"
         self.require(
@@ -114,12 +117,10 @@ class _CallPath:
                 self.check_argument(part, label, child)
         elif not isinstance(value, LIVE_TYPES):
             script.require_same(
-                variable, value, Miss(Kind.ARGUMENT, f"{label} changed from {value!r:.40}")
+                variable, value, Miss(Kind.ARGUMENT, f"{label} changed from {reprlib.repr(value)}")
             )
         elif isinstance(value, Tensor):
-            self.require(
-                f"isinstance({variable}, {script.name(Tensor)})", f"the type of {label} changed"
-            )
+            self.require(kind, f"the type of {label} changed")
             self.check_tensor(variable, label, self.recorder.outsiders[next(self.bound).serial])
         else:
             position = self.recorder.positions[next(self.bound).serial]
@@ -129,21 +130,24 @@ class _CallPath:
             )
             if isinstance(value, np.ndarray):
                 self.check_array(variable, label, value)
-            if not isinstance(value, np.ndarray):
+                if not value.dtype.isnative:
+                    variable = script.let(script.call(argument_array, variable))
+            else:
                 variable = script.let(script.call(np.array, variable))
-            elif not value.dtype.isnative:
-                variable = script.let(script.call(argument_array, variable))
             self.arrays[position] = variable
 
     def check_array(self, variable: str, label: str, array: np.ndarray) -> None:
         for attribute in ("shape", "dtype", "strides")[: 2 + self.recorder.depends_on_layout]:
             expected = getattr(array, attribute)
-            condition = f"{variable}.{attribute} == {self.script.name(expected)}"
+            found, name = f"{variable}.{attribute}", self.script.name(expected)
+            shortcut = f"{found} is {name} or " if attribute == "dtype" else ""
+            condition = f"{shortcut}{found} == {name}"
             self.require(condition, f"the {attribute} of {label} changed from {expected}")
 
     def check_tensor(self, variable: str, label: str, outsider: Outsider) -> None:
         script, storage = self.script, outsider.tensor._storage
-        if outsider in self.names or outsider.pinned or not outsider.passed:
+        is_pinned = outsider.pinned or "id" in self.run.watch.reach.usage.globals
+        if outsider in self.names or is_pinned or not outsider.passed:
             twin = self.names.get(outsider) or script.name(outsider.tensor)
             self.require(
                 f"{variable}._storage is {twin}._storage",
@@ -184,6 +188,17 @@ class _CallPath:
             if grad:
                 self.check_tensor(variable, label, grad)
         self.check_independence()
+        self.check_identities()
+
+    def check_identities(self) -> None:
+        """Python can tell that two tensors are one, by `is` or by looking one up in a dict."""
+        reach = self.run.watch.reach
+        passed = [name for each, name in self.names.items() if each.passed and not each.pinned]
+        if passed and (reach.usage.compares_identity or reach.has_tensor_keys):
+            named = self.script.name(frozenset(map(id, reach.tensors)))
+            identities = ", ".join(f"id({name})" for name in passed)
+            condition = f"len({{{identities}}} - {named}) == {len(passed)}"
+            self.require(condition, "a tensor argument is now one that the function also has")
 
     def check_independence(self) -> None:
         """A backward pass on the tape took its outsiders for distinct, and stopped at them."""
@@ -236,43 +251,46 @@ class _CallPath:
         is_live = source.array is source.storage.array
         return self.script.name(source.storage if is_live else Storage(source.array))
 
-    def hand_back(self, outputs: list[str], skeleton: Skeleton | None) -> None:
+    def hand_back(
+        self, outputs: list[str], skeleton: Skeleton | None, ends: list[Outsider]
+    ) -> None:
         script, run = self.script, self.run
         for outsider in run.switched:
             script.lines.append(f"{self.names[outsider]}.requires_grad = {outsider.edge is None}")
         node = ""
         if skeleton:
-            edges = tuple_of(f"{self.names[outsider]}._edge()" for outsider in skeleton.outsiders)
+            edges = tuple_of(f"{self.names[outsider]}._edge()" for outsider in ends)
             inputs, kept = map(self.storage, skeleton.stash.inputs), outputs[len(run.outputs) :]
             node = script.let(
                 script.call(
                     ReplayNode, script.name(skeleton), edges, tuple_of(inputs), tuple_of(kept)
                 )
             )
-        arrays = dict(zip(run.outputs, outputs, strict=False))
-        roots = {tensor: position for position, tensor in enumerate(run.differentiable)}
-
-        def tensor(output: Tensor) -> str:
-            edge = (
-                f"{node}.result({roots[output]}, {arrays[output]})" if output in roots else "None"
-            )
-            made = script.call(wrap, script.call(Storage, arrays[output]), edge)
-            return f"{made}.requires_grad_()" if isinstance(output._edge(), Leaf) else made
-
-        def result(value: Any) -> str:
-            if isinstance(value, ArrayResult):
-                return arrays[value.tensor]
-            if isinstance(value, Tensor):
-                return arrays[value] if run.gives_arrays else tensor(value)
-            if not is_container(value):
-                return script.name(value)
-            parts = tuple_of(map(result, children(value)))
-            if type(value) in (tuple, list):
-                return parts if type(value) is tuple else f"[*{parts}]"
-            return script.call(rebuilt, script.name(rebuilt(value, [None] * len(value))), parts)
-
+        self.results = dict(zip(run.outputs, outputs, strict=False))
+        for position, root in enumerate(run.differentiable):
+            self.edges[root] = f"{node}.result({position}, {self.results[root]})"
         for outsider, grad in run.new_grads.items():
-            script.lines.append(
-                f"{self.names[outsider]}._grad = {'None' if grad is None else tensor(grad)}"
-            )
-        script.lines.append(f"return {result(run.results)}")
+            made = "None" if grad is None else self.names.get(grad) or self.tensor(grad)
+            script.lines.append(f"{self.names[outsider]}._grad = {made}")
+        script.lines.append(f"return {self.result(run.results)}")
+
+    def tensor(self, output: Tensor) -> str:
+        storage = self.script.call(Storage, self.results[output])
+        made = self.script.call(wrap, storage, self.edges.get(output, "None"))
+        return f"{made}.requires_grad_()" if isinstance(output._edge(), Leaf) else made
+
+    def result(self, value: Any) -> str:
+        if isinstance(value, ArrayResult):
+            return self.results[value.tensor]
+        if isinstance(value, Tensor):
+            return self.results[value] if self.run.gives_arrays else self.tensor(value)
+        if not is_container(value):
+            return self.script.name(value)
+        parts = [self.result(child) for child in children(value)]
+        if type(value) in (tuple, list):
+            return tuple_of(parts) if type(value) is tuple else f"[{', '.join(parts)}]"
+        if type(value) is dict:
+            items = zip(map(self.script.name, value), parts, strict=True)
+            return f"{{{', '.join(map(': '.join, items))}}}"
+        empty = self.script.name(rebuilt(value, [None] * len(value)))
+        return self.script.call(rebuilt, empty, tuple_of(parts))

@@ -1,27 +1,42 @@
 """Find the Python state that a function can reach, and a check for each piece of it."""
 
+import array
 import functools
 import inspect
 import io
 import random
+import reprlib
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import is_dataclass
 from importlib.util import resolve_name
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from operator import attrgetter, methodcaller
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastad.core.tensor import Tensor
+from fastad.jit.boundary import Transform
 from fastad.jit.bytecode import WHOLE, Usage, is_installed, usage_of
 from fastad.jit.script import same_items
 
 MISSING = object()
 _ATOMS = frozenset((int, float, bool, str, bytes, complex, type(None)))
-# How the standard wrappers refer to what they wrap.
-_WRAPPED = {
+_SHORT = 8  # a list up to this length is checked item by item, which is faster than a loop
+# How wrappers refer to what they wrap.
+_WRAPPED: dict[type, tuple[str, ...]] = {
+    Transform: ("__wrapped__",),
     MethodType: ("__func__", "__self__"),
     BuiltinMethodType: ("__self__",),
     staticmethod: ("__func__",),
@@ -30,12 +45,15 @@ _WRAPPED = {
     functools.cached_property: ("func",),
     functools.partial: ("func", "args", "keywords"),
     functools.partialmethod: ("func", "args", "keywords"),
+    **dict.fromkeys((type({}.keys()), type({}.values()), type({}.items())), ("mapping",)),
 }
 # Special methods that using an existing object does not run.
 _LIFE_CYCLE = frozenset(
     f"__{name}__"
     for name in ("init", "new", "post_init", "del", "repr", "str", "getstate", "setstate", "reduce")
 )
+# A dataclass's own versions name every field, so they count only if the code compares objects.
+_COMPARING = frozenset(("__eq__", "__hash__"))
 
 
 class Check(NamedTuple):
@@ -68,10 +86,9 @@ class Reach:
         self._own_package = str(getattr(own, "__module__", "")).partition(".")[0]
         known = None
         # Code found in one walk may name more attributes of objects that were already passed.
-        while known != (
-            now := (len(self.usage.attributes), len(self.usage.keys), self.usage.reflects)
-        ):
-            known = now
+        while known != self.usage:
+            known = Usage()
+            known.absorb(self.usage)
             self._walk([(getattr(own, "__name__", "self"), function), *arguments])
 
     def _walk(self, roots: list[tuple[str, Any]]) -> None:
@@ -81,6 +98,8 @@ class Reach:
         self.arrays: list[tuple[str, np.ndarray]] = []
         self.generators: list[tuple[str, Any]] = []
         self.iterators: list[str] = []
+        self.computed: set[int] = set()  # the arrays whose elements NumPy seems to read
+        self.has_tensor_keys = False
         self._spaces: dict[type, Mapping[str, Any]] = {}  # `vars` makes a new view each time
         self._watched: set[tuple[int, Any]] = set()
         self._keys: dict[str, set[Any]] = {}
@@ -89,6 +108,9 @@ class Reach:
         self._pending: deque[tuple[str, Any, str | None]] = deque((*root, None) for root in roots)
         while self._pending:
             path, value, name = self._pending.popleft()
+            if isinstance(value, np.ndarray):
+                uses = {(name, None), (name, value.ndim)}
+                self.computed.update([id(value)] if uses & self.usage.computed else [])
             keys = self._keys.get(name or "", {WHOLE})
             if type(value) is dict and WHOLE not in keys and not self.usage.reflects:
                 self._entries(value, keys, functools.partial("{}[{!r}]".format, path), named=False)
@@ -116,7 +138,7 @@ class Reach:
         fresh = [key for key in keys if (identity, key) not in self._watched]
         self._watched.update((identity, key) for key in fresh)
         for key in sorted((key for key in fresh if key in space), key=str):
-            check = Check(path(key), "{}.get({}, {})", (space, key, MISSING), space[key])
+            check = Check(path(key), "{}[{}]", (space, key), space[key])
             self._watch(check, key if named else None)
         if absent := frozenset(key for key in fresh if key not in space):
             self.checks.append(
@@ -134,28 +156,33 @@ class Reach:
             self._function(path, value)
         elif isinstance(value, ModuleType):
             if self._is_users(vars(value)):
-                self._attributes(path, vars(value), everything=False)
+                self._attributes(path, vars(value), self.usage.reflects)
         elif isinstance(value, type):
             self._class(value, constructs=True)
-        elif type(value) in _WRAPPED:
-            for name in _WRAPPED[type(value)]:
+            self._class(type(value), constructs=False)
+        elif wrapper := next(filter(_WRAPPED.__contains__, type(value).__mro__), None):
+            for name in _WRAPPED[wrapper]:
                 self._follow(path, getattr(value, name))
+        elif isinstance(value, attrgetter | methodcaller):
+            self.usage.reflects = True
+        elif isinstance(value, weakref.ref):
+            self._follow(path, value())
+        elif isinstance(value, ContextVar):
+            self._watch(Check(path, "{}.get({})", (value, MISSING), value.get(MISSING)))
         else:
             self._contents(path, value)
             self._instance(path, value)
 
     def _is_users(self, module: dict[str, Any]) -> bool:
         package = str(module.get("__name__")).partition(".")[0]
-        return package == self._own_package not in (
-            "fastad",
-            "numpy",
-            "builtins",
-        ) or not is_installed(module)
+        is_own = package == self._own_package and package not in ("fastad", "numpy", "builtins")
+        return is_own or not is_installed(module)
 
     def _function(self, path: str, function: FunctionType) -> None:
         code, space = function.__code__, function.__globals__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        self._follow(path, vars(function).get("__wrapped__"))
+        for name in ("__wrapped__", "registry"):  # the second is `singledispatch`'s
+            self._follow(path, vars(function).get(name))
         if not self._is_users(space):
             # A library's decorator keeps the user's function in its closure, beside its own state.
             for name, cell in cells:
@@ -166,8 +193,10 @@ class Reach:
         self.usage.absorb(usage)
         self.checks.append(Check(f"the code of {path}", "{}.__code__", (function,), code))
         for name, cell in cells:
-            check = Check(name, "{}({})", (_cell_contents, cell), _cell_contents(cell))
-            self._watch(check, name)
+            if (contents := _cell_contents(cell)) is MISSING:
+                self.checks.append(Check(name, "{}({})", (_cell_contents, cell), MISSING))
+            else:
+                self._watch(Check(name, "{}.cell_contents", (cell,), contents), name)
         for kind in ("__defaults__", "__kwdefaults__"):
             if defaults := getattr(function, kind):
                 self._watch(Check(f"a default of {path}", "{}." + kind, (function,), defaults))
@@ -177,51 +206,66 @@ class Reach:
             )
         self._entries(space, usage.globals, str)
         for name, level in usage.imports:
-            name = resolve_name("." * level + name, space.get("__package__"))
-            self._follow(name, sys.modules.get(name))
+            self._import(resolve_name("." * level + name, space.get("__package__")))
         if vars(function) or function.__name__ in {*usage.globals, *code.co_freevars}:
             self._attributes(path, vars(function), everything=False)
 
+    def _import(self, name: str) -> None:
+        for each in (name.partition(".")[0], name):
+            if each in sys.modules:
+                self._follow(each, sys.modules[each])
+            else:  # its state cannot be watched yet, so the recording that imports it is not kept
+                self._entries(sys.modules, [each], lambda _: f"sys.modules[{name!r}]")
+
     def _attributes(self, path: str, space: Mapping[str, Any], everything: bool) -> None:
-        names = self.usage.attributes | ({*space} if everything else set())
-        self._entries(space, names, functools.partial("{}.{}".format, path))
+        names = self.usage.attributes
+        if everything:
+            names = names | {name for name in space if not str(name).startswith("__")}
+            self.checks.append(Check(f"{path}.<new>", "len({})", (space,), len(space)))
+        self._entries(space, names, functools.partial("{}.{}".format, path), named=not everything)
 
     def _class(self, kind: type, constructs: bool) -> bool:
         """Returns whether any of its classes is the user's."""
         modules = [(each, sys.modules.get(each.__module__)) for each in kind.__mro__]
         users = [each for each, module in modules if not module or self._is_users(vars(module))]
+        # A library's base class may call any of the user's methods.
+        has_library_base = any(
+            each not in users and each.__module__.partition(".")[0] not in sys.stdlib_module_names
+            for each in kind.__mro__
+        )
         for each in users:
-            skipped = set() if constructs else _LIFE_CYCLE
-            # A dataclass's own comparison names every field, whether or not the function uses it.
-            skipped |= (
-                {"__eq__", "__hash__", "__setattr__", "__delattr__"}
-                if is_dataclass(each)
-                else set()
-            )
-            if (id(each), constructs) not in self._watched:
-                self._watched.add((id(each), constructs))
-                for name, member in vars(each).items():
-                    special = name.startswith("__") and isinstance(member, FunctionType)
-                    if special and name not in skipped:
-                        self._follow(f"{each.__name__}.{name}", member)
-                names = {
-                    name for name in vars(each) if self.usage.reflects and not name.startswith("__")
-                }
-                space = self._spaces.setdefault(each, vars(each))
-                self._entries(
-                    space,
-                    names | self.usage.attributes,
-                    functools.partial("{}.{}".format, each.__name__),
-                )
+            if (id(each), constructs) in self._watched:
+                continue
+            self._watched.add((id(each), constructs))
+            space = self._spaces.setdefault(each, vars(each))
+            implicit = {
+                name
+                for name, member in space.items()
+                if isinstance(member, FunctionType) and (name.startswith("__") or has_library_base)
+            }
+            implicit -= frozenset() if constructs else _LIFE_CYCLE
+            if is_dataclass(each) and not self.usage.compares_equality:
+                implicit -= _COMPARING
+            self._entries(space, implicit, functools.partial("{}.{}".format, each.__name__))
+            self._attributes(each.__name__, space, self.usage.reflects)
         return bool(users)
 
     def _contents(self, path: str, value: Any) -> None:
-        if isinstance(value, dict):
+        if isinstance(value, dict | MappingProxyType):
+            self.has_tensor_keys |= any(isinstance(key, Tensor) for key in value)
             for part in (value.keys(), value.values()):
                 self.checks.append(Check(path, "{}({}, {})", (same_items, part, tuple(part)), True))
             for key, item in value.items():
-                self._follow(f"{path}[{key!r}]", item)
-        elif isinstance(value, list | tuple | deque | set | frozenset | bytearray):
+                self._follow(f"a key of {path}", key)
+                if type(item) not in _ATOMS:
+                    self._follow(f"{path}[{reprlib.repr(key)}]", item)
+        elif type(value) is list and len(value) <= _SHORT:
+            self.checks.append(Check(path, "len({})", (value,), len(value)))
+            for position, item in enumerate(value):
+                self._watch(Check(f"{path}[{position}]", "{}[{}]", (value, position), item))
+        elif isinstance(value, list | tuple | deque | set | frozenset | bytearray | array.array):
+            if isinstance(value, set | frozenset):
+                self.has_tensor_keys |= any(isinstance(item, Tensor) for item in value)
             if not isinstance(value, tuple | frozenset):
                 self.checks.append(
                     Check(path, "{}({}, {})", (same_items, value, tuple(value)), True)
@@ -229,18 +273,20 @@ class Reach:
             for position, item in enumerate(value):
                 if type(item) not in _ATOMS:
                     self._follow(f"{path}[{position}]", item)
-        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+        elif issubclass(value.__class__, Iterator) and not isinstance(value, io.IOBase):
             self.iterators.append(path)
 
     def _instance(self, path: str, value: Any) -> None:
-        is_users = self._class(type(value), constructs=False)
+        is_users = self._class(value.__class__, constructs=False)  # a proxy's too
         space = getattr(value, "__dict__", None)
         if isinstance(space, dict):
-            is_collection = isinstance(value, Mapping | Sequence)  # a library's, such as UserDict
-            everything = self.usage.reflects or (is_collection and not is_users)
+            is_collection = isinstance(value, Mapping | Sequence)  # as with UserDict's `data`
             self.checks.append(Check(path, "{}.__dict__", (value,), space))
-            self._attributes(path, space, everything)
-            self._follow(path, space.get("__wrapped__"))
+            self._attributes(path, space, self.usage.reflects or is_collection)
+            for name, item in space.items():
+                # A library's object may call the functions that it was given.
+                if name == "__wrapped__" or (not is_users and isinstance(item, FunctionType)):
+                    self._follow(f"{path}.{name}", item)
         for kind in type(value).__mro__[:-1] if hasattr(type(value), "__slots__") else ():
             for name, member in vars(kind).items():
                 used = self.usage.reflects or name in self.usage.attributes

@@ -17,6 +17,7 @@ from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
 from fastad.graph.tape import NOWHERE, Line, Tape
+from fastad.graph.tasks import Shape
 from fastad.jit.boundary import argument_array
 from fastad.jit.bytecode import PACKAGE
 from fastad.jit.misses import Kind, Miss
@@ -57,9 +58,9 @@ def users_line() -> Line:
 
 
 class Recorder:
-    """`reachable_owners` own the NumPy memory that the function was known to reach beforehand."""
+    """The function is known to reach the `named` tensors, and the memory of `reachable_owners`."""
 
-    def __init__(self, reachable_owners: set[int]) -> None:
+    def __init__(self, named: list[Tensor], reachable_owners: set[int]) -> None:
         self.tape, self.start = Tape(), next_serial()
         self.inputs: list[Input] = []
         self.outsiders: dict[int, Outsider] = {}  # this and the next by a storage's serial
@@ -67,10 +68,13 @@ class Recorder:
         self.grads_read: dict[Outsider, Outsider | None] = {}
         self.differentiated: set[Node] = set()  # reached by a backward pass
         self.goals: set[Node] = set()
+        self.live_arrays: list[np.ndarray] = []  # NumPy operands that were reachable beforehand
+        self.temporary_shapes: set[Shape] = set()  # of those that were not
         self.locks: list[Lock] = []
         self.refusal: Miss | None = None
         self._values: dict[int, int] = {}  # of inputs and results, which views derive from
         self._views: dict[int, tuple[int, int]] = {}  # a row, and the time when it was right
+        self._named = {each.serial for tensor in named for each in tensor._storage.lineage()}
         self._reachable_owners = reachable_owners
         self._shared: dict[tuple[Any, ...], Storage] = {}
         self._unnamed: dict[int, np.ndarray] = {}  # contents when last read, by input position
@@ -102,7 +106,9 @@ class Recorder:
         storage = tensor._storage
         if storage.serial not in self.outsiders:
             is_captured = storage.serial in self.positions or storage.serial in self._views
-            self._add_outsider(tensor, passed=True).pinned = is_captured
+            self._add_outsider(tensor, passed=True).pinned = (
+                is_captured or storage.serial in self._named
+            )
             if not is_captured:
                 self._add_input(storage, passed=True)
         return self.outsiders[storage.serial]
@@ -117,18 +123,13 @@ class Recorder:
         self.inputs.append(Input(storage, storage.array, passed))
         self._values[storage.serial] = self.tape.add_input(storage.array.shape, storage.array.dtype)
 
-    def capture(self, tensor: Tensor) -> None:
-        """Note a tensor that the function reaches by name."""
-        for storage in tensor._storage.lineage():
-            if outsider := self.outsiders.get(storage.serial):
-                outsider.pinned = True
-        if tensor._storage.serial not in self.outsiders:
-            self._add_outsider(tensor, passed=False)
-
     def meet(self, tensor: Tensor) -> None:
-        """Any tensor is being used."""
+        """Any tensor is being used. One that is old and not passed is captured."""
         if (serial := tensor._storage.serial) < self.start and serial not in self.outsiders:
-            self.capture(tensor)
+            for storage in tensor._storage.lineage():
+                if outsider := self.outsiders.get(storage.serial):
+                    outsider.pinned = True
+            self._add_outsider(tensor, passed=False)
 
     def created(self, constant: Storage) -> None:
         self._values[constant.serial] = self.tape.add_constant(constant.array)
@@ -143,6 +144,9 @@ class Recorder:
             if exported or owner(array) not in self._reachable_owners:
                 self._unnamed_clocks[id(storage.clock)] = storage
                 self._unnamed[len(self.inputs) - 1] = array.copy()
+                self.temporary_shapes.add(array.shape)
+            else:
+                self.live_arrays.append(array)
         return self._shared[key]
 
     def _follow_unnamed(self, storage: Storage) -> None:
@@ -231,17 +235,17 @@ class Recorder:
         if exported:
             self._exported.append((array, array.tobytes(), line))
 
-    def _outsider(self, tensor: Tensor) -> Outsider | None:
+    def outsider(self, tensor: Tensor) -> Outsider | None:
         self.meet(tensor)
         return self.outsiders.get(tensor._storage.serial)
 
     def reads_grad(self, tensor: Tensor) -> None:
-        outsider = self._outsider(tensor)
+        outsider = self.outsider(tensor)
         if outsider and not outsider.grad_is_set and outsider not in self.grads_read:
             self.grads_read[outsider] = None if tensor._grad is None else self._admit(tensor._grad)
 
     def sets_grad(self, tensor: Tensor) -> None:
-        if outsider := self._outsider(tensor):
+        if outsider := self.outsider(tensor):
             outsider.grad_is_set = True
 
     def reads_layout(self, *storages: Storage, only_if_written: bool) -> None:

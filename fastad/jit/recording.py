@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
+from collections import defaultdict
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
@@ -17,11 +19,11 @@ from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
 from fastad.dtypes import DType
 from fastad.graph.program import build_program
-from fastad.jit.backward import Skeleton
+from fastad.jit.backward import Skeleton, walk
 from fastad.jit.boundary import LIVE_TYPES, ArrayResult, Call
 from fastad.jit.callpath import generate_replay
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.recorder import Recorder
+from fastad.jit.recorder import Outsider, Recorder
 from fastad.jit.trees import leaves, tree_map
 from fastad.jit.watch import Watch
 
@@ -61,13 +63,11 @@ class Run:
         self.watch = Watch(
             function, [each for each in objects if not isinstance(each[1], LIVE_TYPES)]
         )
-        self.recorder = recorder = Recorder(self.watch.owners)
+        self.recorder = recorder = Recorder(self.watch.reach.tensors, self.watch.owners)
         self.bound: list[Storage] = []  # of the live arguments, in order
         outer, mode.recorder = mode.recorder, recorder
         try:
             self.call = Call(args, kwargs, self._bind)
-            for tensor in self.watch.reach.tensors:
-                recorder.capture(tensor)
             self.results = self.call.fresh(self.call.run(function))
             self._collect_effects()
         finally:
@@ -84,13 +84,16 @@ class Run:
         recorder = self.recorder
         outsiders = list(recorder.outsiders.values())
         self.switched = [each for each in outsiders if each.tensor.requires_grad != bool(each.edge)]
-        self.new_grads = {}
+        self.new_grads: dict[Outsider, Any] = {}  # a tensor, None, or an outsider as it is
         for outsider in outsiders:
-            earlier, grad = recorder.grads_read.get(outsider), outsider.tensor._grad
-            if outsider.grad_is_set and not (earlier and earlier.tensor is grad):
-                self.new_grads[outsider] = self.call.fresh(grad)
+            if outsider.grad_is_set:
+                grad = outsider.tensor._grad
+                older = None if grad is None else recorder.outsider(grad)
+                self.new_grads[outsider] = older or self.call.fresh(grad)
+        self._refuse_shared_grads()
+        computed = [grad for grad in self.new_grads.values() if isinstance(grad, Tensor)]
         outputs = []
-        for leaf in (*leaves(self.results), *self.new_grads.values()):
+        for leaf in (*leaves(self.results), *computed):
             if isinstance(leaf, Tensor | ArrayResult):
                 outputs.append(leaf if isinstance(leaf, Tensor) else leaf.tensor)
             elif not isinstance(leaf, _IMMUTABLE) and id(leaf) not in self.watch.reach.objects:
@@ -102,6 +105,19 @@ class Run:
         self.differentiable = [output for output in self.outputs if not output.is_leaf]
         recorder.tape.outputs = [recorder.row(output._storage) for output in self.outputs]
         recorder.finish()
+
+    def _refuse_shared_grads(self) -> None:
+        """A replay gives each new `.grad` memory of its own, so that must be what Python did."""
+        by_base = defaultdict(list)
+        for outsider, copy in self.new_grads.items():
+            if isinstance(copy, Tensor) and (grad := outsider.tensor._grad) is not None:
+                by_base[grad._storage.lineage()[-1]].append(grad._storage.array)
+        for base, arrays in by_base.items():
+            is_outside = base.serial < self.recorder.start or base.serial in self.recorder.positions
+            if is_outside or any(
+                np.shares_memory(*two) for two in itertools.combinations(arrays, 2)
+            ):
+                self.recorder.refuse("it sets a `.grad` that shares memory", "assign a clone")
 
     def _changed_state(self) -> Miss | None:
         written = [self.recorder.inputs[position].array for position in self.recorder.tape.writes]
@@ -132,16 +148,21 @@ class Run:
 
 
 class Recording:
-    """A tape, ready to replay. It keeps none of the values of the run that it came from."""
+    """A tape, ready to replay. It keeps none of the values of the run that it came from.
 
-    def __init__(self, run: Run, skeleton: Skeleton | None, lock: Lock) -> None:
+    A `skeleton` is its autograd graph, which leads back to the tensors in `ends`.
+    """
+
+    def __init__(
+        self, run: Run, skeleton: Skeleton | None, ends: list[Outsider], lock: Lock
+    ) -> None:
         from fastad.kernels.executable import Executable  # LLVM is slow to import
 
         self.tape, self.skeleton = run.recorder.tape, skeleton
         self.executable = Executable(build_program(self.tape))
         if any(dtype.kind == "f" for dtype in self.executable.program.guard_dtypes.values()):
             self.executable.calibrate(run.initial_inputs)
-        self.replay = generate_replay(run, self.executable, skeleton, lock)
+        self.replay = generate_replay(run, self.executable, skeleton, ends, lock)
         self._output_count = len(run.outputs)
         self._statics = tree_map(
             lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.results
@@ -160,13 +181,14 @@ def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Mis
     """The recording of a run, or why it cannot be kept. `compile` is for its backward pass."""
     if run.refusal:
         return run.refusal
-    skeleton = Skeleton(run.recorder, run.differentiable, compile) if run.differentiable else None
+    graph = walk(run.recorder, run.differentiable)
     for output in run.outputs:
         edge = output._edge()
-        if isinstance(edge, Leaf) and (
-            output._grad is not None or (skeleton and edge in skeleton.new_leaves)
-        ):
+        if isinstance(edge, Leaf) and (output._grad is not None or edge in graph.inner):
             run.recorder.refuse(
                 "it returns a new leaf tensor that it has differentiated", "detach it"
             )
-    return run.recorder.refusal or Recording(run, skeleton, lock)
+    if run.recorder.refusal:
+        return run.recorder.refusal
+    skeleton = Skeleton(run.recorder, graph, compile) if graph.roots else None
+    return Recording(run, skeleton, graph.outsiders, lock)

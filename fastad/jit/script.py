@@ -61,7 +61,11 @@ class Script:
         expected = self.name(value)
         by_value = isinstance(value, (*_BY_VALUE, float, complex, np.generic, slice, tuple))
         otherwise = f" or {self.call(same, expression, expected)}" if by_value else ""
-        self.require(f"{expression} is {expected}{otherwise}", miss)
+        self.lines += [
+            "try:",
+            f"    if not ({expression} is {expected}{otherwise}): return {self.name(miss)}",
+            f"except (KeyError, ValueError): return {self.name(miss)}",  # a deleted key or cell
+        ]
 
     def function(self, parameters: str) -> Callable[..., Any]:
         body = "".join(f"    {line}\n" for line in self.lines or ["pass"])

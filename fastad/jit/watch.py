@@ -2,12 +2,14 @@
 
 import pickle
 import random
+import threading
 import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastad.graph.tasks import Shape
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.reach import Reach
 from fastad.jit.script import Script, same_items
@@ -34,7 +36,9 @@ def _global_random_state() -> bytes:
     return pickle.dumps((np.random.get_state(legacy=False), random.getstate()))
 
 
-def _checksum(array: np.ndarray) -> int:
+def _fingerprint(array: np.ndarray) -> bytes | int:
+    if array.nbytes <= _GUARDED_BYTES:
+        return np.ndarray.tobytes(array)
     return zlib.crc32(np.ndarray.tobytes(array)) if array.nbytes <= _SUMMED_BYTES else 0
 
 
@@ -42,7 +46,7 @@ class Watch:
     def __init__(self, function: Callable[..., Any], arguments: list[tuple[str, Any]]) -> None:
         self.reach = reach = Reach(function, arguments)
         self.owners = {owner(array) for _, array in reach.arrays}
-        self._checksums = [_checksum(array) for _, array in reach.arrays]
+        self._fingerprints = [_fingerprint(array) for _, array in reach.arrays]
         self._generator_states = [_generator_state(generator) for _, generator in reach.generators]
         self._global_random_state = _global_random_state()
 
@@ -56,6 +60,8 @@ class Watch:
                 return Miss(Kind.RANDOM, f"it draws from the generator `{path}`")
         if usage.unseeded_line or _global_random_state() != self._global_random_state:
             line = usage.unseeded_line or usage.random_line
+            if not line and threading.active_count() > 1:  # the draw may be another thread's
+                return Miss(Kind.REFUSED, "NumPy's or Python's generator was drawn from meanwhile")
             place = f" at {line}" if line else ""
             return Miss(Kind.RANDOM, f"it draws from NumPy's or Python's random generator{place}")
         return None
@@ -65,28 +71,34 @@ class Watch:
         self._write_checks(script := Script(), lambda path: Miss(Kind.STATE, path))
         if miss := script.function("")():
             return miss.cause
-        for (path, array), checksum in zip(self.reach.arrays, self._checksums, strict=True):
-            if _checksum(array) != checksum and not _shares(array, written):
+        for (path, array), before in zip(self.reach.arrays, self._fingerprints, strict=True):
+            if _fingerprint(array) != before and not _shares(array, written):
                 return path
         return None
 
-    def write_guards(self, script: Script, live: list[np.ndarray]) -> None:
-        """Check the snapshot on each call, except for the arrays that a tape reads `live`."""
+    def write_guards(self, script: Script, live: list[np.ndarray], temporary: set[Shape]) -> None:
+        """Check the snapshot on each call, except for the arrays that a tape reads `live`.
+
+        NumPy may have computed with one of those as well, as in `y * a + (1 - y) * b`. The signs
+        are the bytecode, and a `temporary` array of the same shape.
+        """
 
         def miss(path: str) -> Miss:
             return Miss(Kind.STATE, f"`{path}` changed")
 
         self._write_checks(script, miss)
-        for path, array in self.reach.arrays:
+        for (path, array), before in zip(self.reach.arrays, self._fingerprints, strict=True):
             name = script.name(array)
             script.require(f"{name}.shape == {script.name(array.shape)}", miss(path))
-            if array.nbytes > _GUARDED_BYTES or _shares(array, live):
+            is_computed = id(array) in self.reach.computed or array.shape in temporary
+            if array.nbytes > _GUARDED_BYTES or (not is_computed and _shares(array, live)):
                 continue
             if array.dtype.hasobject:
                 items = script.name(tuple(array.flat))
                 script.require(script.call(same_items, f"tuple({name}.flat)", items), miss(path))
             else:
-                script.require(f"{name}.tobytes() == {script.name(array.tobytes())}", miss(path))
+                contents = script.call(np.ndarray.tobytes, name)
+                script.require(f"{contents} == {script.name(before)}", miss(path))
 
     def _write_checks(self, script: Script, miss: Callable[[str], Miss]) -> None:
         for path, template, objects, value in self.reach.checks:

@@ -1,0 +1,87 @@
+"""What a replay keeps for its backward pass, and what that pass computes again."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastad.autograd.modes import grad_mode
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, constant
+from fastad.graph import primitives as p
+from fastad.graph.lower import RECOMPUTE_COST
+from fastad.graph.primitive import Family
+from fastad.graph.tape import Row, Tape
+from fastad.graph.tasks import Shape
+
+
+class Stash:
+    """How the `saved` rows outlive a replay. Each is in an input, is kept, or is cheap to redo.
+
+    `inputs` are the positions of those that eager autograd relies on to stay unchanged. No others
+    may be read later, since the caller is free to write to them.
+    """
+
+    def __init__(self, tape: Tape, saved: set[int], inputs: list[int]) -> None:
+        rows, self.inputs = tape.rows(), inputs
+        self._input_rows = [tape.inputs[position] for position in self.inputs]
+        self._constants = tape.constants
+        costs: list[float] = []
+        kept = []
+        for number, row in enumerate(rows):
+            cost = math.inf
+            if row.primitive is p.constant or (row.primitive is p.argument and row.param in inputs):
+                cost = 0
+            elif row.primitive.family in (Family.VIEW, Family.ELEMENTWISE):
+                own = 0 if row.primitive.family is Family.VIEW else row.primitive.cost
+                cost = own + sum(costs[operand] for operand in row.operands)
+            if number in saved and cost > RECOMPUTE_COST:
+                kept.append(number)
+                cost = 0
+            costs.append(cost)
+        results = len(tape.outputs)
+        self._keep(tape, rows, kept)
+        # These stand in for freed values, since paths that save nothing may still run.
+        kinds = list(zip(tape.shapes, tape.dtypes, strict=True))
+        self.blank_inputs = tuple([Storage(_blank(*kinds[row])) for row in self._input_rows])
+        self.blank_kept = tuple([_blank(*kinds[row]) for row in tape.outputs[results:]])
+        needed, given = set(saved), {*kept, *self._input_rows}
+        for number in reversed(range(len(rows))):
+            if number in needed and number not in given:
+                needed.update(rows[number].operands)
+        self._recipe = [(number, rows[number]) for number in sorted(needed - given)]
+        # For each row, the inputs that must still be unchanged for it to be restored.
+        self.sources = {row: {i} for i, row in enumerate(self._input_rows)}
+        for number, row in self._recipe:
+            self.sources[number] = set().union(*(self.sources.get(i, ()) for i in row.operands))
+
+    def _keep(self, tape: Tape, rows: list[Row], kept: list[int]) -> None:
+        """Make outputs of the kept rows. Scalars share an array, or there could be thousands."""
+        self._arrays = [number for number in kept if rows[number].shape]
+        scalars = defaultdict(list)
+        for number in kept:
+            if not rows[number].shape:
+                scalars[rows[number].dtype].append(number)
+        self._packs = list(scalars.values())
+        tape.outputs += self._arrays
+        for dtype, pack in scalars.items():
+            param = ((len(pack),), tuple((i,) for i in range(len(pack))), True)
+            tape.outputs.append(tape.append(p.assemble, tuple(pack), param, param[0], dtype))
+
+    def restore(self, inputs: Sequence[Tensor], kept: Sequence[Tensor]) -> dict[int, Tensor]:
+        values = dict(zip(self._input_rows, inputs, strict=True))
+        values.update(zip(self._arrays, kept, strict=False))
+        with grad_mode(False):
+            for pack, packed in zip(self._packs, kept[len(self._arrays) :], strict=True):
+                values.update(zip(pack, packed.unbind(), strict=True))
+            for number, row in self._recipe:
+                if row.primitive is p.constant:
+                    values[number] = constant(self._constants[row.param])
+                else:
+                    values[number] = row.primitive(*map(values.get, row.operands), param=row.param)
+        return values
+
+
+def _blank(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    return np.broadcast_to(np.zeros((), dtype), shape)
