@@ -1,0 +1,46 @@
+"""What the tests of the replay promise share."""
+
+import numpy as np
+
+import fastad
+from fastad.jit.trees import leaves
+
+
+def vector(seed=0, size=3):
+    return np.random.default_rng(seed).uniform(0.5, 2.0, size)
+
+
+def tensor(seed=0, size=3):
+    return fastad.tensor(vector(seed, size))
+
+
+def parameter(seed=0, size=3):
+    return tensor(seed, size).requires_grad_()
+
+
+def assert_close(found, expected):
+    """For nests of arrays and of fastad's or torch's tensors."""
+    for got, wanted in zip(leaves(found), leaves(expected), strict=True):
+        if got is None or wanted is None:
+            assert got is wanted
+        else:
+            np.testing.assert_allclose(_array(got), _array(wanted), rtol=1e-12, atol=1e-14)
+
+
+def _array(value):
+    return value.detach().numpy() if hasattr(value, "detach") else value
+
+
+def assert_follows(function, change, recordings, *others):
+    """Replay gives what Python does, before and after a `change` that alters the result."""
+    compiled, x = fastad.compile(function), tensor(7)
+    before = function(x, *others).clone()
+    for _ in range(2):
+        assert_close(compiled(x, *others), before)
+    assert compiled.recordings == 1
+    change()
+    after = function(x, *others)
+    assert after.tolist() != before.tolist()
+    for _ in range(2):
+        assert_close(compiled(x, *others), after)
+    assert compiled.recordings == recordings
