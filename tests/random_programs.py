@@ -117,6 +117,7 @@ class _Generator:
             *3 * [self.view, self.write, self.binary],
             *2 * [self.unary, self.reduction, self.reshape],
             *(self.join, self.lookup, self.scatter, self.product, self.layer, self.stencil),
+            self.swap,
             *(self.branch, self.convert, self.whole, self.recurrence, self.element_writes),
         ]
         if self.chance(0.5):  # a few kinds of statement, often repeated, find other faults
@@ -171,10 +172,10 @@ class _Generator:
         self.program = replace(self.program, arguments=(*self.program.arguments, argument))
         return name
 
-    def fresh(self, shape, dtype=None):
-        dtype = dtype or self.pick(self.floats)
+    def fresh(self, shape, requires_grad=True):
+        dtype, requires_grad = self.pick(self.floats), requires_grad and self.chance(0.7)
         return self.argument(
-            lambda: self.numbers.uniform(-1.5, 1.5, shape).astype(dtype), self.chance(0.7)
+            lambda: self.numbers.uniform(-1.5, 1.5, shape).astype(dtype), requires_grad
         )
 
     def mask(self, shape):
@@ -294,7 +295,7 @@ class _Generator:
         name = self.pick(["sum", "sum", "sum", "mean", "amax", "amin", "logsumexp"])
         if 0 in shape or (x in self.values and not self.values[x].is_floating_point()):
             name = self.pick(["sum", "amax"])
-        if self.chance(0.15):
+        elif self.chance(0.15):
             return f"{{v}} = {x}.{self.pick(['softmax', 'log_softmax'])}({axes[0]})"
         return f"{{v}} = {x}.{name}({axes}, keepdim={keep})"
 
@@ -312,6 +313,12 @@ class _Generator:
             return f"{start}{target}.{self.pick(['zero_()', 'fill_(0.75)', 'neg_()', 'mul_(2)'])}"
         value = f"({self.stored(shape if target == '{v}' else part)}){suffix}"
         return start + self.pick(WRITES).format(target, value)
+
+    def swap(self):
+        """Each write stores what the other overwrites."""
+        start, shape, _ = self.writable()
+        other = self.fresh(shape, requires_grad=False)
+        return f"{start}held = {{v}}.detach().clone()\n{{v}}.copy_({other})\n{other}.copy_(held)"
 
     def element_writes(self):
         start, shape, suffix = self.writable(1)

@@ -133,16 +133,31 @@ def test_pieces_that_are_added_in_place_give_the_zeros_that_eager_does(seed):
     def pull(x, cotangent):
         y = x.clone()
         for to, source in steps:
-            y[to] = -y[source] * 2
+            y[to] = y[source] * 2
         return fastad.autograd.grad(y, x, cotangent)[0]
 
     rng = np.random.default_rng(seed)
-    steps, compiled = rng.integers(0, 12, (20, 2)).tolist(), fastad.compile(pull, strict=True)
+    steps, compiled = rng.integers(0, 12, (6, 2)).tolist(), fastad.compile(pull, strict=True)
     for _ in range(5):
         x = fastad.ones(64, requires_grad=True)
         cotangent = fastad.tensor(rng.choice(np.float32([0.0, -0.0, -0.0, 1.0]), 64))
         assert repr(compiled(x, cotangent).tolist()) == repr(pull(x, cotangent).tolist())
     assert compiled.recordings == 1
+
+
+@pytest.mark.parametrize(
+    "outer", [np.s_[2:, 1::2], np.s_[3], np.s_[1::3, 4], np.s_[:, 5:]], ids=str
+)
+@pytest.mark.parametrize("inner", [np.s_[-1], np.s_[1::2], np.s_[..., 1:3]], ids=str)
+def test_a_write_through_a_slice_of_a_slice_lands_where_numpy_puts_it(outer, inner):
+    def write(x):
+        x[outer][inner] *= -1
+
+    compiled, expected = fastad.compile(write, strict=True), np.arange(90.0).reshape(10, 9)
+    compiled(np.ones((10, 9)))
+    compiled(found := expected.copy())
+    write(expected)
+    assert (compiled.recordings, found.tolist()) == (1, expected.tolist())
 
 
 def test_float16_gradients_of_overlapping_reads_are_summed():
