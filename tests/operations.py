@@ -159,6 +159,7 @@ ROWS = [
           "x.new_{}(2)"),
     *each("empty rand randn", "t.{}(2, 3).shape", "t.{}_like(x.double()).fill_(1)"),
     "x.new_empty(2).zero_()", "t.randint(3, 4, (2,))", "t.full((2,), 1.5)", "t.full((), True)",
+    "t.full((2,), s.detach())",
     "t.full_like(x, 1)", "x.new_full((2,), 1)", "x.new_tensor([0, 1])", "t.eye(2, 3)",
     "t.arange(4)", "t.arange(1, 0, -0.25)", "t.arange(end=3)", "t.linspace(-1, 2, 7)",
     "t.tensor([[1, 2.5]])", "t.tensor([True, 2])", "t.tensor(array)",

@@ -173,6 +173,29 @@ def test_promotion(name):
         assert_same(PROMOTING[name](fastad, *ours), expected)
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        *(
+            "x * s",
+            "s ** x.abs()",
+            "x.int() / s",
+            "x // s",
+            "t.where(x > 0, s, 0)",
+            "x.clamp(max=s)",
+        ),
+        *("x.add(x, alpha=s)", "x.masked_fill(x > 0, s)", "F.leaky_relu(x, s)", "x.fill_(s)"),
+        *("x[0, 0] * s", "t.tensor(s) * x[0, 0]", "t.tensor([s, x[0, 0]])", "t.full(x.shape, s)"),
+    ],
+)
+def test_a_float_argument_promotes_as_a_number(row):
+    compiled = fastad.compile(function_of(row, fastad), strict=True)
+    for number in (0.5, 1.25):
+        ours, theirs = (inputs_of(row, library, "float32")[0] for library in (fastad, torch))
+        assert_same(compiled(ours, number), function_of(row, torch)(theirs, number))
+    assert compiled.recordings == 1
+
+
 @pytest.mark.parametrize("source", DTYPES)
 def test_replayed_casts(source):
     def casts(library, x):

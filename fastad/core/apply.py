@@ -46,7 +46,7 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
     everything = [to_operand(primitive.name, operand) for operand in given]
     fixed, operands = (everything[:1], everything[1:]) if primitive is p.where else ([], everything)
     weak = is_weak(everything)
-    dtype = working = result_type(*(everything if weak else operands))
+    dtype = working = result_type(*everything)
     if primitive is p.sub and BOOL in map(result_type, operands):
         raise RuntimeError("sub: subtraction with a bool is not supported; use ~ or ^, or cast it")
     if dtype not in primitive.dtypes:

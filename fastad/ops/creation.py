@@ -59,7 +59,7 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
             data = data.astype(dtype)
     if isinstance(data, Tensor | np.ndarray):
         converted = to_tensor(operation, data)
-        return converted if dtype is None else cast(converted, dtype)
+        return cast(converted, _leaf_dtype(operation, converted) if dtype is None else dtype)
     leaves = _leaves(operation, data)
     if dtype is None:
         kinds = {_leaf_dtype(operation, leaf) for leaf in leaves}
@@ -146,7 +146,8 @@ def full(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    dtype = chosen_dtype("full", dtype, device, result_type(to_operand("full", fill_value)))
+    own = result_type(to_operand("full", fill_value))
+    dtype = chosen_dtype("full", dtype, device, {"b": own, "f": FLOAT32}.get(own.kind, INT64))
     return _filled("full", to_shape("full", (size,)), fill_value, dtype).requires_grad_(
         requires_grad
     )
