@@ -17,6 +17,7 @@ from fastad.errors import GuardError, ReplayError, ReplayWarning
 from fastad.func import grad, value_and_grad
 from fastad.jit.compiled import compile
 from fastad.jit.tapes import Tape, record
+from fastad.kernels.threads import get_num_threads, set_num_threads
 from fastad.ops import indexing as _indexing  # noqa: F401  (these two only attach methods)
 from fastad.ops import operators as _operators  # noqa: F401
 from fastad.ops.creation import (
@@ -59,15 +60,16 @@ __all__ = [  # noqa: RUF022
     "concatenate", "cos", "cosh", "detach", "div", "dot", "double", "dtype", "e", "empty",
     "empty_like", "enable_grad", "eq", "erf", "exp", "expm1", "eye", "flatten", "flip", "float",
     "float16", "float32", "float64", "floor", "floor_divide", "fmod", "from_numpy", "full",
-    "full_like", "func", "gather", "ge", "grad", "gt", "half", "index_select", "inf", "int",
-    "int16", "int32", "int64", "int8", "is_floating_point", "is_grad_enabled", "is_tensor",
-    "isfinite", "isinf", "isnan", "jit", "le", "linspace", "log", "log10", "log1p", "log2",
-    "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "long",
-    "lt", "manual_seed", "masked_fill", "matmul", "max", "maximum", "mean", "min", "minimum", "mm",
-    "mul", "mv", "nan", "narrow", "ne", "neg", "nn", "no_grad", "numel", "ones", "ones_like",
-    "outer", "permute", "pi", "pow", "prod", "rand", "rand_like", "randint", "randn", "randn_like",
-    "reciprocal", "record", "relu", "remainder", "reshape", "round", "rsqrt", "select", "short",
-    "sigmoid", "sign", "sin", "sinh", "softmax", "split", "sqrt", "square", "squeeze", "stack",
-    "std", "sub", "sum", "t", "tan", "tanh", "tensor", "transpose", "trunc", "uint8", "unbind",
-    "unsqueeze", "value_and_grad", "var", "where", "zeros", "zeros_like",
+    "full_like", "func", "gather", "ge", "get_num_threads", "grad", "gt", "half", "index_select",
+    "inf", "int", "int16", "int32", "int64", "int8", "is_floating_point", "is_grad_enabled",
+    "is_tensor", "isfinite", "isinf", "isnan", "jit", "le", "linspace", "log", "log10", "log1p",
+    "log2", "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp",
+    "long", "lt", "manual_seed", "masked_fill", "matmul", "max", "maximum", "mean", "min",
+    "minimum", "mm", "mul", "mv", "nan", "narrow", "ne", "neg", "nn", "no_grad", "numel", "ones",
+    "ones_like", "outer", "permute", "pi", "pow", "prod", "rand", "rand_like", "randint", "randn",
+    "randn_like", "reciprocal", "record", "relu", "remainder", "reshape", "round", "rsqrt",
+    "select", "set_num_threads", "short", "sigmoid", "sign", "sin", "sinh", "softmax", "split",
+    "sqrt", "square", "squeeze", "stack", "std", "sub", "sum", "t", "tan", "tanh", "tensor",
+    "transpose", "trunc", "uint8", "unbind", "unsqueeze", "value_and_grad", "var", "where", "zeros",
+    "zeros_like",
 ]

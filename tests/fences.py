@@ -28,6 +28,8 @@ def fenced(shape, strides, dtype, at_end):
     return np.ndarray(shape, dtype, memory, first, [stride * dtype.itemsize for stride in strides])
 
 
-def call(kernel, *operands):
+def call(kernel, *operands, parts=1):
     pointers = (ctypes.c_void_p * len(operands))(*(operand.ctypes.data for operand in operands))
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(kernel.address)(pointers)
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    for part in range(parts):
+        signature(kernel.address)(pointers, part, parts)

@@ -66,8 +66,8 @@ def test_an_elementwise_chain_and_its_gradient_are_one_kernel():
 
     x = np.ones(100_000)
     program = program_of(fastad.value_and_grad(loss, (0, 1)), x, x.copy())
-    assert len(program.instructions) == 1
-    assert program.arena_bytes <= 64
+    assert [task.shape for task in program.tasks] == [(100_000,), (64,)]  # then the blocks' sums
+    assert program.arena_bytes == 64 * 8
 
 
 def test_a_large_broadcast_is_never_stored():

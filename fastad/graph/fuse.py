@@ -138,7 +138,7 @@ class _LoopBody:
                 results.append(Result(term, self.operand(target), statement.combine))
         strides = tuple([region.strides for region in self.operands])
         shape = next(iter(self.assigned)).shape
-        loop = Loop(shape, strides, tuple(self.terms), tuple(results))
+        loop = Loop(shape, strides, tuple(self.terms), tuple(results)).merged()
         return Step("call", list(self.operands), loop, [each.line for each in statements])
 
     def operand(self, region: Region) -> int:

@@ -6,6 +6,7 @@ expression, unless it has several readers and is too dear to compute for each.
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,15 +55,19 @@ class _Lowering:
         self.last_use = [0] * len(self.rows)
         self.inline_uses = [0] * len(self.rows)
         self.must_store = [False] * len(self.rows)
+        self.sole_reader: dict[int, int | None] = {}
+        self.sums: dict[int, Region] = {}  # additions that a product has already done
         self.count_uses()
 
     def count_uses(self) -> None:
         for number in (*self.tape.outputs, *self.tape.writes.values()):
             self.last_use[number], self.must_store[number] = len(self.rows), True
+            self.sole_reader[number] = None
         for number in reversed(range(len(self.rows))):
             row = self.rows[number]
             for operand in set(row.operands):
                 self.last_use[operand] = self.last_use[operand] or number
+                self.sole_reader[operand] = None if operand in self.sole_reader else number
                 if self.keeps_points(row):
                     self.inline_uses[operand] += self.inline_uses[number]
                     self.must_store[operand] |= self.must_store[number]
@@ -185,6 +190,8 @@ class _Lowering:
         return region
 
     def elementwise(self, number: int, row: Row) -> Value:
+        if number in self.sums:
+            return self.sums[number]
         arguments = [self.points(operand, row.shape) for operand in row.operands]
         value = _expression(row.primitive.name, row.dtype, row.primitive.cost, arguments)
         if not self.must_store[number] and math.prod(row.shape) > 1:
@@ -260,6 +267,15 @@ class _Lowering:
         left, right = map(self.region, row.operands)
         *batch, m, n = row.shape
         task = Product(row.dtype, tuple(batch), m, n, left.shape[-1], left.strides, right.strides)
+        reader = self.sole_reader[number]
+        if reader is not None and self.rows[reader].primitive is p.add:
+            # A sum of products is made in one buffer, as the gradient of a reused weight is.
+            other = min(self.rows[reader].operands)
+            is_product = other in self.sums or self.rows[other].primitive is p.matmul
+            fits = self.rows[other].shape == row.shape and self.sole_reader[other] == reader
+            if other < number and is_product and fits:
+                self.sums[reader] = self.region(other)
+                return self.call(replace(task, accumulates=True), self.region(other), left, right)
         return self.call(task, self.allocate(row), left, right)
 
     def guard(self, number: int, row: Row) -> Region:

@@ -9,13 +9,14 @@ CACHE_LINE = 64
 _PAGE = 4096
 
 
-def slot_bytes(nbytes: int) -> int:
+def slot_bytes(buffer: Buffer) -> int:
     """Vectors fill whole cache lines. Large ones get one more, so they fall in different sets.
 
     There are only four sizes of slot between powers of two, so similar buffers can share one.
     """
-    if nbytes <= 8:
+    if buffer.size == 1:
         return 8
+    nbytes = buffer.nbytes
     unit = max(CACHE_LINE, (1 << nbytes.bit_length()) // 8)
     return nbytes + -nbytes % unit + (CACHE_LINE if nbytes >= _PAGE else 0)
 
@@ -34,10 +35,10 @@ def plan_memory(steps: list[Step]) -> tuple[dict[Buffer, int], int]:
         buffers = {each.buffer: None for each in step.operands if each.buffer.is_temporary}
         for buffer in buffers:
             if buffer not in offsets:
-                slot = slot_bytes(buffer.nbytes)
+                slot = slot_bytes(buffer)
                 offsets[buffer] = free[slot].pop() if free[slot] else aligned(end, slot)
                 end = max(end, offsets[buffer] + slot)
         for buffer in buffers:
             if last_step[buffer] is step:
-                free[slot_bytes(buffer.nbytes)].append(offsets[buffer])
+                free[slot_bytes(buffer)].append(offsets[buffer])
     return offsets, end

@@ -77,9 +77,11 @@ class Primitive:
         self.dtypes, self.cost, self.masks, self.selects = dtypes, cost, masks, selects
         self.opcode = len(PRIMITIVES)
         PRIMITIVES.append(self)
+        COSTS[name] = cost
 
     def __repr__(self) -> str:
         return self.name
 
 
 PRIMITIVES: list[Primitive] = []
+COSTS: dict[str, int] = {}

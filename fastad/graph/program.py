@@ -10,6 +10,7 @@ from fastad.dtypes import FLOAT32, FLOAT64
 from fastad.graph.fuse import Step, fuse
 from fastad.graph.lower import lower
 from fastad.graph.memory import aligned, plan_memory, slot_bytes
+from fastad.graph.sharing import is_shared, share, work
 from fastad.graph.simplify import simplify
 from fastad.graph.statements import Buffer, Region
 from fastad.graph.tape import Line, Tape
@@ -25,13 +26,15 @@ class Opcode(IntEnum):
     """An instruction is four integers: its opcode and then these."""
 
     CALL = 0  # task, first position in `operands`, number of operands
-    GUARD = 1  # address, address of the expected bits, bytes
-    COPY = 2  # destination, source, bytes
-    ADD64, SUB64, MUL64, DIV64, NEG64 = range(3, 8)  # destination, first, second
-    ADD32, SUB32, MUL32, DIV32, NEG32 = range(8, 13)
+    SHARED_CALL = 1  # the same, for a task that threads can share
+    STRETCH = 2  # native code, its argument, the instruction to go on from; only in hot programs
+    GUARD = 3  # address, address of the expected bits, bytes
+    COPY = 4  # destination, source, bytes
+    ADD64, SUB64, MUL64, DIV64, NEG64 = range(5, 10)  # destination, first, second
+    ADD32, SUB32, MUL32, DIV32, NEG32 = range(10, 15)
 
 
-_SCALAR_OPCODES = {
+SCALAR_OPCODES = {
     (name, dtype): Opcode[f"{name.upper()}{8 * dtype.itemsize}"]
     for name in ("add", "sub", "mul", "div", "neg")
     for dtype in (FLOAT32, FLOAT64)
@@ -55,11 +58,13 @@ class Program:
     outputs: list[Port]
     lines: list[list[Line]]  # the user's lines behind each instruction
     guard_dtypes: dict[int, np.dtype]  # by instruction
+    scalar_slots: frozenset[int]  # the addresses in the arena that hold one element each
+    shared_work: int
 
 
 def build_program(recorded: Tape) -> Program:
     tape = simplify(recorded)
-    steps = fuse(lower(tape))
+    steps = list(share(fuse(lower(tape))))
     offsets, arena_bytes = plan_memory(steps)
     encoder = _Encoder(offsets)
     instructions = np.array([encoder.encode(step) for step in steps], np.int64).reshape(-1, 4)
@@ -74,6 +79,8 @@ def build_program(recorded: Tape) -> Program:
         [Port(*kinds[row], False) for row in tape.outputs],
         [step.lines for step in steps],
         {i: step.operands[0].buffer.dtype for i, step in enumerate(steps) if step.kind == "guard"},
+        frozenset(encoder.starts[buffer] for buffer in offsets if buffer.size == 1),
+        sum(work(step.task) for step in steps if step.task and is_shared(step.task)),
     )
 
 
@@ -92,7 +99,7 @@ class _Encoder:
             start = self.starts[buffer]
         else:
             assert buffer.constant is not None
-            offset = aligned(len(self.constants), slot_bytes(buffer.nbytes))
+            offset = aligned(len(self.constants), slot_bytes(buffer))
             self.constants += bytes(offset - len(self.constants)) + buffer.constant.tobytes()
             start = self.starts[buffer] = offset << MEMORY_BITS | CONSTANTS
         return start + (region.offset * buffer.dtype.itemsize << MEMORY_BITS)
@@ -108,8 +115,9 @@ class _Encoder:
             target = addresses[task.results[0].operand]
             if name == "load":
                 return Opcode.COPY, target, addresses[0], dtype.itemsize
-            if scalar := _SCALAR_OPCODES.get((name, dtype)):
+            if scalar := SCALAR_OPCODES.get((name, dtype)):
                 return scalar, target, addresses[arguments[0]], addresses[arguments[-1]]
         number = self.tasks.setdefault(task, len(self.tasks))
         self.operands += addresses
-        return Opcode.CALL, number, len(self.operands) - len(addresses), len(addresses)
+        opcode = Opcode.SHARED_CALL if is_shared(task) else Opcode.CALL
+        return opcode, number, len(self.operands) - len(addresses), len(addresses)

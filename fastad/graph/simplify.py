@@ -19,7 +19,7 @@ from fastad.graph.windows import nested, window_shape, window_size
 
 # Folding may create a constant of this many elements, or one no larger than an operand.
 _FOLDED_SIZE = 4096
-_COMMUTATIVE = (p.add, p.mul)
+_COMMUTATIVE, _SIGNED = (p.add, p.mul), (p.add, p.sub, p.mul)
 # Windows are written one by one if there are at most this many, and they cover at most this share.
 _SPARSE_WINDOWS, _SPARSE_SHARE = 16, 1 / 8
 
@@ -112,7 +112,8 @@ class _Simplifier:
     def apply(self, primitive: Primitive, *operands: int) -> int:
         """An elementwise row whose operands and result have one dtype."""
         rows = [self.rows[operand] for operand in operands]
-        shape = np.broadcast_shapes(*(row.shape for row in rows))
+        shapes = {row.shape for row in rows}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         return self.emit(primitive, operands, None, shape, rows[0].dtype)
 
     def view(self, primitive: Primitive, operand: int, shape: Shape) -> int:
@@ -154,10 +155,32 @@ class _Simplifier:
         first = self.rows[operands[0]]
         if primitive is p.neg and first.primitive is p.neg:
             return first.operands[0]
+        if primitive in _SIGNED and (unsigned := self.without_negation(row)) is not None:
+            return unsigned
+        if primitive is p.add and first.primitive in (p.permute, p.reshape):
+            # Add before moving axes, so that a sum of transposed products is still a sum of them.
+            second = self.rows[operands[1]]
+            if (first.primitive, first.param) == (second.primitive, second.param):
+                (a,), (b,) = first.operands, second.operands
+                if self.rows[a].shape == self.rows[b].shape and self.rows[a].shape:
+                    total = self.apply(p.add, a, b)
+                    return self.emit(first.primitive, (total,), first.param, shape, dtype)
         if primitive is p.add and (patched := self.sparse_sum(row)) is not None:
             return patched
         simpler = self.beside_number(row) if dtype.kind == "f" and len(operands) > 1 else None
         return None if simpler is None else self.view(p.expand, simpler, shape)
+
+    def without_negation(self, row: Row) -> int | None:
+        """Move a negation outwards, until a sum turns it into a difference for free."""
+        primitive, (a, b) = row.primitive, row.operands
+        if self.rows[a].primitive is p.neg and primitive in _COMMUTATIVE:
+            a, b = b, a
+        if self.rows[b].primitive is not p.neg:
+            return None
+        (positive,) = self.rows[b].operands
+        if primitive is p.mul:
+            return self.apply(p.neg, self.apply(p.mul, a, positive))
+        return self.apply(p.sub if primitive is p.add else p.add, a, positive)
 
     def sparse_sum(self, row: Row) -> int | None:
         """Add a few small pieces where they lie, as the gradient of each `y[i] = y[i - 1]` does.

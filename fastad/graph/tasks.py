@@ -4,6 +4,8 @@ A task fixes shapes and strides (in elements) but no addresses, so equal tasks s
 A kernel receives one pointer per operand, in the order that its task states.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,6 +38,17 @@ class Result(NamedTuple):
     combine: str | None
 
 
+class Blocks(NamedTuple):
+    """One axis of a loop, cut evenly for threads to share.
+
+    A result that is reduced along it is left once for each block, `strides[operand]` apart.
+    """
+
+    axis: int
+    count: int  # type: ignore[assignment]
+    strides: Shape
+
+
 @dataclass(frozen=True)
 class Loop:
     """Fused elementwise work and reductions over `shape`, with the strides of each operand."""
@@ -44,6 +57,20 @@ class Loop:
     strides: tuple[Shape, ...]
     terms: tuple[Term, ...]
     results: tuple[Result, ...]
+    blocks: Blocks | None = None
+
+    def merged(self) -> Loop:
+        """With the longest strides first, and axes that every operand walks as one made one."""
+        if len(self.shape) < 2:
+            return self
+        axes = zip(self.shape, zip(*self.strides, strict=True), strict=True)
+        kept: list[tuple[int, Shape]] = []
+        for size, strides in sorted(axes, key=lambda axis: -sum(map(abs, axis[1]))):
+            if kept and kept[-1][1] == tuple([size * stride for stride in strides]):
+                size *= kept.pop()[0]
+            kept += [(size, strides)] if size > 1 else []
+        shape, by_axis = zip(*kept, strict=True)
+        return Loop(shape, tuple(zip(*by_axis, strict=True)), self.terms, self.results)
 
 
 @dataclass(frozen=True)
@@ -51,6 +78,7 @@ class Product:
     """Operands (out, left, right): out[*batch, m, n] = left[*batch, m, k] @ right[*batch, k, n].
 
     `out` is contiguous. The others have any strides, zero and negative too. No extent is zero.
+    The product is added to `out` if it `accumulates`. Threads may divide it if it is `shared`.
     """
 
     dtype: np.dtype
@@ -60,6 +88,8 @@ class Product:
     k: int
     left_strides: Shape
     right_strides: Shape
+    accumulates: bool = False
+    shared: bool = False
 
 
 @dataclass(frozen=True)

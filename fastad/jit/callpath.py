@@ -228,15 +228,15 @@ class _CallPath:
         for shape, dtype, _ in program.outputs:
             empty = pooled_empty if math.prod(shape) * dtype.itemsize >= POOLED_BYTES else np.empty
             outputs.append(script.let(script.call(empty, script.name(shape), script.name(dtype))))
-        held = (
-            f"with {', '.join(f'{script.name(lock)}.inner' for lock in locks)}: " if locks else ""
-        )
-        script.lines.append(
-            f"{held}status = {script.call(executable.run, tuple_of(inputs + outputs))}"
-        )
-        script.lines.append(
-            f"if status: return {script.call(_failure, script.name(program), 'status')}"
-        )
+        arrays = script.let(tuple_of(inputs + outputs))
+        run = script.call(executable.run, arrays)
+        if not executable.wants_threads:
+            first = script.call(executable.interpret, str(executable.address), f"id({arrays})", "0")
+            run = f"(status := {first}) and {script.call(executable.recover, 'status', arrays)}"
+        held = ", ".join(f"{script.name(lock)}.inner" for lock in locks)
+        script.lines.append(f"with {held}: status = {run}" if locks else f"status = {run}")
+        failure = script.call(_failure, script.name(program), "status")
+        script.lines.append(f"if status: return {failure}")
         for position in self.recorder.tape.writes:
             if position in self.storages or position not in self.arrays:
                 script.lines.append(f"{self.storage(position)}.clock[0] += 1")

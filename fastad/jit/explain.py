@@ -52,7 +52,11 @@ def _labels(program: Program) -> Iterator[str]:
     kernels = [f"kernel {i}: {_describe_task(task)}" for i, task in enumerate(program.tasks)]
     others = {Opcode.GUARD: "guard", Opcode.COPY: "copy"}
     for opcode, task, _, _ in program.instructions.tolist():
-        yield kernels[task] if opcode == Opcode.CALL else others.get(opcode, "scalar arithmetic")
+        yield (
+            kernels[task]
+            if opcode <= Opcode.SHARED_CALL
+            else others.get(opcode, "scalar arithmetic")
+        )
 
 
 def _describe_task(task: Task) -> str:

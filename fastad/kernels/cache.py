@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import platformdirs
@@ -18,7 +17,7 @@ from fastad.graph.tasks import Task
 from fastad.kernels.cpu import native, target
 from fastad.kernels.cpu.emit import emit
 
-_loaded: weakref.WeakValueDictionary[Any, native.Kernel] = weakref.WeakValueDictionary()
+_loaded: weakref.WeakValueDictionary[str, native.Kernel] = weakref.WeakValueDictionary()
 
 # A fork waits for LLVM, whose own lock a child would otherwise inherit closed.
 _compiling = threading.RLock()
@@ -33,16 +32,23 @@ def cache_folder() -> Path:
 
 def load_kernel(task: Task) -> native.Kernel:
     host = target.host()
+    return _load(repr(task), lambda: native.assemble(emit(task, host), host))
+
+
+def load_source(source: str, optimise: bool = True) -> native.Kernel:
+    return _load(source, lambda: native.assemble(source, target.host(), optimise))
+
+
+def _load(description: str, make: Callable[[], bytes]) -> native.Kernel:
+    name = _digest(f"{_source_version()} {target.host()} {description}".encode()).hex()
     with _compiling:
-        if (kernel := _loaded.get((task, host))) is None:
-            name = _digest(f"{_source_version()} {host} {task}".encode()).hex()
-            code = _stored(name, lambda: native.assemble(emit(task, host), host))
-            kernel = _loaded[task, host] = native.Kernel(code)
+        if (kernel := _loaded.get(name)) is None:
+            kernel = _loaded[name] = native.Kernel(_stored(name, make))
         return kernel
 
 
 @cache
-def load_interpreter() -> Callable[[int, int], int]:
+def load_interpreter() -> Callable[[int, int, int], int]:
     with _compiling:
         from fastad.kernels.interpreter import compile_interpreter  # Numba is slow to import
 

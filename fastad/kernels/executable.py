@@ -1,41 +1,86 @@
 """A program with its kernels loaded, ready to run on arrays."""
 
 import ctypes
+from functools import partial
 
 import numpy as np
 
-from fastad.graph.program import MEMORY_BITS, Program
-from fastad.kernels.cache import load_interpreter, load_kernel
+from fastad.graph.program import MEMORY_BITS, Opcode, Program
+from fastad.graph.sharing import SHARED_WORK
+from fastad.kernels.cache import load_interpreter, load_kernel, load_source
+from fastad.kernels.cpu.stretches import emit_stretches, find_stretches
 from fastad.kernels.frame import Field, Frame, Status, aligned_bytes
+from fastad.kernels.team import team
+from fastad.kernels.threads import get_num_threads
 
+# A program is worth compiling further once it has run this often.
+HOT_REPLAYS = 100
+# A thread is worth waking for this much work.
+_WORK_PER_THREAD = 4 * SHARED_WORK
 # How far a kernel's result may lie from NumPy's, in units of the dtype's epsilon.
 _ROUNDING = 1000
 
 
 class Executable:
-    """The caller vouches that its arrays have the shapes and dtypes of the program's ports."""
+    """The caller vouches that its arrays have the shapes and dtypes of the program's ports.
+
+    Unless it `wants_threads`, a caller in a hurry may skip `run`: it calls `interpret` on the
+    frame at `address`, and passes any status but zero to `recover`.
+    """
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self.interpret = load_interpreter()
+        self.wants_threads = program.shared_work >= 2 * _WORK_PER_THREAD
         self._kernels = [load_kernel(task) for task in program.tasks]
         self._addresses = np.array([kernel.address for kernel in self._kernels], np.int64)
         self._constants = aligned_bytes(len(program.constants))
         self._constants[:] = np.frombuffer(program.constants, np.uint8)
-        self._idle: list[Frame] = []
+        self._first = self._new_frame()
+        self._first.header[Field.REPLAYS_LEFT] = HOT_REPLAYS
+        self.address = self._first.address
+        self._spares: list[Frame] = []  # for calls that find the first frame in use
+        self._code = program.instructions
 
     def run(self, arrays: tuple[np.ndarray, ...]) -> int:
         """Run on the inputs and then the outputs. Returns what the interpreter does."""
-        try:
-            frame = self._idle.pop()
-        except IndexError:
-            frame = self._new_frame()
-        status = self.interpret(frame.address, id(arrays))
-        self._idle.append(frame)
-        return self._run_on_copies(arrays) if status == _BAD_LAYOUT else status
+        status = self._run_in(self._first, arrays)
+        return status and self.recover(status, arrays)
+
+    def recover(self, status: int, arrays: tuple[np.ndarray, ...]) -> int:
+        """Deal with whatever kept the interpreter from starting, if that can be done."""
+        if status == Status.HOT:
+            self._promote()
+            return self.run(arrays)
+        if status == Status.BUSY:
+            try:
+                frame = self._spares.pop()
+            except IndexError:
+                frame = self._new_frame()
+            frame.use_code(self._code)
+            status = self._run_in(frame, arrays)
+            self._spares.append(frame)
+        return self._run_on_copies(arrays) if status == Status.BAD_LAYOUT else status
 
     def _new_frame(self) -> Frame:
         return Frame(self.program, self._constants, self._addresses)
+
+    def _run_in(self, frame: Frame, arrays: tuple[np.ndarray, ...]) -> int:
+        if self.wants_threads and (threads := get_num_threads()) > 1:
+            threads = min(threads, self.program.shared_work // _WORK_PER_THREAD)
+            return team().help_with(threads, partial(self.interpret, frame.address, id(arrays)))
+        return self.interpret(frame.address, id(arrays), 0)
+
+    def _promote(self) -> None:
+        """Put a jump to native code at the start of each long stretch of instructions."""
+        if stretches := find_stretches(self.program):
+            native = load_source(emit_stretches(self.program, stretches), optimise=False)
+            self._kernels.append(native)
+            code = self.program.instructions.copy()
+            for number, stretch in enumerate(stretches):
+                code[stretch.start] = Opcode.STRETCH, native.address, number, stretch.stop
+            self._code = code
+            self._first.use_code(code)
 
     def _run_on_copies(self, arrays: tuple[np.ndarray, ...]) -> int:
         written = [i for i, port in enumerate(self.program.inputs) if port.is_written]
@@ -43,7 +88,7 @@ class Executable:
         copied = [i for i, array in enumerate(arrays) if copies[i] is not array]
         for i in written:
             if not arrays[i].flags.writeable or (i in copied and 0 in arrays[i].strides):
-                return _BAD_LAYOUT
+                return Status.BAD_LAYOUT
             # The interpreter checks for overlap too, but it sees only the copies.
             others = range(len(arrays)) if i in copied else copied
             if any(j != i and np.may_share_memory(arrays[i], arrays[j]) for j in others):
@@ -67,7 +112,7 @@ class Executable:
         the very inputs that it was recorded with.
         """
         arrays, frame = self.rehearse(inputs), self._new_frame()
-        while (failed := self.interpret(frame.address, id(arrays)) - 1) >= 0:
+        while (failed := self.interpret(frame.address, id(arrays), 0) - 1) >= 0:
             dtype, (_, _, address, nbytes) = (
                 self.program.guard_dtypes[failed],
                 self.program.instructions[failed].tolist(),
@@ -78,9 +123,6 @@ class Executable:
             if dtype.kind != "f" or not _equal_to_rounding(found, expected):
                 return
             expected[:] = found
-
-
-_BAD_LAYOUT = Status.BAD_LAYOUT.value
 
 
 def _equal_to_rounding(found: np.ndarray, expected: np.ndarray) -> bool:

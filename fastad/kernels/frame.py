@@ -13,10 +13,12 @@ class Status(IntEnum):
     DONE = 0
     BAD_LAYOUT = -1  # an array is not contiguous, or is read-only and would be written
     OVERLAP = -2  # an input that would be written shares memory with another
+    BUSY = -3  # another call is using the frame
+    HOT = -4  # the frame has counted its replays down to zero
 
 
 class Field(IntEnum):
-    """The words of a frame's header. All but the counts are addresses."""
+    """The words of a frame's header. All but the counts and the flag are addresses."""
 
     CODE, CODE_COUNT, OPERANDS, KERNELS = range(4)
     MEMORIES = 4  # where the arena, the constants and each port start
@@ -24,6 +26,7 @@ class Field(IntEnum):
     ORDER, ORDER_COUNT = range(8, 10)  # the inputs to check for overlap, sorted by address
     POINTERS = 10  # room for the operands of one kernel
     FAILED_VALUE = 11  # the value that a failed guard found
+    IS_BUSY, REPLAYS_LEFT = 12, 13
 
 
 def aligned_bytes(count: int) -> np.ndarray:
@@ -40,7 +43,7 @@ class Frame:
         sizes = [math.prod(port.shape) * port.dtype.itemsize for port in ports]
         writes = any(port.is_written for port in ports)
         order = [i for i in range(len(program.inputs)) if writes and sizes[i]]
-        calls = program.instructions[program.instructions[:, 0] == Opcode.CALL]
+        calls = program.instructions[program.instructions[:, 0] <= Opcode.SHARED_CALL]
         self._arena = aligned_bytes(program.arena_bytes)
         memories = np.zeros(FIRST_PORT + len(ports), np.int64)
         memories[:FIRST_PORT] = self._arena.ctypes.data, constants.ctypes.data
@@ -59,3 +62,8 @@ class Frame:
         self.header[Field.CODE_COUNT] = len(program.instructions)
         self.header[[Field.PORT_COUNT, Field.ORDER_COUNT]] = len(ports), len(order)
         self.address: int = self.header.ctypes.data
+
+    def use_code(self, code: np.ndarray) -> None:
+        """Switch to equivalent instructions. The program keeps its own alive for a running call."""
+        self._tables[Field.CODE] = code
+        self.header[Field.CODE] = code.ctypes.data

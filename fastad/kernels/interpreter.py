@@ -1,6 +1,6 @@
 """The loop that replays a program, in one trip from Python.
 
-It takes two integers, so it has one signature and compiles once per install.
+It takes three integers, so it has one signature and compiles once per install.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from fastad.graph.program import FIRST_PORT, MEMORY_BITS, Opcode
 from fastad.kernels.frame import Field, Status
 
-_SIGNATURE = (types.int64, types.int64)
+_SIGNATURE = (types.int64, types.int64, types.int64)
 _WORD = ir.IntType(64)
 _MEMORY_MASK = (1 << MEMORY_BITS) - 1
 
@@ -55,12 +55,21 @@ def _word(typing: Any, address: Any, index: Any) -> Any:
 
 
 @intrinsic
-def _call(typing: Any, kernel: Any, operands: Any) -> Any:
+def _call(typing: Any, kernel: Any, first: Any, second: Any, third: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        function = ir.FunctionType(ir.VoidType(), [_WORD]).as_pointer()
+        function = ir.FunctionType(ir.VoidType(), [_WORD] * 3).as_pointer()
         builder.call(builder.inttoptr(arguments[0], function), arguments[1:])
 
-    return types.void(types.int64, types.int64), generate
+    return types.void(*[types.int64] * 4), generate
+
+
+@intrinsic
+def _exchange(typing: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = builder.inttoptr(arguments[0], _WORD.as_pointer())
+        return builder.atomic_rmw("xchg", word, arguments[1], "acq_rel")
+
+    return types.int64(types.int64, types.int64), generate
 
 
 _move = types.ExternalFunction("memmove", types.int64(types.int64, types.int64, types.int64))
@@ -113,39 +122,58 @@ def _overlap(frame: int) -> bool:
 
 
 @_helper
-def _interpret(frame: int, arrays: int) -> int:
-    """Run the frame's program on the tuple of arrays at address `arrays`.
+def _interpret(frame: int, arrays: int, team: int) -> int:
+    """Run the frame's program on the tuple of arrays at address `arrays`. `team` may be zero.
 
     Returns a `Status`, or the position plus one of the guard that failed.
     """
-    if not _bind(frame, arrays):
-        return Status.BAD_LAYOUT.value
-    if _overlap(frame):
-        return Status.OVERLAP.value
+    if _exchange(frame + 8 * Field.IS_BUSY.value, 1):
+        return Status.BUSY.value
+    replays_left = _word(frame, Field.REPLAYS_LEFT.value) - 1
+    _write(frame + 8 * Field.REPLAYS_LEFT.value, replays_left)
+    if replays_left == 0:
+        status = Status.HOT.value
+    elif not _bind(frame, arrays):
+        status = Status.BAD_LAYOUT.value
+    elif _overlap(frame):
+        status = Status.OVERLAP.value
+    else:
+        status = _execute(frame, team)
+    _exchange(frame + 8 * Field.IS_BUSY.value, 0)
+    return status
+
+
+@_helper
+def _execute(frame: int, team: int) -> int:
     code, memories = _word(frame, Field.CODE.value), _word(frame, Field.MEMORIES.value)
-    for position in range(_word(frame, Field.CODE_COUNT.value)):
+    kernels, pointers = _word(frame, Field.KERNELS.value), _word(frame, Field.POINTERS.value)
+    position, count = 0, _word(frame, Field.CODE_COUNT.value)
+    while position < count:
         at = code + 32 * position
         opcode, x, y, z = _word(at, 0), _word(at, 1), _word(at, 2), _word(at, 3)
-        if opcode == Opcode.CALL.value:
+        position += 1
+        if opcode >= Opcode.ADD32.value:
+            c, d = _read(_locate(memories, y), np.float32), _read(_locate(memories, z), np.float32)
+            _write(_locate(memories, x), _arithmetic(opcode - Opcode.ADD32.value, c, d))
+        elif opcode >= Opcode.ADD64.value:
+            a, b = _read(_locate(memories, y), np.float64), _read(_locate(memories, z), np.float64)
+            _write(_locate(memories, x), _arithmetic(opcode - Opcode.ADD64.value, a, b))
+        elif opcode <= Opcode.SHARED_CALL.value:
             operands = _word(frame, Field.OPERANDS.value)
-            pointers = _word(frame, Field.POINTERS.value)
             for i in range(z):
                 _write(pointers + 8 * i, _locate(memories, _word(operands, y + i)))
-            _call(_word(_word(frame, Field.KERNELS.value), x), pointers)
-            continue
-        x, y = _locate(memories, x), _locate(memories, y)
-        if opcode == Opcode.GUARD.value:
-            if _compare(x, y, z):
-                _write(frame + 8 * Field.FAILED_VALUE.value, x)
-                return position + 1
+            if team and opcode == Opcode.SHARED_CALL.value:
+                _call(_word(team, 0), team, _word(kernels, x), pointers)
+            else:
+                _call(_word(kernels, x), pointers, 0, 1)
+        elif opcode == Opcode.STRETCH.value:
+            _call(x, memories, kernels, y)
+            position = z
         elif opcode == Opcode.COPY.value:
-            _move(x, y, z)
-        elif opcode < Opcode.ADD32.value:
-            a, b = _read(y, np.float64), _read(_locate(memories, z), np.float64)
-            _write(x, _arithmetic(opcode - Opcode.ADD64.value, a, b))
-        else:
-            c, d = _read(y, np.float32), _read(_locate(memories, z), np.float32)
-            _write(x, _arithmetic(opcode - Opcode.ADD32.value, c, d))
+            _move(_locate(memories, x), _locate(memories, y), z)
+        elif _compare(_locate(memories, x), _locate(memories, y), z):
+            _write(frame + 8 * Field.FAILED_VALUE.value, _locate(memories, x))
+            return position
     return Status.DONE.value
 
 
@@ -164,10 +192,10 @@ def _arithmetic(operation: int, a: float, b: float) -> float:
 def _dispatcher() -> Any:
     layout = repr([*Opcode, *Field, *Status, FIRST_PORT, MEMORY_BITS])
 
-    def entry(frame: int, arrays: int) -> int:
+    def entry(frame: int, arrays: int, team: int) -> int:
         # Numba's cache misses edits to other files, but it is keyed by what a function closes over.
         layout  # noqa: B018
-        return _interpret(frame, arrays)
+        return _interpret(frame, arrays, team)
 
     jit = partial(numba.njit, entry, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
@@ -182,6 +210,6 @@ def _dispatcher() -> Any:
     return dispatcher
 
 
-def compile_interpreter() -> Callable[[int, int], int]:
+def compile_interpreter() -> Callable[[int, int, int], int]:
     """The interpreter's entry point, which skips Numba's dispatch on types."""
     return _dispatcher().compile(_SIGNATURE)

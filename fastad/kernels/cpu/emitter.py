@@ -16,6 +16,8 @@ I64 = ir.IntType(64)
 POINTER = ir.PointerType()
 BYTE = np.dtype(np.uint8)
 
+Index = ir.Value | int  # an int if it is known in advance
+
 
 class Pointer:
     """The address of an element. Lanes are read and written exactly, never past the last."""
@@ -82,12 +84,16 @@ class Variable:
 
 
 class Emitter:
-    """Builds the function `void kernel(void **operands)`."""
+    """Builds `void kernel(void **operands, int64_t part, int64_t parts)`.
+
+    A shared task does only its `part` of the work, so `parts` calls do all of it between them.
+    """
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.module = ir.Module()
-        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [POINTER]), ENTRY)
+        signature = ir.FunctionType(ir.VoidType(), [POINTER, I64, I64])
+        function = ir.Function(self.module, signature, ENTRY)
         function.attributes.add("nounwind")
         entry, body = function.append_basic_block(), function.append_basic_block()
         ir.IRBuilder(entry).branch(body)
@@ -107,7 +113,7 @@ class Emitter:
         return Vector.constant(self.builder, number, dtype, lanes)
 
     @contextmanager
-    def loop(self, count: ir.Value | int) -> Iterator[ir.Value | int]:
+    def loop(self, count: Index) -> Iterator[Index]:
         """Emit the body once, to run for each index below `count`, which is at least 1."""
         if count == 1:
             yield 0
@@ -122,13 +128,41 @@ class Emitter:
         following = builder.add(index, I64(1))
         index.add_incoming(following, builder.block)
         after = builder.append_basic_block()
-        limit = I64(count) if isinstance(count, int) else count
-        builder.cbranch(builder.icmp_signed("<", following, limit), body, after)
+        builder.cbranch(builder.icmp_signed("<", following, as_value(count)), body, after)
         builder.position_at_end(after)
+
+    def when(self, condition: ir.Value | bool) -> Iterator[None]:
+        """A `for` over this emits its body under the condition, or not at all if that is False."""
+        if condition is True:
+            yield
+        elif condition is not False:
+            with self.builder.if_then(condition):
+                yield
+
+    def cut(self, total: Index, index: Index, count: Index) -> tuple[ir.Value, Index]:
+        """The start and size of one of `count` even cuts of `total`."""
+        builder, index = self.builder, as_value(index)
+        start, stop = (
+            builder.udiv(builder.mul(boundary, as_value(total)), as_value(count))
+            for boundary in (index, builder.add(index, I64(1)))
+        )
+        is_even = isinstance(total, int) and isinstance(count, int) and total % count == 0
+        return start, total // count if is_even else builder.sub(stop, start)
+
+    @contextmanager
+    def own_part(self, total: int) -> Iterator[tuple[ir.Value, Index]]:
+        """The start and size of this call's part of `total`. The body is skipped if it has none."""
+        start, size = self.cut(total, *self.builder.function.args[1:])
+        with self.builder.if_then(self.builder.icmp_signed(">", size, I64(0))):
+            yield start, size
 
     def finish(self) -> str:
         self.builder.ret_void()
         return str(self.module)
+
+
+def as_value(index: Index) -> ir.Value:
+    return I64(index) if isinstance(index, int) else index
 
 
 def _allocate(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:

@@ -1,155 +1,116 @@
 """The kernel of a fused loop: elementwise terms, stored or reduced."""
 
-import math
-
-import numpy as np
-
-from fastad.graph.tasks import Loop, Result
+from fastad.dtypes import FLOAT32, FLOAT64
+from fastad.graph.tasks import Loop, Result, Term
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable
-from fastad.kernels.cpu.nest import Nest, plan_nest
-from fastad.kernels.cpu.vector import Vector
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer
+from fastad.kernels.cpu.nest import Axis, plan_nest
+from fastad.kernels.cpu.reduction import Reduction
+from fastad.kernels.cpu.vector import Vector, padded, resize
+
+Pointers = dict[int, Pointer]  # by operand
 
 
 def emit_loop(emitter: Emitter, loop: Loop) -> None:
     _LoopKernel(emitter, loop).emit()
 
 
-def _identity(combine: str | None, dtype: np.dtype) -> float:
-    if combine == "add":
-        return -0.0  # which LLVM knows to leave out, unlike +0.0
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max
-    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
-    return low if combine == "maximum" else high
-
-
-class _Reduction:
-    """Accumulates in registers across the innermost loops that leave its target where it is."""
-
-    def __init__(self, emitter: Emitter, nest: Nest, result: Result, dtype: np.dtype) -> None:
-        self.emitter, self.operand, self.dtype = emitter, result.operand, dtype
-        self.combine = ELEMENTWISE[str(result.combine)]
-        self.identity = _identity(result.combine, dtype)
-        self.stride = nest.inner.strides[self.operand]
-        strides = [axis.strides[self.operand] for axis in nest.outer]
-        # The number of outer loops around the registers; None if each vector goes to memory.
-        self.depth: int | None = None
-        if self.stride == 0 or nest.lanes == nest.inner.size:
-            self.depth = max((i + 1 for i, stride in enumerate(strides) if stride), default=0)
-        self.revisits = 0 in strides[: self.depth]
-        axes = [*nest.outer, nest.inner]
-        self.size = math.prod(axis.size for axis in axes if axis.strides[self.operand])
-        self.registers: dict[int, Variable] = {}
-
-    def start(self, lanes: int) -> Vector:
-        """What the reduction starts from: a sum of negative zeros is +0, as in NumPy and torch."""
-        return self.emitter.constant(self.identity + 0, self.dtype, lanes)
-
-    def clear(self, target: Pointer) -> None:
-        lanes = self.emitter.target.lanes(self.dtype)
-        if self.size >= lanes:
-            with self.emitter.loop(self.size // lanes) as index:
-                target.step(index, lanes).store(self.start(lanes))
-        if rest := self.size % lanes:
-            target.step(self.size - rest).store(self.start(rest))
-
-    def open(self, widths: list[int]) -> None:
-        constant = self.emitter.constant
-        self.registers = {n: Variable(constant(self.identity, self.dtype, n)) for n in widths}
-
-    def add(self, value: Vector, target: Pointer) -> None:
-        if self.depth is None:
-            self.store(value, target)
-        else:
-            register = self.registers[value.lanes]
-            register.set(self.combine(register.get(), value))
-
-    def close(self, target: Pointer) -> None:
-        value, *tail = (register.get() for register in self.registers.values())
-        if tail:
-            value = self.combine(value, self.part(tail[0], 0, value.lanes))
-        while self.stride == 0 and value.lanes > 1:
-            half = 1 << (value.lanes - 1).bit_length() - 1
-            value = self.combine(self.part(value, 0, half), self.part(value, half, half))
-        self.store(value, target)
-
-    def part(self, value: Vector, first: int, lanes: int) -> Vector:
-        """`lanes` lanes from `first` on, with the identity in those that `value` lacks."""
-        picks = [min(lane, value.lanes) for lane in range(first, first + lanes)]
-        return value.shuffle(picks, value.like(self.identity))
-
-    def store(self, value: Vector, target: Pointer) -> None:
-        before = target.load(value.lanes, self.stride) if self.revisits else self.start(value.lanes)
-        target.store(self.combine(before, value), self.stride)
+def _stepped(pointers: Pointers, index: Index, strides: tuple[int, ...], unit: int = 1) -> Pointers:
+    return {i: pointer.step(index, unit * strides[i]) for i, pointer in pointers.items()}
 
 
 class _LoopKernel:
     def __init__(self, emitter: Emitter, loop: Loop) -> None:
         self.emitter, self.loop = emitter, loop
-        self.nest = nest = plan_nest(loop, emitter.target)
-        self.widths = [lanes for lanes in (nest.lanes, nest.inner.size % nest.lanes) if lanes]
+        self.nest = plan_nest(loop, emitter.target)
         self.reductions = {
-            result: _Reduction(emitter, nest, result, loop.terms[result.term].dtype)
+            result: Reduction(
+                emitter, self.nest, result, loop.terms[result.term].dtype, self.widens(result)
+            )
             for result in loop.results
             if result.combine
         }
         self.invariants: dict[int, Vector] = {}
+        self.block: Index = 0
 
     def emit(self) -> None:
-        terms = self.loop.terms
+        emitter, terms, blocks = self.emitter, self.loop.terms, self.loop.blocks
         dtypes = {term.arguments[0]: term.dtype for term in terms if term.name == "load"}
-        pointers = {i: self.emitter.operand(i, dtype) for i, dtype in dtypes.items()}
+        pointers = {i: emitter.operand(i, dtype) for i, dtype in dtypes.items()}
         # LLVM cannot know that no store changes these, so it would not hoist them itself.
         self.invariants = {
             i: pointers[i].load(1) for i in pointers if not any(self.loop.strides[i])
         }
         for result in self.loop.results:
-            pointers[result.operand] = self.emitter.operand(
-                result.operand, terms[result.term].dtype
-            )
-        for reduction in self.reductions.values():
-            if reduction.revisits:
-                reduction.clear(pointers[reduction.operand])
-        self.level(0, pointers)
+            pointers[result.operand] = emitter.operand(result.operand, terms[result.term].dtype)
+        if blocks is None:
+            self.level(pointers, [])
+            return
+        with emitter.own_part(blocks.count) as (first, count), emitter.loop(count) as index:
+            self.block = emitter.builder.add(first, index)
+            self.level(_stepped(pointers, self.block, blocks.strides), [])
 
-    def level(self, depth: int, pointers: dict[int, Pointer]) -> None:
-        opened = [reduction for reduction in self.reductions.values() if reduction.depth == depth]
+    def extent(self, axis: Axis, pointers: Pointers, unit: int = 1) -> tuple[Pointers, Index]:
+        """Where the present block starts on an axis, and how many whole units it has."""
+        if axis.blocks == 1:
+            return pointers, axis.size // unit
+        start, count = self.emitter.cut(axis.size // unit, self.block, axis.blocks)
+        return _stepped(pointers, start, axis.strides, unit), count
+
+    def level(self, pointers: Pointers, indices: list[Index]) -> None:
+        opened = [each for each in self.reductions.values() if each.depth == len(indices)]
         for reduction in opened:
-            reduction.open(self.widths)
-        if depth < len(self.nest.outer):
-            size, strides = self.nest.outer[depth]
-            with self.emitter.loop(size) as index:
-                self.level(depth + 1, {i: at.step(index, strides[i]) for i, at in pointers.items()})
+            reduction.open()
+        if len(indices) < len(self.nest.outer):
+            axis = self.nest.outer[len(indices)]
+            starts, count = self.extent(axis, pointers)
+            with self.emitter.loop(count) as index:
+                self.level(_stepped(starts, index, axis.strides), [*indices, index])
         else:
-            (size, strides), lanes = self.nest.inner, self.nest.lanes
-            with self.emitter.loop(size // lanes) as index:
-                self.body(
-                    {i: at.step(index, lanes * strides[i]) for i, at in pointers.items()}, lanes
-                )
-            if tail := size % lanes:
-                self.body({i: at.step(size - tail, strides[i]) for i, at in pointers.items()}, tail)
+            self.row(pointers, indices)
         for reduction in opened:
-            reduction.close(pointers[reduction.operand])
+            reduction.close(pointers[reduction.operand], indices)
 
-    def body(self, pointers: dict[int, Pointer], lanes: int) -> None:
-        strides = self.nest.inner.strides
+    def row(self, pointers: Pointers, indices: list[Index]) -> None:
+        axis, lanes, builder = self.nest.inner, self.nest.lanes, self.emitter.builder
+        starts, count = self.extent(axis, pointers, lanes)
+        with self.emitter.loop(count) as index:
+            self.body(_stepped(starts, index, axis.strides, lanes), lanes, indices)
+        if tail := axis.size % lanes:
+            is_last = axis.blocks == 1 or builder.icmp_signed(
+                "==", self.block, I64(axis.blocks - 1)
+            )
+            for _ in self.emitter.when(is_last):
+                self.body(_stepped(pointers, axis.size - tail, axis.strides), tail, indices)
+
+    def body(self, pointers: Pointers, lanes: int, indices: list[Index]) -> None:
         values: list[Vector] = []
-        for number, (name, dtype, arguments) in enumerate(self.loop.terms):
-            first = arguments[0]
-            if name == "load" and first in self.invariants:
-                value = self.invariants[first].shuffle([0] * lanes)
-            elif name == "load":
-                value = pointers[first].load(lanes, strides[first])
-            elif name == "constant":
-                value = self.emitter.constant(first, dtype, lanes)
-            elif name == "cast":
-                value = convert(values[first], dtype)
-            else:
-                value = ELEMENTWISE[name](*(values[argument] for argument in arguments))
-            values.append(value)
+        for number, term in enumerate(self.loop.terms):
+            values.append(self.value(term, values, pointers, lanes))
             for result in self.loop.results:
+                target = pointers[result.operand]
                 if result.term == number and result.combine:
-                    self.reductions[result].add(value, pointers[result.operand])
+                    addend = values[term.arguments[0] if self.widens(result) else number]
+                    self.reductions[result].add(addend, lanes, target, indices)
                 elif result.term == number:
-                    pointers[result.operand].store(value, strides[result.operand])
+                    target.store(resize(values[-1], lanes), self.nest.inner.strides[result.operand])
+
+    def value(self, term: Term, values: list[Vector], pointers: Pointers, lanes: int) -> Vector:
+        """With a power of two of lanes, of which LLVM computes only the registers that are used."""
+        (name, dtype, (first, *_)), width = term, padded(lanes)
+        if name == "load" and first in self.invariants:
+            return self.invariants[first].shuffle([0] * width)
+        if name == "load":
+            stride = self.nest.inner.strides[first]
+            return resize(pointers[first].load(lanes if stride else width, stride), width)
+        if name == "constant":
+            return self.emitter.constant(first, dtype, width)
+        if name == "cast":
+            return convert(values[first], dtype)
+        return ELEMENTWISE[name](*(values[argument] for argument in term.arguments))
+
+    def widens(self, result: Result) -> bool:
+        """Whether this is a float32 sum in float64, which decides for itself when to convert."""
+        name, dtype, (source, *_) = self.loop.terms[result.term]
+        is_wide_sum = (name, dtype, result.combine) == ("cast", FLOAT64, "add")
+        return is_wide_sum and self.loop.terms[source].dtype == FLOAT32

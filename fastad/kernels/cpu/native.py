@@ -12,11 +12,11 @@ _library_numbers = itertools.count()
 
 
 @cache
-def _machine(target: Target) -> llvm.TargetMachine:
+def _machine(target: Target, optimise: bool) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=2 * optimise, reloc="pic", codemodel="small"
     )
 
 
@@ -27,14 +27,15 @@ def _linker() -> llvm.LLJIT:
     return llvm.create_lljit_compiler()
 
 
-def assemble(source: str, target: Target) -> bytes:
+def assemble(source: str, target: Target, optimise: bool = True) -> bytes:
     """Object code for a module. The IR is already vectorised, so it needs almost no passes."""
-    machine, module = _machine(target), llvm.parse_assembly(source)
+    machine, module = _machine(target, optimise), llvm.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    if optimise:
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return machine.emit_object(module)
 
 

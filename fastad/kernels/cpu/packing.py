@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
-from llvmlite import ir
-
-from fastad.kernels.cpu.emitter import I64, Emitter, Pointer
-from fastad.kernels.cpu.vector import Vector
-
-Index: TypeAlias = ir.Value | int
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer
+from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
 # Shuffles are cheap within each 16 bytes of a vector and dear across them.
 SEGMENT_BYTES = 16
@@ -40,23 +35,6 @@ class Matrix:
 
     def load(self, row: Index, column: Index, lanes: int) -> Vector:
         return self.at(row, column).first.load(lanes, self.column_stride)
-
-
-def pieces(total: int, size: int) -> list[tuple[int, int]]:
-    """The start and length of each piece, when `total` is cut into pieces of at most `size`."""
-    return [(start, min(size, total - start)) for start in range(0, total, size)]
-
-
-def resize(vector: Vector, lanes: int) -> Vector:
-    """Drop lanes from the end, or repeat the last one."""
-    if lanes == vector.lanes:
-        return vector
-    return vector.shuffle([min(lane, vector.lanes - 1) for lane in range(lanes)])
-
-
-def padded(lanes: int) -> int:
-    """The next number of lanes that one instruction can load."""
-    return 1 << (lanes - 1).bit_length()
 
 
 def pack(emitter: Emitter, source: Matrix, packed: Matrix, rows: Index, columns: int) -> None:

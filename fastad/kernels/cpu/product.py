@@ -5,36 +5,36 @@ code that is needed: typically once inside a loop over whole pieces, and once fo
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from math import ceil, prod
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from fastad.graph.tasks import Product
-from fastad.kernels.cpu.emitter import I64, Emitter, Pointer, Variable
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, as_value
 from fastad.kernels.cpu.packing import (
-    Index,
     Matrix,
     pack,
-    padded,
-    pieces,
-    resize,
     transposed_runs,
 )
 from fastad.kernels.cpu.product_plan import CACHE_LINE_BYTES, plan_product
-from fastad.kernels.cpu.vector import Vector
+from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
 
 def emit_product(emitter: Emitter, task: Product) -> None:
     out, left, right = (emitter.operand(position, task.dtype) for position in range(3))
-    with ExitStack() as loops:
-        for axis, extent in enumerate(task.batch):
-            index = loops.enter_context(emitter.loop(extent))
-            out = out.step(index, prod(task.batch[axis + 1 :]) * task.m * task.n)
+    builder, count = emitter.builder, prod(task.batch)
+    shares_batch = task.shared and count > 1
+    part = emitter.own_part(count) if shares_batch else nullcontext((0, count))
+    with part as (first, size), emitter.loop(size) as offset:
+        entry = builder.add(as_value(first), as_value(offset))
+        out = out.step(entry, task.m * task.n)
+        for axis, extent in reversed(list(enumerate(task.batch))):
+            index, entry = builder.urem(entry, I64(extent)), builder.udiv(entry, I64(extent))
             left = left.step(index, task.left_strides[axis])
             right = right.step(index, task.right_strides[axis])
-        _Multiplier(emitter, task).multiply(
+        _Multiplier(emitter, task, task.shared and not shares_batch).multiply(
             Matrix(out, task.n, 1),
             Matrix(left, *task.left_strides[-2:]),
             Matrix(right, *task.right_strides[-2:]),
@@ -53,16 +53,20 @@ class _Block(NamedTuple):
 class _Multiplier:
     """Emits the product of one pair of matrices, as its `Plan` lays out."""
 
-    def __init__(self, emitter: Emitter, task: Product) -> None:
+    def __init__(self, emitter: Emitter, task: Product, shared: bool) -> None:
         self.emitter, self.builder, self.dtype = emitter, emitter.builder, task.dtype
         self.lanes = emitter.target.lanes(task.dtype)
-        self.plan = plan_product(task, emitter.target)
+        self.plan = plan = plan_product(task, emitter.target)
+        self.accumulates = task.accumulates
+        # Each thread reads or packs the whole of the other operand, so that is the smaller one.
+        self.shares_panels = shared and plan.n > max(plan.m, 2 * plan.columns)
+        self.shares_strips = shared and not self.shares_panels
 
     def multiply(self, out: Matrix, left: Matrix, right: Matrix) -> None:
         plan = self.plan
         if plan.flipped:
             out, left, right = out.transposed(), right.transposed(), left.transposed()
-        for across in self._blocks(plan.n // plan.columns, plan.panels):
+        for across in self._blocks_of_panels():
             column = self._times(across.start, plan.columns)
             for deep in self._blocks(plan.k, plan.depth):
                 parts = out.at(0, column), left.at(0, deep.start), right.at(deep.start, column)
@@ -157,7 +161,7 @@ class _Multiplier:
             else:
                 runs += [(tile.at(row, column).first, vector) for row, vector in enumerate(rows)]
         totals = [Variable(vector) for _, vector in runs]
-        for _ in self._when(deep.follows_another):
+        for _ in self.emitter.when(self.accumulates or deep.follows_another):
             for (pointer, vector), total in zip(runs, totals, strict=True):
                 total.set(pointer.load(vector.lanes) + vector)
         for (pointer, _), total in zip(runs, totals, strict=True):
@@ -171,7 +175,7 @@ class _Multiplier:
     def _upcoming_row(self, left: Matrix, row: Index, panel: Index) -> Matrix:
         """The row of the next strip that this tile fetches while it works."""
         builder, height = self.builder, I64(self.plan.rows)
-        row, panel = (I64(index) if isinstance(index, int) else index for index in (row, panel))
+        row, panel = as_value(row), as_value(panel)
         upcoming = builder.add(builder.add(row, height), builder.urem(panel, height))
         return left.at(builder.urem(upcoming, I64(self.plan.m)), 0)
 
@@ -182,24 +186,40 @@ class _Multiplier:
             return
         builder, count = self.builder, ceil(total / limit)
         with self.emitter.loop(count) as index:
-            start, stop = (
-                builder.udiv(self._times(boundary, total), I64(count))
-                for boundary in (index, builder.add(index, I64(1)))
-            )
             yield _Block(
-                start,
-                builder.sub(stop, start) if total % count else total // count,
+                *self.emitter.cut(total, index, count),
                 follows_another=builder.icmp_signed(">", index, I64(0)),
                 is_last=builder.icmp_signed("==", index, I64(count - 1)),
             )
 
+    def _blocks_of_panels(self) -> Iterator[_Block]:
+        builder, total, limit = self.builder, self.plan.n // self.plan.columns, self.plan.panels
+        if not self.shares_panels:
+            yield from self._blocks(total, limit)
+            return
+        with self.emitter.own_part(total) as (first, own):
+            count = builder.udiv(builder.add(own, I64(limit - 1)), I64(limit))
+            with self.emitter.loop(count) as index:
+                offset, size = self.emitter.cut(own, index, count)
+                start = builder.add(first, offset)
+                is_last = builder.icmp_signed("==", builder.add(start, size), I64(total))
+                yield _Block(start, size, False, is_last)
+
     def _strips(self) -> Iterator[tuple[Index, int]]:
-        """The first row and the height of each strip."""
-        whole, rest = divmod(self.plan.m, self.plan.rows)
-        with self.emitter.loop(whole) as index:
-            yield self._times(index, self.plan.rows), self.plan.rows
-        if rest:
-            yield self.plan.m - rest, rest
+        """The first row and the height of each strip. The last part has the ragged one."""
+        builder, (whole, rest) = self.builder, divmod(self.plan.m, self.plan.rows)
+        part = self.emitter.own_part(whole) if self.shares_strips else nullcontext((0, whole))
+        with part as (first, size):
+            with self.emitter.loop(size) as index:
+                yield (
+                    self._times(builder.add(as_value(first), as_value(index)), self.plan.rows),
+                    self.plan.rows,
+                )
+            is_last = not self.shares_strips or builder.icmp_signed(
+                "==", builder.add(first, size), I64(whole)
+            )
+            for _ in self.emitter.when(bool(rest) and is_last):
+                yield self.plan.m - rest, rest
 
     def _panels(self, across: _Block) -> Iterator[tuple[Index, int]]:
         """The index and the width of each panel in a block. The last block has the ragged one."""
@@ -207,15 +227,8 @@ class _Multiplier:
             with self.emitter.loop(across.size) as index:
                 yield index, self.plan.columns
         if rest := self.plan.n % self.plan.columns:
-            for _ in self._when(across.is_last):
+            for _ in self.emitter.when(across.is_last):
                 yield across.size, rest
-
-    def _when(self, condition: ir.Value | bool) -> Iterator[None]:
-        if condition is True:
-            yield
-        elif condition is not False:
-            with self.builder.if_then(condition):
-                yield
 
     def _times(self, index: Index, factor: int) -> Index:
         return index * factor if isinstance(index, int) else self.builder.mul(index, I64(factor))

@@ -186,3 +186,20 @@ class Vector:
 
     def __ne__(self, other: Vector | float) -> Vector:  # type: ignore[override]
         return self._compare("!=", other)
+
+
+def pieces(total: int, size: int) -> list[tuple[int, int]]:
+    """The start and length of each piece, when `total` is cut into pieces of at most `size`."""
+    return [(start, min(size, total - start)) for start in range(0, total, size)]
+
+
+def resize(vector: Vector, lanes: int) -> Vector:
+    """Drop lanes from the end, or add zeros."""
+    if lanes == vector.lanes:
+        return vector
+    return vector.shuffle([min(lane, vector.lanes) for lane in range(lanes)], vector.like(0))
+
+
+def padded(lanes: int) -> int:
+    """The next number of lanes that one instruction can load."""
+    return 1 << (lanes - 1).bit_length()

@@ -1,0 +1,157 @@
+"""Each library's fastest ordinary way to a loss and its gradients.
+
+`LIBRARIES[name](loss, parameters, data)` returns a function from those arrays to
+`(value, gradients)`, and a converter into the library's own array type, which is not timed.
+"""
+
+from functools import partial, reduce
+from importlib import import_module
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import numpy as np
+
+SHARED_NAMES = ("exp", "log", "log1p", "sin", "sqrt", "tanh", "where", "sum")
+
+
+def _maths(source, **more):
+    def fold(step, state, rows):
+        return reduce(step, rows, state)
+
+    shared = {name: getattr(source, name) for name in SHARED_NAMES}
+    return SimpleNamespace(**{"fold": fold, **shared, **more})
+
+
+def _torch_maths(library):
+    names = ("sigmoid", "relu", "logsumexp", "softmax")
+    more = {name: getattr(library, name) for name in names}
+    return _maths(library, softplus=library.nn.functional.softplus, **more)
+
+
+def _replayed(loss, parameters, data):
+    import fastad
+
+    both = fastad.value_and_grad(partial(loss, _torch_maths(fastad)), tuple(range(len(parameters))))
+    return fastad.compile(both, strict=True), np.asarray
+
+
+def _eager(name, loss, parameters, data):
+    library = import_module(name)
+    m, count = _torch_maths(library), len(parameters)
+
+    def call(*args):
+        variables = [argument.detach().requires_grad_() for argument in args[:count]]
+        value = loss(m, *variables, *args[count:])
+        return value.detach(), library.autograd.grad(value, variables)
+
+    return call, library.tensor
+
+
+def _torch_compile(loss, parameters, data):
+    import torch
+
+    torch.compiler.reset()
+    m, argnums = _torch_maths(torch), tuple(range(len(parameters)))
+    both = torch.compile(torch.func.grad_and_value(lambda *a: loss(m, *a), argnums), dynamic=False)
+    return (lambda *args: both(*args)[::-1]), torch.tensor
+
+
+def _jax(loss, parameters, data):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+    def fold(step, state, rows):
+        return jax.lax.scan(lambda state, row: (step(state, row), None), state, rows)[0]
+
+    names = ("sigmoid", "relu", "softplus", "logsumexp", "softmax")
+    m = _maths(jax.numpy, fold=fold, **{name: getattr(jax.nn, name) for name in names})
+    both = jax.jit(jax.value_and_grad(partial(loss, m), tuple(range(len(parameters)))))
+
+    def call(*args):
+        result = both(*args)
+        result[0].block_until_ready()
+        return result
+
+    return call, jax.numpy.asarray
+
+
+def _pytensor(loss, parameters, data):
+    import pytensor
+    import pytensor.tensor as pt
+
+    symbols = [pt.tensor(dtype=a.dtype.name, shape=a.shape) for a in (*parameters, *data)]
+    value = loss(_maths(pt, softplus=pt.softplus), *symbols)
+    outputs = [value, *pytensor.grad(value, symbols[: len(parameters)])]
+    compiled = pytensor.function(symbols, outputs, mode="NUMBA", trust_input=True)
+
+    def call(*args):
+        value, *gradients = compiled(*args)
+        return value, gradients
+
+    return call, np.asarray
+
+
+def _casadi(loss, parameters, data):
+    """Its scalar tape, built on NumPy arrays of symbols and called through its buffer interface."""
+    import casadi
+
+    arrays = [*parameters, *data]
+    symbols = [casadi.SX.sym("x", array.size) for array in arrays]
+    grids = [np.empty(array.shape, object) for array in arrays]
+    for grid, symbol in zip(grids, symbols, strict=True):
+        for i, index in enumerate(np.ndindex(grid.shape)):
+            grid[index] = symbol[i]
+
+    def total(terms):
+        return terms.sum() if isinstance(terms, np.ndarray) else casadi.sum1(terms)
+
+    value = loss(_maths(SimpleNamespace(**{**vars(casadi), "sum": total, "where": None})), *grids)
+    gradients = [casadi.densify(casadi.gradient(value, s)) for s in symbols[: len(parameters)]]
+    function = casadi.Function("f", symbols, [value, *gradients], {"cse": True})
+    buffer, run = function.buffer()
+    results = [np.empty(1), *map(np.empty_like, parameters)]
+    for i, result in enumerate(results):
+        buffer.set_res(i, memoryview(result))
+
+    def call(*args, keep_alive=function):
+        for i, argument in enumerate(args):
+            buffer.set_arg(i, memoryview(argument))
+        run()
+        return results[0][0], [result.copy() for result in results[1:]]
+
+    return call, np.asarray
+
+
+LIBRARIES = {
+    "fastad": _replayed,
+    "fastad-eager": partial(_eager, "fastad"),
+    "torch": partial(_eager, "torch"),
+    "torch.compile": _torch_compile,
+    "jax": _jax,
+    "pytensor": _pytensor,
+    "casadi": _casadi,
+}
+
+
+def is_installed(library):
+    return find_spec(library.replace("-", ".").partition(".")[0]) is not None
+
+
+def prepare(library, workload):
+    """A call without arguments, compiled on other inputs than the ones that it then runs on."""
+    first, second = (workload.inputs(np.random.default_rng(seed)) for seed in (0, 1))
+    function, convert = LIBRARIES[library](workload.loss, *first)
+    for _ in range(3):
+        function(*map(convert, first[0] + first[1]))
+    return partial(function, *map(convert, second[0] + second[1]))
+
+
+def check(call, workload):
+    """A wrong answer has no speed. The reference is eager fastad, which tests hold to torch."""
+    (value, gradients), (wanted_value, wanted) = call(), prepare("fastad-eager", workload)()
+    for got, expected in zip([value, *gradients], [wanted_value, *wanted], strict=True):
+        got, expected = np.asarray(got), np.asarray(expected)
+        tolerance = 1e-10 if expected.dtype == np.float64 else 1e-4
+        assert np.linalg.norm(got - expected) <= tolerance * np.linalg.norm(expected)

@@ -1,0 +1,45 @@
+"""Every workload, grouped with each of its peers that is installed: `pytest --benchmark-only`."""
+
+import pytest
+from peers import check, is_installed, prepare
+from timing import ROUNDS, bare_rounds
+from workloads import WORKLOADS
+
+CASES = [
+    (name, library)
+    for name, workload in WORKLOADS.items()
+    for library in ("fastad", "fastad-eager", "torch", *workload.peers)
+    if is_installed(library)
+]
+
+
+@pytest.mark.benchmark(warmup=True, warmup_iterations=1000, max_time=0.5)
+@pytest.mark.parametrize(("name", "library"), CASES)
+def test_gradient(benchmark, name, library):
+    call = prepare(library, WORKLOADS[name])
+    check(call, WORKLOADS[name])
+    benchmark.group = name
+    benchmark(call)
+
+
+class WorkerClock:
+    """Advances by the time that one call took in the other process."""
+
+    now = 0.0
+
+    @classmethod
+    def read(cls):
+        return cls.now
+
+
+@pytest.mark.benchmark(timer=WorkerClock.read)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_gradient_in_a_bare_process(benchmark, name):
+    with bare_rounds(name) as next_round:
+
+        def advance():
+            WorkerClock.now += next_round()
+
+        benchmark.group = name
+        benchmark.pedantic(advance, rounds=ROUNDS)
+    assert WorkerClock.now > 0

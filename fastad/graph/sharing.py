@@ -1,0 +1,81 @@
+"""Mark the steps that are large enough for threads to share.
+
+A shared loop is cut into blocks by its shape alone. Each block leaves its own partial results,
+which a second loop combines, so the bits do not depend on which thread took which block.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fastad.graph.fuse import Step
+from fastad.graph.primitive import COSTS
+from fastad.graph.statements import Buffer, Region
+from fastad.graph.tasks import Blocks, Loop, Product, Result, Task, Term
+
+# In operations on one float32. This many take about ten microseconds.
+SHARED_WORK = 1 << 19
+_MAX_BLOCKS = 64
+# A long axis is cut no finer than this, so that its blocks can still be vectorised.
+_LONG_AXIS, _SHORTEST_RUN = 256, 64
+
+
+def work(task: Task | None) -> int:
+    if isinstance(task, Product):
+        return math.prod(task.batch) * task.m * task.n * task.k * task.dtype.itemsize // 4
+    if isinstance(task, Loop):
+        costs = (COSTS.get(term.name, 1) * max(term.dtype.itemsize, 4) for term in task.terms)
+        return math.prod(task.shape) * sum(costs) // 4
+    return 0
+
+
+def is_shared(task: Task) -> bool:
+    return bool(task.blocks) if isinstance(task, Loop) else getattr(task, "shared", False)
+
+
+def share(steps: list[Step]) -> Iterator[Step]:
+    for step in steps:
+        task = step.task
+        if isinstance(task, Product) and work(task) >= SHARED_WORK:
+            yield replace(step, task=replace(task, shared=True))
+        elif isinstance(task, Loop) and task.shape and work(task) >= SHARED_WORK:
+            yield from _in_blocks(step, task)
+        else:
+            yield step
+
+
+def _block_count(size: int, most: int) -> int:
+    """Where there is a choice, a power of two, which most numbers of threads divide."""
+    most = min(most, size // _SHORTEST_RUN) if size >= _LONG_AXIS else most
+    return size if size <= most else 1 << max(most, 1).bit_length() - 1
+
+
+def _in_blocks(step: Step, loop: Loop) -> Iterator[Step]:
+    def reduced_along(axis: int) -> list[Result]:
+        return [result for result in loop.results if not loop.strides[result.operand][axis]]
+
+    def count_along(axis: int) -> int:
+        if axis == len(loop.shape) - 1 and loop.shape[axis] < _LONG_AXIS:
+            return 1
+        partial = sum(step.operands[each.operand].buffer.size for each in reduced_along(axis))
+        # Partial results must stay a small part of the work.
+        most = min(_MAX_BLOCKS, 4 * work(loop) // SHARED_WORK, work(loop) // (256 * partial + 1))
+        return _block_count(loop.shape[axis], most)
+
+    axis = max(range(len(loop.shape)), key=lambda axis: min(count_along(axis), 8))
+    if (count := count_along(axis)) == 1:
+        yield step
+        return
+    operands, strides, finishes = list(step.operands), [0] * len(step.operands), []
+    for _, operand, combine in reduced_along(axis):
+        target = operands[operand]
+        dtype, size = target.buffer.dtype, target.buffer.size
+        operands[operand] = partials = Region.whole(Buffer(dtype, count * size), (count, size))
+        strides[operand] = size
+        terms, results = (Term("load", dtype, (0,)),), (Result(0, 1, combine),)
+        finish = Loop((count, size), ((size, 1), (0, 1)), terms, results).merged()
+        finishes.append(Step("call", [partials, target], finish, step.lines))
+    yield Step(
+        "call", operands, replace(loop, blocks=Blocks(axis, count, tuple(strides))), step.lines
+    )
+    yield from finishes

@@ -1,0 +1,96 @@
+"""One reduced result of a loop kernel."""
+
+import math
+from functools import reduce
+
+import numpy as np
+from llvmlite import ir
+
+from fastad.graph.tasks import Result
+from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable
+from fastad.kernels.cpu.nest import Nest
+from fastad.kernels.cpu.vector import BOOL, Vector, padded, pieces, resize
+
+
+def _identity(combine: str | None, dtype: np.dtype) -> float:
+    if combine == "add":
+        return -0.0  # which LLVM knows to leave out, unlike +0.0
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max
+    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
+    return low if combine == "maximum" else high
+
+
+class Reduction:
+    """Accumulates in registers across the innermost loops that leave its target where it is.
+
+    Each register has a power of two of lanes: LLVM takes other widths apart between iterations.
+    """
+
+    def __init__(
+        self, emitter: Emitter, nest: Nest, result: Result, dtype: np.dtype, widens: bool
+    ) -> None:
+        self.emitter, self.nest, self.operand, self.dtype = emitter, nest, result.operand, dtype
+        self.combine = ELEMENTWISE[str(result.combine)]
+        self.identity = _identity(result.combine, dtype)
+        self.stride = nest.inner.strides[self.operand]
+        # Widening is dearer than adding, and a few additions before it lose next to nothing.
+        self.folds_first = widens and self.stride == 0
+        self.outer_strides = [axis.strides[self.operand] for axis in nest.outer]
+        # The number of outer loops around the registers; None if each vector goes to memory.
+        self.depth: int | None = None
+        if self.stride == 0 or nest.lanes == nest.inner.size:
+            moving = (i + 1 for i, stride in enumerate(self.outer_strides) if stride)
+            self.depth = max(moving, default=0)
+        self.registers: list[Variable] = []
+
+    def open(self) -> None:
+        width = min(self.nest.native, padded(self.nest.lanes))
+        identity = self.emitter.constant(self.identity, self.dtype, width)
+        count = 1 if self.folds_first else len(pieces(self.nest.lanes, width))
+        self.registers = [Variable(identity) for _ in range(count)]
+
+    def add(self, value: Vector, lanes: int, target: Pointer, indices: list[Index]) -> None:
+        """Take in the first `lanes` lanes of `value`, which has a narrower dtype if it `widens`."""
+        if self.depth is None:
+            self.store(convert(resize(value, lanes), self.dtype), target, indices)
+            return
+        width = self.registers[0].get().lanes
+        parts = [self.part(value, first, count, width) for first, count in pieces(lanes, width)]
+        if self.folds_first:
+            parts = [reduce(self.combine, parts)]
+        for register, part in zip(self.registers, parts, strict=False):
+            register.set(self.combine(register.get(), convert(part, self.dtype)))
+
+    def close(self, target: Pointer, indices: list[Index]) -> None:
+        values = [register.get() for register in self.registers]
+        if self.stride:
+            for value, (first, lanes) in zip(
+                values, pieces(self.nest.lanes, values[0].lanes), strict=True
+            ):
+                self.store(resize(value, lanes), target.step(first, self.stride), indices)
+            return
+        while len(values) > 1:
+            values = [reduce(self.combine, values[i : i + 2]) for i in range(0, len(values), 2)]
+        (value,) = values
+        while half := value.lanes // 2:
+            value = self.combine(*(self.part(value, first, half, half) for first in (0, half)))
+        self.store(value, target, indices)
+
+    def part(self, value: Vector, first: int, count: int, lanes: int) -> Vector:
+        """`count` lanes from `first` on, and then the identity."""
+        picks = [first + lane if lane < count else value.lanes for lane in range(lanes)]
+        return value.shuffle(picks, value.like(self.identity))
+
+    def store(self, value: Vector, target: Pointer, indices: list[Index]) -> None:
+        builder = self.emitter.builder
+        before = value.like(self.identity + 0)  # a sum of negative zeros is +0, as in torch
+        outer = zip(indices, self.outer_strides, strict=False)
+        if rounds := [
+            index for index, stride in outer if not stride and isinstance(index, ir.Value)
+        ]:
+            is_revisit = builder.icmp_signed("!=", reduce(builder.or_, rounds), I64(0))
+            earlier = target.load(value.lanes, self.stride)
+            before = Vector.splat(builder, is_revisit, BOOL, value.lanes).where(earlier, before)
+        target.store(self.combine(before, value), self.stride)
