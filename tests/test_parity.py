@@ -30,6 +30,7 @@ every_row = pytest.mark.parametrize("row", ROWS)
 NOT_OPERATIONS = """
     GuardError ReplayError ReplayWarning Tape autograd func jit nn compile record value_and_grad
     grad backward grad_fn is_leaf requires_grad requires_grad_ no_grad enable_grad is_grad_enabled
+    get_num_threads set_num_threads
     manual_seed device item numpy tolist
 """
 

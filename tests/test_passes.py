@@ -75,7 +75,9 @@ def test_a_large_broadcast_is_never_stored():
         return (-((x[:, None] - y) ** 2)).exp().sum()
 
     program = program_of(fastad.value_and_grad(loss, (0, 1)), np.ones(1000), np.ones(900))
-    assert program.arena_bytes + len(program.constants) <= 4 * 8 * 1000
+    blocks = program.tasks[0].blocks.count  # each has its own partial sums, in one more vector
+    assert blocks == 8
+    assert program.arena_bytes + len(program.constants) <= (4 + blocks) * 8 * 1000
 
 
 def test_a_large_filled_tensor_is_never_stored():

@@ -12,6 +12,9 @@ import torch
 from random_programs import DRAWS, generate
 
 import fastad
+from fastad.graph import sharing
+from fastad.kernels import executable, threads
+from fastad.kernels.cpu import stretches
 
 SEEDS = 120
 
@@ -47,11 +50,25 @@ def check(program, compiles_derivatives):
         assert compiled.recordings == len(paths), compiled.explain()
 
 
+def treat_as_large_and_hot(patch):
+    """So that small programs are cut into blocks, shared by threads and compiled further too."""
+    patch.setattr(sharing, "SHARED_WORK", 4)
+    patch.setattr(sharing, "_WORK_PER_PARTIAL", 1)
+    patch.setattr(executable, "_WORK_PER_THREAD", 1)
+    patch.setattr(executable, "HOT_REPLAYS", 2)
+    patch.setattr(stretches, "_SHORTEST", 1)
+    patch.setattr(stretches, "_FUNCTION_LENGTH", 7)
+    patch.setattr(threads, "_chosen", 3)
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_torch_eager_and_replay_agree(seed):
     program, compiles_derivatives = generate(seed), seed % 4 > 0
     try:
-        check(program, compiles_derivatives)
+        with pytest.MonkeyPatch.context() as patch:
+            if seed % 3 == 0:
+                treat_as_large_and_hot(patch)
+            check(program, compiles_derivatives)
     except Exception as error:
         error.add_note(f"seed {seed}, order {program.order}, {compiles_derivatives=}\n{program}")
         raise

@@ -1,6 +1,7 @@
 """The backward pass. It computes with tensors, so it is recorded like any other code."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastad.autograd.modes import grad_mode
-from fastad.core.mode import mode
+from fastad.core.mode import Listener, mode
 from fastad.core.node import Joint, Leaf, Node
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, wrap
@@ -85,17 +86,19 @@ def propagate(
         if not needed.isdisjoint(node.edges) or (targets is None and node.edges):
             needed.add(node)
             visited.append(node)
-    if mode.recorder:
-        mode.recorder.differentiates(nodes, visited, goals)
+    if recorder := mode.recorder:
+        recorder.differentiates(nodes, visited, goals)
 
     cotangents: dict[Node, Cotangent] = {}
-    with grad_mode(create_graph):
+    with grad_mode(create_graph), _lines_restored(recorder):
         for node, seed in seeds:
             cotangents.setdefault(node, Cotangent()).add(seed, masked)
         for node in reversed(visited):
             cotangent = cotangents.get(node) if node in goals else cotangents.pop(node, None)
             if cotangent is None:
                 continue
+            if recorder:
+                recorder.line = node.line or recorder.line
             if isinstance(node, Joint):
                 parts = _pull_back_jointly(node, cotangent, needed, retain_graph)
             else:
@@ -108,6 +111,16 @@ def propagate(
                 node.saved = None
         found = [(node, cotangents[node]) for node in nodes if node in goals and node in cotangents]
         return {node: (cotangent.total(node), cotangent.masked) for node, cotangent in found}
+
+
+@contextmanager
+def _lines_restored(recorder: Listener | None) -> Iterator[None]:
+    """The rows of a derivative get the line of their forward operation, until the pass ends."""
+    try:
+        yield
+    finally:
+        if recorder:
+            recorder.line = None
 
 
 def _pull_back_jointly(

@@ -82,7 +82,7 @@ def cast(tensor: Tensor, dtype: np.dtype) -> Tensor:
 
 
 def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
-    arguments, edges, linked = [], [], False
+    arguments, edges, linked, recorder = [], [], False, mode.recorder
     for operand in operands:
         if isinstance(operand, Tensor):
             arguments.append(operand._storage.array)
@@ -100,11 +100,10 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
             broadcast_shapes(primitive.name, *map(np.shape, arguments))
         raise
     storage, node = Storage(array), None
-    if mode.recorder:
-        mode.recorder.applied(primitive, operands, param, storage)
+    line = recorder.applied(primitive, operands, param, storage) if recorder else None
     if linked and mode.grad_enabled and array.dtype.kind == "f":
         saved = _saved_values(primitive, operands, edges, storage)
-        node = Node(primitive, edges, param, array.shape, array.dtype, saved)
+        node = Node(primitive, edges, param, array.shape, array.dtype, saved, line)
     return wrap(storage, node)
 
 

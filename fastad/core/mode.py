@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fastad.core.storage import Storage
     from fastad.core.tensor import Tensor
     from fastad.graph.primitive import Primitive
+    from fastad.graph.tape import Line
 
 # Numbers storages and nodes in order of creation, which tells what is older than a recording.
 next_serial = itertools.count().__next__
@@ -22,7 +23,9 @@ next_serial = itertools.count().__next__
 class Listener(Protocol):
     """Everything that a recording has to be told. `jit.recorder` documents each event."""
 
-    def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> None: ...
+    line: Line | None  # for new rows, in place of the line that is running
+
+    def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> Line: ...
     def created(self, constant: Storage) -> None: ...
     def share(self, array: np.ndarray) -> Storage: ...
     def meet(self, tensor: Tensor) -> None: ...

@@ -12,6 +12,7 @@ from fastad.core.mode import next_serial
 from fastad.core.storage import Storage
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
+from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape
 
 if TYPE_CHECKING:
@@ -23,9 +24,10 @@ class Node:
 
     `saved` holds what the rules will ask for, by its slot in `RULE_PARAMETERS`: a number, or a
     storage and the time on its clock. It becomes None once a backward pass has freed it.
+    `line` is where the user computed the value, if that was recorded.
     """
 
-    __slots__ = ("dtype", "edges", "param", "primitive", "saved", "serial", "shape")
+    __slots__ = ("dtype", "edges", "line", "param", "primitive", "saved", "serial", "shape")
 
     def __init__(
         self,
@@ -35,9 +37,10 @@ class Node:
         shape: Shape,
         dtype: np.dtype,
         saved: dict[int, Any] | None,
+        line: Line | None = None,
     ) -> None:
         self.primitive, self.edges, self.param, self.saved = primitive, edges, param, saved
-        self.shape, self.dtype, self.serial = shape, dtype, next_serial()
+        self.shape, self.dtype, self.line, self.serial = shape, dtype, line, next_serial()
 
     def __repr__(self) -> str:
         return f"<{self.primitive.name} backward>"

@@ -12,22 +12,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastad.graph.statements import Buffer, Expression, Region, Statement
-from fastad.graph.tape import Line
-from fastad.graph.tasks import Loop, Result, Task, Term
+from fastad.graph.statements import (
+    Buffer,
+    Expression,
+    Region,
+    Statement,
+    Step,
+    is_scalar_arithmetic,
+)
+from fastad.graph.tasks import Loop, Result, Term
 
 # Beyond these a loop runs out of registers and cache ways, and takes long to compile.
 _LOOP_COST, _LOOP_STATEMENTS = 400, 24
-
-
-@dataclass(slots=True)
-class Step:
-    """What becomes one instruction. Its `kind` is a statement's, with "call" for loops too."""
-
-    kind: str
-    operands: list[Region]
-    task: Task | None
-    lines: list[Line]
 
 
 @dataclass(eq=False, slots=True)
@@ -46,12 +42,27 @@ def fuse(statements: list[Statement]) -> list[Step]:
     steps = []
     for group in groups:
         first = group.members[0]
-        if first.kind == "assign":
+        if first.steps:
+            steps += first.steps
+        elif first.kind == "assign" and not first.is_loop and (scalar := _scalar_step(first)):
+            steps.append(scalar)
+        elif first.kind == "assign":
             steps.append(_LoopBody(users).step(sorted(group.members, key=position.__getitem__)))
         elif first.kind != "join":
             operands = [first.target, *first.reads] if first.target else first.reads
             steps.append(Step(first.kind, operands, first.task, [first.line]))
     return steps
+
+
+def _scalar_step(statement: Statement) -> Step | None:
+    target, value, lines = statement.target, statement.value, [statement.line]
+    assert target is not None and value is not None
+    if isinstance(value, Region):
+        return Step("copy", [target, value], None, lines)
+    sources = [each for each in value.arguments if isinstance(each, Region)]
+    if sources == value.arguments and is_scalar_arithmetic(value.name, value.dtype):
+        return Step(value.name, [target, *sources], None, lines)
+    return None
 
 
 def _buffers(group: _Group) -> set[Buffer]:

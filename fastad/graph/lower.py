@@ -12,7 +12,14 @@ import numpy as np
 
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Family
-from fastad.graph.statements import Buffer, Expression, Region, Statement
+from fastad.graph.statements import (
+    Buffer,
+    Expression,
+    Region,
+    Statement,
+    Step,
+    is_scalar_arithmetic,
+)
 from fastad.graph.tape import NOWHERE, Row, Tape
 from fastad.graph.tasks import Lookup, Nonzero, Product, Shape, Task
 
@@ -67,6 +74,8 @@ class _Lowering:
             row = self.rows[number]
             for operand in set(row.operands):
                 self.last_use[operand] = self.last_use[operand] or number
+                if not self.rows[operand].shape:
+                    continue
                 self.sole_reader[operand] = None if operand in self.sole_reader else number
                 if self.keeps_points(row):
                     self.inline_uses[operand] += self.inline_uses[number]
@@ -112,7 +121,7 @@ class _Lowering:
                 if source.buffer.port in self.tape.writes:
                     source = self.copy(number)
                 target = self.region(self.tape.inputs[position])
-                commits.append(Statement("commit", NOWHERE, target, [source]))
+                commits.append(Statement("copy", NOWHERE, target, [source]))
         # Being last, they are scheduled last: after every guard and every read of an input.
         self.statements += commits
 
@@ -192,6 +201,8 @@ class _Lowering:
     def elementwise(self, number: int, row: Row) -> Value:
         if number in self.sums:
             return self.sums[number]
+        if not row.shape and is_scalar_arithmetic(row.primitive.name, row.dtype):
+            return self.scalar(row)
         arguments = [self.points(operand, row.shape) for operand in row.operands]
         value = _expression(row.primitive.name, row.dtype, row.primitive.cost, arguments)
         if not self.must_store[number] and math.prod(row.shape) > 1:
@@ -202,6 +213,28 @@ class _Lowering:
                 return value
         target = self.allocate(row)
         self.assign(target, value)
+        return target
+
+    def scalar(self, row: Row) -> Region:
+        """Scalar code has rows by the ten thousand, so a run of them shares one statement.
+
+        A row joins the run only if that makes it wait for nothing more than it would alone.
+        """
+        sources = list(map(self.region, row.operands))
+        target = Region(Buffer(row.dtype, 1), 0, (), ())
+        writers = {self.writer.get(source.buffer) for source in sources}
+        run = self.statements[-1] if self.statements else None
+        waits = {None, run, *run.after} if run and run.steps else set()
+        if not (run and writers <= waits and (run in writers or not run.after)):
+            run = self.add(Statement("scalars", self.line, None, sources[:], steps=[]))
+        else:
+            for source in sources:
+                if self.writer.get(source.buffer) is not run:
+                    run.reads.append(source)
+                    self.readers[source.buffer].append(run)
+        assert run.steps is not None
+        run.steps.append(Step(row.primitive.name, [target, *sources], None, [self.line]))
+        self.writer[target.buffer] = run
         return target
 
     def reduction(self, number: int, row: Row) -> Region:

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 
-from fastad.graph.fuse import Step
-from fastad.graph.statements import Buffer
+from fastad.graph.statements import Buffer, Step
 
 CACHE_LINE = 64
 _PAGE = 4096
@@ -27,18 +26,17 @@ def aligned(offset: int, slot: int) -> int:
 
 def plan_memory(steps: list[Step]) -> tuple[dict[Buffer, int], int]:
     """The byte offset of each temporary buffer, and the size of the arena."""
-    last_step = {region.buffer: step for step in steps for region in step.operands}
     offsets: dict[Buffer, int] = {}
+    last_step = {region.buffer: step for step in steps for region in step.operands}
+    slots = {buffer: slot_bytes(buffer) for buffer in last_step if buffer.is_temporary}
     free: dict[int, list[int]] = defaultdict(list)  # stacks: the slot freed last is still cached
     end = 0
     for step in steps:
-        buffers = {each.buffer: None for each in step.operands if each.buffer.is_temporary}
-        for buffer in buffers:
-            if buffer not in offsets:
-                slot = slot_bytes(buffer)
+        for buffer, _, _, _ in step.operands:
+            if buffer not in offsets and (slot := slots.get(buffer)):
                 offsets[buffer] = free[slot].pop() if free[slot] else aligned(end, slot)
                 end = max(end, offsets[buffer] + slot)
-        for buffer in buffers:
-            if last_step[buffer] is step:
-                free[slot_bytes(buffer)].append(offsets[buffer])
+        for buffer, _, _, _ in step.operands:
+            if last_step[buffer] is step and buffer in slots:
+                free[slots.pop(buffer)].append(offsets[buffer])
     return offsets, end

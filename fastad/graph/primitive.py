@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import Enum, auto
+from enum import IntEnum, auto
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ RESULT_SLOT = RULE_PARAMETERS.index("y")
 Window = tuple[int | range, ...]
 
 
-class Family(Enum):
+class Family(IntEnum):  # an IntEnum hashes without calling Python
     LEAF = auto()
     ELEMENTWISE = auto()
     REDUCTION = auto()

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastad.dtypes import FLOAT32, FLOAT64
-from fastad.graph.fuse import Step, fuse
+from fastad.graph.fuse import fuse
 from fastad.graph.lower import lower
 from fastad.graph.memory import aligned, plan_memory, slot_bytes
 from fastad.graph.sharing import is_shared, share, work
 from fastad.graph.simplify import simplify
-from fastad.graph.statements import Buffer, Region
+from fastad.graph.statements import SCALAR_ARITHMETIC, Buffer, Region, Step
 from fastad.graph.tape import Line, Tape
-from fastad.graph.tasks import Loop, Shape, Task
+from fastad.graph.tasks import Shape, Task
 
 # An address is a byte offset, shifted left past the number of the memory that it lies in: the
 # arena, the constants, or one of the ports (the inputs and then the outputs).
@@ -35,8 +35,8 @@ class Opcode(IntEnum):
 
 
 SCALAR_OPCODES = {
-    (name, dtype): Opcode[f"{name.upper()}{8 * dtype.itemsize}"]
-    for name in ("add", "sub", "mul", "div", "neg")
+    (name, dtype): Opcode[f"{name.upper()}{8 * dtype.itemsize}"].value
+    for name in SCALAR_ARITHMETIC
     for dtype in (FLOAT32, FLOAT64)
 }
 
@@ -92,31 +92,27 @@ class _Encoder:
         self.tasks: dict[Task, int] = {}
 
     def address(self, region: Region) -> int:
-        buffer = region.buffer
+        buffer, offset, _, _ = region
+        if (start := self.starts.get(buffer)) is None:
+            start = self.starts[buffer] = self.place(buffer)
+        return start + (offset * buffer.dtype.itemsize << MEMORY_BITS) if offset else start
+
+    def place(self, buffer: Buffer) -> int:
         if buffer.port is not None:
-            start = FIRST_PORT + buffer.port
-        elif buffer in self.starts:
-            start = self.starts[buffer]
-        else:
-            assert buffer.constant is not None
-            offset = aligned(len(self.constants), slot_bytes(buffer))
-            self.constants += bytes(offset - len(self.constants)) + buffer.constant.tobytes()
-            start = self.starts[buffer] = offset << MEMORY_BITS | CONSTANTS
-        return start + (region.offset * buffer.dtype.itemsize << MEMORY_BITS)
+            return FIRST_PORT + buffer.port
+        assert buffer.constant is not None
+        offset = aligned(len(self.constants), slot_bytes(buffer))
+        self.constants += bytes(offset - len(self.constants)) + buffer.constant.tobytes()
+        return offset << MEMORY_BITS | CONSTANTS
 
     def encode(self, step: Step) -> tuple[int, ...]:
-        addresses = [self.address(region) for region in step.operands]
+        addresses = list(map(self.address, step.operands))
         task, first = step.task, step.operands[0]
+        if scalar := SCALAR_OPCODES.get((step.kind, first.buffer.dtype)):
+            return scalar, addresses[0], addresses[1], addresses[-1]
         if task is None:
             opcode = Opcode.GUARD if step.kind == "guard" else Opcode.COPY
             return opcode, *addresses, first.size * first.buffer.dtype.itemsize
-        if isinstance(task, Loop) and not task.shape:
-            name, dtype, arguments = task.terms[-1]
-            target = addresses[task.results[0].operand]
-            if name == "load":
-                return Opcode.COPY, target, addresses[0], dtype.itemsize
-            if scalar := SCALAR_OPCODES.get((name, dtype)):
-                return scalar, target, addresses[arguments[0]], addresses[arguments[-1]]
         number = self.tasks.setdefault(task, len(self.tasks))
         self.operands += addresses
         opcode = Opcode.SHARED_CALL if is_shared(task) else Opcode.CALL

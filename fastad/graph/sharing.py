@@ -8,14 +8,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fastad.graph.fuse import Step
 from fastad.graph.primitive import COSTS
-from fastad.graph.statements import Buffer, Region
+from fastad.graph.statements import Buffer, Region, Step
 from fastad.graph.tasks import Blocks, Loop, Product, Result, Task, Term
 
 # In operations on one float32. This many take about ten microseconds.
 SHARED_WORK = 1 << 19
 _MAX_BLOCKS = 64
+_WORK_PER_PARTIAL = 256  # so that combining partial results stays a small part of the work
 # A long axis is cut no finer than this, so that its blocks can still be vectorised.
 _LONG_AXIS, _SHORTEST_RUN = 256, 64
 
@@ -36,7 +36,9 @@ def is_shared(task: Task) -> bool:
 def share(steps: list[Step]) -> Iterator[Step]:
     for step in steps:
         task = step.task
-        if isinstance(task, Product) and work(task) >= SHARED_WORK:
+        if task is None:
+            yield step
+        elif isinstance(task, Product) and work(task) >= SHARED_WORK:
             yield replace(step, task=replace(task, shared=True))
         elif isinstance(task, Loop) and task.shape and work(task) >= SHARED_WORK:
             yield from _in_blocks(step, task)
@@ -58,9 +60,8 @@ def _in_blocks(step: Step, loop: Loop) -> Iterator[Step]:
         if axis == len(loop.shape) - 1 and loop.shape[axis] < _LONG_AXIS:
             return 1
         partial = sum(step.operands[each.operand].buffer.size for each in reduced_along(axis))
-        # Partial results must stay a small part of the work.
-        most = min(_MAX_BLOCKS, 4 * work(loop) // SHARED_WORK, work(loop) // (256 * partial + 1))
-        return _block_count(loop.shape[axis], most)
+        most = work(loop) // max(SHARED_WORK // 4, _WORK_PER_PARTIAL * partial)
+        return _block_count(loop.shape[axis], min(most, _MAX_BLOCKS))
 
     axis = max(range(len(loop.shape)), key=lambda axis: min(count_along(axis), 8))
     if (count := count_along(axis)) == 1:

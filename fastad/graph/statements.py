@@ -119,6 +119,24 @@ class Expression:
     regions: list[Region]
 
 
+@dataclass(slots=True)
+class Step:
+    """What becomes one instruction: a "call", "guard", "copy", or one of `SCALAR_ARITHMETIC`."""
+
+    kind: str
+    operands: list[Region]
+    task: Task | None
+    lines: list[Line]
+
+
+# What the interpreter does for itself on float32 and float64 scalars, without a kernel.
+SCALAR_ARITHMETIC = ("add", "sub", "mul", "div", "neg")
+
+
+def is_scalar_arithmetic(name: str, dtype: np.dtype) -> bool:
+    return name in SCALAR_ARITHMETIC and dtype.char in "fd"
+
+
 @dataclass(eq=False, slots=True)
 class Statement:
     """One write, or one guard. It runs after the statements in `after` and in `feeds`.
@@ -127,7 +145,7 @@ class Statement:
     strides are zero. `feeds` are assignments that it reads only at that same point, so one loop
     can do both. A "call" runs `task` on the target and the reads. A "join" does nothing: it stands
     for the assignments that filled its target between them. A "guard" compares its two reads, and
-    a "commit" copies its read to an input.
+    a "copy" stores its read in an input. "scalars" is a run of arithmetic that is already `steps`.
     """
 
     kind: str
@@ -137,6 +155,7 @@ class Statement:
     value: Expression | Region | None = None
     combine: str | None = None
     task: Task | None = None
+    steps: list[Step] | None = None
     after: list[Statement] = field(default_factory=list)
     feeds: list[Statement] = field(default_factory=list)
 

@@ -21,6 +21,7 @@ from fastad.core.tensor import Tensor, wrap
 from fastad.dtypes import FLOAT64
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
+from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape
 from fastad.jit.recorder import Outsider, Recorder
 from fastad.jit.stash import Stash
@@ -40,6 +41,7 @@ class _Bone(NamedTuple):
     shape: Shape
     dtype: np.dtype
     saved: dict[int, Any] | None
+    line: Line | None
 
 
 class Graph(NamedTuple):
@@ -108,10 +110,10 @@ class Skeleton:
         values = self.stash.restore(inputs, kept)
         ends = zip(self._ends, edges or [None] * len(wanted), strict=True)
         nodes = [Node(p.clone, (edge,), None, *end, {}) for end, edge in ends]
-        for primitive, places, param, shape, dtype, saved in self._bones:
+        for primitive, places, param, shape, dtype, saved, line in self._bones:
             filled = saved and {slot: _filled(value, values) for slot, value in saved.items()}
             links = [None if place is None else nodes[place] for place in places]
-            nodes.append(Node(primitive, links, param, shape, dtype, filled))
+            nodes.append(Node(primitive, links, param, shape, dtype, filled, line))
         seeds = [(nodes[self._roots[position]], each) for position, each in cotangents.items()]
         targets = [node for node, is_wanted in zip(nodes, wanted, strict=False) if is_wanted]
         found = propagate(seeds, targets, True, edges is not None, masked)
@@ -161,7 +163,7 @@ def _bone(recorder: Recorder, node: Node, places: dict[Any, int]) -> _Bone:
 
     saved = node.saved and {slot: described(value) for slot, value in node.saved.items()}
     edges = tuple(map(places.get, node.edges))
-    return _Bone(node.primitive, edges, node.param, node.shape, node.dtype, saved)
+    return _Bone(node.primitive, edges, node.param, node.shape, node.dtype, saved, node.line)
 
 
 def _filled(saved: Any, values: dict[int, Tensor]) -> Any:

@@ -38,15 +38,20 @@ Replay = Callable[..., Any]
 def generate_replay(
     run: Run, executable: Executable, skeleton: Skeleton | None, ends: list[Outsider], lock: Lock
 ) -> Replay:
-    """`replay(args, kwargs)` returns the results or a `Miss`; with `dry`, the input arrays."""
+    """`replay(args, kwargs)` returns the results or a `Miss`; with `dry`, the input arrays.
+
+    A `hurried` call leaves shapes and dtypes to the interpreter, which checks them far faster but
+    last, and without saying which changed.
+    """
     path = _CallPath(run)
     path.check_arguments()
     path.check_outsiders()
+    path.check_arrays()
     recorder = run.recorder
     run.watch.write_guards(path.script, recorder.live_arrays, recorder.temporary_shapes)
     outputs = path.execute(executable, [lock, *recorder.locks] if recorder.tape.writes else [])
     path.hand_back(outputs, skeleton, ends)
-    return path.script.function("args, kwargs, dry=False")
+    return path.script.function("args, kwargs, hurried=False, dry=False")
 
 
 def _entangled(tensors: tuple[Tensor, ...], sources: list[int], goals: list[int]) -> bool:
@@ -60,6 +65,8 @@ def _entangled(tensors: tuple[Tensor, ...], sources: list[int], goals: list[int]
 
 
 def _failure(program: Program, status: int) -> Miss:
+    if status == Status.MISMATCH:
+        return Miss(Kind.ARGUMENT, "the shape or dtype of an array changed")
     if status == Status.OVERLAP:
         return Miss(Kind.LAYOUT, "an array that it writes to shares memory with another")
     if status == Status.BAD_LAYOUT:
@@ -75,6 +82,7 @@ class _CallPath:
         self.storages: dict[int, str] = {}
         self.results: dict[Tensor, str] = {}  # the array of each output, and then its node
         self.edges: dict[Tensor, str] = {}
+        self.expected_arrays: list[tuple[str, str, np.ndarray]] = []
         self.bound = iter(run.bound)
 
     def require(self, condition: str, cause: str) -> None:
@@ -129,20 +137,24 @@ class _CallPath:
                 f"the type of {label} changed",
             )
             if isinstance(value, np.ndarray):
-                self.check_array(variable, label, value)
+                self.expected_arrays.append((variable, label, value))
                 if not value.dtype.isnative:
+                    self.require(
+                        f"{variable}.dtype == {script.name(value.dtype)}",
+                        f"the dtype of {label} changed",
+                    )
                     variable = script.let(script.call(argument_array, variable))
             else:
                 variable = script.let(script.call(np.array, variable))
             self.arrays[position] = variable
 
-    def check_array(self, variable: str, label: str, array: np.ndarray) -> None:
+    def check_arrays(self) -> None:
         for attribute in ("shape", "dtype", "strides")[: 2 + self.recorder.depends_on_layout]:
-            expected = getattr(array, attribute)
-            found, name = f"{variable}.{attribute}", self.script.name(expected)
-            shortcut = f"{found} is {name} or " if attribute == "dtype" else ""
-            condition = f"{shortcut}{found} == {name}"
-            self.require(condition, f"the {attribute} of {label} changed from {expected}")
+            with self.script.only_if("True" if attribute == "strides" else "not hurried"):
+                for variable, label, array in self.expected_arrays:
+                    expected = getattr(array, attribute)
+                    condition = f"{variable}.{attribute} == {self.script.name(expected)}"
+                    self.require(condition, f"the {attribute} of {label} changed from {expected}")
 
     def check_tensor(self, variable: str, label: str, outsider: Outsider) -> None:
         script, storage = self.script, outsider.tensor._storage
@@ -162,7 +174,7 @@ class _CallPath:
         if position is not None and self.recorder.inputs[position].passed:
             self.storages[position] = f"{variable}._storage"
             self.arrays[position] = script.let(f"{variable}._storage.array")
-            self.check_array(self.arrays[position], label, storage.array)
+            self.expected_arrays.append((self.arrays[position], label, storage.array))
 
     def check_edge(self, variable: str, label: str, edge: Node | None) -> None:
         present = f"({variable}._node if {variable}._base is None else {variable}._edge())"

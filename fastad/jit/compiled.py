@@ -1,8 +1,10 @@
 """`compile`: a function's tapes, and the choice to replay, record or run eagerly."""
 
+import gc
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -22,8 +24,20 @@ MAX_FRUITLESS_RECORDINGS = 32
 _FIRST_CALL = Miss(Kind.ARGUMENT, "it was the first call")
 
 
-def _no_tape(args: Any, kwargs: Any) -> Miss:
+def _no_tape(args: Any, kwargs: Any, hurried: bool) -> Miss:
     return _FIRST_CALL
+
+
+@contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """A long tape makes a million objects, which the collector would scan many times over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Compiled(Transform):
@@ -46,7 +60,7 @@ class Compiled(Transform):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         replay = self._replay
-        result = replay(args, kwargs)
+        result = replay(args, kwargs, True)
         if type(result) is Miss:
             return self._after_miss(args, kwargs, replay, result)
         self._fruitless = 0
@@ -59,6 +73,8 @@ class Compiled(Transform):
     def _after_miss(self, args: Any, kwargs: Any, tried: Any, miss: Miss) -> Any:
         if mode.recorder:
             return run_eagerly(self.__wrapped__, args, kwargs)
+        if miss.kind < Kind.VALUE:  # a hurried call may have missed for another reason first
+            tried, miss = None, _FIRST_CALL
         tapes, nearest = self._tapes, miss
         for tape in tapes:
             if tape.replay is not tried and nearest.kind is not Kind.LAYOUT:
@@ -85,6 +101,7 @@ class Compiled(Transform):
         self._tapes = (tape, *[other for other in self._tapes if other is not tape])[:MAX_TAPES]
         self._replay = _no_tape if self._check else tape.replay
 
+    @_without_collecting_garbage()
     def _record(self, args: Any, kwargs: Any, reason: Miss) -> Any:
         run = Run(self.__wrapped__, args, kwargs)
         self.recordings += 1

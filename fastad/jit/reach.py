@@ -27,13 +27,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastad.core.tensor import Tensor
+from fastad.graph.primitive import Primitive
 from fastad.jit.boundary import Transform
 from fastad.jit.bytecode import WHOLE, Usage, is_installed, usage_of
 from fastad.jit.script import same_items
 
 MISSING = object()
 _ATOMS = frozenset((int, float, bool, str, bytes, complex, type(None)))
-_SHORT = 8  # a list up to this length is checked item by item, which is faster than a loop
+_SHORT = 8  # up to this many items are checked one by one, which is faster than a call
 # How wrappers refer to what they wrap.
 _WRAPPED: dict[type, tuple[str, ...]] = {
     Transform: ("__wrapped__",),
@@ -140,10 +141,12 @@ class Reach:
         for key in sorted((key for key in fresh if key in space), key=str):
             check = Check(path(key), "{}[{}]", (space, key), space[key])
             self._watch(check, key if named else None)
-        if absent := frozenset(key for key in fresh if key not in space):
-            self.checks.append(
-                Check(path("<new>"), "{}.isdisjoint({})", (space.keys(), absent), True)
-            )
+        absent = [key for key in fresh if key not in space]
+        if len(absent) > _SHORT:
+            objects = space.keys(), frozenset(absent)
+            self.checks.append(Check(path("<new>"), "(not {}.isdisjoint({}))", objects, False))
+        else:
+            self.checks += [Check(path(key), "({} in {})", (key, space), False) for key in absent]
 
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, Tensor):
@@ -186,7 +189,7 @@ class Reach:
         if not self._is_users(space):
             # A library's decorator keeps the user's function in its closure, beside its own state.
             for name, cell in cells:
-                if callable(contents := _cell_contents(cell)):
+                if callable(contents := _cell_contents(cell)) and type(contents) is not Primitive:
                     self._follow(name, contents)
             return
         usage = usage_of(code, code.co_filename)

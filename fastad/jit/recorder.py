@@ -71,6 +71,7 @@ class Recorder:
         self.live_arrays: list[np.ndarray] = []  # NumPy operands that were reachable beforehand
         self.temporary_shapes: set[Shape] = set()  # of those that were not
         self.locks: list[Lock] = []
+        self.line: Line | None = None
         self.refusal: Miss | None = None
         self._values: dict[int, int] = {}  # of inputs and results, which views derive from
         self._views: dict[int, tuple[int, int]] = {}  # a row, and the time when it was right
@@ -162,6 +163,8 @@ class Recorder:
         """The row of a storage's present value."""
         if self._unnamed_clocks and (root := self._unnamed_clocks.get(id(storage.clock))):
             self._follow_unnamed(root)
+        if (row := self._values.get(storage.serial)) is not None:
+            return row
         stale, time = [], storage.clock[0]
         while (row := self._values.get(storage.serial)) is None:
             row, when = self._views.get(storage.serial, (0, None))
@@ -183,25 +186,25 @@ class Recorder:
     def _append(
         self, primitive: Primitive, operands: tuple[int, ...], param: Any, like: np.ndarray
     ) -> int:
-        return self.tape.append(primitive, operands, param, like.shape, like.dtype, users_line())
+        return self.tape.append(
+            primitive, operands, param, like.shape, like.dtype, self.line or users_line()
+        )
 
     # What the function does
 
-    def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> None:
-        rows: list[Any] = [
-            self.row(each._storage) if isinstance(each, Tensor) else None for each in operands
-        ]
-        if None in rows:
-            dtype = [each._storage.array.dtype for each in operands if isinstance(each, Tensor)][-1]
-            for position, operand in enumerate(operands):
-                if rows[position] is None:
-                    rows[position] = self.tape.add_constant(mode.quietly(np.array, operand, dtype))
-        row = (
-            rows[0]
-            if primitive is p.clone
-            else self._append(primitive, tuple(rows), param, result.array)
-        )
-        self._values[result.serial] = row
+    def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> Line:
+        rows, array, line = [], result.array, self.line or users_line()
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                rows.append(self.row(operand._storage))
+            else:  # a number, in the dtype of the last tensor beside it
+                model = operands[-1] if isinstance(operands[-1], Tensor) else operands[-2]
+                number = mode.quietly(np.array, operand, model._storage.array.dtype)
+                rows.append(self.tape.add_constant(number))
+        if primitive is not p.clone:
+            rows = [self.tape.append(primitive, rows, param, array.shape, array.dtype, line)]
+        self._values[result.serial] = rows[0]
+        return line
 
     def will_write(self, target: Tensor, value: Tensor) -> None:
         """A write to a view is a new value of each storage that it is a view of."""

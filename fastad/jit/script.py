@@ -1,7 +1,8 @@
 """Generated Python. Objects enter by reference, so nothing of a user's is ever parsed as code."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from operator import is_
 from types import MethodType
 from typing import Any
@@ -60,12 +61,20 @@ class Script:
     def require_same(self, expression: str, value: Any, miss: Miss) -> None:
         expected = self.name(value)
         by_value = isinstance(value, (*_BY_VALUE, float, complex, np.generic, slice, tuple))
+        by_value = by_value and not isinstance(value, bool)
         otherwise = f" or {self.call(same, expression, expected)}" if by_value else ""
         self.lines += [
             "try:",
             f"    if not ({expression} is {expected}{otherwise}): return {self.name(miss)}",
             f"except (KeyError, ValueError): return {self.name(miss)}",  # a deleted key or cell
         ]
+
+    @contextmanager
+    def only_if(self, condition: str) -> Iterator[None]:
+        start = len(self.lines)
+        yield
+        if body := self.lines[start:]:
+            self.lines[start:] = [f"if {condition}:", *(f"    {line}" for line in body)]
 
     def function(self, parameters: str) -> Callable[..., Any]:
         body = "".join(f"    {line}\n" for line in self.lines or ["pass"])

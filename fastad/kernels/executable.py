@@ -22,7 +22,7 @@ _ROUNDING = 1000
 
 
 class Executable:
-    """The caller vouches that its arrays have the shapes and dtypes of the program's ports.
+    """The caller vouches only that it passes a NumPy array for each of the program's ports.
 
     Unless it `wants_threads`, a caller in a hurry may skip `run`: it calls `interpret` on the
     frame at `address`, and passes any status but zero to `recover`.

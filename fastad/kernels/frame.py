@@ -6,15 +6,16 @@ from enum import IntEnum
 import numpy as np
 
 from fastad.graph.memory import CACHE_LINE
-from fastad.graph.program import FIRST_PORT, Opcode, Program
+from fastad.graph.program import FIRST_PORT, Opcode, Port, Program
 
 
 class Status(IntEnum):
     DONE = 0
     BAD_LAYOUT = -1  # an array is not contiguous, or is read-only and would be written
     OVERLAP = -2  # an input that would be written shares memory with another
-    BUSY = -3  # another call is using the frame
-    HOT = -4  # the frame has counted its replays down to zero
+    MISMATCH = -3  # an array has another shape or dtype than its port
+    BUSY = -4  # another call is using the frame
+    HOT = -5  # the frame has counted its replays down to zero
 
 
 class Field(IntEnum):
@@ -27,12 +28,17 @@ class Field(IntEnum):
     POINTERS = 10  # room for the operands of one kernel
     FAILED_VALUE = 11  # the value that a failed guard found
     IS_BUSY, REPLAYS_LEFT = 12, 13
+    PORTS = 14  # the kind, itemsize, ndim and sizes of each, one after another
 
 
 def aligned_bytes(count: int) -> np.ndarray:
     spacious = np.empty(count + CACHE_LINE, np.uint8)
     start = -spacious.ctypes.data % CACHE_LINE
     return spacious[start : start + count]
+
+
+def _described(port: Port) -> tuple[int, ...]:
+    return ord(port.dtype.kind), port.dtype.itemsize, len(port.shape), *port.shape
 
 
 class Frame:
@@ -52,6 +58,7 @@ class Frame:
             Field.OPERANDS: program.operands,
             Field.KERNELS: kernels,
             Field.MEMORIES: memories,
+            Field.PORTS: np.array([word for port in ports for word in _described(port)], np.int64),
             Field.SIZES: np.array(sizes, np.int64),
             Field.WRITTEN: np.array([port.is_written for port in ports], np.int64),
             Field.ORDER: np.array(order, np.int64),

@@ -3,6 +3,7 @@
 It takes three integers, so it has one signature and compiles once per install.
 """
 
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -20,11 +21,12 @@ _SIGNATURE = (types.int64, types.int64, types.int64)
 _WORD = ir.IntType(64)
 _MEMORY_MASK = (1 << MEMORY_BITS) - 1
 
-# Where CPython keeps a tuple's items, and NumPy (in its stable ABI) an array's data and flags.
-_TUPLE_ITEMS = tuple.__basicsize__
-_ARRAY_DATA = object.__basicsize__
-_ARRAY_FLAGS = _ARRAY_DATA + 48
+# Where CPython keeps a tuple's items, and NumPy (in its stable ABI) the fields of its objects.
+_TUPLE_ITEMS, _HEAD = tuple.__basicsize__, object.__basicsize__
+_DATA, _NDIM, _SHAPE, _DTYPE, _FLAGS = (_HEAD + offset for offset in (0, 8, 16, 40, 48))
+_KIND, _BYTE_ORDER, _ITEMSIZE = (_HEAD + offset for offset in (8, 10, 24))
 _C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
+_SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 
 
 @intrinsic
@@ -85,16 +87,36 @@ def _locate(memories: int, address: int) -> int:
 
 
 @_helper
-def _bind(frame: int, arrays: int) -> bool:
-    """Note where each array's data lies, if all have a layout that the program can use."""
-    memories, written = _word(frame, Field.MEMORIES.value), _word(frame, Field.WRITTEN.value)
-    for port in range(_word(frame, Field.PORT_COUNT.value)):
-        array = _word(arrays + _TUPLE_ITEMS, port)
-        needed = _C_CONTIGUOUS | _WRITEABLE * _word(written, port)
-        if _read(array + _ARRAY_FLAGS, np.int32) & needed != needed:
+def _fits(array: int, port: int) -> bool:
+    """Whether an array has the dtype and shape of a port: its kind, itemsize, ndim and sizes."""
+    dtype, shape, ndim = _word(array + _DTYPE, 0), _word(array + _SHAPE, 0), _word(port, 2)
+    if _read(dtype + _KIND, np.uint8) != _word(port, 0) or _word(dtype + _ITEMSIZE, 0) != _word(
+        port, 1
+    ):
+        return False
+    if _read(dtype + _BYTE_ORDER, np.uint8) == _SWAPPED or _read(array + _NDIM, np.int32) != ndim:
+        return False
+    for axis in range(ndim):  # noqa: SIM110  (Numba has no generator expressions)
+        if _word(shape, axis) != _word(port, 3 + axis):
             return False
-        _write(memories + 8 * (FIRST_PORT + port), _word(array + _ARRAY_DATA, 0))
     return True
+
+
+@_helper
+def _bind(frame: int, arrays: int) -> int:
+    """Note where each array's data lies, and whether the program can use them as they are."""
+    memories, written = _word(frame, Field.MEMORIES.value), _word(frame, Field.WRITTEN.value)
+    port, status = _word(frame, Field.PORTS.value), Status.DONE.value
+    for number in range(_word(frame, Field.PORT_COUNT.value)):
+        array = _word(arrays + _TUPLE_ITEMS, number)
+        if not _fits(array, port):
+            return Status.MISMATCH.value
+        needed = _C_CONTIGUOUS | _WRITEABLE * _word(written, number)
+        if _read(array + _FLAGS, np.int32) & needed != needed:
+            status = Status.BAD_LAYOUT.value
+        _write(memories + 8 * (FIRST_PORT + number), _word(array + _DATA, 0))
+        port += 8 * (3 + _word(port, 2))
+    return status
 
 
 @_helper
@@ -131,14 +153,9 @@ def _interpret(frame: int, arrays: int, team: int) -> int:
         return Status.BUSY.value
     replays_left = _word(frame, Field.REPLAYS_LEFT.value) - 1
     _write(frame + 8 * Field.REPLAYS_LEFT.value, replays_left)
-    if replays_left == 0:
-        status = Status.HOT.value
-    elif not _bind(frame, arrays):
-        status = Status.BAD_LAYOUT.value
-    elif _overlap(frame):
-        status = Status.OVERLAP.value
-    else:
-        status = _execute(frame, team)
+    status = Status.HOT.value if replays_left == 0 else _bind(frame, arrays)
+    if not status:
+        status = Status.OVERLAP.value if _overlap(frame) else _execute(frame, team)
     _exchange(frame + 8 * Field.IS_BUSY.value, 0)
     return status
 

@@ -6,12 +6,13 @@ import threading
 
 import numpy as np
 
+from fastad.graph.memory import CACHE_LINE
 from fastad.graph.tasks import Shape
 
 POOLED_BYTES = 1 << 16
-_CAPACITY = 1 << 28
+_CAPACITY, _MOST_OF_A_SIZE = 1 << 28, 256
 
-_blocks: dict[int, list[np.ndarray]] = {}
+_blocks: dict[int, list[tuple[np.ndarray, int]]] = {}  # each with the offset that aligns it
 _busy = threading.Lock()
 
 
@@ -21,25 +22,28 @@ def pooled_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
     if not _busy.acquire(blocking=False):
         return np.empty(shape, dtype)
     try:
-        return np.ndarray(shape, dtype, _free_block(math.prod(shape) * dtype.itemsize))
+        return np.ndarray(shape, dtype, *_free_block(math.prod(shape) * dtype.itemsize))
     finally:
         _busy.release()
 
 
-def _free_block(nbytes: int) -> np.ndarray:
+def _free_block(nbytes: int) -> tuple[np.ndarray, int]:
     blocks = _blocks.get(nbytes, [])
-    for references, block in zip(map(sys.getrefcount, blocks), blocks, strict=True):
-        if references == _UNREFERENCED:
-            return block
-    block = np.empty(nbytes, np.uint8)
+    for entry in blocks:
+        if _references(entry) == _UNREFERENCED:
+            return entry
+    block = np.empty(nbytes + CACHE_LINE, np.uint8)
+    entry = block, -block.ctypes.data % CACHE_LINE
     if nbytes <= _CAPACITY:
-        if (
-            len(blocks) >= 64
-            or nbytes + sum(n * len(each) for n, each in _blocks.items()) > _CAPACITY
-        ):
+        held = sum(size * len(each) for size, each in _blocks.items())
+        if len(blocks) >= _MOST_OF_A_SIZE or held + nbytes > _CAPACITY:
             _blocks.clear()
-        _blocks.setdefault(nbytes, []).append(block)
-    return block
+        _blocks.setdefault(nbytes, []).append(entry)
+    return entry
 
 
-_UNREFERENCED = next(map(sys.getrefcount, [np.empty(0)]))
+def _references(entry: tuple[np.ndarray, int]) -> int:
+    return sys.getrefcount(entry[0])
+
+
+_UNREFERENCED = _references((np.empty(0), 0))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -16,7 +17,7 @@ I64 = ir.IntType(64)
 POINTER = ir.PointerType()
 BYTE = np.dtype(np.uint8)
 
-Index = ir.Value | int  # an int if it is known in advance
+Index: TypeAlias = ir.Value | int  # an int if it is known in advance
 
 
 class Pointer:

@@ -6,7 +6,8 @@ A guard reports a bad index, but it may be scheduled after the kernel that meets
 from fastad.dtypes import BOOL, INT64
 from fastad.graph.tasks import Lookup, Nonzero
 from fastad.kernels.cpu.elementwise import ELEMENTWISE
-from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable
+from fastad.kernels.cpu.emitter import I64, Emitter, Pointer, Variable
+from fastad.kernels.cpu.vector import call_intrinsic
 
 
 def emit_lookup(emitter: Emitter, task: Lookup) -> None:
@@ -23,7 +24,8 @@ def emit_lookup(emitter: Emitter, task: Lookup) -> None:
 
     lanes = emitter.target.lanes(task.dtype)
     with emitter.loop(task.count) as i:
-        clamped = index.step(i).load(1).intrinsic("umin", task.rows - 1).lane(0)
+        position = index.step(i).load(1).lane(0)
+        clamped = call_intrinsic(emitter.builder, "umin", I64, [position, I64(task.rows - 1)])
         in_table, in_rows = table.step(clamped, task.width), rows.step(i, task.width)
         if task.width >= lanes:
             with emitter.loop(task.width // lanes) as j:

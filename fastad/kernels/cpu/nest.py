@@ -36,7 +36,7 @@ def plan_nest(loop: Loop, target: Target) -> Nest:
     work = sum(COSTS.get(term.name, 1) for term in loop.terms)
     native = target.vector_bits // 8 // max(4, min(_working_widths(loop)))
     # LLVM splits a wider vector into several registers, whose operations overlap in time.
-    lanes = native * (4 if work <= 16 else 2 if work <= 200 else 1)
+    lanes = native * (4 if work <= 200 else 2)
     candidates = [axis for axis in axes if axis.blocks == 1 or axis.size >= axis.blocks * lanes]
     inner = min(reversed(candidates), key=lambda axis: _cost(axis, loop, work, native))
     axes.remove(inner)

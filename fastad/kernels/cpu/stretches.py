@@ -14,7 +14,7 @@ from fastad.kernels.cpu.emitter import ENTRY
 _SHORTEST = 16
 _FUNCTION_LENGTH = 400  # LLVM's time for one function grows faster than its length
 _ARITHMETIC = {
-    opcode.value: ("f" + name, "double" if dtype.itemsize == 8 else "float")
+    opcode: ("f" + name, "double" if dtype.itemsize == 8 else "float")
     for (name, dtype), opcode in SCALAR_OPCODES.items()
 }
 _MOVED_AS = {8: "double", 4: "float"}
@@ -45,7 +45,7 @@ def emit_stretches(program: Program, stretches: list[range]) -> str:
     cases = " ".join(f"i64 {number}, label %s{number}" for number in range(len(bodies)))
     entry = [f"define void @{ENTRY}{_PARAMETERS[:-1]}, i64 %stretch) nounwind {{"]
     entry += [f"switch i64 %stretch, label %s0 [{cases}]"]
-    functions = []
+    functions: list[str] = []
     for number, stretch in enumerate(bodies):
         entry += [
             f"s{number}:",
@@ -63,7 +63,7 @@ def _needed_in_memory(
     """The instructions whose result is read by something other than their own function."""
     function_of = {position: body.start for body in bodies for position in body}
     writers: dict[int, int] = {}
-    needed = set()
+    needed: set[int] = set()
     for position, (opcode, x, y, z) in enumerate(instructions):
         here = function_of.get(position) if opcode in _ARITHMETIC or opcode == _COPY else None
         if opcode in _ARITHMETIC:

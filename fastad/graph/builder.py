@@ -1,0 +1,125 @@
+"""Builds a tape whose rows are distinct, folded and rewritten. The rewrites are `simplify`'s."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Family, Primitive, Window
+from fastad.graph.tape import NOWHERE, Row, Tape
+from fastad.graph.tasks import Shape
+from fastad.graph.windows import window_shape
+
+# Folding may create a constant of this many elements, or one no larger than its operands.
+_FOLDED_SIZE = 4096
+COMMUTATIVE = (p.add, p.mul)
+
+# Gives an equal row in terms of rows that are already simple, or None if it knows of none.
+Rewrite = Callable[["Builder", Row], int | None]
+
+
+class Builder:
+    def __init__(self, rewrites: dict[Family, Rewrite]) -> None:
+        self.rewrites = rewrites
+        self.rows: list[Row] = []
+        self.values: dict[int, np.ndarray] = {}  # of the constant rows
+        self.signed_zeros: dict[int, tuple[Window, ...]] = {}  # rows with no -0 outside these
+        self.line = NOWHERE
+        self._known: dict[tuple[Any, ...], int] = {}
+
+    def add(self, row: Row) -> int:
+        if row.primitive is not p.argument:
+            simpler = self._fold(row)
+            if simpler is None:
+                simpler = self.rewrites[row.primitive.family](self, row)
+            if simpler is not None:
+                return simpler
+        return self.share(row)
+
+    def share(self, row: Row) -> int:
+        """The row as it is, unless an equal one exists."""
+        primitive, operands, param, shape, dtype, _ = row
+        if primitive in COMMUTATIVE and operands[0] > operands[1]:
+            operands = operands[::-1]
+        number = self._known.setdefault((primitive, operands, param, shape, dtype), len(self.rows))
+        if number == len(self.rows):
+            self.rows.append(row)
+        return number
+
+    def _fold(self, row: Row) -> int | None:
+        if 0 in row.shape:
+            return self.constant(np.zeros(row.shape, row.dtype))
+        for operand in row.operands:
+            if operand not in self.values:
+                return None
+        values = [self.values[operand] for operand in row.operands]
+        limit = 1 if row.primitive is p.expand else _FOLDED_SIZE
+        if row.primitive is p.guard or math.prod(row.shape) > max(limit, sum(map(np.size, values))):
+            return None
+        params = () if row.param is None else (row.param,)
+        return self.constant(np.asarray(row.primitive.compute(*values, *params)))
+
+    def emit(
+        self, primitive: Primitive, operands: tuple[int, ...], param: Any, shape: Shape, dtype: Any
+    ) -> int:
+        return self.add(Row(primitive, operands, param, shape, dtype, self.line))
+
+    def constant(self, value: np.ndarray) -> int:
+        number = self.share(Row(p.constant, (), value.tobytes(), value.shape, value.dtype, NOWHERE))
+        self.values[number] = value
+        return number
+
+    def apply(self, primitive: Primitive, *operands: int) -> int:
+        """An elementwise row whose operands and result have one dtype."""
+        shapes = {self.rows[operand].shape for operand in operands}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        return self.emit(primitive, operands, None, shape, self.rows[operands[0]].dtype)
+
+    def view(self, primitive: Primitive, operand: int, shape: Shape) -> int:
+        source = self.rows[operand]
+        if source.shape == shape:
+            return operand
+        return self.emit(primitive, (operand,), shape, shape, source.dtype)
+
+    def window(self, operand: int, window: Window) -> int:
+        shape = window_shape(window)
+        return self.emit(p.window, (operand,), window, shape, self.rows[operand].dtype)
+
+    def update(self, base: int, value: int, window: Window) -> int:
+        row = self.rows[base]
+        return self.emit(p.update, (base, value), window, row.shape, row.dtype)
+
+    def cast(self, operand: int, dtype: np.dtype) -> int:
+        return self.emit(p.cast, (operand,), dtype, self.rows[operand].shape, dtype)
+
+    def filled(self, number: float, shape: Shape, dtype: np.dtype) -> int:
+        return self.view(p.expand, self.constant(np.array(number, dtype)), shape)
+
+    def live_tape(self, outputs: list[int], writes: dict[int, int]) -> Tape:
+        """The tape of the inputs and of whatever the guards, outputs and writes depend on."""
+        live = {*outputs, *writes.values()}
+        for number in reversed(range(len(self.rows))):
+            row = self.rows[number]
+            if number in live or row.primitive is p.guard or row.primitive is p.argument:
+                live.add(number)
+                live.update(row.operands)
+        # A slice follows its operand at once, or it could keep that from being written in place.
+        places: dict[int, int] = {}
+        for number in sorted(live):
+            row = self.rows[number]
+            places[number] = places[row.operands[0]] if row.primitive is p.window else number
+        tape, renamed = Tape(), {}
+        for number in sorted(places, key=places.__getitem__):
+            primitive, operands, param, shape, dtype, line = self.rows[number]
+            if primitive is p.argument:
+                renamed[number] = tape.add_input(shape, dtype)
+            elif primitive is p.constant:
+                renamed[number] = tape.add_constant(self.values[number])
+            else:
+                sources = map(renamed.__getitem__, operands)
+                renamed[number] = tape.append(primitive, sources, param, shape, dtype, line)
+        tape.outputs = [renamed[row] for row in outputs]
+        tape.writes = {position: renamed[row] for position, row in writes.items()}
+        return tape
