@@ -14,7 +14,7 @@ from fastad.graph.primitive import Primitive
 class Storage:
     """A view remembers the step that made it, so it can be derived again after a write.
 
-    The step is `primitive` on `parent`, with `param`; or `take`, with the position in `index`.
+    The step is `primitive` on `parent`, with `param`. A `take` also has its position, in `index`.
     All views of one array share a `clock`, which counts the writes to any of them.
     """
 
@@ -55,4 +55,4 @@ class Storage:
             return p.reshape, self.parent.array.shape
         if self.primitive is p.permute:
             return p.permute, p.inverse_order(self.param)
-        return (p.update, self.param) if self.primitive is p.window else (p.put, None)
+        return p.update if self.primitive is p.window else p.put, self.param

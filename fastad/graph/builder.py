@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastad.graph import primitives as p
+from fastad.graph.batching import batch_scalars
 from fastad.graph.primitive import Family, Primitive, Window
 from fastad.graph.tape import NOWHERE, Row, Tape
 from fastad.graph.tasks import Shape
@@ -107,9 +108,9 @@ class Builder:
                 live.update(row.operands)
         # A slice follows its operand at once, or it could keep that from being written in place.
         places: dict[int, int] = {}
-        for number in sorted(live):
+        for place, number in enumerate(batch_scalars(self.rows, sorted(live))):
             row = self.rows[number]
-            places[number] = places[row.operands[0]] if row.primitive is p.window else number
+            places[number] = places[row.operands[0]] if row.primitive is p.window else place
         tape, renamed = Tape(), {}
         for number in sorted(places, key=places.__getitem__):
             primitive, operands, param, shape, dtype, line = self.rows[number]

@@ -289,8 +289,9 @@ class _Lowering:
         if row.primitive is p.nonzero:
             task = Nonzero(math.prod(source.shape), row.param)
             return self.call(task, self.allocate(row), self.contiguous(row.operands[0]))
-        (count,), (rows, *rest) = self.rows[row.operands[1]].shape, source.shape
-        lookup = Lookup(row.primitive.name, row.dtype, rows, count, math.prod(rest))
+        (count,), shape, axis = self.rows[row.operands[1]].shape, source.shape, row.param
+        tables, width = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        lookup = Lookup(row.primitive.name, row.dtype, shape[axis], count, width, tables)
         if row.primitive is p.take:
             return self.call(lookup, self.allocate(row), *map(self.contiguous, row.operands))
         table = self.overwritable(number, row)

@@ -55,7 +55,7 @@ class Primitive:
     `dtypes` are those that it computes in, if its operands are promoted to a common one.
     `cost` is roughly its number of vector instructions; a cheap primitive rounds exactly.
     `masks` says that its rules leave zeros that must stay zero (see `where`).
-    `selects` says that its rules choose between cotangents, and multiply nothing.
+    `selects` says that its rules only choose or negate cotangents, so they keep zeros anyway.
     """
 
     # The tensor layer installs `apply` here, so that rules can call primitives from below it.

@@ -69,6 +69,14 @@ def inverse_order(order: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(order.index, range(len(order))))
 
 
+def _taken(g: Any, b: Any, param: int) -> Any:
+    return take(g, b, param=param)
+
+
+def _unless_overwritten(g: Any, b: Any, param: int) -> Any:
+    return put(g, b, g.new_zeros((*g.shape[:param], len(b), *g.shape[param + 1 :])), param=param)
+
+
 def sum_to(g: Any, shape: tuple[int, ...]) -> Any:
     """Undo a broadcast from `shape`."""
     padded = (1,) * (g.ndim - len(shape)) + shape
@@ -86,7 +94,7 @@ guard = Primitive("guard", Family.GUARD, np.array_equal)
 cast = Primitive("cast", Family.ELEMENTWISE, reference.cast, lambda g, dtype: cast(g, param=dtype))
 
 neg = _exact("neg", NUMBER, np.negative, lambda g: -g)
-absolute = _exact("abs", NUMBER, np.abs, lambda g, a: g * sign(a))
+absolute = _exact("abs", NUMBER, np.abs, lambda g, a: g * sign(a), selects=True)
 sign = _exact("sign", NUMBER, reference.sign, _flat)
 relu = _exact("relu", NUMBER, reference.relu, lambda g, y: where(y <= 0, 0, g), selects=True)
 floor = _exact("floor", REAL, np.floor, _flat)
@@ -146,7 +154,7 @@ invert = _exact("invert", BITS, np.invert)
 where = _exact("where", SUPPORTED, np.where, None, lambda g, a: where(a, g, 0),
                lambda g, a: where(a, 0, g), masks=True, selects=True)
 zero_wins = _exact("zero_wins", REAL, reference.zero_wins, lambda g, b: zero_wins(g, b),
-                   lambda g, a: zero_wins(a, g), masks=True, cost=4)
+                   lambda g, a: zero_wins(a, g), masks=True, cost=3)
 
 # The parameter is the sorted axes, which the result drops.
 total = Primitive("sum", Family.REDUCTION, reference.total,
@@ -172,14 +180,11 @@ update = Primitive("update", Family.PLACEMENT, reference.update,
                    lambda g, param: update(g, _flat(window(g, param=param)), param=param),
                    lambda g, param: window(g, param=param))
 
-# These index the first axis of `a` with the vector `b`, which the caller has checked.
-take = Primitive("take", Family.INDEX, lambda a, b: a.take(b, 0),
-                 lambda g, b, shape: put_add(g.new_zeros(shape), b, g), None)
-put = Primitive("put", Family.INDEX, reference.put,
-                lambda g, b: put(g, b, g.new_zeros((len(b), *g.shape[1:]))), None,
-                lambda g, b: take(g, b))
-put_add = Primitive("put_add", Family.INDEX, reference.put_add,
-                    lambda g: g, None, lambda g, b: take(g, b))
+# These index axis `param` of `a` with the vector `b`, which the caller has checked.
+take = Primitive("take", Family.INDEX, np.ndarray.take,
+                 lambda g, b, param, shape: put_add(g.new_zeros(shape), b, g, param=param), None)
+put = Primitive("put", Family.INDEX, reference.put, _unless_overwritten, None, _taken)
+put_add = Primitive("put_add", Family.INDEX, reference.put_add, lambda g: g, None, _taken)
 nonzero = Primitive("nonzero", Family.INDEX, lambda a, count: np.flatnonzero(a)[:count].copy())
 
 # Both operands have the same batch axes.

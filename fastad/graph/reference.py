@@ -70,9 +70,7 @@ def quotient(a: Array, b: Array) -> Array:
 
 
 def zero_wins(a: Array, b: Array) -> Array:
-    product = np.multiply(a, b)
-    undefined = np.isnan(product)
-    return np.where(undefined & (a == 0), 0, product) if undefined.any() else product
+    return np.where(a == 0, a, np.multiply(a, b))
 
 
 def philox(key: Array, counter: Array) -> Array:
@@ -136,13 +134,17 @@ def update(base: Array, value: Array, window: Window) -> Array:
     return result
 
 
-def put(table: Array, index: Array, values: Array) -> Array:
+def _on_axis(index: Array, axis: int) -> Any:
+    return (slice(None),) * axis + (index,)
+
+
+def put(table: Array, index: Array, values: Array, axis: int) -> Array:
     result = table.copy()
-    result[index] = values
+    result[_on_axis(index, axis)] = values
     return result
 
 
-def put_add(table: Array, index: Array, values: Array) -> Array:
+def put_add(table: Array, index: Array, values: Array, axis: int) -> Array:
     result = table.copy()
-    np.add.at(result, index, values)
+    np.add.at(result, _on_axis(index, axis), values)
     return result

@@ -79,11 +79,6 @@ def _without_negation(b: Builder, row: Row) -> int | None:
     return positive if primitive is p.neg else None
 
 
-def _beside_sign(b: Builder, row: Row) -> int | None:
-    is_finite = row.primitive is p.zero_wins and b.rows[row.operands[1]].primitive is p.sign
-    return b.apply(p.mul, *row.operands) if is_finite else None
-
-
 def _beside_constant(b: Builder, row: Row) -> int | None:
     simpler = _beside_number(b, row) if row.dtype.kind == "f" and len(row.operands) > 1 else None
     return None if simpler is None else b.view(p.expand, simpler, row.shape)
@@ -109,7 +104,7 @@ def _beside_number(b: Builder, row: Row) -> int | None:
         return x if number == 1 else b.apply(p.neg, x)
     if primitive is p.div and abs(math.frexp(number)[0]) == 0.5 and 1e-30 < abs(number) < 1e30:
         return b.apply(p.mul, x, b.constant(np.array(1 / number, dtype)))
-    if primitive is p.zero_wins and math.isfinite(number):
+    if primitive is p.zero_wins and 0 < number < math.inf:
         return b.apply(p.mul, x, y)
     if primitive is p.power and (shortcut := POWER_SHORTCUTS.get(number)):
         operations = (partial(b.apply, each) for each in (p.mul, p.div, p.sqrt))
@@ -160,6 +155,8 @@ def _placement(b: Builder, row: Row) -> int | None:
     if primitive is p.update:
         return patches.update(b, row)
     kept = [i for i, operand in enumerate(operands) if 0 not in b.rows[operand].shape]
+    if len(operands) == 1 and param[2] and param[1][0] == tuple(map(range, shape)):
+        return operands[0]
     if len(kept) == len(operands):
         return None
     if not kept:
@@ -206,7 +203,6 @@ _BY_OPERAND: dict[object, Rewrite] = {
     p.permute: _before_rearranging,
     p.reshape: _before_rearranging,
     p.neg: _without_negation,
-    p.sign: _beside_sign,
     p.constant: _beside_constant,
     p.assemble: patches.sparse_sum,
 }

@@ -96,6 +96,7 @@ class Product:
 class Lookup:
     """Moves `count` contiguous rows of `width` elements from or to a table of `rows` rows.
 
+    It does so for each of `tables`, which lie one after another and share the index.
     "take" has operands (out, table, index); "put" and "put_add" have (table, index, values).
     """
 
@@ -104,6 +105,7 @@ class Lookup:
     rows: int
     count: int
     width: int
+    tables: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """`tensor[index]`, read and written.
 
 As in torch, integers, slices and None are applied first, as a view. Tensors of positions and
-masks then pick rows from that view, with their axes brought to the front and flattened.
+masks then pick rows from that view, with their axes flattened into one.
 """
 
 import math
@@ -20,7 +20,7 @@ from fastad.dtypes import BOOL, INT64
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
 from fastad.ops.creation import as_tensor
-from fastad.ops.lookup import checked_index, take_rows
+from fastad.ops.lookup import checked_index, take_on
 from fastad.ops.views import out_of_bounds
 from fastad.ops.writing import assign, fitted
 
@@ -126,29 +126,24 @@ def _apply_scalar_picks(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[
         if index.ndim:
             remaining.append(_Pick(axis - dropped, index))
             continue
-        table = p.permute(view, param=_to_front([axis - dropped], view.ndim))
-        position = index.reshape(1)._storage
-        row = table._storage.array[position.array[0] :][:1]
-        view = view_of(table, Storage(row, table._storage, p.take, index=position)).squeeze(0)
+        axis, position = axis - dropped, index.reshape(1)._storage
+        at = position.array[0]
+        row = view._storage.array[(slice(None),) * axis + (slice(at, at + 1),)]
+        view = view_of(view, Storage(row, view._storage, p.take, axis, position)).squeeze(axis)
         dropped += 1
     return view, remaining
 
 
-def _to_front(axes: list[int], ndim: int) -> tuple[int, ...]:
-    return (*axes, *(axis for axis in range(ndim) if axis not in axes))
-
-
 class _Rows(NamedTuple):
-    """A view as a table, and the rows that its picks select."""
+    """A view as a table, and the positions that its picks select on one axis."""
 
-    front: Tensor  # the view with the picked axes first
-    table: Tensor  # the same, with those axes flattened into one
+    view: Tensor  # with the picked axes side by side
+    table: Tensor  # the same, with those flattened into `axis`
+    axis: int
     positions: Tensor
-    order: tuple[int, ...]  # from the axes of `table[positions]` to those of the result
 
-    @property
-    def shape(self) -> Shape:
-        return self.positions.shape + self.table.shape[1:]
+    def shape(self, picked: Shape) -> Shape:
+        return (*self.table.shape[: self.axis], *picked, *self.table.shape[self.axis + 1 :])
 
 
 def _rows(view: Tensor, picks: list[_Pick]) -> _Rows:
@@ -161,12 +156,12 @@ def _rows(view: Tensor, picks: list[_Pick]) -> _Rows:
     for pick, index in zip(picks[1:], indices[1:], strict=True):
         positions = positions * math.prod(view.shape[axis] for axis in pick.axes) + index
     axes = [axis for pick in picks for axis in pick.axes]
-    front = p.permute(view, param=_to_front(axes, view.ndim))
-    table = p.reshape(front, param=(math.prod(front.shape[: len(axes)]), *front.shape[len(axes) :]))
-    # Picks that are side by side leave their result in their place; others leave it first.
-    place = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
-    passed = list(range(positions.ndim, positions.ndim + place))
-    return _Rows(front, table, positions, _to_front(passed, positions.ndim + table.ndim - 1))
+    if axes[-1] - axes[0] >= len(axes):  # picks that are apart leave their result first
+        view = p.permute(view, param=(*axes, *(i for i in range(view.ndim) if i not in axes)))
+        axes = list(range(len(axes)))
+    first, stop, shape = axes[0], axes[-1] + 1, view.shape
+    table = p.reshape(view, param=(*shape[:first], math.prod(shape[first:stop]), *shape[stop:]))
+    return _Rows(view, table, first, positions)
 
 
 def _true_positions(mask: Tensor) -> Tensor:
@@ -179,7 +174,7 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
     if not picks:
         return view
     rows = _rows(view, picks)
-    return p.permute(take_rows(rows.table, rows.positions), param=rows.order).contiguous()
+    return take_on(rows.table, rows.axis, rows.positions)
 
 
 @method
@@ -197,12 +192,11 @@ def __setitem__(self: Tensor, index: Any, value: Operand | Sequence[Any]) -> Non
         write("setitem", view, p.where(mask, fitted("setitem", value, view, ()), view), True)
     else:
         rows = _rows(view, picks)
-        value = fitted("setitem", value, view, tuple(rows.shape[axis] for axis in rows.order))
-        count = rows.positions.numel()
-        value = p.permute(value, param=p.inverse_order(rows.order))
-        value = p.reshape(value, param=(count, *rows.table.shape[1:]))
-        table = p.put(rows.table, p.reshape(rows.positions, param=(count,)), value)
-        write("setitem", rows.front, p.reshape(table, param=rows.front.shape), True)
+        positions = p.reshape(rows.positions, param=(rows.positions.numel(),))
+        value = fitted("setitem", value, view, rows.shape(rows.positions.shape))
+        value = p.reshape(value, param=rows.shape(positions.shape))
+        table = p.put(rows.table, positions, value, param=rows.axis)
+        write("setitem", rows.view, p.reshape(table, param=rows.view.shape), True)
 
 
 def _is_same_view(view: Tensor, value: Any) -> bool:

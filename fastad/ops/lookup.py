@@ -35,10 +35,10 @@ def checked_index(
     return positions
 
 
-def take_rows(table: Tensor, positions: Tensor) -> Tensor:
-    """`table[positions]`, for positions that are known to be in range."""
-    rows = p.take(table, p.reshape(positions, param=(positions.numel(),)))
-    return p.reshape(rows, param=positions.shape + table.shape[1:])
+def take_on(table: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """`table` indexed on one axis, by positions that are known to be in range."""
+    rows = p.take(table, p.reshape(positions, param=(positions.numel(),)), param=axis)
+    return p.reshape(rows, param=(*table.shape[:axis], *positions.shape, *table.shape[axis + 1 :]))
 
 
 def take_along(source: Tensor, axis: int, positions: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ def take_along(source: Tensor, axis: int, positions: Tensor) -> Tensor:
     flat = positions * strides[axis]
     for other, (grid, stride) in enumerate(zip(grids, strides, strict=True)):
         flat = flat if other == axis else flat + constant(grid * stride)
-    return take_rows(p.reshape(source, param=(math.prod(source.shape),)), flat)
+    return take_on(p.reshape(source, param=(math.prod(source.shape),)), 0, flat)
 
 
 def _integer_index(operation: str, index: Tensor) -> Tensor:
@@ -86,4 +86,4 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     positions = checked_index(
         "index_select", index.flatten(), axis, source.shape[axis], from_end=False
     )
-    return take_rows(source.transpose(0, axis), positions).transpose(0, axis).contiguous()
+    return take_on(source, axis, positions)

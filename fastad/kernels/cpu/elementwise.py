@@ -59,11 +59,6 @@ def _pick(first_wins: Vector, a: Vector, b: Vector) -> Vector:
     return (a != a).where(a, picked) if _is_float(a) else picked
 
 
-def _zero_wins(cotangent: Vector, derivative: Vector) -> Vector:
-    product = cotangent * derivative
-    return ((cotangent == 0) & (product != product)).where(0, product)
-
-
 ELEMENTWISE: dict[str, Callable[..., Vector]] = {
     "exp": exponential.exp,
     "expm1": exponential.expm1,
@@ -97,7 +92,7 @@ ELEMENTWISE: dict[str, Callable[..., Vector]] = {
     "sub": operator.sub,
     "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
     "div": operator.truediv,
-    "zero_wins": _zero_wins,
+    "zero_wins": lambda a, b: (a == 0).where(a, a * b),
     "quotient": integer.quotient,
     "fmod": lambda a, b: remainder.fmod(a, b) if _is_float(a) else integer.fmod(a, b),
     "pow": lambda a, b: power.power(a, b) if _is_float(a) else integer.power(a, b),

@@ -20,12 +20,17 @@ BYTE = np.dtype(np.uint8)
 Index: TypeAlias = ir.Value | int  # an int if it is known in advance
 
 
+def in_memory(dtype: np.dtype) -> np.dtype:
+    """Truth values are bytes in memory, and must be in a shuffle: LLVM can hang on single bits."""
+    return BYTE if dtype == BOOL else dtype
+
+
 class Pointer:
     """The address of an element. Lanes are read and written exactly, never past the last."""
 
     def __init__(self, builder: ir.IRBuilder, address: ir.Value, dtype: np.dtype) -> None:
         self.builder, self.address, self.dtype = builder, address, dtype
-        self._stored = BYTE if dtype == BOOL else dtype
+        self._stored = in_memory(dtype)
         self._element = element_type(self._stored)
 
     def step(self, index: ir.Value | int, stride: int = 1) -> Pointer:

@@ -23,10 +23,13 @@ def emit_lookup(emitter: Emitter, task: Lookup) -> None:
             in_table.store(ELEMENTWISE["add"](in_table.load(lanes), in_rows.load(lanes)))
 
     lanes = emitter.target.lanes(task.dtype)
-    with emitter.loop(task.count) as i:
+    with emitter.loop(task.tables) as t, emitter.loop(task.count) as i:
+        table, rows = table.step(t, task.rows * task.width), rows.step(t, task.count * task.width)
         position = index.step(i).load(1).lane(0)
         clamped = call_intrinsic(emitter.builder, "umin", I64, [position, I64(task.rows - 1)])
         in_table, in_rows = table.step(clamped, task.width), rows.step(i, task.width)
+        if task.tables > 1:  # the processor cannot guess that the next table is read here too
+            in_table.step(task.rows, task.width).prefetch()
         if task.width >= lanes:
             with emitter.loop(task.width // lanes) as j:
                 move(in_table.step(j, lanes), in_rows.step(j, lanes), lanes)

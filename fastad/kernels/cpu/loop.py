@@ -3,10 +3,10 @@
 from fastad.dtypes import FLOAT32, FLOAT64
 from fastad.graph.tasks import Loop, Result, Term
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, as_value, in_memory
 from fastad.kernels.cpu.nest import Axis, plan_nest
 from fastad.kernels.cpu.reduction import Reduction
-from fastad.kernels.cpu.vector import Vector, padded, resize
+from fastad.kernels.cpu.vector import Vector, call_intrinsic, padded, resize
 
 Pointers = dict[int, Pointer]  # by operand
 
@@ -36,13 +36,14 @@ class _LoopKernel:
     def emit(self) -> None:
         emitter, terms, blocks = self.emitter, self.loop.terms, self.loop.blocks
         dtypes = {term.arguments[0]: term.dtype for term in terms if term.name == "load"}
-        pointers = {i: emitter.operand(i, dtype) for i, dtype in dtypes.items()}
+        pointers = {i: emitter.operand(i, in_memory(dtype)) for i, dtype in dtypes.items()}
         # LLVM cannot know that no store changes these, so it would not hoist them itself.
         self.invariants = {
             i: pointers[i].load(1) for i in pointers if not any(self.loop.strides[i])
         }
         for result in self.loop.results:
-            pointers[result.operand] = emitter.operand(result.operand, terms[result.term].dtype)
+            dtype = in_memory(terms[result.term].dtype)
+            pointers[result.operand] = emitter.operand(result.operand, dtype)
         if blocks is None:
             self.level(pointers, [])
             return
@@ -60,49 +61,79 @@ class _LoopKernel:
     def level(self, pointers: Pointers, indices: list[Index]) -> None:
         opened = [each for each in self.reductions.values() if each.depth == len(indices)]
         for reduction in opened:
-            reduction.open()
+            reduction.open(self.nest.lanes)
         if len(indices) < len(self.nest.outer):
             axis = self.nest.outer[len(indices)]
             starts, count = self.extent(axis, pointers)
-            with self.emitter.loop(count) as index:
-                self.level(_stepped(starts, index, axis.strides), [*indices, index])
+            if self.nest.strip > 1 and len(indices) == len(self.nest.outer) - 1:
+                self.strips(starts, count, indices)
+            else:
+                with self.emitter.loop(count) as index:
+                    self.level(_stepped(starts, index, axis.strides), [*indices, index])
         else:
-            self.row(pointers, indices)
+            self.row(pointers, 1, indices)
         for reduction in opened:
-            reduction.close(pointers[reduction.operand], indices)
+            reduction.close(pointers[reduction.operand], self.nest.lanes, indices)
 
-    def row(self, pointers: Pointers, indices: list[Index]) -> None:
+    def strips(self, pointers: Pointers, rows: Index, indices: list[Index]) -> None:
+        builder, most = self.emitter.builder, self.nest.strip
+        count = builder.udiv(builder.add(as_value(rows), I64(most - 1)), I64(most))
+        with self.emitter.loop(count) as index:
+            # Even cuts would straddle cache lines.
+            start = builder.mul(index, I64(most))
+            left = builder.sub(as_value(rows), start)
+            height = call_intrinsic(builder, "umin", I64, [left, I64(most)])
+            self.row(
+                _stepped(pointers, start, self.nest.outer[-1].strides), height, [*indices, index]
+            )
+
+    def row(self, pointers: Pointers, height: Index, indices: list[Index]) -> None:
         axis, lanes, builder = self.nest.inner, self.nest.lanes, self.emitter.builder
         starts, count = self.extent(axis, pointers, lanes)
         with self.emitter.loop(count) as index:
-            self.body(_stepped(starts, index, axis.strides, lanes), lanes, indices)
+            self.column(_stepped(starts, index, axis.strides, lanes), lanes, height, indices)
         if tail := axis.size % lanes:
-            is_last = axis.blocks == 1 or builder.icmp_signed(
-                "==", self.block, I64(axis.blocks - 1)
-            )
-            for _ in self.emitter.when(is_last):
-                self.body(_stepped(pointers, axis.size - tail, axis.strides), tail, indices)
+            last = I64(axis.blocks - 1)
+            for _ in self.emitter.when(
+                axis.blocks == 1 or builder.icmp_signed("==", self.block, last)
+            ):
+                self.column(
+                    _stepped(pointers, axis.size - tail, axis.strides), tail, height, indices
+                )
 
-    def body(self, pointers: Pointers, lanes: int, indices: list[Index]) -> None:
+    def column(self, pointers: Pointers, lanes: int, height: Index, indices: list[Index]) -> None:
+        opened = [each for each in self.reductions.values() if each.depth is None]
+        for reduction in opened:
+            reduction.open(lanes)
+        with self.emitter.loop(height) as row:
+            self.body(
+                _stepped(pointers, row, self.nest.outer[-1].strides) if row else pointers, lanes
+            )
+        for reduction in opened:
+            reduction.close(pointers[reduction.operand], lanes, indices)
+
+    def body(self, pointers: Pointers, lanes: int) -> None:
         values: list[Vector] = []
         for number, term in enumerate(self.loop.terms):
             values.append(self.value(term, values, pointers, lanes))
             for result in self.loop.results:
-                target = pointers[result.operand]
                 if result.term == number and result.combine:
                     addend = values[term.arguments[0] if self.widens(result) else number]
-                    self.reductions[result].add(addend, lanes, target, indices)
+                    self.reductions[result].add(addend, lanes)
                 elif result.term == number:
-                    target.store(resize(values[-1], lanes), self.nest.inner.strides[result.operand])
+                    stride = self.nest.inner.strides[result.operand]
+                    stored = convert(values[-1], in_memory(term.dtype))
+                    pointers[result.operand].store(resize(stored, lanes), stride)
 
     def value(self, term: Term, values: list[Vector], pointers: Pointers, lanes: int) -> Vector:
         """With a power of two of lanes, of which LLVM computes only the registers that are used."""
         (name, dtype, (first, *_)), width = term, padded(lanes)
         if name == "load" and first in self.invariants:
-            return self.invariants[first].shuffle([0] * width)
+            return convert(self.invariants[first].shuffle([0] * width), dtype)
         if name == "load":
             stride = self.nest.inner.strides[first]
-            return resize(pointers[first].load(lanes if stride else width, stride), width)
+            loaded = pointers[first].load(lanes if stride else width, stride)
+            return convert(resize(loaded, width), dtype)
         if name == "constant":
             return self.emitter.constant(first, dtype, width)
         if name == "cast":

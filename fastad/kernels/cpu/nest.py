@@ -20,12 +20,14 @@ class Nest:
     """Loops over `outer`, around one over `inner` that takes `lanes` elements at a time.
 
     That is a multiple of the `native` lanes of one register, unless it is the whole axis.
+    Each vector is taken in up to `strip` successive rows of the last outer axis before the next.
     """
 
     outer: list[Axis]
     inner: Axis
     lanes: int
     native: int
+    strip: int
 
 
 def plan_nest(loop: Loop, target: Target) -> Nest:
@@ -40,8 +42,18 @@ def plan_nest(loop: Loop, target: Target) -> Nest:
     candidates = [axis for axis in axes if axis.blocks == 1 or axis.size >= axis.blocks * lanes]
     inner = min(reversed(candidates), key=lambda axis: _cost(axis, loop, work, native))
     axes.remove(inner)
-    whole = inner.blocks == 1 and inner.size <= lanes * (2 if work <= 16 else 1)
-    return Nest(axes, inner, inner.size if whole else lanes, native)
+    scattered = [i for i, stride in enumerate(inner.strides) if abs(stride) > 1]
+    lanes = native if scattered and inner.size > lanes else lanes
+    if inner.blocks == 1 and inner.size <= lanes * (2 if work <= 16 else 1):
+        return Nest(axes, inner, inner.size, native, 1)
+    # A strip sums columns in registers, and uses up the cache lines of a transposed operand.
+    sums = [each.operand for each in loop.results if each.combine and inner.strides[each.operand]]
+    for axis in reversed(axes):
+        pays = sums or any(abs(axis.strides[operand]) == 1 for operand in scattered)
+        if pays and not any(axis.strides[each.operand] for each in loop.results if each.combine):
+            axes.remove(axis)
+            return Nest([*axes, axis], inner, lanes, native, 16 if scattered else 8)
+    return Nest(axes, inner, lanes, native, 1)
 
 
 def _working_widths(loop: Loop) -> list[int]:

@@ -6,9 +6,10 @@ from functools import reduce
 import numpy as np
 from llvmlite import ir
 
+from fastad.dtypes import FLOAT32
 from fastad.graph.tasks import Result
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, in_memory
 from fastad.kernels.cpu.nest import Nest
 from fastad.kernels.cpu.vector import BOOL, Vector, padded, pieces, resize
 
@@ -31,45 +32,43 @@ class Reduction:
     def __init__(
         self, emitter: Emitter, nest: Nest, result: Result, dtype: np.dtype, widens: bool
     ) -> None:
-        self.emitter, self.nest, self.operand, self.dtype = emitter, nest, result.operand, dtype
-        self.combine = ELEMENTWISE[str(result.combine)]
+        self.emitter, self.nest, self.operand = emitter, nest, result.operand
         self.identity = _identity(result.combine, dtype)
+        is_any = dtype == BOOL and result.combine == "add"
+        self.combine = ELEMENTWISE["maximum" if is_any else str(result.combine)]
         self.stride = nest.inner.strides[self.operand]
         # Widening is dearer than adding, and a few additions before it lose next to nothing.
         self.folds_first = widens and self.stride == 0
         self.outer_strides = [axis.strides[self.operand] for axis in nest.outer]
-        # The number of outer loops around the registers; None if each vector goes to memory.
+        # The number of outer loops around the registers; None if they last for one strip.
         self.depth: int | None = None
         if self.stride == 0 or nest.lanes == nest.inner.size:
             moving = (i + 1 for i, stride in enumerate(self.outer_strides) if stride)
             self.depth = max(moving, default=0)
+        self.final = in_memory(dtype)
+        self.working = FLOAT32 if widens and self.depth is None else self.final
         self.registers: list[Variable] = []
 
-    def open(self) -> None:
-        width = min(self.nest.native, padded(self.nest.lanes))
-        identity = self.emitter.constant(self.identity, self.dtype, width)
-        count = 1 if self.folds_first else len(pieces(self.nest.lanes, width))
+    def open(self, lanes: int) -> None:
+        self.width = min(self.nest.native, padded(lanes))
+        identity = self.emitter.constant(self.identity, self.working, self.width)
+        count = 1 if self.folds_first else len(pieces(lanes, self.width))
         self.registers = [Variable(identity) for _ in range(count)]
 
-    def add(self, value: Vector, lanes: int, target: Pointer, indices: list[Index]) -> None:
-        """Take in the first `lanes` lanes of `value`, which has a narrower dtype if it `widens`."""
-        if self.depth is None:
-            self.store(convert(resize(value, lanes), self.dtype), target, indices)
-            return
-        width = self.registers[0].get().lanes
-        parts = [self.part(value, first, count, width) for first, count in pieces(lanes, width)]
+    def add(self, value: Vector, lanes: int) -> None:
+        """Take in the first `lanes` lanes of `value`, which is float32 if the sum `widens`."""
+        value = convert(value, in_memory(value.dtype))
+        parts = [self.part(value, *piece, self.width) for piece in pieces(lanes, self.width)]
         if self.folds_first:
             parts = [reduce(self.combine, parts)]
         for register, part in zip(self.registers, parts, strict=False):
-            register.set(self.combine(register.get(), convert(part, self.dtype)))
+            register.set(self.combine(register.get(), convert(part, self.working)))
 
-    def close(self, target: Pointer, indices: list[Index]) -> None:
-        values = [register.get() for register in self.registers]
+    def close(self, target: Pointer, lanes: int, indices: list[Index]) -> None:
+        values = [convert(register.get(), self.final) for register in self.registers]
         if self.stride:
-            for value, (first, lanes) in zip(
-                values, pieces(self.nest.lanes, values[0].lanes), strict=True
-            ):
-                self.store(resize(value, lanes), target.step(first, self.stride), indices)
+            for value, (first, count) in zip(values, pieces(lanes, self.width), strict=True):
+                self.store(resize(value, count), target.step(first, self.stride), indices)
             return
         while len(values) > 1:
             values = [reduce(self.combine, values[i : i + 2]) for i in range(0, len(values), 2)]
