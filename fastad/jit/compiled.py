@@ -93,7 +93,8 @@ class Compiled(Transform):
                 if not set(self._tapes).issubset(tapes):  # another thread has just recorded
                     return self._after_miss(args, kwargs, None, _FIRST_CALL)
                 if not self._given_up and self._fruitless < MAX_FRUITLESS_RECORDINGS:
-                    return self._record(args, kwargs, self._refusal or nearest)
+                    with _without_collecting_garbage():
+                        return self._record(args, kwargs, self._refusal or nearest)
                 self._give_up(self._refusal or nearest)
         return run_eagerly(self.__wrapped__, args, kwargs)
 
@@ -101,7 +102,6 @@ class Compiled(Transform):
         self._tapes = (tape, *[other for other in self._tapes if other is not tape])[:MAX_TAPES]
         self._replay = _no_tape if self._check else tape.replay
 
-    @_without_collecting_garbage()
     def _record(self, args: Any, kwargs: Any, reason: Miss) -> Any:
         run = Run(self.__wrapped__, args, kwargs)
         self.recordings += 1
