@@ -60,7 +60,7 @@ def test_the_node_is_single_and_replayed_both_ways():
     f, x = fastad.compile(lambda x: x.sin().exp().tanh()), parameter()
     for _ in range(3):
         y = f(x)
-        (node,) = y.grad_fn.edges
+        (node,) = y._edge().edges
         assert node.edges == (x._node,)
         y.sum().backward()
     assert (f.recordings, node.skeleton.replayed_pull.recordings) == (1, 1)

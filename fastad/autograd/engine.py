@@ -146,7 +146,7 @@ def _pull_back(
         assert rule is not None
         values = [None, None, None, None, g, node.param, edge.shape, edge.dtype, position]
         for slot in rule.saves:
-            values[slot] = _restore(node, slot, node.saved[slot])
+            values[slot] = _restore(node, slot, (node.saved or node.param)[slot])
         if masked and is_elementwise and rule.saves and not primitive.selects:
             values[_G] = constant(np.ones((), edge.dtype))
             part = p.zero_wins(g, rule.function(*rule.pick(values)))

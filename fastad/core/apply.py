@@ -81,6 +81,20 @@ def cast(tensor: Tensor, dtype: np.dtype) -> Tensor:
     return tensor if tensor._storage.array.dtype == dtype else _compute(p.cast, (tensor,), dtype)
 
 
+def scaled(primitive: Primitive, tensor: Tensor, factor: Any) -> Tensor:
+    """A `mul` or `div` inside an operation that saves nothing in torch, such as `mean`.
+
+    Unlike `tensor * 2`, it allows a second backward pass.
+    """
+    result = apply(primitive, tensor, factor)
+    node = result._node
+    if node is not None and node.primitive is p.cast:  # float16 is computed in float32
+        node = node.edges[0]
+    if node is not None and isinstance(factor, int | float):
+        node.keep_numbers()
+    return result
+
+
 def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
     arguments, edges, linked, recorder = [], [], False, mode.recorder
     for operand in operands:

@@ -42,8 +42,9 @@ class Node:
         self.primitive, self.edges, self.param, self.saved = primitive, edges, param, saved
         self.shape, self.dtype, self.line, self.serial = shape, dtype, line, next_serial()
 
-    def __repr__(self) -> str:
-        return f"<{self.primitive.name} backward>"
+    def keep_numbers(self) -> None:
+        """Move the saved values, all numbers, to `param`, where no backward pass frees them."""
+        self.param, self.saved = self.saved, {}
 
 
 class Leaf(Node):
@@ -70,6 +71,25 @@ class Joint(Node):
     ) -> Sequence[tuple[Tensor, bool] | None]:
         """For each edge, its cotangent and whether that is masked."""
         raise NotImplementedError
+
+
+class GradFn:
+    """What `Tensor.grad_fn` shows of a node: its name and its identity, but not its workings."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GradFn) and other._node is self._node
+
+    def __hash__(self) -> int:
+        return hash(self._node)
+
+    def __repr__(self) -> str:
+        is_replay = any(isinstance(edge, Joint) for edge in self._node.edges)
+        return f"<{'compiled' if is_replay else self._node.primitive.name} backward>"
 
 
 def view_node(view: Storage, parent: Node | None) -> Node | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from fastad.core.mode import mode
-from fastad.core.node import Leaf, Node, view_node
+from fastad.core.node import GradFn, Leaf, Node, view_node
 from fastad.core.storage import Storage
 from fastad.dtypes import SUPPORTED, DType, checked_dtype, public_dtype
 from fastad.graph.tasks import Shape
@@ -78,11 +78,12 @@ class Tensor:
 
     @property
     def is_leaf(self) -> bool:
-        return self.grad_fn is None
+        return (node := self._edge()) is None or isinstance(node, Leaf)
 
     @property
-    def grad_fn(self) -> Node | None:
-        return None if isinstance(node := self._edge(), Leaf) else node
+    def grad_fn(self) -> GradFn | None:
+        node = self._edge()
+        return None if node is None or isinstance(node, Leaf) else GradFn(node)
 
     @property
     def grad(self) -> Tensor | None:
