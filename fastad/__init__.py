@@ -20,9 +20,11 @@ from fastad.jit.tapes import Tape, record
 from fastad.kernels.threads import get_num_threads, set_num_threads
 from fastad.ops import indexing as _indexing  # noqa: F401  (these two only attach methods)
 from fastad.ops import operators as _operators  # noqa: F401
+from fastad.ops.conversion import (
+    as_tensor, clone, detach, from_numpy, is_floating_point, is_tensor, tensor,
+)
 from fastad.ops.creation import (
-    arange, as_tensor, clone, detach, empty, empty_like, eye, from_numpy, full, full_like,
-    is_floating_point, is_tensor, linspace, ones, ones_like, tensor, zeros, zeros_like,
+    arange, empty, empty_like, eye, full, full_like, linspace, ones, ones_like, zeros, zeros_like,
 )
 from fastad.ops.elementwise import (
     abs, acos, add, asin, atan, atan2, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, ceil,

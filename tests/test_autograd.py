@@ -29,6 +29,14 @@ def gradients_accumulate_in_place(t, x, y):
 
 
 @scenario
+def a_graph_that_saves_no_tensor_can_be_used_twice(t, x, y):
+    loss = x.add(y, alpha=2).mean(0).mean() + x.half().sub(y.half(), alpha=4).sum()
+    loss.backward()
+    loss.backward()
+    return x.grad, y.grad
+
+
+@scenario
 def each_leaf_owns_its_gradient(t, x, y):
     seed = t.ones_like(x)
     (x + y).backward(seed)

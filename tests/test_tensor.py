@@ -147,3 +147,12 @@ def test_repr():
     assert repr(fastad.zeros(0, 3)) == "tensor([], size=(0, 3))"
     assert repr(fastad.eye(2).long()) == repr(torch.eye(2).long())
     assert len(repr(fastad.zeros(10**5))) < 80
+
+
+def test_a_subclass_raises_rather_than_giving_a_plain_tensor():
+    with pytest.raises(TypeError, match="Parameter: subclasses"):
+        type("Parameter", (fastad.Tensor,), {})([1.0])
+
+
+def test_columns_print_with_equal_digits():
+    assert repr(fastad.tensor([1 / 3, 1])) == repr(torch.tensor([1 / 3, 1]))

@@ -11,6 +11,12 @@ Dims = int | Sequence[int] | None
 _TORCH_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
+def named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a generated function the name that users call it by."""
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
 def numpy_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
     """Accept `axis=` and `keepdims=` for `dim=` and `keepdim=`."""
 

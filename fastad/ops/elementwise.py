@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.apply import apply, as_dtype, broadcast_shapes, cast
+from fastad.core.apply import apply, as_dtype, broadcast_shapes, cast, scaled
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
-from fastad.ops.creation import check_fits, kept_safe, number_as
+from fastad.ops.arguments import named
+from fastad.ops.conversion import check_fits, kept_safe, number_as
 from fastad.ops.reading import require
 
 Unary = Callable[[Operand], Tensor]
@@ -20,8 +21,7 @@ Binary = Callable[[Operand, Operand], Tensor]
 
 
 def _attach(name: str, function: Any) -> Any:
-    function.__name__ = function.__qualname__ = name
-    return method(function)
+    return method(named(name, function))
 
 
 def _unary(name: str, primitive: Primitive) -> Unary:
@@ -121,24 +121,26 @@ def isfinite(input: Operand) -> Tensor:
     return p.lt(p.absolute(p.mul(input, 1.0)), math.inf)
 
 
-def _scaled(operation: str, input: Operand, other: Operand, alpha: Any) -> Any:
+def _times_alpha(operation: str, input: Operand, other: Operand, alpha: Any) -> Any:
     if type(alpha) is int and alpha == 1:
         return other
     operands = to_operand(operation, input), to_operand(operation, other)
     dtype = result_type(*operands)
     if dtype.kind != "f" and result_type(to_operand(operation, alpha)).kind == "f":
         raise RuntimeError(f"{operation}: alpha must be an integer for tensors of dtype {dtype}")
-    return p.mul(number_as(operation, other, dtype), bool(alpha) if dtype == BOOL else alpha)
+    return scaled(
+        p.mul, number_as(operation, other, dtype), bool(alpha) if dtype == BOOL else alpha
+    )
 
 
 @method
 def add(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
-    return p.add(input, _scaled("add", input, other, alpha))
+    return p.add(input, _times_alpha("add", input, other, alpha))
 
 
 @method
 def sub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
-    return p.sub(input, _scaled("sub", input, other, alpha))
+    return p.sub(input, _times_alpha("sub", input, other, alpha))
 
 
 @method

@@ -19,7 +19,7 @@ from fastad.core.write import write
 from fastad.dtypes import BOOL, INT64
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
-from fastad.ops.creation import as_tensor
+from fastad.ops.conversion import as_tensor
 from fastad.ops.lookup import checked_index, take_on
 from fastad.ops.views import out_of_bounds
 from fastad.ops.writing import assign, fitted

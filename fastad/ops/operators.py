@@ -7,7 +7,7 @@ from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method
 from fastad.graph import primitives as p
 from fastad.ops import elementwise as e
-from fastad.ops.creation import kept_safe
+from fastad.ops.conversion import kept_safe
 from fastad.ops.products import matmul
 
 _OPERANDS = get_args(Operand)

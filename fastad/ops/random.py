@@ -15,7 +15,8 @@ from fastad.dtypes import FLOAT32, FLOAT64, INT64
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_int, to_shape
-from fastad.ops.creation import chosen_dtype, like
+from fastad.ops.conversion import chosen_dtype
+from fastad.ops.creation import like
 
 _key, _counter = constant(np.array(secrets.randbits(63))), constant(np.array(0))
 _drawing = Lock()

@@ -52,6 +52,11 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
 
 @method
 def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if self.requires_grad and mode.grad_enabled:
+        raise RuntimeError(
+            "numpy: the tensor requires grad, and NumPy's functions cannot be differentiated; use "
+            "fastad's, such as fastad.exp for np.exp, or pass tensor.detach().numpy()"
+        )
     return np.array(numpy(self), dtype, copy=copy)
 
 
@@ -91,7 +96,11 @@ def __format__(self: Tensor, spec: str) -> str:
 @method
 def __repr__(self: Tensor) -> str:
     array = self._storage.array
-    parts = [np.array2string(array, precision=4, separator=", ", prefix="tensor(")]
+    parts = [
+        np.array2string(
+            array, precision=4, separator=", ", prefix="tensor(", floatmode="maxprec_equal"
+        )
+    ]
     if not array.size and array.ndim > 1:
         parts.append(f"size={array.shape}")
     if array.dtype not in (FLOAT32, INT64, BOOL):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.core.apply import cast
+from fastad.core.apply import cast, scaled
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype
 from fastad.graph import primitives as p
@@ -67,7 +67,8 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = 
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     x, axes = _prepared("mean", input, dim, dtype)
     x, dtype = in_working_dtype("mean", x)
-    return _kept(cast(p.total(x, param=axes) / _count(x, axes), dtype), x, axes, keepdim)
+    average = scaled(p.div, p.total(x, param=axes), _count(x, axes))
+    return _kept(cast(average, dtype), x, axes, keepdim)
 
 
 @method

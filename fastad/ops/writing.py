@@ -10,7 +10,8 @@ from fastad.core.tensor import Tensor, method
 from fastad.core.write import write
 from fastad.dtypes import outranks
 from fastad.ops import elementwise
-from fastad.ops.creation import number_as
+from fastad.ops.arguments import named
+from fastad.ops.conversion import number_as
 from fastad.ops.views import broadcast
 
 
@@ -62,8 +63,7 @@ def _attach_in_place(function: Callable[..., Tensor]) -> None:
             raise RuntimeError(f"{name}: result type {result.dtype} can't be cast to {self.dtype}")
         return write(name, self, cast(result, dtype), from_target=True)
 
-    in_place.__name__ = in_place.__qualname__ = name
-    method(in_place)
+    method(named(name, in_place))
 
 
 for _name in """
