@@ -445,3 +445,29 @@ def test_print_runs_only_while_recording(capsys):
     for x in (1.0, 2.0):
         f(x)
     assert (capsys.readouterr().out.count("x is"), f.recordings) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "numpy_part",
+    [
+        "(a**2).sum()",
+        "(a * scale).sum()",
+        "(a.T @ a).sum()",
+        "(1 / a[0]).sum()",
+        "(a[1:] - a[:-1]).sum()",
+        "a.T[:, 0].std()",
+        "a[[0, 1]] @ x",
+        "a[rows] @ x",
+        "len([each for each in b if each > 2])",
+    ],
+)
+def test_numpy_arithmetic_on_an_array_that_is_also_read_live(numpy_part):
+    a, b = vector(size=12).reshape(4, 3), vector()
+    names = {"a": a, "b": b, "scale": 2.0, "rows": np.array([0, 1])}
+    function = eval(f"lambda x: (a @ (x * b)).sum() + {numpy_part}", names)
+    assert_follows(function, lambda: (a.__imul__(a), b.__iadd__(2)), 2)
+
+
+def test_arithmetic_between_a_captured_array_and_a_captured_tensor_stays_live():
+    a, w = vector(size=12).reshape(4, 3), tensor()
+    assert_follows(lambda x: (a @ w * 2 + a[:, 0] * w[0]) * x[0], lambda: a.__imul__(a), 1)

@@ -27,6 +27,7 @@ _ATTRIBUTES = {
     "IMPORT_FROM",
 }
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
+_NAMES = {*_ATTRIBUTES, *_GLOBALS, "LOAD_DEREF"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _INDEXING = {*_CONSTANTS, "LOAD_FAST", "BUILD_SLICE", "BUILD_TUPLE"}
 _PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
@@ -49,7 +50,12 @@ class Usage:
     imports: set[tuple[str, int]] = field(default_factory=set)
     keys: set[tuple[str, Any]] = field(default_factory=set)
     # Names whose elements NumPy reads, should they be arrays with so many axes (None for any).
-    computed: set[tuple[str, int | None]] = field(default_factory=set)
+    computed: set[tuple[str | None, int | None]] = field(default_factory=set)
+    # The names on the two sides of an operator; None is a constant. If neither is a tensor, then
+    # NumPy does the arithmetic.
+    combined: set[tuple[str | None, str | None]] = field(default_factory=set)
+    # Likewise in `name[name]`, which copies if both are arrays. A list stands as None.
+    indexed: set[tuple[str | None, str | None]] = field(default_factory=set)
     compares_identity: bool = False  # uses `is` on something other than a constant
     compares_equality: bool = False  # likewise `==`, `!=` or `in`
     reflects: bool = False  # reads attributes under names that the code does not spell
@@ -62,6 +68,8 @@ class Usage:
         self.imports |= other.imports
         self.keys |= other.keys
         self.computed |= other.computed
+        self.combined |= other.combined
+        self.indexed |= other.indexed
         self.compares_identity |= other.compares_identity
         self.compares_equality |= other.compares_equality
         self.reflects |= other.reflects
@@ -75,6 +83,7 @@ def usage_of(code: CodeType, filename: str) -> Usage:
     usage = Usage()
     listed = [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
     for position, this in enumerate(listed):
+        _note_operands(usage, listed, position)
         if this.opname == "IMPORT_NAME":
             usage.imports.add((this.argval, listed[position - 2].argval))
         elif this.opname == "MATCH_CLASS":
@@ -85,7 +94,7 @@ def usage_of(code: CodeType, filename: str) -> Usage:
             this.opname == "COMPARE_OP" and this.argval in ("==", "!=")
         ):
             usage.compares_equality |= listed[position - 1].opname not in _CONSTANTS
-        elif this.opname in _ATTRIBUTES | _GLOBALS or this.opname == "LOAD_DEREF":
+        elif this.opname in _NAMES:
             following = [*listed[position + 1 : position + 9], this, this, this]
             _note_name(usage, this, following)
             _note_reading(usage, this.argval, following, _callee(listed, position))
@@ -118,7 +127,7 @@ def _note_reading(
     if after_index in ("STORE_SUBSCR", "STORE_SLICE"):
         is_read = True  # a write that changes nothing is right only for these very elements
     elif first.opname in _ATTRIBUTES:
-        is_read = first.argval in _ARRAY_READERS
+        is_read = False  # the attribute decides, in `_note_operands`
     elif len(callee) > 1:
         is_read = callee[0] in ("np", "numpy") and callee[-1] not in _VIEWS
     else:
@@ -127,6 +136,46 @@ def _note_reading(
         usage.computed.add((name, None))
     elif _subscripts(second) and not isinstance(first.argval, slice):
         usage.computed.add((name, len(first.argval) if isinstance(first.argval, tuple) else 1))
+
+
+def _note_operands(usage: Usage, listed: list[dis.Instruction], position: int) -> None:
+    this = listed[position]
+    if this.opname in _ATTRIBUTES and this.argval in _ARRAY_READERS:
+        usage.computed.add((_source(listed, position), None))
+    elif this.opname == "GET_ITER":
+        usage.computed.add((_source(listed, position), 1))
+    elif _subscripts(this):
+        is_list = listed[position - 1].opname in ("BUILD_LIST", "LIST_EXTEND")
+        index = None if is_list else _source(listed, position) or ""
+        usage.indexed.add((_source(listed, _start(listed, position)), index))
+    elif this.opname in ("BINARY_OP", "COMPARE_OP"):
+        usage.combined.add((_source(listed, _start(listed, position)), _source(listed, position)))
+
+
+def _start(listed: list[dis.Instruction], end: int, count: int = 1) -> int:
+    """Where the `count` expressions that stop before `end` begin."""
+    while end and count > 0:
+        end -= 1
+        count -= dis.stack_effect(listed[end].opcode, listed[end].arg)
+    return end
+
+
+def _source(listed: list[dis.Instruction], end: int) -> str | None:
+    """The name that the expression before `end` is a view of: `y` in `self.y.T[1:]`.
+
+    It is None for a constant, and empty for anything else.
+    """
+    while end:
+        last = listed[end - 1]
+        if last.opname in _ATTRIBUTES and last.argval in ("T", "mT"):
+            end -= 1
+        elif _subscripts(last) or last.opname == "BINARY_SLICE":
+            end = _start(listed, end - 1, 1 if _subscripts(last) else 2)
+        elif last.opname in _NAMES:
+            return last.argval
+        else:
+            return None if last.opname in _CONSTANTS else ""
+    return ""
 
 
 def _note_randomness(usage: Usage, name: str, following: list[dis.Instruction], line: Line) -> None:

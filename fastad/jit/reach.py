@@ -92,6 +92,18 @@ class Reach:
             known.absorb(self.usage)
             self._walk([(getattr(own, "__name__", "self"), function), *arguments])
 
+    def computed_by_numpy(self) -> set[int]:
+        """The identities of the arrays whose elements NumPy seems to read."""
+        numeric = {None, *(name for name, _ in self._numeric)}
+        arrays = [(name, value) for name, value in self._numeric if isinstance(value, np.ndarray)]
+        indices = {None, *(name for name, _ in arrays)}
+        pairs = [
+            *filter(numeric.issuperset, self.usage.combined),
+            *filter(indices.issuperset, self.usage.indexed),
+        ]
+        reads = self.usage.computed | {(name, None) for pair in pairs for name in pair}
+        return {id(array) for name, array in arrays if {(name, None), (name, array.ndim)} & reads}
+
     def _walk(self, roots: list[tuple[str, Any]]) -> None:
         self.checks: list[Check] = []
         self.objects: dict[int, Any] = {}
@@ -99,7 +111,7 @@ class Reach:
         self.arrays: list[tuple[str, np.ndarray]] = []
         self.generators: list[tuple[str, Any]] = []
         self.iterators: list[str] = []
-        self.computed: set[int] = set()  # the arrays whose elements NumPy seems to read
+        self._numeric: list[tuple[str, Any]] = []  # the arrays and numbers that have a name
         self.has_tensor_keys = False
         self._spaces: dict[type, Mapping[str, Any]] = {}  # `vars` makes a new view each time
         self._watched: set[tuple[int, Any]] = set()
@@ -109,9 +121,6 @@ class Reach:
         self._pending: deque[tuple[str, Any, str | None]] = deque((*root, None) for root in roots)
         while self._pending:
             path, value, name = self._pending.popleft()
-            if isinstance(value, np.ndarray):
-                uses = {(name, None), (name, value.ndim)}
-                self.computed.update([id(value)] if uses & self.usage.computed else [])
             keys = self._keys.get(name or "", {WHOLE})
             if type(value) is dict and WHOLE not in keys and not self.usage.reflects:
                 self._entries(value, keys, functools.partial("{}[{!r}]".format, path), named=False)
@@ -125,6 +134,8 @@ class Reach:
 
     def _watch(self, check: Check, name: str | None = None) -> None:
         self.checks.append(check)
+        if name and isinstance(check.value, np.ndarray | np.number | int | float):
+            self._numeric.append((name, check.value))
         self._follow(check.path, check.value, name)
 
     def _entries(

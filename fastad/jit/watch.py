@@ -87,10 +87,11 @@ class Watch:
             return Miss(Kind.STATE, f"`{path}` changed")
 
         self._write_checks(script, miss)
+        computed = self.reach.computed_by_numpy()
         for (path, array), before in zip(self.reach.arrays, self._fingerprints, strict=True):
             name = script.name(array)
             script.require(f"{name}.shape == {script.name(array.shape)}", miss(path))
-            is_computed = id(array) in self.reach.computed or array.shape in temporary
+            is_computed = id(array) in computed or array.shape in temporary
             if array.nbytes > _GUARDED_BYTES or (not is_computed and _shares(array, live)):
                 continue
             if array.dtype.hasobject:
