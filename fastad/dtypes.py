@@ -21,7 +21,7 @@ class DType:
     """An element type. It also equals its name and its NumPy dtype, and NumPy accepts it."""
 
     def __init__(self, numpy_dtype: np.dtype) -> None:
-        self.dtype = numpy_dtype
+        self.dtype = numpy_dtype  # the name under which NumPy looks for it
         self.itemsize = numpy_dtype.itemsize
         self.is_floating_point = numpy_dtype.kind == "f"
 

@@ -11,6 +11,7 @@ from fastad.core.tensor import Tensor, wrap
 from fastad.graph import primitives as p
 from fastad.jit.boundary import Call, Transform
 from fastad.jit.trees import leaves, tree_map
+from fastad.ops.arguments import to_int
 
 __all__ = ["grad", "value_and_grad"]
 
@@ -18,6 +19,16 @@ Argnums = int | Sequence[int]
 
 
 class _Gradient(Transform):
+    def __init__(
+        self, function: Callable[..., Any], argnums: Argnums, has_aux: bool, with_value: bool
+    ) -> None:
+        self._maker = "value_and_grad" if with_value else "grad"
+        if isinstance(argnums, Sequence):
+            argnums = tuple([to_int("argnums", position) for position in argnums])
+        else:
+            argnums = to_int("argnums", argnums)
+        super().__init__(function, argnums, has_aux, with_value)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         argnums, has_aux, with_value = self._options
         call, start = Call(args, kwargs), next_serial()
@@ -81,8 +92,13 @@ def _split(output: Any, has_aux: bool) -> tuple[Tensor, Any]:
         raise TypeError("grad: with has_aux=True, the function must return a pair (value, aux)")
     value, aux = output if has_aux else (output, None)
     if not isinstance(value, Tensor):
+        cure = (
+            "pass has_aux=True to return (value, aux)"
+            if isinstance(value, tuple | list)
+            else "`.item()`, `math` and NumPy lose the gradient; for a constant, use fastad.tensor"
+        )
         raise TypeError(
-            f"grad: the function must return a scalar Tensor, not {type(value).__name__}"
+            f"grad: the function must return a scalar Tensor, not {type(value).__name__}; {cure}"
         )
     if value.numel() != 1 or not value.dtype.is_floating_point:
         raise RuntimeError(

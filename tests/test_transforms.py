@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -182,3 +183,63 @@ def test_explain_names_kernels_lines_and_reasons():
     text, line = f.explain(), f.__wrapped__.__code__.co_firstlineno + 2
     for part in ("3 recordings", "matmul", "tanh", f"{__file__}:{line}", "`weights`", "backward"):
         assert part in text
+
+
+class Scale:
+    def __init__(self):
+        self.factor = 2
+
+    def double(self):
+        self.factor *= 2
+
+    def __call__(self, x):
+        return x * self.factor
+
+
+def test_a_compiled_model_stands_in_for_the_model():
+    model = fastad.compile(Scale())
+    outer = fastad.compile(lambda x: model(x) + model.factor)
+    assert (model(1.0), outer(1.0)) == (2, 4)
+    model.double()
+    assert (model(1.0), outer(1.0)) == (4, 8)
+    model.factor = 5
+    assert (model(1.0), outer(1.0), model.recordings, outer.recordings) == (5, 10, 3, 3)
+    assert pickle.loads(pickle.dumps(model)).factor == 5
+    assert type("Holder", (), {"model": model})().model(1.0) == 5
+
+
+def test_transforms_show_what_they_are_made_of():
+    compiled = fastad.compile(fastad.value_and_grad(Scale()))
+    compiled(1.0)
+    assert repr(fastad.grad(fastad.sin)) == "<fastad.grad(sin)>"
+    assert repr(compiled) == "<fastad.compile(value_and_grad(Scale)): recordings=1, tapes=1>"
+    assert repr(fastad.compile(fastad.sin)(parameter()).grad_fn) == "<compiled backward>"
+
+
+def test_a_defaultdict_is_a_dict_of_parameters():
+    gradient = fastad.compile(fastad.grad(lambda p: (p["w"] ** 2).sum()))
+    for seed in range(2):
+        found = gradient(collections.defaultdict(list, w=vector(seed)))
+        assert_close(found, {"w": 2 * vector(seed)})
+    assert (found.default_factory, gradient.recordings) == (list, 1)
+
+
+def test_a_new_object_as_an_argument_is_named_as_the_cause():
+    compiled = fastad.compile(lambda model, x: model(x))
+    for _ in range(2):
+        compiled(Scale(), 1.0)
+    assert "`model` is no longer the same Scale object" in compiled.explain()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "cure"),
+    [
+        (lambda: fastad.grad(lambda x: (x, x))(1.0), TypeError, "has_aux=True"),
+        (lambda: fastad.grad(lambda x: x.item())(1.0), TypeError, "lose the gradient"),
+        (lambda: fastad.grad(np.exp)(1.0), RuntimeError, "fastad.exp for np.exp"),
+        (lambda: fastad.grad(fastad.exp, "x"), TypeError, "argnums: expected an integer"),
+    ],
+)
+def test_common_mistakes_name_their_cure(mistake, error, cure):
+    with pytest.raises(error, match=cure):
+        mistake()

@@ -20,16 +20,29 @@ from fastad.jit.trees import children, is_container, leaves, rebuilt, tree_map
 LIVE_TYPES = (Tensor, np.ndarray, float, np.floating)
 
 
+def name_of(function: object) -> str:
+    """For messages: `loss`, `Model` or `grad(loss)`."""
+    if isinstance(function, Transform):
+        return f"{function._maker}({name_of(function.__wrapped__)})"
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
+    return getattr(function, "__qualname__", type(function).__name__)
+
+
 class Transform:
     """A function made from another. It works as a method, and pickles if the other does."""
 
     __wrapped__: Callable[..., Any]
+    _maker: str  # the public function that makes it
 
     def __init__(self, function: Callable[..., Any], *options: Any) -> None:
         if not callable(function):
             raise TypeError(f"expected a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._options = options
+
+    def __repr__(self) -> str:
+        return f"<fastad.{name_of(self)}>"
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]

@@ -23,7 +23,7 @@ from fastad.jit.backward import ReplayNode, Skeleton
 from fastad.jit.boundary import LIVE_TYPES, ArrayResult, argument_array
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recorder import Outsider
-from fastad.jit.script import Script, same_items, tuple_of
+from fastad.jit.script import Script, compares_by_value, same_items, tuple_of
 from fastad.jit.trees import children, is_container, rebuilt
 from fastad.kernels.frame import Status
 from fastad.kernels.pool import POOLED_BYTES, pooled_empty
@@ -72,6 +72,16 @@ def _failure(program: Program, status: int) -> Miss:
     if status == Status.BAD_LAYOUT:
         return Miss(Kind.LAYOUT, "an array that it writes to is read-only")
     return Miss(Kind.VALUE, f"the value that Python read at {program.lines[status - 1][0]} changed")
+
+
+def _another_value(label: str, value: Any) -> Miss:
+    if value is None or compares_by_value(value):
+        return Miss(Kind.ARGUMENT, f"{label} changed from {reprlib.repr(value)}")
+    return Miss(
+        Kind.ARGUMENT,
+        f"{label} is no longer the same {type(value).__name__} object",
+        "pass the same object each time, or its parts in a tuple, list, dict or named tuple",
+    )
 
 
 class _CallPath:
@@ -124,9 +134,7 @@ class _CallPath:
             for part, child in zip(parts, children(value), strict=True):
                 self.check_argument(part, label, child)
         elif not isinstance(value, LIVE_TYPES):
-            script.require_same(
-                variable, value, Miss(Kind.ARGUMENT, f"{label} changed from {reprlib.repr(value)}")
-            )
+            script.require_same(variable, value, _another_value(label, value))
         elif isinstance(value, Tensor):
             self.require(kind, f"the type of {label} changed")
             self.check_tensor(variable, label, self.recorder.outsiders[next(self.bound).serial])

@@ -1,6 +1,7 @@
 """`compile`: a function's tapes, and the choice to replay, record or run eagerly."""
 
 import gc
+import inspect
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.errors import ReplayError, ReplayWarning
-from fastad.jit.boundary import Transform, run_eagerly
+from fastad.jit.boundary import Transform, name_of, run_eagerly
 from fastad.jit.checking import difference
 from fastad.jit.explain import explain
 from fastad.jit.misses import Kind, Miss
@@ -43,13 +44,15 @@ def _without_collecting_garbage() -> Iterator[None]:
 class Compiled(Transform):
     """A function that is replayed natively whenever that gives what Python would."""
 
+    _maker = "compile"
+
     def __init__(
         self, function: Callable[..., Any], strict: bool = False, check: bool = False
     ) -> None:
         super().__init__(function, strict, check)
-        self.recordings = 0
+        self._recordings = 0
         self._strict, self._check = strict, check
-        self._name = getattr(function, "__qualname__", type(function).__name__)
+        self._name = name_of(function)
         self._tapes: tuple[Recording, ...] = ()  # the one used last comes first
         self._replay = _no_tape  # of that one
         self._fruitless = 0  # recordings since the last replay
@@ -65,6 +68,14 @@ class Compiled(Transform):
             return self._after_miss(args, kwargs, replay, result)
         self._fruitless = 0
         return result
+
+    def __repr__(self) -> str:
+        return f"<fastad.{name_of(self)}: recordings={self._recordings}, tapes={len(self._tapes)}>"
+
+    @property
+    def recordings(self) -> int:
+        """How often this has recorded. Forward and backward count as one."""
+        return self._recordings
 
     def explain(self) -> str:
         """This function's tapes, their kernels and source lines, and why each was recorded."""
@@ -104,7 +115,7 @@ class Compiled(Transform):
 
     def _record(self, args: Any, kwargs: Any, reason: Miss) -> Any:
         run = Run(self.__wrapped__, args, kwargs)
-        self.recordings += 1
+        self._recordings += 1
         self._fruitless += 1
         tape = finish(run, self._lock, Compiled)
         self._refusal = tape if isinstance(tape, Miss) else None
@@ -143,6 +154,39 @@ class Compiled(Transform):
         return run.returned()
 
 
+class CompiledObject(Transform):
+    """A compiled model, which stands in for the model: its other attributes are the model's own."""
+
+    # A slot rather than a method, so that a call does not pay for `__getattr__`.
+    __slots__ = ("__call__",)
+    _maker = "compile"
+
+    def __init__(self, model: Callable[..., Any], strict: bool, check: bool) -> None:
+        super().__init__(model, strict, check)
+        self._compiled = Compiled(model, strict, check)
+        self.__call__ = self._compiled.__call__
+
+    def __repr__(self) -> str:
+        return repr(self._compiled)
+
+    def _owner(self, name: str) -> object:
+        return self._compiled if hasattr(Compiled, name) else self.__wrapped__
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"a compiled object does not forward the attribute {name!r}")
+        return getattr(self._owner(name), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._owner(name), name, value)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self  # as a class attribute, an object is not a method
+
+
 def compile(
     function: Callable[..., Any] | None = None, *, strict: bool = False, check: bool = False
 ) -> Any:
@@ -153,7 +197,9 @@ def compile(
     """
     if function is None:
         return partial(compile, strict=strict, check=check)
-    return Compiled(function, strict, check)
+    is_function = inspect.isroutine(function) or isinstance(function, partial)
+    is_object = isinstance(function, CompiledObject) or not is_function
+    return (CompiledObject if is_object else Compiled)(function, strict, check)
 
 
 def trace(
@@ -166,7 +212,7 @@ def trace(
     """`compile`, and one call on `example_inputs` (a tuple, or a single argument) if given."""
     if function is None:
         return partial(trace, example_inputs=example_inputs, strict=strict, check=check)
-    compiled = Compiled(function, strict, check)
+    compiled = compile(function, strict=strict, check=check)
     if example_inputs is not None:
         compiled(
             *(example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,))

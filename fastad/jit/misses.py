@@ -26,7 +26,7 @@ class Miss(NamedTuple):
 _CURES = {
     Kind.ARGUMENT: "pad it to a few shapes, or pass a changing number as a float or a tensor",
     Kind.STATE: "pass it as an argument, or keep it in a tensor and update that in place",
-    Kind.VALUE: "keep the value in tensors, with `where` in place of `if`, or return it",
+    Kind.VALUE: "stay in tensors: `where` for `if`, fastad for NumPy or `math`, no `.item()`",
     Kind.LAYOUT: "pass separate, writable arrays",
     Kind.REFUSED: "move that out of the compiled function",
     Kind.RANDOM: "draw with fastad.rand or fastad.randn, or pass the draws as arguments",

@@ -29,6 +29,10 @@ def same(first: Any, second: Any) -> bool:
     return type(first) in _BY_VALUE and first == second
 
 
+def compares_by_value(value: Any) -> bool:
+    return isinstance(value, (*_BY_VALUE, float, complex, np.generic, slice, tuple))
+
+
 def same_items(first: Any, second: Any) -> bool:
     return len(first) == len(second) and (
         all(map(is_, first, second)) or all(map(same, first, second))
@@ -60,8 +64,7 @@ class Script:
 
     def require_same(self, expression: str, value: Any, miss: Miss) -> None:
         expected = self.name(value)
-        by_value = isinstance(value, (*_BY_VALUE, float, complex, np.generic, slice, tuple))
-        by_value = by_value and not isinstance(value, bool)
+        by_value = compares_by_value(value) and not isinstance(value, bool)
         otherwise = f" or {self.call(same, expression, expected)}" if by_value else ""
         self.lines += [
             "try:",

@@ -11,6 +11,7 @@ from fastad.autograd.modes import grad_mode
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
+from fastad.dtypes import public_dtype
 from fastad.errors import GuardError, ReplayError
 from fastad.graph.primitive import PRIMITIVES
 from fastad.jit.boundary import Call
@@ -76,12 +77,9 @@ class Tape:
         self.primitives = [primitive.name for primitive in PRIMITIVES]
         self.opcodes, self.operands = np.array(tape.opcodes), np.array(tape.operands)
         self.operand_starts = np.array([0, *tape.operand_ends])
-        self.shapes, self.dtypes, self.lines = (
-            list(tape.shapes),
-            list(tape.dtypes),
-            list(tape.lines),
-        )
-        self.constants = list(tape.constants)
+        self.shapes, self.lines = list(tape.shapes), list(tape.lines)
+        self.dtypes = [public_dtype(dtype) for dtype in tape.dtypes]
+        self.constants = [array.copy() for array in tape.constants]
 
     def __len__(self) -> int:
         return len(self.opcodes)

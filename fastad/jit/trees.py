@@ -1,12 +1,12 @@
 """Nested tuples, lists and dicts, which arguments and results may be."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 
 def is_container(value: Any) -> bool:
-    if type(value) in (tuple, list, dict, OrderedDict):
+    if type(value) in (tuple, list, dict, OrderedDict, defaultdict):
         return True
     return isinstance(value, tuple) and hasattr(value, "_make")
 
@@ -16,6 +16,8 @@ def children(container: Any) -> list[Any]:
 
 
 def rebuilt(container: Any, parts: list[Any]) -> Any:
+    if isinstance(container, defaultdict):
+        return defaultdict(container.default_factory, zip(container, parts, strict=True))
     if isinstance(container, dict):
         return type(container)(zip(container, parts, strict=True))
     return getattr(container, "_make", type(container))(parts)

@@ -1,0 +1,51 @@
+"""A public name is a promise for ever, so none may appear by accident."""
+
+import numpy as np
+import pytest
+import torch
+
+import fastad
+
+
+def public(value):
+    return {name for name in dir(value) if not name.startswith("_")}
+
+
+def test_names_are_torchs_or_documented():
+    own = {"GuardError", "ReplayError", "ReplayWarning", "Tape", "grad", "record", "value_and_grad"}
+    assert set(fastad.__all__) - public(torch) == own
+    assert public(fastad.ones(1)) <= public(torch.Tensor)
+    for module in ("autograd", "func", "jit", "nn"):
+        extra = set(getattr(fastad, module).__all__) - public(getattr(torch, module))
+        assert extra <= own
+
+
+@pytest.mark.parametrize(
+    ("make", "names"),
+    [
+        (lambda: fastad.compile(fastad.sin), "explain recordings"),
+        (lambda: fastad.grad(fastad.sin), ""),
+        (lambda: fastad.float32, "dtype is_floating_point itemsize"),
+        (lambda: fastad.ones(1, requires_grad=True).sin().grad_fn, ""),
+        (
+            lambda: fastad.record(fastad.sin, 1.0),
+            "backward constants dtypes forward lines opcodes operand_starts operands primitives "
+            "shapes",
+        ),
+    ],
+)
+def test_objects_show_nothing_internal(make, names):
+    assert public(make()) == set(names.split())
+
+
+def test_grad_fn_tells_nodes_apart():
+    x = fastad.ones(1, requires_grad=True)
+    y = x.sin()
+    assert len({y.grad_fn, y.grad_fn, x.sin().grad_fn}) == 2
+
+
+def test_writing_to_what_a_tape_shows_changes_nothing():
+    tape = fastad.record(lambda a: a * 2, 1.0)
+    for constant in tape.constants:
+        np.copyto(constant, 7)
+    assert (tape.forward(3.0), tape.backward()) == (6, (2,))
