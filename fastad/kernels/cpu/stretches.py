@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from fastad.graph.program import MEMORY_BITS, SCALAR_OPCODES, Opcode, Program
-from fastad.graph.tasks import Loop
+from fastad.graph.tasks import Loop, Task
 from fastad.kernels.cpu.emitter import ENTRY
 
 _SHORTEST = 16
@@ -52,9 +52,7 @@ class _Module:
         self.bodies = [body for stretch in self.stretches for body in stretch]
         # The types of the operands and then the result, of each kernel that works on scalars.
         self.signatures = {
-            number: _signature(task)
-            for number, task in enumerate(program.tasks)
-            if isinstance(task, Loop) and not task.shape
+            number: types for number, task in enumerate(self.tasks) if (types := _signature(task))
         }
         self.stored = self._needed_in_memory()
 
@@ -101,9 +99,14 @@ class _Module:
             yield from _Function(self).lines(body)
 
 
-def _signature(loop: Loop) -> list[str]:
-    terms = [term for term in loop.terms if term.name == "load"] + [loop.terms[-1]]
-    return [_TYPES[term.dtype.itemsize] for term in terms]
+def _signature(task: Task) -> list[str] | None:
+    """None unless the kernel is a function of scalars. One that adds to an operand is not."""
+    if not isinstance(task, Loop) or task.shape:
+        return None
+    loads = [term for term in task.terms if term.name == "load"]
+    if [result.operand for result in task.results] != [len(loads)]:
+        return None
+    return [_TYPES[term.dtype.itemsize] for term in (*loads, task.terms[-1])]
 
 
 def _jump(task: int) -> Iterator[str]:
@@ -160,8 +163,9 @@ class _Function:
             value = self.scalar_kernel(task, list(map(self.read, reads, types)))
         else:
             operation, kind = _ARITHMETIC[opcode]
+            first = self.read(reads[0], kind, keeps_place=operation in ("fadd", "fmul"))
             second = "" if operation == "fneg" else f", {self.read(reads[1], kind)}"
-            value = self.let(f"{operation} {kind} {self.read(reads[0], kind)}{second}")
+            value = self.let(f"{operation} {kind} {first}{second}")
         if position in self.module.stored:
             self.code.append(f"store {kind} {value}, ptr {self.pointer(target)}, align 1")
         if target in self.module.scalar_slots:
@@ -202,10 +206,12 @@ class _Function:
         self.memories.add(memory)
         return self.let(f"getelementptr i8, ptr %m{memory}, i64 {offset}")
 
-    def read(self, address: int, kind: str) -> str:
-        return self.values.get(address) or self.let(
-            f"load {kind}, ptr {self.pointer(address)}, align 1"
-        )
+    def read(self, address: int, kind: str, keeps_place: bool = False) -> str:
+        """Of two NaNs the first wins. LLVM swaps operands to fold a load in, unless volatile."""
+        if address in self.values:
+            return self.values[address]
+        load = "load volatile" if keeps_place else "load"
+        return self.let(f"{load} {kind}, ptr {self.pointer(address)}, align 1")
 
     def call(self, task: int, addresses: list[int]) -> None:
         self.most_operands = max(self.most_operands, len(addresses))
