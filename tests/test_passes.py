@@ -6,6 +6,8 @@ import sys
 
 import numpy as np
 import pytest
+import torch
+from replay_checks import assert_close
 
 import fastad
 from fastad.graph.program import Opcode, build_program
@@ -51,6 +53,19 @@ def test_no_rewrite_changes_a_nan_an_infinity_or_the_sign_of_a_zero(dtype, size)
             expected = tempting_rewrites(x, np.where)
         for position, (ours, theirs) in enumerate(zip(compiled(x), expected, strict=True)):
             assert repr(ours.tolist()) == repr(theirs.tolist()), (position, x)
+    assert compiled.recordings == 1
+
+
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+def test_adding_zero_again_clears_a_negative_zero_that_was_put_since(zero):
+    def write(x, index):
+        y = x + 0
+        y[index] = zero
+        return y, y + 0
+
+    compiled, x, index = fastad.compile(write, strict=True), np.full(3, -0.0), np.array([0, 2])
+    compiled(np.ones(3), index)
+    assert np.signbit(compiled(x, index)).tolist() == np.signbit(write(x, index)).tolist()
     assert compiled.recordings == 1
 
 
@@ -130,6 +145,19 @@ def test_writes_to_single_elements_are_made_in_place(function):
     assert large.arena_bytes <= 8 * 8 * 400
 
 
+def fill_by_computed_indices(x):
+    y, first = x * 1, (x[:2] > 5).long()
+    for i in range(len(x)):
+        y[first + i] = x[i]
+    return (y * y).sum()
+
+
+def test_the_gradient_of_writes_at_computed_indices_is_made_in_place():
+    gradient = fastad.grad(fill_by_computed_indices)
+    small, large = (program_of(gradient, np.ones(size)) for size in (50, 200))
+    assert work(large) <= 4.5 * work(small)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_pieces_that_are_added_in_place_give_the_zeros_that_eager_does(seed):
     def pull(x, cotangent):
@@ -206,6 +234,61 @@ def test_a_long_chain_compiles_without_recursion_into_few_kernels(shape):
     assert (compiled.recordings, value) == (1, pytest.approx(chain(x), rel=1e-14))
     np.testing.assert_allclose(gradient, 0.9999**10_000, rtol=1e-11)
     assert len(build_program(compiled._tapes[0].tape).tasks) <= 8
+
+
+def test_a_sum_of_long_chains_of_views_compiles_without_recursion():
+    def shuffle(x, y):
+        for _ in range(sys.getrecursionlimit()):
+            x, y = x.T.reshape(2, 3), y.T.reshape(2, 3)
+        return x + y
+
+    compiled, x = fastad.compile(shuffle, strict=True), np.arange(6.0).reshape(2, 3)
+    compiled(x + 1, x + 2)
+    assert compiled(x, 10 * x).tolist() == shuffle(x, 10 * x).tolist()
+    assert compiled.recordings == 1
+
+
+def likelihood(library, p, seen):
+    """Each step needs the `tanh` before it, but nothing waits for the other calls."""
+    level, total = p[0], 0
+    for y in seen:
+        level = library.tanh(p[1] * level + y)
+        penalty = library.where(level > y, library.log(1 + level * level), level.abs() ** p[2])
+        total = total + penalty + (level.float() > 0).to(level.dtype) * library.atan2(y, level)
+    return total
+
+
+@pytest.mark.parametrize("steps", [15, 16, 67])
+def test_independent_scalars_are_batched_and_give_torchs_answer(steps):
+    rng = np.random.default_rng(steps)
+    step = fastad.compile(fastad.value_and_grad(lambda *a: likelihood(fastad, *a), (0, 1)))
+    for _ in range(3):
+        arrays = rng.uniform(0.5, 2, 3), rng.standard_normal(steps)
+        variables = [torch.tensor(array, requires_grad=True) for array in arrays]
+        loss = likelihood(torch, *variables)
+        assert_close(step(*arrays), (loss, torch.autograd.grad(loss, variables)))
+    (recording,) = step._tapes
+    tasks = recording.executable.program.tasks
+    shapes = {term.name: set() for task in tasks for term in task.terms}
+    for task in tasks:
+        for term in task.terms:
+            shapes[term.name].add(task.shape)
+    assert shapes["tanh"] == {()}
+    assert shapes["atan2"] == {(steps,) if steps >= 16 else ()}
+
+
+def test_a_sum_of_products_is_made_in_one_buffer_unless_a_term_is_needed_again():
+    def sums(a, b, c):
+        kept = c @ a
+        return a @ b + b @ c + a @ c, kept + c @ b, kept
+
+    matrices = np.random.default_rng(0).standard_normal((2, 3, 9, 9))
+    compiled = fastad.compile(sums, strict=True)
+    for arguments in matrices:
+        assert_close(compiled(*arguments), sums(*arguments))
+    program = compiled._tapes[0].executable.program
+    tasks = [program.tasks[task] for _, task, _, _ in program.instructions.tolist()]
+    assert sum(getattr(task, "accumulates", False) for task in tasks) == 2
 
 
 @pytest.mark.parametrize(

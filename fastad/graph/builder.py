@@ -15,6 +15,9 @@ from fastad.graph.windows import window_shape
 
 # Folding may create a constant of this many elements, or one no larger than its operands.
 _FOLDED_SIZE = 4096
+# Each folded write keeps a copy of its whole base. After this many elements, replay does the rest.
+_FOLDED_WRITES = 1 << 20
+_WRITES = (p.update, p.put, p.put_add)
 COMMUTATIVE = (p.add, p.mul)
 
 # Gives an equal row in terms of rows that are already simple, or None if it knows of none.
@@ -29,6 +32,7 @@ class Builder:
         self.signed_zeros: dict[int, tuple[Window, ...]] = {}  # rows with no -0 outside these
         self.line = NOWHERE
         self._known: dict[tuple[Any, ...], int] = {}
+        self._copied_for_writes = 0
 
     def add(self, row: Row) -> int:
         if row.primitive is not p.argument:
@@ -59,6 +63,10 @@ class Builder:
         limit = 1 if row.primitive is p.expand else _FOLDED_SIZE
         if row.primitive is p.guard or math.prod(row.shape) > max(limit, sum(map(np.size, values))):
             return None
+        if row.primitive in _WRITES:
+            if self._copied_for_writes > _FOLDED_WRITES:
+                return None
+            self._copied_for_writes += values[0].size
         params = () if row.param is None else (row.param,)
         return self.constant(np.asarray(row.primitive.compute(*values, *params)))
 
@@ -106,13 +114,8 @@ class Builder:
             if number in live or row.primitive is p.guard or row.primitive is p.argument:
                 live.add(number)
                 live.update(row.operands)
-        # A slice follows its operand at once, or it could keep that from being written in place.
-        places: dict[int, int] = {}
-        for place, number in enumerate(batch_scalars(self.rows, sorted(live))):
-            row = self.rows[number]
-            places[number] = places[row.operands[0]] if row.primitive is p.window else place
         tape, renamed = Tape(), {}
-        for number in sorted(places, key=places.__getitem__):
+        for number in _reads_before_writes(self.rows, batch_scalars(self.rows, sorted(live))):
             primitive, operands, param, shape, dtype, line = self.rows[number]
             if primitive is p.argument:
                 renamed[number] = tape.add_input(shape, dtype)
@@ -124,3 +127,19 @@ class Builder:
         tape.outputs = [renamed[row] for row in outputs]
         tape.writes = {position: renamed[row] for position, row in writes.items()}
         return tape
+
+
+def _reads_before_writes(rows: list[Row], order: list[int]) -> list[int]:
+    """Move slices and lookups up. A value that is still to be read cannot be written in place."""
+    places: dict[int, int] = {}
+    first_write: dict[int, int] = {}  # its place, by the row that is written
+    for place, number in enumerate(order):
+        primitive, operands, *_ = rows[number]
+        if primitive is p.window:
+            place = places[operands[0]]
+        elif primitive in _WRITES:
+            first_write.setdefault(operands[0], place)
+        elif primitive is p.take and places[operands[1]] < first_write.get(operands[0], 0):
+            place = first_write[operands[0]] - 1
+        places[number] = place
+    return sorted(places, key=places.__getitem__)

@@ -60,3 +60,21 @@ def update(b: Builder, row: Row) -> int:
         if _is_sparse(windows, row.shape):
             b.signed_zeros[number] = windows
     return number
+
+
+def plus_zero(b: Builder, row: Row, operand: int) -> int:
+    """The row `operand + 0`. That only turns -0 into +0, so a chain of writes needs it once."""
+    total = operand if b.signed_zeros.get(operand) == () else b.share(row)
+    b.signed_zeros[total] = ()
+    return total
+
+
+def put(b: Builder, row: Row) -> int:
+    """The gradient of `y[index] = x` puts zeros, which brings no -0 into a table without one."""
+    (table, _, values), number = row.operands, b.share(row)
+    if b.rows[values].primitive is p.expand:
+        (values,) = b.rows[values].operands
+    puts_zeros = values in b.values and not any(b.values[values].tobytes())
+    if puts_zeros and b.signed_zeros.get(table) == ():
+        b.signed_zeros[number] = ()
+    return number

@@ -16,6 +16,9 @@ from fastad.graph.primitive import Family
 from fastad.graph.reference import LONG_SUM, POWER_SHORTCUTS
 from fastad.graph.tape import Row, Tape
 
+# A sum moves up through at most this many views, since each takes a level of recursion.
+_MOST_VIEWS = 4
+
 
 def simplify(tape: Tape) -> Tape:
     b = Builder(_BY_FAMILY)
@@ -43,25 +46,29 @@ def _before_expanding(b: Builder, row: Row) -> int:
     """Compute on the distinct elements, and repeat the results."""
     inner = [b.rows[i].operands[0] if b.rows[i].primitive is p.expand else i for i in row.operands]
     shape = np.broadcast_shapes(*(b.rows[operand].shape for operand in inner))
-    return b.view(
-        p.expand, b.emit(row.primitive, tuple(inner), row.param, shape, row.dtype), row.shape
-    )
+    distinct = b.emit(row.primitive, tuple(inner), row.param, shape, row.dtype)
+    return b.view(p.expand, distinct, row.shape)
 
 
 def _before_rearranging(b: Builder, row: Row) -> int | None:
     """Add before moving axes, so that a sum of transposed products is still a sum of products."""
     first, second = b.rows[row.operands[0]], b.rows[row.operands[-1]]
-    if row.primitive is not p.add or (first.primitive, first.param) != (
-        second.primitive,
-        second.param,
-    ):
+    are_alike = first.primitive is second.primitive and first.param == second.param
+    if row.primitive is not p.add or not are_alike or _ends_many_views(b, first):
         return None
     (left,), (right,) = first.operands, second.operands
     if not b.rows[left].shape or b.rows[left].shape != b.rows[right].shape:
         return None
-    return b.emit(
-        first.primitive, (b.apply(p.add, left, right),), first.param, row.shape, row.dtype
-    )
+    total = b.apply(p.add, left, right)
+    return b.emit(first.primitive, (total,), first.param, row.shape, row.dtype)
+
+
+def _ends_many_views(b: Builder, view: Row) -> bool:
+    for _ in range(_MOST_VIEWS):
+        view = b.rows[view.operands[0]]
+        if view.primitive not in (p.permute, p.reshape, p.expand):
+            return False
+    return True
 
 
 def _without_negation(b: Builder, row: Row) -> int | None:
@@ -100,6 +107,8 @@ def _beside_number(b: Builder, row: Row) -> int | None:
             x, y = y, x
     if (number := _number(b, y)) is None:
         return None
+    if primitive is p.add and number == 0 and math.copysign(1, number) > 0:
+        return patches.plus_zero(b, row, x)
     if primitive in (p.mul, p.div) and abs(number) == 1:
         return x if number == 1 else b.apply(p.neg, x)
     if primitive is p.div and abs(math.frexp(number)[0]) == 0.5 and 1e-30 < abs(number) < 1e30:
@@ -166,8 +175,9 @@ def _placement(b: Builder, row: Row) -> int | None:
 
 
 def _index(b: Builder, row: Row) -> int | None:
-    nothing_to_put = len(row.operands) == 3 and 0 in b.rows[row.operands[1]].shape
-    return row.operands[0] if nothing_to_put else None
+    if row.primitive in (p.put, p.put_add) and 0 in b.rows[row.operands[1]].shape:
+        return row.operands[0]
+    return patches.put(b, row) if row.primitive is p.put else None
 
 
 def _product(b: Builder, row: Row) -> int | None:
