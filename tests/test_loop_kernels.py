@@ -11,9 +11,10 @@ from random_programs import generate
 import fastad
 from fastad.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, SUPPORTED
 from fastad.graph.statements import contiguous_strides
-from fastad.graph.tasks import Lookup, Loop, Nonzero, Result, Term
+from fastad.graph.tasks import Blocks, Lookup, Loop, Nonzero, Result, Term
 from fastad.kernels.cache import load_kernel
 from fastad.kernels.cpu import target
+from fastad.kernels.cpu.nest import plan_nest
 
 pytestmark = needs_fences
 
@@ -165,6 +166,59 @@ def test_a_special_value_reaches_its_reductions_from_any_lane(rng, dtype, specia
         x = whole_numbers(rng, (5, 150), dtype)
         x[column % 5, column] = special
         check_reductions(x, list(itertools.product(COMBINERS, every_choice_of_axes(2))))
+
+
+@pytest.mark.parametrize("rows", [7, 17, 32])
+@pytest.mark.parametrize("layout", ["plain", "transposed"])
+def test_strips_of_any_height_store_and_sum_each_row_once(rng, rows, layout):
+    shape = (2, rows, 203)
+    strides = (rows * 203, *LAYOUTS[layout](rows, 203)), *[contiguous_strides(shape)] * 2, (0, 0, 1)
+    terms = (Term("load", FLOAT32, (0,)), Term("load", FLOAT32, (1,)), Term("mul", FLOAT32, (0, 1)))
+    results = (Result(2, 2, None), Result(3, 3, "add"))
+    loop = Loop(shape, strides, (*terms, Term("cast", FLOAT64, (2,))), results)
+    assert plan_nest(loop, target.host()).strip > 1
+    operands = [whole_numbers(rng, shape, FLOAT32) for _ in range(3)]
+    a, b, products, sums = run(loop, *operands, np.full((1, 1, 203), 77.0))
+    assert_same(products, a * b, loop)
+    assert_same(sums, (a * b).sum((0, 1), FLOAT64, keepdims=True), loop)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "count"),
+    [((3, 259), 1, 4), ((3, 256), 1, 4), ((21, 135), 0, 4), ((1031, 3), 0, 16), ((5, 7), 0, 5)],
+    ids=str,
+)
+@pytest.mark.parametrize("at_end", [False, True])
+def test_blocks_leave_partial_sums_whatever_the_number_of_parts(rng, shape, axis, count, at_end):
+    rows, columns = shape
+    # The sums along the rows, along the columns and of all, each with room for every block.
+    strides = (columns, 1), (columns, 1), (1, 0), (0, 1), (0, 0)
+    apart = (0, 0, rows * (axis == 1), columns * (axis == 0), 1)
+    results = (Result(0, 1, None), *(Result(0, operand, "add") for operand in (2, 3, 4)))
+    loop = Loop(shape, strides, (Term("load", FLOAT32, (0,)),), results, Blocks(axis, count, apart))
+    x = fenced_copy(whole_numbers(rng, shape, FLOAT32), at_end)
+    rooms = shape, (count if axis else 1, rows), (1 if axis else count, columns), (count, 1)
+    for parts in 1, 3, 100:
+        copy, *partials = (fenced(s, contiguous_strides(s), FLOAT32, at_end) for s in rooms)
+        call(load_kernel(loop), x, copy, *partials, parts=parts)
+        assert_same(copy, x, loop)
+        for partial, expected in zip(partials, [x.sum(1), x.sum(0), x.sum()[None]], strict=True):
+            assert_same(partial.sum(0), expected, loop)
+
+
+@pytest.mark.parametrize("width", [1, 19])
+@pytest.mark.parametrize("name", ["take", "put", "put_add"])
+def test_several_tables_share_an_index_and_a_wild_one_stays_in_its_table(rng, name, width):
+    task, index = Lookup(name, FLOAT32, 7, 5, width, tables=3), np.array([6, 0, 2**40, 0, -8])
+    clamped = [6, 0, 6, 0, 6]
+    tables, rows = (whole_numbers(rng, (3, size, width), FLOAT32) for size in (7, 5))
+    if name == "take":
+        assert_same(run(task, rows, tables, index)[0], tables[:, clamped], task)
+        return
+    found = run(task, tables, index, rows)[0]
+    for i, position in enumerate(clamped):
+        tables[:, position] = rows[:, i] + (tables[:, position] if name == "put_add" else 0)
+    assert_same(found, tables, task)
 
 
 @pytest.mark.parametrize("dtype", STORED, ids=str)

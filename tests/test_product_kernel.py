@@ -43,23 +43,26 @@ def compile_product(task, target):
     return partial(call, Kernel(assemble(emitter.finish(), target)))
 
 
-def check(task, target):
+def check(task, target, parts=(1, 1)):
     run, results = compile_product(task, target), []
     out_shape = (*task.batch, task.m, task.n)
     out_strides = [int(np.prod(out_shape[axis + 1 :])) for axis in range(len(out_shape))]
-    for at_end in False, True:
+    for at_end, count in zip([False, True], parts, strict=True):
         rng = np.random.default_rng(0)
         out = fenced(out_shape, out_strides, task.dtype, at_end)
         left = fenced((*task.batch, task.m, task.k), task.left_strides, task.dtype, at_end)
         right = fenced((*task.batch, task.k, task.n), task.right_strides, task.dtype, at_end)
         left[...], right[...] = rng.standard_normal(left.shape), rng.standard_normal(right.shape)
-        run(out, left, right)
+        before = rng.standard_normal(out_shape).astype(task.dtype) * task.accumulates
+        if task.accumulates:
+            out[...] = before
+        run(out, left, right, parts=count)
         left, right = left.astype(np.float64), right.astype(np.float64)
-        tolerance = 64 * np.finfo(task.dtype).eps * (abs(left) @ abs(right))
-        is_close = bool((abs(out - left @ right) <= tolerance).all())
+        tolerance = 64 * np.finfo(task.dtype).eps * (abs(before) + abs(left) @ abs(right))
+        is_close = bool((abs(out - (before + left @ right)) <= tolerance).all())
         assert is_close, task
         results.append(out.tobytes())
-    assert results[0] == results[1], "the result depends on alignment"
+    assert results[0] == results[1], "the result depends on alignment or on the number of parts"
 
 
 def product(dtype, m, k, n, left="plain", right="plain"):
@@ -100,6 +103,30 @@ def test_blocked_packed_and_flipped_products(target, dtype, case):
 @every_dtype
 def test_batches_step_broadcast_and_reverse(target, dtype):
     check(Product(dtype, (3, 1, 2), 9, 10, 7, (0, 5, -63, 7, 1), (70, 0, 0, 1, 7)), target)
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("case", "parts"),
+    [
+        ((np.dtype("f4"), 3, 5, 7), 4),
+        ((np.dtype("f4"), 101, 523, 19), 3),
+        ((np.dtype("f8"), 7, 523, 301, "plain", "transposed"), 100),
+        ((np.dtype("f4"), 19, 515, 1043), 2),
+        ((np.dtype("f8"), 531, 131, 3, "transposed", "plain"), 7),
+    ],
+    ids=str,
+)
+def test_parts_add_each_element_to_the_output_once(target, case, parts):
+    task = dataclasses.replace(product(*case), accumulates=True, shared=True)
+    check(task, target, (1, parts))
+
+
+@every_target
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_parts_divide_a_batch(target, accumulates):
+    strides = (0, 63, 7, 1), (70, 0, 1, 7)
+    check(Product(np.dtype("f4"), (3, 2), 9, 10, 7, *strides, accumulates, True), target, (4, 7))
 
 
 @every_target

@@ -12,7 +12,7 @@ import torch
 from random_programs import DRAWS, generate
 
 import fastad
-from fastad.graph import sharing
+from fastad.graph import batching, sharing
 from fastad.kernels import executable, threads
 from fastad.kernels.cpu import stretches
 
@@ -51,7 +51,8 @@ def check(program, compiles_derivatives):
 
 
 def treat_as_large_and_hot(patch):
-    """So that small programs are cut into blocks, shared by threads and compiled further too."""
+    """So that small programs are batched, cut into blocks, shared and compiled further too."""
+    patch.setattr(batching, "_SMALLEST_BATCH", 2)
     patch.setattr(sharing, "SHARED_WORK", 4)
     patch.setattr(sharing, "_WORK_PER_PARTIAL", 1)
     patch.setattr(executable, "_WORK_PER_THREAD", 1)
