@@ -73,10 +73,12 @@ def _together(rows: list[Row], members: list[int]) -> range:
     windows = tuple([(position,) for position in range(len(members))])
     operands = []
     for column in zip(*(rows[member].operands for member in members), strict=True):
-        if len(set(column)) > 1:
+        if len(set(column)) == 1:
+            operands.append(column[0])
+        else:
+            operands.append(len(rows))
             dtype = rows[column[0]].dtype
             rows.append(Row(p.assemble, column, (shape, windows, True), shape, dtype, first.line))
-        operands.append(len(rows) - 1 if len(set(column)) > 1 else column[0])
     rows.append(first._replace(operands=tuple(operands), shape=shape))
     for member, window in zip(members, windows, strict=True):
         rows[member] = Row(p.window, (len(rows) - 1,), window, (), first.dtype, rows[member].line)

@@ -255,9 +255,9 @@ class _Lowering:
             return source.permuted(row.param)
         if row.primitive is p.expand:
             return source.expanded(row.shape)
-        return source.reshaped(row.shape) or Region.whole(
-            self.copy(*row.operands).buffer, row.shape
-        )
+        if reshaped := source.reshaped(row.shape):
+            return reshaped
+        return Region.whole(self.copy(*row.operands).buffer, row.shape)
 
     def placement(self, number: int, row: Row) -> Region:
         if row.primitive is p.update:

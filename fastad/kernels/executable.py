@@ -113,10 +113,8 @@ class Executable:
         """
         arrays, frame = self.rehearse(inputs), self._new_frame()
         while (failed := self.interpret(frame.address, id(arrays), 0) - 1) >= 0:
-            dtype, (_, _, address, nbytes) = (
-                self.program.guard_dtypes[failed],
-                self.program.instructions[failed].tolist(),
-            )
+            dtype = self.program.guard_dtypes[failed]
+            _, _, address, nbytes = self.program.instructions[failed].tolist()
             bits = ctypes.string_at(int(frame.header[Field.FAILED_VALUE]), nbytes)
             found = np.frombuffer(bits, dtype)
             expected = self._constants[address >> MEMORY_BITS :][:nbytes].view(dtype)

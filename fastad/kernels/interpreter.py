@@ -90,9 +90,8 @@ def _locate(memories: int, address: int) -> int:
 def _fits(array: int, port: int) -> bool:
     """Whether an array has the dtype and shape of a port: its kind, itemsize, ndim and sizes."""
     dtype, shape, ndim = _word(array + _DTYPE, 0), _word(array + _SHAPE, 0), _word(port, 2)
-    if _read(dtype + _KIND, np.uint8) != _word(port, 0) or _word(dtype + _ITEMSIZE, 0) != _word(
-        port, 1
-    ):
+    kind, itemsize = _read(dtype + _KIND, np.uint8), _word(dtype + _ITEMSIZE, 0)
+    if kind != _word(port, 0) or itemsize != _word(port, 1):
         return False
     if _read(dtype + _BYTE_ORDER, np.uint8) == _SWAPPED or _read(array + _NDIM, np.int32) != ndim:
         return False

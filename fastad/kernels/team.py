@@ -68,4 +68,5 @@ class Team:
 
 
 team = cache(Team)
-os.register_at_fork(after_in_child=team.cache_clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=team.cache_clear)

@@ -13,11 +13,7 @@ from llvmlite import ir
 
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, as_value
-from fastad.kernels.cpu.packing import (
-    Matrix,
-    pack,
-    transposed_runs,
-)
+from fastad.kernels.cpu.packing import Matrix, pack, transposed_runs
 from fastad.kernels.cpu.product_plan import CACHE_LINE_BYTES, plan_product
 from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
@@ -211,10 +207,8 @@ class _Multiplier:
         part = self.emitter.own_part(whole) if self.shares_strips else nullcontext((0, whole))
         with part as (first, size):
             with self.emitter.loop(size) as index:
-                yield (
-                    self._times(builder.add(as_value(first), as_value(index)), self.plan.rows),
-                    self.plan.rows,
-                )
+                strip = builder.add(as_value(first), as_value(index))
+                yield self._times(strip, self.plan.rows), self.plan.rows
             is_last = not self.shares_strips or builder.icmp_signed(
                 "==", builder.add(first, size), I64(whole)
             )

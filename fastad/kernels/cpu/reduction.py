@@ -86,9 +86,8 @@ class Reduction:
         builder = self.emitter.builder
         before = value.like(self.identity + 0)  # a sum of negative zeros is +0, as in torch
         outer = zip(indices, self.outer_strides, strict=False)
-        if rounds := [
-            index for index, stride in outer if not stride and isinstance(index, ir.Value)
-        ]:
+        rounds = [index for index, stride in outer if not stride and isinstance(index, ir.Value)]
+        if rounds:
             is_revisit = builder.icmp_signed("!=", reduce(builder.or_, rounds), I64(0))
             earlier = target.load(value.lanes, self.stride)
             before = Vector.splat(builder, is_revisit, BOOL, value.lanes).where(earlier, before)
