@@ -259,3 +259,22 @@ def ragged(m, w1, b1, w2, b2, w3, b3, x, y):
     """A network in which no size is a multiple of any vector width."""
     h = m.sigmoid(m.tanh(x @ w1 + b1) @ w2 + b2)
     return ((h @ w3 + b3 - y) ** 2).mean()
+
+
+@workload("jax", lambda rng: ([rng.uniform(0.1, 0.4, 4)], normal(rng, 1000)))
+def switching(m, p, seen):
+    """A scalar recurrence in which every step waits for a branch and a softplus."""
+
+    def step(state, value):
+        level, cost = state
+        drive = p[0] * level + value
+        level = m.where(drive > 0, drive * p[1], m.softplus(drive))
+        return level, cost + abs(level - p[2]) + m.sqrt(1 + level**2) * m.sigmoid(p[3] * level)
+
+    return m.fold(step, (p[0], 0 * p[0]), seen)[1]
+
+
+@workload("jax", lambda rng: (normal(rng, 1000, dtype=F32), normal(rng, (2000, 1000), dtype=F32)))
+def matvec(m, w, x):
+    """Two passes over an 8 MB matrix: bound by memory."""
+    return m.tanh(x @ w / 30).sum()

@@ -22,14 +22,13 @@ def split(load):
     return (x - mean) / scale, y, (x_test - mean) / scale, y_test
 
 
-def report(accuracy, eager, replayed, *args):
+def report(accuracy, replayed, args):
     def microseconds(function):
         return 1e4 * min(timeit.repeat(lambda: function(*args), number=100, repeat=5))
 
-    slow, fast = microseconds(eager), microseconds(replayed)
+    slow, fast = microseconds(replayed.__wrapped__), microseconds(replayed)
     print(f"  held-out accuracy {accuracy:.1%}")
     print(f"  per gradient: eager {slow:.1f} us, replayed {fast:.1f} us ({slow / fast:.0f}x)")
-    print(f"  recordings: {replayed.recordings}")
 
 
 def logistic_loss(theta, x, y):
@@ -41,12 +40,11 @@ def logistic_loss(theta, x, y):
 def fit_logistic_regression():
     print("Logistic regression on the breast-cancer data, by SciPy's L-BFGS")
     x, y, x_test, y_test = split(load_breast_cancer)
-    eager = fastad.value_and_grad(logistic_loss)
-    replayed = fastad.compile(eager)
+    replayed = fastad.compile(fastad.value_and_grad(logistic_loss))
     fit = minimize(replayed, np.zeros(1 + x.shape[1]), args=(x, y), jac=True, method="L-BFGS-B")
     print(f"  loss {fit.fun:.3f} after {fit.nfev} gradients")
     accuracy = np.mean((x_test @ fit.x[1:] + fit.x[0] > 0) == y_test)
-    report(accuracy, eager, replayed, fit.x, x, y)
+    return accuracy, replayed, (fit.x, x, y)
 
 
 def network(layers, x):
@@ -64,8 +62,7 @@ def train_network():
     x, x_test, rng = x.astype(np.float32), x_test.astype(np.float32), np.random.default_rng(0)
     shapes = {"w1": (64, 32), "b1": 32, "w2": (32, 10), "b2": 10}
     layers = {name: rng.normal(0, 0.1, shape).astype(np.float32) for name, shape in shapes.items()}
-    eager = fastad.value_and_grad(cross_entropy)
-    replayed = fastad.compile(eager)
+    replayed = fastad.compile(fastad.value_and_grad(cross_entropy))
     for _ in (progress := trange(EPOCHS, desc="  training", unit="epoch")):
         for batch in rng.permutation(len(x))[: len(x) // BATCH * BATCH].reshape(-1, BATCH):
             loss, gradients = replayed(layers, x[batch], y[batch])
@@ -73,9 +70,9 @@ def train_network():
                 layers[name] -= LEARNING_RATE * gradient
         progress.set_postfix(loss=f"{loss:.4f}", refresh=False)
     accuracy = np.mean(network(layers, x_test).argmax(dim=1).numpy() == y_test)
-    report(accuracy, eager, replayed, layers, x[:BATCH], y[:BATCH])
+    return accuracy, replayed, (layers, x[:BATCH], y[:BATCH])
 
 
 if __name__ == "__main__":
-    fit_logistic_regression()
-    train_network()
+    report(*fit_logistic_regression())
+    report(*train_network())

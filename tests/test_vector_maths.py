@@ -215,8 +215,7 @@ def test_never_exceeds_one(name, dtype):
 
 
 def zero_wins(cotangent, derivative):
-    product = cotangent * derivative
-    return np.where((cotangent == 0) & np.isnan(product), 0, product)
+    return np.where(cotangent == 0, cotangent, cotangent * derivative)
 
 
 NUMBERS, EVERYTHING = FLOATS + INTEGERS, [*FLOATS, *INTEGERS, bool]

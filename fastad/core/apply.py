@@ -99,8 +99,10 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
     arguments, edges, linked, recorder = [], [], False, mode.recorder
     for operand in operands:
         if isinstance(operand, Tensor):
-            arguments.append(operand._storage.array)
-            edges.append(edge := operand._edge())
+            arguments.append((storage := operand._storage).array)
+            # The common case of `_edge`, spelled out because every operation comes through here.
+            is_plain = operand._base is None and (not recorder or storage.serial > recorder.start)
+            edges.append(edge := operand._node if is_plain else operand._edge())
             linked = linked or edge is not None
         else:
             arguments.append(operand)

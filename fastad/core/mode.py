@@ -23,6 +23,7 @@ next_serial = itertools.count().__next__
 class Listener(Protocol):
     """Everything that a recording has to be told. `jit.recorder` documents each event."""
 
+    start: int  # the serial before which a storage or node is older than the recording
     line: Line | None  # for new rows, in place of the line that is running
 
     def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> Line: ...

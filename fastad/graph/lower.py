@@ -7,6 +7,7 @@ expression, unless it has several readers and is too dear to compute for each.
 import math
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -220,7 +221,7 @@ class _Lowering:
 
         A row joins the run only if that makes it wait for nothing more than it would alone.
         """
-        sources = list(map(self.region, row.operands))
+        sources: list[Any] = [self.values[operand] for operand in row.operands]
         target = Region(Buffer(row.dtype, 1), 0, (), ())
         writers = {self.writer.get(source.buffer) for source in sources}
         run = self.statements[-1] if self.statements else None
