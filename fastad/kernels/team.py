@@ -14,6 +14,8 @@ from fastad.kernels.cpu.teamwork import SOURCE, Word
 from fastad.kernels.frame import aligned_bytes
 
 _MOST_THREADS = 256
+# A few threads get several parts each, so that one on a slower or busier core takes fewer.
+_PARTS = 8
 
 
 class Team:
@@ -33,7 +35,8 @@ class Team:
         if self._dismissed or not self._in_use.acquire(blocking=False):
             return run(0)
         try:
-            self._words[Word.PARTS] = threads = min(threads, _MOST_THREADS)
+            threads = min(threads, _MOST_THREADS)
+            self._words[Word.PARTS] = threads * max(1, _PARTS // threads)
             self._words[Word.IS_REPLAYING] = 1
             while len(self._workers) < threads - 1:
                 self._hire()
