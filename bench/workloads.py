@@ -17,7 +17,7 @@ F32 = np.float32
 class Workload(NamedTuple):
     loss: Callable[..., Any]
     inputs: Callable[[np.random.Generator], tuple[Arrays, Arrays]]  # parameters, data
-    peers: tuple[str, ...]  # those that can run it and come near the fastest
+    peers: tuple[str, ...]  # JAX, and those whose own ground this is
 
 
 WORKLOADS: dict[str, Workload] = {}
