@@ -29,7 +29,7 @@ _ATTRIBUTES = {
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
 _NAMES = {*_ATTRIBUTES, *_GLOBALS, "LOAD_DEREF"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
-_INDEXING = {*_CONSTANTS, "LOAD_FAST", "BUILD_SLICE", "BUILD_TUPLE"}
+_INDEXING = {*_CONSTANTS, "LOAD_FAST", "LOAD_FAST_BORROW", "BUILD_SLICE", "BUILD_TUPLE"}
 _PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
 _BY_NAME = {"getattr", "setattr", "hasattr", "delattr"}
 _REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "deepcopy"}
@@ -134,8 +134,10 @@ def _note_reading(
         is_read = not _BUILTIN_READERS.isdisjoint(callee)
     if is_read:
         usage.computed.add((name, None))
-    elif _subscripts(second) and not isinstance(first.argval, slice):
-        usage.computed.add((name, len(first.argval) if isinstance(first.argval, tuple) else 1))
+    elif _subscripts(second):
+        index = first.argval if isinstance(first.argval, tuple) else (first.argval,)
+        if not any(isinstance(part, slice) for part in index):  # constants since Python 3.14
+            usage.computed.add((name, len(index)))
 
 
 def _note_operands(usage: Usage, listed: list[dis.Instruction], position: int) -> None:

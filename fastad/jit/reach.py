@@ -52,7 +52,7 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
 _LIFE_CYCLE = frozenset(
     f"__{name}__"
     for name in ("init", "new", "post_init", "del", "repr", "str", "getstate", "setstate", "reduce")
-)
+) | {"__annotate_func__"}
 # A dataclass's own versions name every field, so they count only if the code compares objects.
 _COMPARING = frozenset(("__eq__", "__hash__"))
 
