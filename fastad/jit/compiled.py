@@ -126,9 +126,7 @@ class Compiled(Transform):
                 self._give_up(tape)
             return run.returned()
         self._put_first(tape)
-        # Where that repeats nothing, even the first call gets the bits that later ones will.
-        result = _FIRST_CALL if run.has_effects else tape.replay(args, kwargs)
-        return run.returned() if type(result) is Miss else result
+        return tape.first_results(run)
 
     def _give_up(self, reason: Miss) -> None:
         is_news, self._given_up = not self._given_up, self._given_up or reason

@@ -168,6 +168,12 @@ class Recording:
             lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.results
         )
 
+    def first_results(self, run: Run) -> Any:
+        """Those of a replay, where that repeats nothing, so they have the bits of later calls."""
+        if not run.has_effects and type(results := self.replay(run.args, run.kwargs)) is not Miss:
+            return results
+        return run.returned()
+
     def rehearse(self, inputs: list[np.ndarray]) -> tuple[Any, list[np.ndarray]] | None:
         """What a replay would return and write, without its doing so. None if a guard fails."""
         arrays = self.executable.rehearse(inputs)

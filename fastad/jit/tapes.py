@@ -69,7 +69,7 @@ class Tape:
             if isinstance(recording := finish(run, Lock(), Compiled), Miss):
                 raise ReplayError(f"record: the function cannot be replayed: {recording}")
             self._recording = recording
-            return run.returned() if run.has_effects else recording.replay(variables, {})
+            return recording.first_results(run)
 
         self._last = threading.local()
         self._forward(args, record_once)
