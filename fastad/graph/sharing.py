@@ -20,7 +20,7 @@ _WORK_PER_PARTIAL = 256  # so that combining partial results stays a small part 
 _LONG_AXIS, _SHORTEST_RUN = 256, 64
 
 
-def work(task: Task | None) -> int:
+def work(task: Task) -> int:
     if isinstance(task, Product):
         return math.prod(task.batch) * task.m * task.n * task.k * task.dtype.itemsize // 4
     if isinstance(task, Loop):

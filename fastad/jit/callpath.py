@@ -157,12 +157,17 @@ class _CallPath:
             self.arrays[position] = variable
 
     def check_arrays(self) -> None:
-        for attribute in ("shape", "dtype", "strides")[: 2 + self.recorder.depends_on_layout]:
-            with self.script.only_if("True" if attribute == "strides" else "not hurried"):
-                for variable, label, array in self.expected_arrays:
-                    expected = getattr(array, attribute)
-                    condition = f"{variable}.{attribute} == {self.script.name(expected)}"
-                    self.require(condition, f"the {attribute} of {label} changed from {expected}")
+        with self.script.only_if("not hurried"):
+            self.check_each_array("shape")
+            self.check_each_array("dtype")
+        if self.recorder.depends_on_layout:
+            self.check_each_array("strides")
+
+    def check_each_array(self, attribute: str) -> None:
+        for variable, label, array in self.expected_arrays:
+            expected = getattr(array, attribute)
+            condition = f"{variable}.{attribute} == {self.script.name(expected)}"
+            self.require(condition, f"the {attribute} of {label} changed from {expected}")
 
     def check_tensor(self, variable: str, label: str, outsider: Outsider) -> None:
         script, storage = self.script, outsider.tensor._storage

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from fastad.graph.memory import CACHE_LINE
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, as_value
 from fastad.kernels.cpu.packing import Matrix, pack, transposed_runs
-from fastad.kernels.cpu.product_plan import CACHE_LINE_BYTES, plan_product
+from fastad.kernels.cpu.product_plan import plan_product
 from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
 
@@ -165,7 +166,7 @@ class _Multiplier:
 
     def _prefetch_tile(self, tile: Matrix, rows: int, columns: int) -> None:
         for row in range(rows):
-            for column in *range(0, columns, CACHE_LINE_BYTES // self.dtype.itemsize), columns - 1:
+            for column in *range(0, columns, CACHE_LINE // self.dtype.itemsize), columns - 1:
                 tile.at(row, column).first.prefetch()
 
     def _upcoming_row(self, left: Matrix, row: Index, panel: Index) -> Matrix:

@@ -8,10 +8,10 @@ in the second level. The plan depends on the task and the target alone, and so d
 from dataclasses import dataclass
 from math import ceil
 
+from fastad.graph.memory import CACHE_LINE
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.target import Target
 
-CACHE_LINE_BYTES = 64
 FMA_LATENCY = 4
 MAX_ROWS = 8  # More rows at a power-of-two stride would evict each other from the cache.
 MAX_DEPTH = 512  # Each block is summed from zero, so this also bounds the rounding error.
@@ -60,7 +60,7 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     def spread(stride: int) -> int:
         """The bytes over which a block's steps along k are scattered. Adjacent steps are not."""
         step = abs(stride) * itemsize
-        return min(k, MAX_DEPTH) * step if step > CACHE_LINE_BYTES else 0
+        return min(k, MAX_DEPTH) * step if step > CACHE_LINE else 0
 
     # Packing pays when it gathers scattered elements that several tiles then use.
     pack_left = left[0] == 1 and spread(left[1]) > FIRST_LEVEL_BYTES and n >= 4 * columns
