@@ -17,6 +17,12 @@ SUPPORTED = INTEGERS.union((BOOL, FLOAT16, FLOAT32, FLOAT64))
 _RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 
+class defaults:
+    """Every replay checks that these are as they were when it was recorded."""
+
+    float: np.dtype = FLOAT32  # of Python's floats in a tensor, and of `zeros` and its kin
+
+
 class DType:
     """An element type. It also equals its name and its NumPy dtype, and NumPy accepts it."""
 

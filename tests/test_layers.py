@@ -17,7 +17,9 @@ LAYERS = [
     {"core"},
     {"ops", "autograd"},
     {"jit", "func"},
+    {"linalg", "special", "cuda", "testing"},
     {"nn"},
+    {"optim", "distributions"},
     {"__init__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -10,6 +10,7 @@ import pytest
 import torch
 from operations import (
     DTYPES,
+    ELSEWHERE,
     FLOAT_ROWS,
     ROWS,
     assert_same,
@@ -30,7 +31,7 @@ every_row = pytest.mark.parametrize("row", ROWS)
 NOT_OPERATIONS = """
     GuardError ReplayError ReplayWarning Tape autograd func jit nn compile record value_and_grad
     grad backward grad_fn is_leaf requires_grad requires_grad_ no_grad enable_grad is_grad_enabled
-    get_num_threads set_num_threads
+    get_num_threads set_num_threads cuda distributions linalg optim special data
     manual_seed device item numpy tolist
 """
 
@@ -44,7 +45,8 @@ def test_every_public_operation_has_a_row():
         name
         for owner, names in (("t", functions), ("F", fastad.nn.functional.__all__), ("", methods))
         for name in names
-        if name not in NOT_OPERATIONS.split() and not re.search(rf"{owner}\.{name}\b", table)
+        if name not in (*NOT_OPERATIONS.split(), *ELSEWHERE)
+        and not re.search(rf"{owner}\.{name}\b", table)
     ]
     assert not missing
 

@@ -9,7 +9,7 @@ from fastad.core.node import Node, view_node
 from fastad.core.promotion import Number, is_weak, result_type, to_operand
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, wrap
-from fastad.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
+from fastad.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, defaults
 from fastad.graph import primitives as p
 from fastad.graph.primitive import RESULT_SLOT, Family, Primitive
 
@@ -31,7 +31,7 @@ def _needs_no_promotion(dtypes: frozenset[np.dtype], operands: tuple[Any, ...]) 
     """The common case: tensors of one floating dtype, and Python's numbers."""
     dtype = None
     for operand in operands:
-        if type(operand) is Tensor and not operand._weak:
+        if isinstance(operand, Tensor) and not operand._weak:
             own = operand._storage.array.dtype
             if dtype is not None and own is not dtype:
                 return False
@@ -53,7 +53,7 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
         if dtype == FLOAT16 and FLOAT32 in primitive.dtypes:
             working = FLOAT32
         elif primitive.dtypes == p.REAL:
-            dtype = working = FLOAT64 if weak else FLOAT32
+            dtype = working = FLOAT64 if weak else defaults.float
         else:
             raise NotImplementedError(f"{primitive.name}: not defined for tensors of dtype {dtype}")
     if dtype != working and primitive in _COMPARISONS:

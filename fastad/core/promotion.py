@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.dtypes import BOOL, FLOAT32, FLOAT64, INT64, outranks, promote_types
+from fastad.dtypes import BOOL, FLOAT64, INT64, defaults, outranks, promote_types
 
 Number = bool | int | float
 Operand = Tensor | np.ndarray | np.generic | Number
@@ -26,7 +26,7 @@ def is_weak(operands: Iterable[Tensor | Number]) -> bool:
 
 def result_type(*operands: Tensor | Number) -> np.dtype:
     """Tensors with axes decide; those without, and then numbers, count only if of a higher kind."""
-    number_float = FLOAT64 if is_weak(operands) else FLOAT32
+    number_float = FLOAT64 if is_weak(operands) else defaults.float
     tiers: dict[int, np.dtype] = {}
     for operand in operands:
         if isinstance(operand, Tensor):

@@ -86,6 +86,16 @@ class Tensor:
         return None if node is None or isinstance(node, Leaf) else GradFn(node)
 
     @property
+    def data(self) -> Tensor:
+        return wrap(self._storage.alias())
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self._storage = Storage(value._storage.array)
+        if isinstance(self._node, Leaf):
+            self._node = Leaf(self)
+
+    @property
     def grad(self) -> Tensor | None:
         if mode.recorder:
             mode.recorder.reads_grad(self)
@@ -121,8 +131,10 @@ class Tensor:
     __hash__ = object.__hash__
 
 
-def wrap(storage: Storage, node: Node | None = None, weak: bool = False) -> Tensor:
-    tensor = object.__new__(Tensor)
+def wrap(
+    storage: Storage, node: Node | None = None, weak: bool = False, kind: type[Tensor] = Tensor
+) -> Tensor:
+    tensor = object.__new__(kind)
     tensor._storage, tensor._node, tensor._weak = storage, node, weak
     tensor._base = tensor._grad = None
     return tensor

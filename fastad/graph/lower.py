@@ -22,7 +22,7 @@ from fastad.graph.statements import (
     is_scalar_arithmetic,
 )
 from fastad.graph.tape import NOWHERE, Row, Tape
-from fastad.graph.tasks import Lookup, Nonzero, Product, Shape, Task
+from fastad.graph.tasks import Lookup, Nonzero, Product, Routine, Shape, Task
 
 # Work of at most this cost is done again rather than stored.
 RECOMPUTE_COST = 8
@@ -313,6 +313,12 @@ class _Lowering:
                 return self.call(replace(task, accumulates=True), self.region(other), left, right)
         return self.call(task, self.allocate(row), left, right)
 
+    def routine(self, number: int, row: Row) -> Region:
+        rows = [row, *(self.rows[operand] for operand in row.operands)]
+        shapes, dtypes = zip(*((each.shape, each.dtype) for each in rows), strict=True)
+        task = Routine(row.primitive.name, row.param, shapes, dtypes)
+        return self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
+
     def guard(self, number: int, row: Row) -> Region:
         value, expected = map(self.contiguous, row.operands)
         # A copy of its own, since the bits that a guard expects can be adjusted later.
@@ -329,5 +335,6 @@ _LOWERINGS = {
     Family.PLACEMENT: _Lowering.placement,
     Family.INDEX: _Lowering.index,
     Family.PRODUCT: _Lowering.product,
+    Family.ROUTINE: _Lowering.routine,
     Family.GUARD: _Lowering.guard,
 }

@@ -26,6 +26,7 @@ class Family(IntEnum):  # an IntEnum hashes without calling Python
     PLACEMENT = auto()
     INDEX = auto()
     PRODUCT = auto()
+    ROUTINE = auto()  # has a kernel of its own, and operands that share any leading axes
     GUARD = auto()
 
 

@@ -204,6 +204,7 @@ _BY_FAMILY: dict[Family, Rewrite] = {
     Family.PLACEMENT: _placement,
     Family.INDEX: _index,
     Family.PRODUCT: _product,
+    Family.ROUTINE: lambda b, row: None,
     Family.GUARD: _guard,
 }
 

@@ -7,7 +7,7 @@ A kernel receives one pointer per operand, in the order that its task states.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,4 +116,14 @@ class Nonzero:
     count: int
 
 
-Task = Loop | Product | Lookup | Nonzero
+@dataclass(frozen=True)
+class Routine:
+    """Operands (out, *inputs), all contiguous: the primitive `name`, which nothing fuses with."""
+
+    name: str
+    param: Any
+    shapes: tuple[Shape, ...]
+    dtypes: tuple[np.dtype, ...]
+
+
+Task = Loop | Product | Lookup | Nonzero | Routine

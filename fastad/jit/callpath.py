@@ -18,6 +18,7 @@ from fastad.core.mode import mode
 from fastad.core.node import Leaf, Node
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
+from fastad.dtypes import defaults
 from fastad.graph.program import Program
 from fastad.jit.backward import ReplayNode, Skeleton
 from fastad.jit.boundary import LIVE_TYPES, ArrayResult, argument_array
@@ -103,6 +104,8 @@ class _CallPath:
         state, enabled = script.name(mode), script.name(self.run.grad_enabled)
         grad_mode = f"{state}.recorder is None and {state}.grad_enabled is {enabled}"
         self.require(grad_mode, "the grad mode changed")
+        same_default = f"{script.name(defaults)}.float is {script.name(defaults.float)}"
+        self.require(same_default, "the default dtype changed")
         keywords = f"tuple(kwargs) == {script.name(tuple(kwargs))}" if kwargs else "not kwargs"
         self.require(
             f"len(args) == {len(args)} and {keywords}", "the arguments' number or names changed"

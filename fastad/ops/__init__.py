@@ -1,1 +1,1 @@
-"""Torch's operations, composed from primitives. Importing a module attaches its methods."""
+"""Torch's operations, composed from primitives. Each module's `__all__` is public in `fastad`."""

@@ -16,6 +16,8 @@ from fastad.graph import primitives as p
 from fastad.ops.arguments import named
 from fastad.ops.joining import stack
 
+__all__ = ["as_tensor", "clone", "detach", "from_numpy", "is_floating_point", "is_tensor", "tensor"]
+
 
 def check_device(operation: str, device: Any) -> None:
     if device is not None and device != "cpu":

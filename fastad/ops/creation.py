@@ -15,6 +15,11 @@ from fastad.graph.tasks import Shape
 from fastad.ops.arguments import named, to_shape
 from fastad.ops.conversion import chosen_dtype, number_as, tensor
 
+__all__ = [
+    "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like",
+    "zeros", "zeros_like",
+]  # fmt: skip
+
 
 def _construct(cls: type, *data: Any) -> Tensor:
     """`Tensor(data)` or `Tensor(*sizes)`: a float32 tensor, as in torch."""

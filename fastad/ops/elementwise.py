@@ -15,6 +15,71 @@ from fastad.graph.primitive import Primitive
 from fastad.ops.arguments import named
 from fastad.ops.conversion import check_fits, kept_safe, number_as
 from fastad.ops.reading import require
+from fastad.ops.writing import attach_in_place
+
+__all__ = [
+    "abs",
+    "acos",
+    "add",
+    "asin",
+    "atan",
+    "atan2",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceil",
+    "clamp",
+    "clip",
+    "cos",
+    "cosh",
+    "div",
+    "eq",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "ge",
+    "gt",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "le",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "lt",
+    "masked_fill",
+    "maximum",
+    "minimum",
+    "mul",
+    "ne",
+    "neg",
+    "pow",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "sub",
+    "tan",
+    "tanh",
+    "trunc",
+    "where",
+]  # fmt: skip
 
 Unary = Callable[[Operand], Tensor]
 Binary = Callable[[Operand, Operand], Tensor]
@@ -263,3 +328,11 @@ def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None
 
 
 clip = Tensor.clip = clamp  # type: ignore[attr-defined]
+
+for _name in """
+    add sub mul div pow fmod remainder floor_divide neg abs sign relu sqrt rsqrt square reciprocal
+    exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh sigmoid erf floor ceil
+    trunc round clamp masked_fill bitwise_and bitwise_or bitwise_xor
+""".split():  # noqa: SIM905
+    attach_in_place(globals()[_name], saves_nothing=_name in ("add", "sub", "neg"))
+Tensor.clip_ = Tensor.clamp_  # type: ignore[attr-defined]

@@ -11,6 +11,8 @@ from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import numpy_keywords, to_axis
 
+__all__ = ["cat", "concat", "concatenate", "stack"]
+
 
 def _promoted(operation: str, tensors: Sequence[Tensor], if_empty: type[Exception]) -> list[Tensor]:
     if not isinstance(tensors, Sequence):

@@ -10,8 +10,10 @@ from fastad.dtypes import INT64
 from fastad.graph import primitives as p
 from fastad.graph.statements import contiguous_strides
 from fastad.ops.arguments import numpy_keywords, to_axis
-from fastad.ops.reading import require
+from fastad.ops.reading import peek, require
 from fastad.ops.views import out_of_bounds
+
+__all__ = ["gather", "index_select"]
 
 
 def checked_index(
@@ -28,7 +30,7 @@ def checked_index(
     inside = (positions >= 0) & (positions < size)
 
     def describe() -> Exception:
-        culprit = index._storage.array[~inside._storage.array][0]
+        culprit = peek(index)[~peek(inside)][0]
         return error(out_of_bounds(operation, culprit, axis, size))
 
     require(inside, describe)

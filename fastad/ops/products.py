@@ -7,6 +7,8 @@ from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph import primitives as p
 from fastad.ops.views import broadcast
 
+__all__ = ["bmm", "dot", "matmul", "mm", "mv", "outer"]
+
 
 @method
 def matmul(input: Tensor, other: Tensor) -> Tensor:

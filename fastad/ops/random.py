@@ -18,6 +18,8 @@ from fastad.ops.arguments import to_int, to_shape
 from fastad.ops.conversion import chosen_dtype
 from fastad.ops.creation import like
 
+__all__ = ["manual_seed", "rand", "rand_like", "randint", "randn", "randn_like"]
+
 _key, _counter = constant(np.array(secrets.randbits(63))), constant(np.array(0))
 _drawing = Lock()
 

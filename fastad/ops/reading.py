@@ -19,6 +19,11 @@ def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
     return tensor._storage.array
 
 
+def peek(tensor: Tensor) -> np.ndarray:
+    """The values behind an error's message, of every example under `vmap`. Nothing guards them."""
+    return tensor._storage.array
+
+
 def require(holds: Tensor, error: Callable[[], Exception]) -> None:
     """Check values. A replay in which the check fails hands over to Python, which raises."""
     if not holds.all():

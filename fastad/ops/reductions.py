@@ -15,6 +15,11 @@ from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis
 from fastad.ops.lookup import take_along
 from fastad.ops.views import along
 
+__all__ = [
+    "all", "amax", "amin", "any", "argmax", "argmin", "log_softmax", "logsumexp", "max", "mean",
+    "min", "prod", "softmax", "std", "sum", "var",
+]  # fmt: skip
+
 Axes = tuple[int, ...]
 
 

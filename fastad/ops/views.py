@@ -12,6 +12,11 @@ from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis, to_int, to_ints, to_shape
 
+__all__ = [
+    "broadcast_to", "chunk", "flatten", "flip", "narrow", "numel", "permute", "reshape", "select",
+    "split", "squeeze", "t", "transpose", "unbind", "unsqueeze",
+]  # fmt: skip
+
 
 @method
 @numpy_keywords

@@ -9,7 +9,6 @@ from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method
 from fastad.core.write import write
 from fastad.dtypes import outranks
-from fastad.ops import elementwise
 from fastad.ops.arguments import named
 from fastad.ops.conversion import number_as
 from fastad.ops.views import broadcast
@@ -45,9 +44,9 @@ def zero_(self: Tensor) -> Tensor:
     return assign("zero_", self, 0)
 
 
-def _attach_in_place(function: Callable[..., Tensor]) -> None:
+def attach_in_place(function: Callable[..., Tensor], saves_nothing: bool = False) -> None:
+    """Give Tensor the method that stores a function's result in its first argument."""
     name = f"{function.__name__}_"
-    saves_nothing = function in (elementwise.add, elementwise.sub, elementwise.neg)
 
     def in_place(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         # The derivative may need the old value, which the write is about to destroy.
@@ -64,12 +63,3 @@ def _attach_in_place(function: Callable[..., Tensor]) -> None:
         return write(name, self, cast(result, dtype), from_target=True)
 
     method(named(name, in_place))
-
-
-for _name in """
-    add sub mul div pow fmod remainder floor_divide neg abs sign relu sqrt rsqrt square reciprocal
-    exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh sigmoid erf floor ceil
-    trunc round clamp masked_fill bitwise_and bitwise_or bitwise_xor
-""".split():  # noqa: SIM905
-    _attach_in_place(getattr(elementwise, _name))
-Tensor.clip_ = Tensor.clamp_  # type: ignore[attr-defined]

@@ -1,0 +1,3 @@
+"""Probability distributions, as in `torch.distributions`."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Linear algebra, as in `torch.linalg`."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Choosing between values: `where`, `clamp` and their kin."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Comparisons, logic and tests of values."""
+
+__all__: list[str] = []

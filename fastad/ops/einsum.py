@@ -1,0 +1,3 @@
+"""Contractions over named axes."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Dtypes, devices and sizes, as users name them."""
+
+__all__: list[str] = []

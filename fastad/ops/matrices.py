@@ -1,0 +1,3 @@
+"""Solving, factorising and inverting matrices."""
+
+__all__: list[str] = []

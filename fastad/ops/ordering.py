@@ -1,0 +1,3 @@
+"""Sorting, and the extreme elements."""
+
+__all__: list[str] = []

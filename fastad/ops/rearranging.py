@@ -1,0 +1,3 @@
+"""Repeating, rolling and flipping."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Draws from distributions other than the uniform and the normal."""
+
+__all__: list[str] = []

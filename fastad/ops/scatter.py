@@ -1,0 +1,3 @@
+"""Writing elements at positions that are themselves tensors."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The special functions: error functions, the gamma function and their kin."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Moments and normalisations."""
+
+__all__: list[str] = []

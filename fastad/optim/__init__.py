@@ -1,0 +1,3 @@
+"""Optimisers and their schedules, as in `torch.optim`."""
+
+__all__: list[str] = []

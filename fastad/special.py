@@ -1,0 +1,3 @@
+"""Special functions, as in `torch.special`."""
+
+__all__: list[str] = []

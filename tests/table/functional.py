@@ -1,0 +1,4 @@
+# fmt: off
+ROWS = [
+]
+# fmt: on
