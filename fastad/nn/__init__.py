@@ -1,5 +1,16 @@
 """Building blocks of neural networks, as in `torch.nn`."""
 
-from fastad.nn import functional
+# ruff: noqa: F403
+import sys as _sys
 
-__all__ = ["functional"]
+from fastad.nn import functional, init, modules, parameter
+from fastad.nn.modules.activation import *
+from fastad.nn.modules.container import *
+from fastad.nn.modules.linear import *
+from fastad.nn.modules.module import *
+from fastad.nn.parameter import Parameter
+
+__all__ = ["Parameter", "functional", "init", "modules", "parameter"]
+for _name, _module in sorted(_sys.modules.items()):
+    if _name.startswith("fastad.nn.modules."):
+        __all__ += getattr(_module, "__all__", [])

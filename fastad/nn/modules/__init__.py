@@ -1,0 +1,1 @@
+"""The layers, in files that are named as torch's are."""

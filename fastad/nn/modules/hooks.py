@@ -1,0 +1,81 @@
+"""Functions that run before and after a module's `forward`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from fastad.nn.modules.module import Module
+
+
+class Hook(NamedTuple):
+    function: Callable[..., Any]
+    is_before: bool
+    with_kwargs: bool
+    always_call: bool = False
+
+
+class RemovableHandle:
+    """Removes a hook on `remove()`, or at the end of a `with` block."""
+
+    def __init__(self, module: Module, hook: Hook) -> None:
+        self._module, self._hook = weakref.ref(module), hook
+
+    def remove(self) -> None:
+        if (module := self._module()) is not None:
+            module._hooks = tuple(hook for hook in module._hooks if hook is not self._hook)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (tuple, ()) if self._module() is None else (type(self), (self._module(), self._hook))
+
+
+def add_hook(module: Module, hook: Hook, prepend: bool) -> RemovableHandle:
+    if not callable(hook.function):
+        raise TypeError(f"a hook must be callable, not {type(hook.function).__name__}")
+    module._hooks = (hook, *module._hooks) if prepend else (*module._hooks, hook)
+    return RemovableHandle(module, hook)
+
+
+def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    output, pending = None, [hook for hook in module._hooks if not hook.is_before]
+    try:
+        for hook in module._hooks:
+            if hook.is_before:
+                args, kwargs = _run_before(hook, module, args, kwargs)
+        output = module.forward(*args, **kwargs)
+        while pending:
+            output = _run_after(pending.pop(0), module, args, kwargs, output)
+    except Exception:
+        for hook in pending:
+            if hook.always_call:
+                with suppress(Exception):  # the first error is the one to report
+                    _run_after(hook, module, args, kwargs, output)
+        raise
+    return output
+
+
+def _run_before(hook: Hook, module: Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    if not hook.with_kwargs:
+        result = hook.function(module, args)
+        if result is None:
+            return args, kwargs
+        return result if isinstance(result, tuple) else (result,), kwargs
+    result = hook.function(module, args, kwargs)
+    if result is not None and not (isinstance(result, tuple) and len(result) == 2):
+        raise RuntimeError("a forward pre-hook with_kwargs must return None or (args, kwargs)")
+    return result or (args, kwargs)
+
+
+def _run_after(hook: Hook, module: Module, args: Any, kwargs: Any, output: Any) -> Any:
+    inputs = (args, kwargs) if hook.with_kwargs else (args,)
+    result = hook.function(module, *inputs, output)
+    return output if result is None else result

@@ -1,0 +1,64 @@
+"""Affine layers."""
+
+import math
+from typing import Any
+
+from fastad.core.tensor import Tensor
+from fastad.nn import functional as F
+from fastad.nn import init
+from fastad.nn.modules.module import Module
+from fastad.nn.parameter import Parameter
+from fastad.ops.creation import empty
+
+__all__ = ["Identity", "Linear"]
+
+
+class Identity(Module):
+    """Takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Weighted(Module):
+    """A weight whose first axis is the outputs, and perhaps a bias for each of them."""
+
+    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+        super().__init__()
+        self.weight = Parameter(empty(shape, device=device, dtype=dtype))
+        self.register_parameter(
+            "bias", Parameter(self.weight.new_empty(shape[0])) if bias else None
+        )
+
+    def reset_parameters(self) -> None:
+        fan_in = math.prod(self.weight.shape[1:])
+        bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
+
+
+class Linear(Weighted):
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__((out_features, in_features), bias, device, dtype)
+        self.in_features, self.out_features = in_features, out_features
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"bias={self.bias is not None}"
+        )

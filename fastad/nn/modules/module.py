@@ -1,0 +1,182 @@
+"""The base class of models and layers."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from fastad.autograd.modes import no_grad
+from fastad.core.tensor import Tensor
+from fastad.nn.modules.hooks import Hook, RemovableHandle, add_hook, call_with_hooks
+from fastad.nn.modules.loading import EXTRA_STATE, IncompatibleKeys, load
+from fastad.nn.modules.registry import Registry, uncompiled
+from fastad.ops.creation import empty
+
+__all__ = ["Module"]
+
+
+class Module(Registry):
+    """Subclass it, assign parameters and other modules as attributes, and write `forward`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.training = True
+        self._hooks: tuple[Hook, ...] = ()
+
+    # Calling
+
+    def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f'Module [{type(self).__name__}] has no "forward" function')
+
+    forward: Callable[..., Any] = _missing_forward
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._hooks:
+            return call_with_hooks(self, args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """`hook(module, args)` runs before `forward`, and may return other arguments."""
+        return add_hook(self, Hook(hook, True, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """`hook(module, args, output)` runs after `forward`, and may return another output."""
+        return add_hook(self, Hook(hook, False, with_kwargs, always_call), prepend)
+
+    # Training
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: the mode must be a bool, not {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def apply(self, fn: Callable[[Any], Any]) -> Self:
+        """Call `fn` on every module, children before their parent."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None  # unread, so that a tape does not depend on what it was
+            elif (grad := parameter.grad) is not None:
+                if grad.requires_grad:
+                    grad = parameter.grad = grad.detach()
+                grad.zero_()
+
+    # Saving and loading
+
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to keep any object in the state dict."""
+        raise RuntimeError(f"{type(self).__name__} does not define get_extra_state")
+
+    def set_extra_state(self, state: Any) -> None:
+        raise RuntimeError(f"{type(self).__name__} does not define set_extra_state")
+
+    def _own_state(self) -> dict[str, Any]:
+        saved = [item for item in self._buffers.items() if item[0] not in self._unsaved_buffers]
+        tensors = [*self._parameters.items(), *saved]
+        state = {name: tensor for name, tensor in tensors if tensor is not None}
+        if type(self).get_extra_state is not Module.get_extra_state:
+            state[EXTRA_STATE] = self.get_extra_state()
+        return state
+
+    def state_dict(
+        self, destination: Any = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The parameters and persistent buffers by name. They share the module's memory."""
+        destination = OrderedDict() if destination is None else destination
+        for name, value in self._own_state().items():
+            is_kept = keep_vars or name == EXTRA_STATE
+            destination[prefix + name] = value if is_kept else value.detach()
+        for name, child in self._all_children():
+            child.state_dict(
+                destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
+            )
+        return destination
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copy tensors or arrays in, or with `assign` adopt them. An error changes nothing."""
+        return load(self, state_dict, strict, assign)
+
+    # Converting
+
+    def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        """Parameters stay the same objects, so that an optimiser still holds them."""
+        for child in self.children():
+            child._apply(convert)
+        with no_grad():
+            for parameter in self.parameters(recurse=False):
+                if (converted := convert(parameter)) is not parameter:
+                    grad, parameter.grad = parameter.grad, None
+                    parameter.data = converted
+                    parameter.grad = None if grad is None else convert(grad)
+        for name, buffer in self._buffers.items():
+            self._buffers[name] = None if buffer is None else convert(buffer)
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """As `Tensor.to`, for the floating point parameters and buffers."""
+        if not (sample := empty(0).to(*args, **kwargs)).is_floating_point():
+            raise TypeError(
+                f"Module.to: only floating point dtypes are accepted, not {sample.dtype}"
+            )
+        return self._apply(
+            lambda each: each.to(*args, **kwargs) if each.is_floating_point() else each
+        )
+
+    def half(self) -> Self:
+        return self.to("float16")
+
+    def float(self) -> Self:
+        return self.to("float32")
+
+    def double(self) -> Self:
+        return self.to("float64")
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> Self:
+        return self.to(device=f"cuda:{device}" if isinstance(device, int) else device or "cuda")
+
+    # Showing
+
+    def extra_repr(self) -> str:
+        """Override this to show a module's settings."""
+        return ""
+
+    def _child_lines(self) -> list[str]:
+        return [f"({name}): {uncompiled(child)!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        extra, children = self.extra_repr(), self._child_lines()
+        if not children and "\n" not in extra:
+            return f"{type(self).__name__}({extra})"
+        body = "\n".join([extra, *children] if extra else children).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"

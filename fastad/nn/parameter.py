@@ -1,0 +1,38 @@
+"""The kind of tensor that a module registers when it is assigned as an attribute."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastad.core.mode import mode
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, to_tensor, wrap
+from fastad.ops.creation import empty
+
+__all__ = ["Parameter"]
+
+
+class Parameter(Tensor):
+    """A leaf over the memory of `data`. As in torch, its copies and pickles have no `.grad`."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+        source = empty(0) if data is None else to_tensor("Parameter", data)
+        # A replay reads a storage without a parent more cheaply, but a recording needs the link.
+        storage = source._storage.alias() if mode.recorder else Storage(source._storage.array)
+        return wrap(storage, kind=cls).requires_grad_(requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self.detach(), self.requires_grad), vars(self) or None
+
+    def __copy__(self) -> Parameter:
+        return _rebuild(type(self), self, self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        return _rebuild(type(self), self.detach().clone(), self.requires_grad)
+
+
+def _rebuild(kind: type[Parameter], data: Tensor, requires_grad: bool) -> Parameter:
+    return Parameter.__new__(kind, data, requires_grad)
