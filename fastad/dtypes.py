@@ -1,9 +1,14 @@
-"""The element types, and torch's rules for mixing them.
+"""The element types, torch's rules for mixing them, and the types of sizes and devices.
 
 Inside fastad a dtype is NumPy's. `DType` is the face that users see.
 """
 
-from typing import Any
+import math
+import operator
+import re
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +18,7 @@ INTEGERS: frozenset[np.dtype] = frozenset(
     map(np.dtype, ("uint8", "int8", "int16", "int32", "int64"))
 )
 SUPPORTED = INTEGERS.union((BOOL, FLOAT16, FLOAT32, FLOAT64))
+DEVICE_NAME = re.compile(r"(cpu|cuda|mps|meta|xpu|xla)(:(0|[1-9]\d*))?")
 
 _RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
 
@@ -74,3 +80,71 @@ def promote_types(first: np.dtype, second: np.dtype) -> np.dtype:
     if outranks(first, second):
         return first
     return second if outranks(second, first) else np.promote_types(first, second)
+
+
+class Size(tuple[int, ...]):
+    """A shape that can count its elements."""
+
+    __slots__ = ()
+
+    def __new__(cls, sizes: Iterable[int] = ()) -> "Size":
+        return super().__new__(cls, map(operator.index, sizes))
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        return Size(part) if isinstance(index, slice) else part
+
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"fastad.Size({list(self)})"
+
+
+class Symbol(Enum):
+    """Constants that programs pass and compare. No tensor has one of the three dtypes here."""
+
+    contiguous_format, preserve_format, channels_last = range(3)
+    bfloat16, complex64, complex128 = range(3, 6)
+
+    def __repr__(self) -> str:
+        return f"fastad.{self.name}"
+
+    __str__ = __repr__
+
+
+class device(str):
+    """The name of a device, such as "cpu" or "cuda:0", which it also equals."""
+
+    __slots__ = ()
+    _known: ClassVar[dict[str, "device"]] = {}  # one object a name, so that guards on it hold
+
+    def __new__(cls, type: str | int, index: int | None = None) -> "device":
+        name = f"cuda:{type}" if isinstance(type, int) else type
+        if not isinstance(name, str):
+            raise TypeError(f"device: expected a name such as 'cpu', not {type!r}")
+        name = str(name) if index is None else f"{name}:{index}"
+        if not DEVICE_NAME.fullmatch(name):
+            raise RuntimeError(f"device: expected a name such as 'cpu' or 'cuda:0', not {name!r}")
+        return cls._known.setdefault(name, super().__new__(cls, name))
+
+    @property
+    def type(self) -> str:
+        return self.partition(":")[0]
+
+    @property
+    def index(self) -> int | None:  # type: ignore[override]
+        return int(number) if (number := self.partition(":")[2]) else None
+
+    def __repr__(self) -> str:
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+
+CPU = device("cpu")

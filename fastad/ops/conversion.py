@@ -9,19 +9,42 @@ import numpy as np
 from fastad.core.apply import cast
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type, to_operand
-from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, method, to_tensor, wrap
-from fastad.dtypes import FLOAT32, FLOAT64, SUPPORTED, checked_dtype, promote_types
+from fastad.dtypes import (
+    DEVICE_NAME,
+    FLOAT64,
+    SUPPORTED,
+    Symbol,
+    checked_dtype,
+    defaults,
+    promote_types,
+)
+from fastad.dtypes import device as to_device
 from fastad.graph import primitives as p
 from fastad.ops.arguments import named
 from fastad.ops.joining import stack
 
-__all__ = ["as_tensor", "clone", "detach", "from_numpy", "is_floating_point", "is_tensor", "tensor"]
+__all__ = [
+    "as_tensor", "clone", "detach", "from_numpy", "is_complex", "is_floating_point", "is_tensor",
+    "tensor",
+]  # fmt: skip
 
 
 def check_device(operation: str, device: Any) -> None:
-    if device is not None and device != "cpu":
-        raise RuntimeError(f"{operation}: device {device!r} is not supported; only 'cpu' is")
+    if device is not None and (device := to_device(device)).type != "cpu":
+        raise RuntimeError(
+            f"{operation}: device '{device}' is not supported; fastad has no back end but 'cpu'"
+        )
+
+
+def memory_order(operation: str, memory_format: Any) -> str:
+    """NumPy's name for a memory format."""
+    if memory_format not in (None, Symbol.preserve_format, Symbol.contiguous_format):
+        raise NotImplementedError(
+            f"{operation}: memory format {memory_format} is not supported; use contiguous_format "
+            "or preserve_format"
+        )
+    return "C" if memory_format is Symbol.contiguous_format else "K"
 
 
 def chosen_dtype(operation: str, dtype: Any, device: Any, default: np.dtype) -> np.dtype:
@@ -44,7 +67,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
 
 
 def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
-    """A copy of `data`, with no history. Python's floats become float32; arrays keep theirs."""
+    """A copy of `data`, with no history. Arrays keep their dtype, and floats get the default."""
     check_device("tensor", device)
     wanted = None if dtype is None else checked_dtype("tensor", dtype)
     return p.clone(_convert("tensor", data, wanted).detach(), param="C").requires_grad_(
@@ -63,7 +86,7 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
     leaves = _leaves(operation, data)
     if dtype is None:
         kinds = {_leaf_dtype(operation, leaf) for leaf in leaves}
-        dtype = reduce(promote_types, kinds) if kinds else FLOAT32
+        dtype = reduce(promote_types, kinds) if kinds else defaults.float
     if any(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves):
         # Stacking keeps them live on a tape, where reading their values would guard them.
         return stack([_convert(operation, part, dtype).detach() for part in data])
@@ -96,7 +119,8 @@ def _leaf_dtype(operation: str, leaf: Any) -> np.dtype:
     if isinstance(leaf, np.ndarray | np.generic):
         return checked_dtype(operation, leaf.dtype.newbyteorder("="))
     if isinstance(leaf, Tensor):
-        return FLOAT32 if leaf._weak and leaf.dtype == FLOAT64 else leaf._storage.array.dtype
+        is_number = leaf._weak and leaf.dtype == FLOAT64
+        return defaults.float if is_number else leaf._storage.array.dtype
     return result_type(leaf)
 
 
@@ -120,8 +144,8 @@ def number_as(operation: str, value: Any, dtype: np.dtype) -> Tensor:
 
 
 @method
-def clone(input: Tensor) -> Tensor:
-    return p.clone(to_tensor("clone", input), param="K")
+def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    return p.clone(to_tensor("clone", input), param=memory_order("clone", memory_format))
 
 
 def kept_safe(value: Any) -> Any:
@@ -138,28 +162,54 @@ def detach(input: Tensor) -> Tensor:
 
 @method
 def to(
-    self: Tensor, *targets: Any, dtype: Any = None, device: Any = None, copy: bool = False
+    self: Tensor,
+    *targets: Any,
+    dtype: Any = None,
+    device: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Any = None,
 ) -> Tensor:
-    """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(tensor)`."""
-    for target in targets:
-        if isinstance(target, str) and target.startswith((Storage.device, "cuda", "mps", "meta")):
+    """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(tensor)`, and then the two flags.
+
+    On the CPU every copy is done at once, so `non_blocking` changes nothing.
+    """
+    flags = [target for target in targets if isinstance(target, bool)]
+    if len(flags) > 2 or len(targets) - len(flags) > 2:
+        raise TypeError("to: expected at most a device, a dtype, non_blocking and copy")
+    copy = flags[1] if len(flags) == 2 else copy
+    for target in targets[: len(targets) - len(flags)]:
+        if isinstance(target, Tensor | np.ndarray):
+            dtype = target.dtype
+        elif isinstance(target, int) or (isinstance(target, str) and DEVICE_NAME.match(target)):
             device = target
-        else:
-            dtype = target.dtype if isinstance(target, Tensor) else target
+        elif target is not None:
+            dtype = target
     result = cast(self, chosen_dtype("to", dtype, device, self._storage.array.dtype))
+    if memory_order("to", memory_format) == "C":
+        result = result.contiguous()
     # Once given a dtype, a Python float no longer promotes as a number.
     return clone(self) if result is self and (copy or self._weak) else result
 
 
-def _attach_conversion(name: str, dtype: str) -> None:
-    method(named(name, lambda self: to(self, dtype)))
+def _attach_conversion(name: str, target: Any) -> None:
+    def convert(self: Tensor, memory_format: Any = None) -> Tensor:
+        return to(self, target, memory_format=memory_format)
+
+    method(named(name, convert))
 
 
-for _name, _dtype in {
+for _name, _target in {
     "double": "float64", "float": "float32", "half": "float16", "long": "int64", "int": "int32",
     "short": "int16", "char": "int8", "byte": "uint8", "bool": "bool", "cpu": "cpu",
+    "bfloat16": Symbol.bfloat16,
 }.items():  # fmt: skip
-    _attach_conversion(_name, _dtype)
+    _attach_conversion(_name, _target)
+
+
+@method
+def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
+    raise RuntimeError("cuda: fastad has no CUDA back end; ask cuda.is_available() first")
 
 
 @method
@@ -170,6 +220,11 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 @method
 def is_floating_point(input: Tensor) -> bool:
     return to_tensor("is_floating_point", input).dtype.is_floating_point
+
+
+@method
+def is_complex(input: Tensor) -> bool:
+    return to_tensor("is_complex", input)._storage.array.dtype.kind == "c"
 
 
 def is_tensor(obj: object) -> bool:

@@ -9,37 +9,35 @@ import numpy as np
 from fastad.core.apply import cast
 from fastad.core.promotion import result_type, to_operand
 from fastad.core.tensor import Tensor, constant, method, to_tensor
-from fastad.dtypes import FLOAT32, INT64, promote_types
+from fastad.dtypes import FLOAT64, INT64, defaults, promote_types
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import named, to_shape
-from fastad.ops.conversion import chosen_dtype, number_as, tensor
+from fastad.ops.conversion import chosen_dtype, memory_order, number_as, tensor
 
 __all__ = [
-    "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones", "ones_like",
-    "zeros", "zeros_like",
+    "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "logspace", "ones",
+    "ones_like", "scalar_tensor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
-def _construct(cls: type, *data: Any) -> Tensor:
-    """`Tensor(data)` or `Tensor(*sizes)`: a float32 tensor, as in torch."""
-    if cls is not Tensor:
-        raise TypeError(f"{cls.__name__}: subclasses of Tensor are not supported; hold a Tensor")
-    if all(isinstance(size, int) for size in data):
-        return zeros(data or (0,))
-    return tensor(data[0] if len(data) == 1 else data, FLOAT32)
-
-
-Tensor.__new__ = staticmethod(_construct)  # type: ignore[assignment]
+def single_number(operation: str, value: Any, dtype: np.dtype) -> Tensor:
+    """A parameter that torch takes as a number, in a tensor so that it stays live on a tape."""
+    number = number_as(operation, value, dtype).detach()
+    if number.ndim:
+        raise TypeError(f"{operation}: the value must be a number, not of shape {number.shape}")
+    return p.clone(number, param="C") if number._weak else number
 
 
 def _filled(operation: str, shape: Shape, value: Any, dtype: np.dtype) -> Tensor:
-    number = number_as(operation, value, dtype).detach()
-    if number.ndim:
-        raise TypeError(
-            f"{operation}: the fill value must be a number, not of shape {number.shape}"
-        )
-    return p.clone(p.expand(number, param=shape), param="C")
+    return p.clone(p.expand(single_number(operation, value, dtype), param=shape), param="C")
+
+
+def scalar_tensor(
+    s: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    dtype = chosen_dtype("scalar_tensor", dtype, device, defaults.float)
+    return _filled("scalar_tensor", (), s, dtype).requires_grad_(requires_grad)
 
 
 def full(
@@ -51,7 +49,9 @@ def full(
     requires_grad: bool = False,
 ) -> Tensor:
     own = result_type(to_operand("full", fill_value))
-    dtype = chosen_dtype("full", dtype, device, {"b": own, "f": FLOAT32}.get(own.kind, INT64))
+    dtype = chosen_dtype(
+        "full", dtype, device, {"b": own, "f": defaults.float}.get(own.kind, INT64)
+    )
     return _filled("full", to_shape("full", (size,)), fill_value, dtype).requires_grad_(
         requires_grad
     )
@@ -65,7 +65,7 @@ def _constant_maker(name: str, value: int) -> Callable[..., Tensor]:
         device: Any = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        dtype = chosen_dtype(name, dtype, device, FLOAT32)
+        dtype = chosen_dtype(name, dtype, device, defaults.float)
         return _filled(name, to_shape(name, sizes, size), value, dtype).requires_grad_(
             requires_grad
         )
@@ -76,12 +76,15 @@ def _constant_maker(name: str, value: int) -> Callable[..., Tensor]:
 def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The form of a constructor that takes its shape and dtype from a tensor."""
 
-    def make_like(input: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
+    def make_like(
+        input: Tensor, *args: Any, dtype: Any = None, memory_format: Any = None, **options: Any
+    ) -> Tensor:
+        memory_order(make_like.__name__, memory_format)
         model = to_tensor(make_like.__name__, input)
         return make(model.shape, *args, dtype=model.dtype if dtype is None else dtype, **options)
 
     make_like.__module__ = make.__module__
-    return named(f"{make.__name__}_like", make_like)
+    return named(f"{make.__name__.lstrip('_')}_like", make_like)
 
 
 def _attach_new(make: Callable[..., Tensor]) -> None:
@@ -124,6 +127,14 @@ def arange(
     return cast(constant(values), dtype).requires_grad_(requires_grad)
 
 
+def _evenly_spaced(operation: str, start: Any, end: Any, steps: int) -> Tensor:
+    """Each half counts from its own end, so that both ends are exact."""
+    first, last = (single_number(operation, bound, FLOAT64) for bound in (start, end))
+    (steps,) = to_shape(operation, (steps,))
+    step, counts = (last - first) / max(steps - 1, 1), constant(np.arange(steps))
+    return p.where(2 * counts < steps, first + step * counts, last - step * (steps - 1 - counts))
+
+
 def linspace(
     start: Any,
     end: Any,
@@ -133,10 +144,24 @@ def linspace(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    dtype = chosen_dtype("linspace", dtype, device, FLOAT32)
-    bounds = (_python_number("linspace", bound) for bound in (start, end))
-    values = np.linspace(*bounds, *to_shape("linspace", (steps,)))
-    return cast(constant(values), dtype).requires_grad_(requires_grad)
+    dtype = chosen_dtype("linspace", dtype, device, defaults.float)
+    return cast(_evenly_spaced("linspace", start, end, steps), dtype).requires_grad_(requires_grad)
+
+
+def logspace(
+    start: Any,
+    end: Any,
+    steps: int,
+    base: Any = 10.0,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    dtype = chosen_dtype("logspace", dtype, device, defaults.float)
+    exponents = _evenly_spaced("logspace", start, end, steps)
+    powers = p.power(single_number("logspace", base, FLOAT64), exponents)
+    return cast(powers, dtype).requires_grad_(requires_grad)
 
 
 def eye(
@@ -148,5 +173,5 @@ def eye(
     requires_grad: bool = False,
 ) -> Tensor:
     rows, columns = to_shape("eye", (n, n if m is None else m))
-    values = np.eye(rows, columns, dtype=chosen_dtype("eye", dtype, device, FLOAT32))
+    values = np.eye(rows, columns, dtype=chosen_dtype("eye", dtype, device, defaults.float))
     return constant(values).requires_grad_(requires_grad)

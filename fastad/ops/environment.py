@@ -1,3 +1,111 @@
 """Dtypes, devices and sizes, as users name them."""
 
-__all__: list[str] = []
+from typing import Any
+
+import numpy as np
+
+from fastad import dtypes
+from fastad.core import promotion
+from fastad.core.mode import mode
+from fastad.core.tensor import Tensor, method
+from fastad.dtypes import CPU, DType, Size, Symbol, checked_dtype, defaults, device, public_dtype
+from fastad.ops.conversion import check_device
+from fastad.ops.typed import (
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+)
+
+__all__ = [
+    "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
+    "IntTensor", "LongTensor", "ShortTensor", "Size", "bfloat16", "can_cast", "channels_last",
+    "complex64", "complex128", "contiguous_format", "device", "finfo", "get_default_device",
+    "get_default_dtype", "iinfo", "preserve_format", "promote_types", "result_type",
+    "set_default_device", "set_default_dtype",
+]  # fmt: skip
+
+contiguous_format, preserve_format, channels_last, bfloat16, complex64, complex128 = Symbol
+
+
+class _Limits:
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+
+class finfo(_Limits):
+    """The limits of a floating point dtype, as Python's numbers."""
+
+    def __init__(self, type: Any = None) -> None:
+        dtype = defaults.float if type is None else checked_dtype("finfo", type)
+        if dtype.kind != "f":
+            raise TypeError(f"finfo: expected a floating point dtype, not {dtype}; use iinfo")
+        limits = np.finfo(dtype)
+        self.resolution, self.eps = 10.0**-limits.precision, float(limits.eps)
+        self.min, self.max = float(limits.min), float(limits.max)
+        self.smallest_normal = self.tiny = float(limits.tiny)
+        self.bits, self.dtype = limits.bits, dtype.name
+
+
+class iinfo(_Limits):
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: Any) -> None:
+        dtype = checked_dtype("iinfo", type)
+        if dtype not in dtypes.INTEGERS:
+            raise TypeError(f"iinfo: expected an integer dtype, not {dtype}")
+        limits = np.iinfo(dtype)
+        self.min, self.max, self.bits, self.dtype = limits.min, limits.max, limits.bits, dtype.name
+
+
+def result_type(tensor: Any, other: Any) -> DType:
+    operands = (promotion.to_operand("result_type", each) for each in (tensor, other))
+    return public_dtype(promotion.result_type(*operands))
+
+
+def promote_types(type1: Any, type2: Any) -> DType:
+    pair = (checked_dtype("promote_types", each) for each in (type1, type2))
+    return public_dtype(dtypes.promote_types(*pair))
+
+
+def can_cast(from_: Any, to: Any) -> bool:
+    return not dtypes.outranks(checked_dtype("can_cast", from_), checked_dtype("can_cast", to))
+
+
+def get_default_dtype() -> DType:
+    return public_dtype(defaults.float)
+
+
+def set_default_dtype(d: Any) -> None:
+    """Choose the dtype of Python's floats in a tensor, and of `zeros` and its kin."""
+    if (dtype := checked_dtype("set_default_dtype", d)).kind != "f":
+        raise TypeError(f"set_default_dtype: expected a floating point dtype, not {dtype}")
+    if mode.recorder:
+        mode.recorder.refuse("it sets the default dtype", "set it before the call")
+    defaults.float = dtype
+
+
+def get_default_device() -> device:
+    return CPU
+
+
+def set_default_device(device: Any) -> None:
+    check_device("set_default_device", device)
+
+
+@method
+def element_size(self: Tensor) -> int:
+    return self.dtype.itemsize
+
+
+Tensor.is_cuda = property(lambda self: self.device == "cuda")  # type: ignore[attr-defined]
+Tensor.is_cpu = property(lambda self: self.device == "cpu")  # type: ignore[attr-defined]

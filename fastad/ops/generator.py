@@ -1,0 +1,107 @@
+"""The source of random bits: a key and a counter, which a tape treats like any tensors."""
+
+import math
+import secrets
+from typing import Any
+
+import numpy as np
+
+from fastad.core.apply import cast
+from fastad.core.locks import Lock
+from fastad.core.mode import mode
+from fastad.core.tensor import Tensor, constant, to_tensor
+from fastad.dtypes import CPU, INT64
+from fastad.graph import primitives as p
+from fastad.graph.tasks import Shape
+from fastad.ops.conversion import check_device
+
+_UNSEEDED = 67280421310721  # what torch's new generators report
+_BYTE_WEIGHTS = 256 ** np.arange(8, dtype=INT64)
+_lock = Lock()
+
+
+def _exclusively() -> Any:
+    """A context in which no other thread, and no other replay, uses a generator."""
+    if mode.recorder:
+        mode.recorder.needs(_lock)
+    return _lock.inner
+
+
+class Generator:
+    """A stream of draws. Its two tensors only ever change in place, so every tape sees it live."""
+
+    device = CPU
+
+    def __init__(self, device: Any = "cpu") -> None:
+        check_device("Generator", device)
+        self._key, self._counter = constant(np.array(_UNSEEDED)), constant(np.array(0))
+
+    def manual_seed(self, seed: int) -> "Generator":
+        """Make the draws that follow repeatable. They are not the draws that torch makes."""
+        if not -(2**63) <= (seed := int(seed)) < 2**64:
+            raise ValueError(f"manual_seed: the seed {seed} would overflow 64 bits")
+        with _exclusively():
+            self._key.fill_((seed + 2**63) % 2**64 - 2**63)
+            self._counter.zero_()
+        return self
+
+    def seed(self) -> int:
+        """Take a seed from the operating system, and return it."""
+        if mode.recorder:
+            mode.recorder.refuse("it takes a seed from the system", "call seed() before the call")
+        self.manual_seed(fresh := secrets.randbits(63))
+        return fresh
+
+    def initial_seed(self) -> int:
+        return self._key.item() % 2**64
+
+    def get_state(self) -> Tensor:
+        """The bytes of the key and then of the counter, the lowest first."""
+        with _exclusively():
+            words = p.where(constant(np.array([[True], [False]])), self._key, self._counter)
+        weights = constant(_BYTE_WEIGHTS.copy())
+        return p.quotient(words & weights * 255, weights).byte().reshape(16)
+
+    def set_state(self, new_state: Tensor) -> "Generator":
+        state = to_tensor("set_state", new_state)
+        if state.dtype != "uint8":
+            raise TypeError(f"set_state: the state must be a uint8 tensor, not {state.dtype}")
+        if state.shape != (16,):
+            raise RuntimeError(
+                f"set_state: expected the 16 bytes of fastad's get_state, not shape {state.shape}"
+            )
+        key, counter = (cast(state, INT64).reshape(2, 8) * constant(_BYTE_WEIGHTS.copy())).sum(1)
+        with _exclusively():
+            self._key.copy_(key)
+            self._counter.copy_(counter)
+        return self
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def _bits(shape: Shape, generator: Generator | None = None) -> Tensor:
+    """64 random bits for each element. Every draw comes from here."""
+    generator = default_generator if generator is None else generator
+    if not isinstance(generator, Generator):
+        raise TypeError(f"generator must be a fastad.Generator, not {type(generator)}")
+    offsets = constant(np.arange(math.prod(shape)).reshape(shape))
+    with _exclusively():
+        key, counters = generator._key.clone(), generator._counter + offsets
+        generator._counter.add_(offsets.numel())
+    return p.philox(key, counters)
+
+
+def low_bits(count: int, shape: Shape, generator: Generator | None) -> Tensor:
+    """Integers of `count` random bits. With all 64, half of them are negative."""
+    bits = _bits(shape, generator)
+    return bits if count == 64 else bits & 2**count - 1
+
+
+manual_seed, seed = default_generator.manual_seed, default_generator.seed
+initial_seed, get_rng_state = default_generator.initial_seed, default_generator.get_state
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    default_generator.set_state(new_state)

@@ -1,0 +1,73 @@
+"""Torch's older constructors, which are named after a dtype: `FloatTensor` and its kin."""
+
+from typing import Any
+
+import numpy as np
+
+from fastad.core.tensor import Tensor, method
+from fastad.dtypes import DType, Size, defaults, public_dtype
+from fastad.ops.arguments import named
+from fastad.ops.conversion import as_tensor, check_device, to
+from fastad.ops.creation import zeros
+
+
+def _from_sizes_or_data(given: tuple[Any, ...], dtype: Any, device: Any) -> Tensor:
+    check_device("Tensor", device)
+    if all(isinstance(size, int | np.integer) for size in given):
+        return zeros(given or (0,), dtype=dtype)
+    data = given[0] if len(given) == 1 else given
+    if isinstance(data, Size):
+        return zeros(data, dtype=dtype)
+    converted = as_tensor(data, dtype)
+    return converted.view(converted.shape) if converted is data else converted
+
+
+def _construct(cls: type, *given: Any, device: Any = None) -> Tensor:
+    """`Tensor(data)` or `Tensor(*sizes)`, in the default dtype."""
+    if cls is not Tensor:
+        raise TypeError(f"{cls.__name__}: subclasses of Tensor are not supported; hold a Tensor")
+    return _from_sizes_or_data(given, defaults.float, device)
+
+
+Tensor.__new__ = staticmethod(_construct)  # type: ignore[assignment]
+
+
+@method
+def new(self: Tensor, *given: Any, device: Any = None) -> Tensor:
+    return _from_sizes_or_data(given, self.dtype, device)
+
+
+class TensorType(type):
+    """Calling one makes a tensor of its dtype, and every such tensor is an instance of it."""
+
+    dtype: DType
+
+    def __call__(cls, *given: Any, device: Any = None) -> Tensor:
+        return _from_sizes_or_data(given, cls.dtype, device)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+_TYPES = {
+    f"torch.{name}Tensor": TensorType(f"{name}Tensor", (), {"dtype": public_dtype(dtype)})
+    for name, dtype in {
+        "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32",
+        "Long": "int64", "Half": "float16", "Float": "float32", "Double": "float64",
+    }.items()
+}  # fmt: skip
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = [*_TYPES.values()][:6]
+HalfTensor, FloatTensor, DoubleTensor = [*_TYPES.values()][6:]
+
+
+def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The tensor in another type or dtype, or else torch's name for its own type."""
+    if dtype is None:
+        return next(name for name, kind in _TYPES.items() if isinstance(self, kind))
+    if dtype is Tensor:
+        return to(self, dtype=defaults.float)
+    kind = _TYPES.get(dtype, dtype)
+    return to(self, dtype=kind.dtype if isinstance(kind, TensorType) else kind)
+
+
+method(named("type", _type))
