@@ -1,3 +1,134 @@
-"""Diagonals and triangles of matrices."""
+"""Diagonals and triangles. In a flattened matrix, a diagonal is an evenly spaced slice."""
 
-__all__: list[str] = []
+from typing import Any
+
+import numpy as np
+
+from fastad.core.apply import can_view, view_of
+from fastad.core.promotion import Operand
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, constant, method, to_tensor
+from fastad.dtypes import INT64
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive, Window
+from fastad.graph.tasks import Shape
+from fastad.ops.arguments import to_axis, to_int, to_shape
+from fastad.ops.conversion import as_tensor
+from fastad.ops.writing import attach_in_place
+
+__all__ = [
+    "diag", "diag_embed", "diagonal", "trace", "tril", "tril_indices", "triu", "triu_indices",
+]  # fmt: skip
+
+
+def _two_axes(operation: str, dim1: int, dim2: int, ndim: int) -> tuple[int, int]:
+    first, second = to_axis(operation, dim1, ndim), to_axis(operation, dim2, ndim)
+    if first == second:
+        raise RuntimeError(f"{operation}: dimensions {dim1} and {dim2} cannot be identical")
+    return first, second
+
+
+def _flattened(shape: Shape, offset: int) -> tuple[Shape, Window]:
+    """The shape with its last two axes made one, and the window of a diagonal in that."""
+    *batch, rows, columns = shape
+    row, column, step = max(-offset, 0), max(offset, 0), columns + 1
+    start, length = row * columns + column, min(rows - row, columns - column)
+    part = range(start, start + length * step, step) if length > 0 else range(0)
+    return (*batch, rows * columns), (*map(range, batch), part)
+
+
+@method
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    x, offset = to_tensor("diagonal", input), to_int("diagonal", offset)
+    first, second = _two_axes("diagonal", dim1, dim2, x.ndim)
+    matrices = x.movedim(sorted((first, second)), (-2, -1))
+    offset = offset if first < second else -offset
+    shape, window = _flattened(matrices.shape, offset)
+    if can_view(matrices, shape):
+        return p.window(p.reshape(matrices, param=shape), param=window)
+    # No strides flatten these matrices, but that step only needs a shape: nothing reads it.
+    array = matrices._storage.array
+    stand_in = np.broadcast_to(np.zeros((), array.dtype), shape)
+    flat = view_of(matrices, Storage(stand_in, matrices._storage, p.reshape, shape))
+    line = array.diagonal(offset, -2, -1)
+    line.flags.writeable = array.flags.writeable
+    return view_of(flat, Storage(line, flat._storage, p.window, window))
+
+
+@method
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    x, offset = to_tensor("diag_embed", input), to_int("diag_embed", offset)
+    axes = _two_axes("diag_embed", dim1, dim2, x.ndim + 1)
+    size = x.shape[-1] + abs(offset)
+    square = (*x.shape[:-1], size, size)
+    shape, window = _flattened(square, offset)
+    matrices = p.reshape(p.assemble(x, param=(shape, (window,), True)), param=square)
+    return p.clone(matrices.movedim((-2, -1), axes), param="C")
+
+
+@method
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    x = to_tensor("diag", input)
+    if x.ndim not in (1, 2):
+        raise RuntimeError(f"diag: expected a vector or a matrix, but got shape {x.shape}")
+    return diag_embed(x, diagonal) if x.ndim == 1 else x.diagonal(diagonal).clone()
+
+
+@method
+def trace(input: Tensor) -> Tensor:
+    if (x := to_tensor("trace", input)).ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got shape {x.shape}")
+    return diagonal(x).sum()
+
+
+@method
+def fill_diagonal_(self: Tensor, fill_value: Operand, wrap: bool = False) -> Tensor:
+    """With `wrap`, the diagonal of a tall matrix starts again, one row after it ends."""
+    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+        raise RuntimeError(
+            f"fill_diagonal_: expected a matrix or more dimensions of one size, not {self.shape}"
+        )
+    for row in range(0, len(self), self.shape[1] + 1) if wrap else [0]:
+        line = self[row:]
+        while line.ndim > 1:
+            line = diagonal(line)
+        line.fill_(fill_value)
+    return self
+
+
+def _triangle(operation: str, keeps: Primitive, input: Tensor, offset: int) -> Tensor:
+    if (x := to_tensor(operation, input)).ndim < 2:
+        raise RuntimeError(f"{operation}: expected at least 2 dimensions, but got shape {x.shape}")
+    rows, columns = np.indices(x.shape[-2:], sparse=True)
+    inside = keeps(constant(columns), constant(rows + to_int(operation, offset)))
+    return p.where(inside, x, False)
+
+
+@method
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return _triangle("tril", p.le, input, diagonal)
+
+
+@method
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return _triangle("triu", p.ge, input, diagonal)
+
+
+def tril_indices(
+    row: int, col: int, offset: int = 0, *, dtype: Any = INT64, device: Any = None
+) -> Tensor:
+    row, col = to_shape("tril_indices", (row, col))
+    pairs = np.tril_indices(row, to_int("tril_indices", offset), col)
+    return as_tensor(constant(np.stack(pairs)), dtype, device)
+
+
+def triu_indices(
+    row: int, col: int, offset: int = 0, *, dtype: Any = INT64, device: Any = None
+) -> Tensor:
+    row, col = to_shape("triu_indices", (row, col))
+    pairs = np.triu_indices(row, to_int("triu_indices", offset), col)
+    return as_tensor(constant(np.stack(pairs)), dtype, device)
+
+
+attach_in_place(tril, saves_nothing=True)
+attach_in_place(triu, saves_nothing=True)

@@ -18,9 +18,10 @@ from fastad.core.tensor import Tensor, constant, method
 from fastad.core.write import write
 from fastad.dtypes import BOOL, INT64
 from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive
 from fastad.graph.tasks import Shape
 from fastad.ops.conversion import as_tensor
-from fastad.ops.lookup import checked_index, take_on
+from fastad.ops.lookup import checked_index, take_on, true_positions
 from fastad.ops.views import out_of_bounds
 from fastad.ops.writing import assign, fitted
 
@@ -116,7 +117,7 @@ def _apply_basic(source: Tensor, index: Any) -> tuple[Tensor, list[_Pick]]:
     view = p.window(source, param=tuple(window))
     if len(shape) != view.ndim:
         view = p.reshape(view, param=tuple(shape))
-    return _apply_scalar_picks(view, picks) if picks else (view, picks)
+    return view, picks
 
 
 def _apply_scalar_picks(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[_Pick]]:
@@ -147,7 +148,7 @@ class _Rows(NamedTuple):
 
 
 def _rows(view: Tensor, picks: list[_Pick]) -> _Rows:
-    indices = [_true_positions(pick.tensor) if pick.is_mask else pick.tensor for pick in picks]
+    indices = [true_positions(pick.tensor) if pick.is_mask else pick.tensor for pick in picks]
     try:
         broadcast_shapes("index", *(index.shape for index in indices))
     except RuntimeError as error:
@@ -164,13 +165,9 @@ def _rows(view: Tensor, picks: list[_Pick]) -> _Rows:
     return _Rows(view, table, first, positions)
 
 
-def _true_positions(mask: Tensor) -> Tensor:
-    return p.nonzero(mask, param=int(mask.sum()))
-
-
 @method
 def __getitem__(self: Tensor, index: Any) -> Tensor:
-    view, picks = _apply_basic(self, index)
+    view, picks = _apply_scalar_picks(*_apply_basic(self, index))
     if not picks:
         return view
     rows = _rows(view, picks)
@@ -181,22 +178,33 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
 def __setitem__(self: Tensor, index: Any, value: Operand | Sequence[Any]) -> None:
     if isinstance(value, Sequence):
         value = as_tensor(value, self.dtype)
-    view, picks = _apply_basic(self, index)
-    if not picks:
-        if not _is_same_view(view, value):
-            assign("setitem", view, value)
-    elif len(picks) == 1 and picks[0].is_mask and not np.ndim(value):
+    view, picks = _apply_scalar_picks(*_apply_basic(self, index))
+    if picks:
+        write("setitem", *_replaced("setitem", view, picks, value, p.put), True)
+    elif not _is_same_view(view, value):
+        assign("setitem", view, value)
+
+
+def _replaced(
+    operation: str, view: Tensor, picks: list[_Pick], value: Any, put: Primitive
+) -> tuple[Tensor, Tensor]:
+    """The view, perhaps with its axes in another order, and its new value in that order."""
+    if put is p.put and len(picks) == 1 and picks[0].is_mask and not np.ndim(value):
         # This needs no count of the mask, so one tape serves every mask.
         ((_, mask),), trailing = picks, view.ndim - picks[0].axes.stop
         mask = mask.reshape(mask.shape + (1,) * trailing)
-        write("setitem", view, p.where(mask, fitted("setitem", value, view, ()), view), True)
-    else:
-        rows = _rows(view, picks)
-        positions = p.reshape(rows.positions, param=(rows.positions.numel(),))
-        value = fitted("setitem", value, view, rows.shape(rows.positions.shape))
-        value = p.reshape(value, param=rows.shape(positions.shape))
-        table = p.put(rows.table, positions, value, param=rows.axis)
-        write("setitem", rows.view, p.reshape(table, param=rows.view.shape), True)
+        return view, p.where(mask, fitted(operation, value, view, ()), view)
+    rows = _rows(view, picks)
+    positions = p.reshape(rows.positions, param=(rows.positions.numel(),))
+    value = fitted(operation, value, view, rows.shape(rows.positions.shape))
+    value = p.reshape(value, param=rows.shape(positions.shape))
+    table = put(rows.table, positions, value, param=rows.axis)
+    return rows.view, p.reshape(table, param=rows.view.shape)
+
+
+def with_picked(operation: str, x: Tensor, indices: Any, value: Tensor, put: Primitive) -> Tensor:
+    """A copy of `x`, with `value` put where tensors that index its leading axes say."""
+    return _replaced(operation, *_apply_basic(x, indices), value, put)[1].reshape(x.shape)
 
 
 def _is_same_view(view: Tensor, value: Any) -> bool:

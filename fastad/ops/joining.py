@@ -1,17 +1,22 @@
-"""Putting tensors side by side."""
+"""Putting tensors side by side, and cutting them apart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import Any
 
 from fastad.core.apply import cast
 from fastad.core.promotion import result_type
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import promote_types
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import numpy_keywords, to_axis
+from fastad.ops.arguments import named, numpy_keywords, to_axis, to_int, to_ints, to_shape
+from fastad.ops.views import along, with_axis
 
-__all__ = ["cat", "concat", "concatenate", "stack"]
+__all__ = [
+    "atleast_1d", "atleast_2d", "atleast_3d", "cat", "chunk", "column_stack", "concat",
+    "concatenate", "dstack", "hstack", "split", "stack", "tensor_split", "vstack",
+]  # fmt: skip
 
 
 def _promoted(operation: str, tensors: Sequence[Tensor], if_empty: type[Exception]) -> list[Tensor]:
@@ -67,3 +72,78 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 concat = concatenate = cat
+
+
+def _at_least(name: str, shapes: Callable[[Shape], list[Shape]]) -> Callable[..., Any]:
+    """`shapes` gives the new shape of a tensor with no axes, with one, and so on."""
+
+    def widened(given: Tensor) -> Tensor:
+        x = to_tensor(name, given)
+        choices = shapes(x.shape)
+        return p.reshape(x, param=choices[x.ndim]) if x.ndim < len(choices) else x
+
+    def at_least(*tensors: Any) -> Any:
+        given = tensors[0] if len(tensors) == 1 else tensors
+        return tuple(map(widened, given)) if isinstance(given, Sequence) else widened(given)
+
+    return named(name, at_least)
+
+
+atleast_1d = _at_least("atleast_1d", lambda shape: [(1,)])
+atleast_2d = _at_least("atleast_2d", lambda shape: [(1, 1), (1, *shape)])
+atleast_3d = _at_least("atleast_3d", lambda shape: [(1, 1, 1), (1, *shape, 1), (*shape, 1)])
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = atleast_1d(_promoted("hstack", tensors, RuntimeError))
+    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat(atleast_2d(_promoted("vstack", tensors, RuntimeError)))
+
+
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat(atleast_3d(_promoted("dstack", tensors, RuntimeError)), 2)
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = _promoted("column_stack", tensors, RuntimeError)
+    return cat([part if part.ndim > 1 else part.reshape(part.numel(), 1) for part in parts], 1)
+
+
+@method
+@numpy_keywords
+def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    tensor, axis = with_axis("split", tensor, dim, RuntimeError)
+    size, sections = tensor.shape[axis], to_shape("split", (split_size_or_sections,))
+    if not isinstance(split_size_or_sections, Sequence) and (step := sections[0]):
+        sections = tuple(min(step, size - start) for start in range(0, max(size, 1), step))
+    if sum(sections) != size:
+        raise RuntimeError(f"split: sizes {sections} do not add up to the dimension's {size}")
+    ends = list(accumulate(sections))
+    return tuple(along(tensor, axis, part) for part in map(range, [0, *ends], ends))
+
+
+@method
+@numpy_keywords
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    input, axis = with_axis("chunk", input, dim, RuntimeError)
+    if to_int("chunk", chunks) <= 0:
+        raise RuntimeError(f"chunk: expected a positive number of chunks, but got {chunks}")
+    return split(input, -(-input.shape[axis] // chunks) or [0] * chunks, axis)
+
+
+@method
+@numpy_keywords
+def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    input, axis = with_axis("tensor_split", input, dim, RuntimeError)
+    size, cuts = input.shape[axis], indices_or_sections
+    if isinstance(cuts, Sequence) or getattr(cuts, "ndim", 0):
+        ends = to_ints("tensor_split", (cuts if isinstance(cuts, Sequence) else cuts.tolist(),))
+    elif (sections := to_int("tensor_split", cuts)) > 0:
+        ends = tuple(i * (size // sections) + min(i, size % sections) for i in range(1, sections))
+    else:
+        raise RuntimeError(f"tensor_split: expected a positive number of sections, not {sections}")
+    parts = map(slice, (0, *ends), (*ends, size))
+    return tuple(along(input, axis, range(size)[part]) for part in parts)

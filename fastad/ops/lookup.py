@@ -1,19 +1,22 @@
 """Reading elements at positions that are themselves tensors."""
 
-import math
+from typing import Any
 
 import numpy as np
 
-from fastad.core.apply import cast
+from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.tensor import Tensor, constant, method, to_tensor
-from fastad.dtypes import INT64
+from fastad.dtypes import BOOL, INT64
 from fastad.graph import primitives as p
 from fastad.graph.statements import contiguous_strides
-from fastad.ops.arguments import numpy_keywords, to_axis
+from fastad.graph.tasks import Shape
+from fastad.ops.arguments import numpy_keywords
 from fastad.ops.reading import peek, require
-from fastad.ops.views import out_of_bounds
+from fastad.ops.views import broadcast, out_of_bounds, with_an_axis, with_axis
 
-__all__ = ["gather", "index_select"]
+__all__ = [
+    "argwhere", "gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim",
+]  # fmt: skip
 
 
 def checked_index(
@@ -43,49 +46,128 @@ def take_on(table: Tensor, axis: int, positions: Tensor) -> Tensor:
     return p.reshape(rows, param=(*table.shape[:axis], *positions.shape, *table.shape[axis + 1 :]))
 
 
-def take_along(source: Tensor, axis: int, positions: Tensor) -> Tensor:
-    """`gather`, for positions that are known to be in range."""
-    strides = contiguous_strides(source.shape)
-    grids = np.indices(positions.shape, sparse=True)
+def positions_along(x: Tensor, axis: int) -> Tensor:
+    """Each element's position on one axis, in a shape that broadcasts against `x`."""
+    return constant(np.arange(x.shape[axis]).reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis)))
+
+
+def flat_positions(shape: Shape, axis: int, positions: Tensor) -> Tensor:
+    """Where the elements are in a flattened `shape`, given where they are on one axis."""
+    strides = contiguous_strides(shape)
     flat = positions * strides[axis]
-    for other, (grid, stride) in enumerate(zip(grids, strides, strict=True)):
-        flat = flat if other == axis else flat + constant(grid * stride)
-    return take_on(p.reshape(source, param=(math.prod(source.shape),)), 0, flat)
+    for other, grid in enumerate(np.indices(positions.shape, sparse=True)):
+        if other != axis and shape[other] > 1:
+            flat = flat + constant(grid * strides[other])
+    return flat
 
 
-def _integer_index(operation: str, index: Tensor) -> Tensor:
+def take_along(source: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """`gather`, for positions in range. On other axes, a source of size 1 broadcasts."""
+    flat = p.reshape(source, param=(source.numel(),))
+    return take_on(flat, 0, flat_positions(source.shape, axis, positions))
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """In the flattened mask. Their count is a shape, so each count has its own tape."""
+    return p.nonzero(mask, param=int(mask.sum()))
+
+
+def integer_index(operation: str, index: Tensor) -> Tensor:
     index = to_tensor(operation, index)
     if index.dtype not in ("int64", "int32") and index.numel():
         raise RuntimeError(f"{operation}: expected an int32 or int64 index, but got {index.dtype}")
     return index
 
 
+def checked_grid(operation: str, index: Tensor, shape: Shape, axis: int) -> Tensor:
+    """The index of `gather` or `scatter`: it has the axes of `shape`, and picks on one of them."""
+    index = integer_index(operation, index)
+    index = index if index.ndim else index.unsqueeze(0)
+    if not index.numel():  # as in torch, this fits anything
+        return cast(index, INT64).reshape((0,) * len(shape))
+    sizes = enumerate(zip(index.shape, shape, strict=False))
+    if index.ndim != len(shape) or any(i != axis and size > most for i, (size, most) in sizes):
+        raise RuntimeError(
+            f"{operation}: an index of shape {index.shape} must have the dimensions of the input's "
+            f"{shape}, and be no larger apart from dimension {axis}"
+        )
+    return checked_index(operation, index, axis, shape[axis], RuntimeError, from_end=False)
+
+
+def checked_vector(
+    operation: str, index: Tensor, axis: int, size: int, from_end: bool = False
+) -> Tensor:
+    """The index of `index_select` and its kin."""
+    index = integer_index(operation, index)
+    if index.ndim > 1:
+        raise IndexError(f"{operation}: the index must be a vector, not of shape {index.shape}")
+    return checked_index(operation, index.flatten(), axis, size, from_end=from_end)
+
+
 @method
 @numpy_keywords
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    source, given = to_tensor("gather", input), _integer_index("gather", index)
-    source, index = (each if each.ndim else each.unsqueeze(0) for each in (source, given))
-    axis = to_axis("gather", dim, source.ndim)
-    sizes = enumerate(zip(index.shape, source.shape, strict=False))
-    if index.ndim != source.ndim or any(i != axis and size > most for i, (size, most) in sizes):
-        raise RuntimeError(
-            f"gather: an index of shape {index.shape} must have the dimensions of the input's "
-            f"{source.shape}, and be no larger apart from dimension {axis}"
-        )
-    positions = checked_index("gather", index, axis, source.shape[axis], RuntimeError, False)
-    return take_along(source, axis, positions).reshape(given.shape)
+    source, axis = with_an_axis("gather", input, dim)
+    positions = checked_grid("gather", index, source.shape, axis)
+    return take_along(source, axis, positions).reshape(index.shape)
 
 
 @method
 @numpy_keywords
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    source, index = to_tensor("index_select", input), _integer_index("index_select", index)
-    if index.ndim > 1:
-        raise IndexError(f"index_select: the index must be a vector, not of shape {index.shape}")
-    if source.ndim == 0:
-        return index_select(source.unsqueeze(0), dim, index).reshape(())
-    axis = to_axis("index_select", dim, source.ndim)
-    positions = checked_index(
-        "index_select", index.flatten(), axis, source.shape[axis], from_end=False
+    source, axis = with_an_axis("index_select", input, dim)
+    rows = take_on(source, axis, checked_vector("index_select", index, axis, source.shape[axis]))
+    return rows if input.ndim else rows.reshape(())
+
+
+@method
+def take(input: Tensor, index: Tensor) -> Tensor:
+    flat = to_tensor("take", input).flatten()
+    return take_on(flat, 0, checked_index("take", integer_index("take", index), 0, len(flat)))
+
+
+@method
+@numpy_keywords
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    name = "take_along_dim"
+    source, index = to_tensor(name, input), integer_index(name, indices)
+    if dim is None:
+        source, index, dim = source.flatten(), index.flatten(), 0
+    if source.ndim != index.ndim:
+        raise RuntimeError(
+            f"{name}: the input {source.shape} and the indices {index.shape} must have the same "
+            "number of dimensions"
+        )
+    source, axis = with_axis(name, source, dim, IndexError)
+    shape = broadcast_shapes(name, index.shape, (*source.shape[:axis], 1, *source.shape[axis:][1:]))
+    positions = checked_index(name, index, axis, source.shape[axis], RuntimeError)
+    return take_along(source, axis, broadcast(name, positions, shape))
+
+
+@method
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    source, mask = to_tensor("masked_select", input), to_tensor("masked_select", mask)
+    if mask.dtype != BOOL:
+        raise RuntimeError(f"masked_select: expected a bool mask, but got {mask.dtype}")
+    shape = broadcast_shapes("masked_select", source.shape, mask.shape)
+    source, mask = (broadcast("masked_select", each, shape).flatten() for each in (source, mask))
+    return take_on(source, 0, true_positions(mask))
+
+
+@method
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    x = to_tensor("nonzero", input)
+    flat, shape = true_positions(cast(x, BOOL).flatten()), x.shape or ((1,) if as_tuple else ())
+    # The sizes of an empty tensor would divide by zero, though there is nothing to divide.
+    sizes = tuple(max(size, 1) for size in shape)
+    strides, extents = (
+        constant(np.array(each, INT64)) for each in (contiguous_strides(sizes), sizes)
     )
-    return take_on(source, axis, positions)
+    table = flat.unsqueeze(1)
+    table = table if len(shape) == 1 else p.fmod(p.quotient(table, strides), extents)
+    return table.unbind(1) if as_tuple else table
+
+
+@method
+def argwhere(input: Tensor) -> Tensor:
+    return nonzero(to_tensor("argwhere", input))

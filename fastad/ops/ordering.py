@@ -1,3 +1,240 @@
-"""Sorting, and the extreme elements."""
+"""Extremes, sorting and searching."""
 
-__all__: list[str] = []
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastad.core.apply import cast
+from fastad.core.promotion import Operand, result_type, to_operand
+from fastad.core.tensor import Tensor, constant, method, to_tensor
+from fastad.dtypes import FLOAT32, INT64
+from fastad.graph import primitives as p
+from fastad.graph import scans
+from fastad.graph.primitive import Primitive
+from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis, to_int
+from fastad.ops.conversion import number_as
+from fastad.ops.lookup import checked_index, positions_along, take_along
+from fastad.ops.reductions import Axes, count_of, kept, with_axes
+from fastad.ops.views import along, with_an_axis
+
+__all__ = [
+    "amax", "amin", "aminmax", "argmax", "argmin", "argsort", "bucketize", "kthvalue", "max", "min",
+    "searchsorted", "sort", "topk",
+]  # fmt: skip
+
+_INT32 = np.dtype(np.int32)
+
+
+class Selection(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+class Extremes(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+def selected(x: Tensor, axis: int, indices: Tensor, keepdim: bool = True) -> Selection:
+    """The elements at `indices`, which have an axis even if `x` has none."""
+    values = take_along(x if x.ndim else x.unsqueeze(0), axis, indices)
+    if keepdim and x.ndim:
+        return Selection(values, indices)
+    return Selection(values.squeeze(axis), indices.squeeze(axis))
+
+
+def _extreme(operation: str, primitive: Primitive, x: Tensor, axes: Axes) -> Tensor:
+    if not count_of(x, axes):
+        raise IndexError(
+            f"{operation}: expected the reduced dimensions of {x.shape} to have non-zero size"
+        )
+    return primitive(x, param=axes)
+
+
+def _extreme_values(
+    operation: str, primitive: Primitive, input: Tensor, dim: Dims, keepdim: bool
+) -> Tensor:
+    x, axes = with_axes(operation, input, dim)
+    if dim in (None, (), []) and not x.numel():
+        raise RuntimeError(
+            f"{operation}: the tensor is empty, so a reduction dim must be specified"
+        )
+    return kept(_extreme(operation, primitive, x, axes), x, axes, keepdim)
+
+
+@method
+@numpy_keywords
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _extreme_values("amax", p.amax, input, dim, keepdim)
+
+
+@method
+@numpy_keywords
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _extreme_values("amin", p.amin, input, dim, keepdim)
+
+
+@method
+@numpy_keywords
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
+    ends = (_extreme_values("aminmax", end, input, dim, keepdim) for end in (p.amin, p.amax))
+    return Extremes(*ends)
+
+
+def _first_extreme(
+    operation: str, primitive: Primitive, input: Tensor, dim: int | None, keepdim: bool
+) -> Tensor:
+    """The position of the first NaN, or else of the first extreme value."""
+    source = to_tensor(operation, input).detach()
+    x = source.reshape(-1) if dim is None or not source.ndim else source
+    axis = 0 if dim is None else to_axis(operation, dim, x.ndim)
+    wins = p.eq(x, kept(_extreme(operation, primitive, x, (axis,)), x, (axis,))) | p.ne(x, x)
+    first = p.amin(p.where(wins, positions_along(x, axis), x.shape[axis]), param=(axis,))
+    return kept(first, source, to_axes(operation, dim, source.ndim), keepdim)
+
+
+@method
+@numpy_keywords
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _first_extreme("argmax", p.amax, input, dim, keepdim)
+
+
+@method
+@numpy_keywords
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _first_extreme("argmin", p.amin, input, dim, keepdim)
+
+
+def _max_or_min(
+    operation: str, reduce: Primitive, input: Tensor, other: Any, keepdim: bool, dim: Any
+) -> Any:
+    if other is not None and dim is not None:
+        raise TypeError(f"{operation}: got both a second argument and dim=")
+    if isinstance(other, Tensor | np.ndarray):
+        if keepdim:
+            raise TypeError(f"{operation}: keepdim has no meaning when comparing two tensors")
+        return (p.maximum if reduce is p.amax else p.minimum)(input, other)
+    if (dim := other if dim is None else dim) is None:
+        # Unlike `amax`, this leaves its result free to be written to.
+        return _extreme_values(operation, reduce, input, None, keepdim).clone()
+    x = to_tensor(operation, input)
+    axis = to_axis(operation, dim, x.ndim)
+    indices = _first_extreme(operation, reduce, x if x.ndim else x.unsqueeze(0), axis, True)
+    return selected(x, axis, indices, keepdim)
+
+
+@method
+@numpy_keywords
+def max(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
+    """`max(x)` is the largest value, `max(x, dim)` has indices too, and `max(x, y)` compares."""
+    return _max_or_min("max", p.amax, input, other, keepdim, dim)
+
+
+@method
+@numpy_keywords
+def min(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
+    """`min(x)` is the smallest value, `min(x, dim)` has indices too, and `min(x, y)` compares."""
+    return _max_or_min("min", p.amin, input, other, keepdim, dim)
+
+
+def order_of(operation: str, input: Tensor, dim: int, descending: bool) -> tuple[Tensor, int]:
+    """The stable order along an axis, and that axis. Even a 0-dim tensor's order has one."""
+    keys, axis = with_an_axis(operation, to_tensor(operation, input).detach(), dim)
+    if keys.shape[axis] > scans.LONGEST_SORT:
+        raise RuntimeError(f"{operation}: cannot sort more than {scans.LONGEST_SORT} elements")
+    if keys.dtype.itemsize < 4:
+        keys = cast(keys, FLOAT32 if keys.dtype.is_floating_point else _INT32)
+    order = scans.argsort(keys.transpose(axis, -1), param=bool(descending))
+    return p.clone(order.transpose(axis, -1), param="C"), axis
+
+
+@method
+@numpy_keywords
+def argsort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
+) -> Tensor:
+    """Always stable, which `stable=False` allows too."""
+    return order_of("argsort", input, dim, descending)[0].reshape(input.shape)
+
+
+@method
+@numpy_keywords
+def sort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
+) -> Selection:
+    """Always stable, which `stable=False` allows too."""
+    order, axis = order_of("sort", input, dim, descending)
+    return selected(to_tensor("sort", input), axis, order)
+
+
+@method
+@numpy_keywords
+def topk(
+    input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Selection:
+    """Always sorted, which `sorted=False` allows too."""
+    order, axis = order_of("topk", input, dim, largest)
+    if not 0 <= (k := to_int("topk", k)) <= order.shape[axis]:
+        raise RuntimeError(f"topk: k = {k} is out of range for {order.shape[axis]} elements")
+    best = p.clone(along(order, axis, range(k if input.ndim else 1)), param="C")
+    return selected(to_tensor("topk", input), axis, best)
+
+
+@method
+@numpy_keywords
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
+    order, axis = order_of("kthvalue", input, dim, False)
+    if not 1 <= (k := to_int("kthvalue", k)) <= order.shape[axis]:
+        error = RuntimeError if order.shape[axis] else IndexError
+        raise error(f"kthvalue: k = {k} is out of range for {order.shape[axis]} elements")
+    kth = p.clone(along(order, axis, range(k - 1, k)), param="C")
+    return selected(to_tensor("kthvalue", input), axis, kth, keepdim)
+
+
+def _bisect(operation: str, edges: Tensor, input: Operand, right: bool, out_int32: bool) -> Tensor:
+    """Count the edges that each value is beyond, settling one bit of the count at a time."""
+    given = to_operand(operation, input)
+    dtype = result_type(edges, given)
+    edges, given = cast(edges.detach(), dtype), number_as(operation, given, dtype).detach()
+    if edges.ndim != 1 and (not edges.ndim or edges.shape[:-1] != given.shape[:-1]):
+        raise RuntimeError(
+            f"{operation}: the sorted tensor must be a vector or match the input in all but the "
+            f"last dimension, but the shapes are {edges.shape} and {given.shape}"
+        )
+    values, size = given.flatten() if edges.ndim == 1 else given, edges.shape[-1]
+    count = p.expand(constant(np.zeros((), INT64)), param=values.shape)
+    for bit in reversed(range(size.bit_length())):
+        trial = p.minimum(count + (1 << bit), size)
+        edge = take_along(edges, edges.ndim - 1, trial - 1)
+        count = p.where(edge > values if right else edge >= values, count, trial)
+    return cast(p.clone(count, param="C"), _INT32 if out_int32 else INT64).reshape(given.shape)
+
+
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise RuntimeError(f"searchsorted: side={side!r} is not valid with right={right}")
+    edges = to_tensor("searchsorted", sorted_sequence)
+    if sorter is not None:
+        sorter, last = to_tensor("searchsorted", sorter), edges.ndim - 1
+        if sorter.shape != edges.shape or sorter.dtype != INT64 or not edges.ndim:
+            raise RuntimeError(f"searchsorted: sorter must be int64, and of shape {edges.shape}")
+        order = checked_index("searchsorted", sorter, last, edges.shape[last], RuntimeError, False)
+        edges = take_along(edges, last, order)
+    return _bisect("searchsorted", edges, input, right or side == "right", out_int32)
+
+
+def bucketize(
+    input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    edges = to_tensor("bucketize", boundaries)
+    if edges.ndim != 1:
+        raise RuntimeError(f"bucketize: boundaries must be a vector, not of shape {edges.shape}")
+    return _bisect("bucketize", edges, input, right, out_int32)

@@ -1,3 +1,114 @@
-"""Running sums and products, and differences."""
+"""Running sums, products and extremes, and differences."""
 
-__all__: list[str] = []
+from typing import Any
+
+import numpy as np
+
+from fastad.core.apply import cast
+from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.graph import primitives as p
+from fastad.graph import scans
+from fastad.graph.primitive import Primitive
+from fastad.graph.scans import Walk, arrivals, departures
+from fastad.ops.arguments import named, numpy_keywords, to_int
+from fastad.ops.joining import cat
+from fastad.ops.lookup import positions_along
+from fastad.ops.ordering import Selection, selected
+from fastad.ops.reductions import accumulable, in_working_dtype, with_axes
+from fastad.ops.views import with_an_axis, with_axis
+from fastad.ops.writing import attach_in_place
+
+__all__ = ["cummax", "cummin", "cumprod", "cumsum", "diff", "logcumsumexp"]
+
+
+def _accumulated(primitive: Primitive, input: Tensor, dim: int, dtype: Any) -> Tensor:
+    source, _ = with_axes(primitive.name, input, None, dtype)
+    x, axis = with_an_axis(primitive.name, accumulable(source, dtype), dim)
+    result = primitive(x, param=Walk(axis - x.ndim))
+    return result if source.ndim else result.reshape(())
+
+
+@method
+@numpy_keywords
+def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    return _accumulated(scans.cumsum, input, dim, dtype)
+
+
+@method
+@numpy_keywords
+def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    return _accumulated(scans.cumprod, input, dim, dtype)
+
+
+def _attach_in_place(primitive: Primitive) -> None:
+    """In place, integers keep their dtype rather than widen."""
+
+    def same_dtype(self: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+        if dtype not in (None, self.dtype):
+            raise RuntimeError(f"{primitive.name}_: dtype must be the tensor's own, {self.dtype}")
+        return _accumulated(primitive, self, dim, self.dtype)
+
+    attach_in_place(numpy_keywords(named(primitive.name, same_dtype)))
+
+
+_attach_in_place(scans.cumsum)
+_attach_in_place(scans.cumprod)
+
+
+def _records(primitive: Primitive, input: Tensor, dim: int) -> Selection:
+    """As in torch, the last of equal values or of NaNs holds the record."""
+    source = to_tensor(primitive.name, input)
+    x, axis = with_an_axis(primitive.name, source.detach(), dim)
+    walk = Walk(axis - x.ndim)
+    is_record = p.eq(x, primitive(x, param=walk)) | p.ne(x, x)
+    holders = scans.cummax(p.where(is_record, positions_along(x, axis), 0), param=walk)
+    return selected(source, axis, holders)
+
+
+@method
+@numpy_keywords
+def cummax(input: Tensor, dim: int) -> Selection:
+    return _records(scans.cummax, input, dim)
+
+
+@method
+@numpy_keywords
+def cummin(input: Tensor, dim: int) -> Selection:
+    return _records(scans.cummin, input, dim)
+
+
+@method
+@numpy_keywords
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """Each sum is scaled by the peak so far, so none overflows or loses its small terms."""
+    source, dtype = in_working_dtype("logcumsumexp", input)
+    x, axis = with_an_axis("logcumsumexp", source, dim)
+    walk, largest = Walk(axis - x.ndim), float(np.finfo(x._storage.array.dtype).max)
+    peak = scans.cummax(x.detach(), param=walk)
+    shift = p.minimum(p.maximum(peak, -largest), largest)
+    rescalings = p.exp(departures(shift, walk) - arrivals(shift, walk))
+    total = scans.recurrence(rescalings, p.exp(x - shift), param=walk)
+    # Only a run of -inf sums to zero. Its result is its peak, and its gradient zero, not 0 / 0.
+    return cast(p.log(total + p.eq(total, 0)) + peak, dtype).reshape(source.shape)
+
+
+@method
+@numpy_keywords
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    x, axis = with_axis("diff", input, dim, RuntimeError)
+    if (n := to_int("diff", n)) < 0:
+        raise RuntimeError(f"diff: the order must be non-negative, but got {n}")
+    if n == 0:
+        return x.clone()
+    if prepend is not None or append is not None:
+        x = cat([part for part in (prepend, x, append) if part is not None], axis)
+    walk, subtract = Walk(axis - x.ndim), p.ne if x.dtype == "bool" else p.sub
+    for _ in range(min(n, max(x.shape[axis], 1))):
+        x = subtract(arrivals(x, walk), departures(x, walk))
+    return x

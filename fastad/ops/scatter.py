@@ -1,3 +1,145 @@
-"""Writing elements at positions that are themselves tensors."""
+"""Copies with new values at positions that are themselves tensors."""
 
-__all__: list[str] = []
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastad.core.promotion import Operand
+from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive
+from fastad.ops.arguments import numpy_keywords
+from fastad.ops.conversion import number_as
+from fastad.ops.indexing import with_picked
+from fastad.ops.lookup import checked_grid, checked_vector, flat_positions
+from fastad.ops.views import broadcast, with_an_axis
+from fastad.ops.writing import attach_in_place
+
+__all__ = ["index_add", "index_copy", "index_fill", "index_put", "scatter", "scatter_add"]
+
+
+def _source_for(operation: str, target: Tensor, given: Tensor) -> Tensor:
+    source = to_tensor(operation, given)
+    if source.dtype != target.dtype:
+        raise RuntimeError(
+            f"{operation}: the input and the source must have the same dtype, but got "
+            f"{target.dtype} and {source.dtype}"
+        )
+    return source
+
+
+def _scattered(
+    operation: str, put: Primitive, input: Tensor, dim: int, index: Tensor, src: Operand
+) -> Tensor:
+    x, axis = with_an_axis(operation, input, dim)
+    positions = checked_grid(operation, index, x.shape, axis)
+    if isinstance(src, np.ndarray) or (isinstance(src, Tensor) and not src._weak):
+        values = _corner(operation, _source_for(operation, x, src), positions)
+    else:
+        values = broadcast(
+            operation, number_as(operation, src, x._storage.array.dtype), positions.shape
+        )
+    flat = flat_positions(x.shape, axis, positions).flatten()
+    return put(x.flatten(), flat, values.flatten(), param=0).reshape(input.shape)
+
+
+def _corner(operation: str, source: Tensor, positions: Tensor) -> Tensor:
+    """The part of the source that the index has positions for."""
+    if not positions.numel():
+        return source.flatten()[:0]
+    source = source if source.ndim else source.unsqueeze(0)
+    sizes = zip(positions.shape, source.shape, strict=False)
+    if source.ndim != positions.ndim or any(size > most for size, most in sizes):
+        raise RuntimeError(
+            f"{operation}: an index of shape {positions.shape} must have the dimensions of the "
+            f"source's {source.shape}, and be no larger"
+        )
+    return p.window(source, param=tuple(map(range, positions.shape)))
+
+
+@method
+@numpy_keywords
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Operand | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """Where a position is repeated, its last value stays."""
+    if (given := value if src is None else src) is None or not (src is None or value is None):
+        raise TypeError("scatter: expected either src or value")
+    if reduce not in (None, "add"):
+        raise NotImplementedError(f"scatter: reduce={reduce!r} is not supported; only 'add' is")
+    return _scattered("scatter", p.put_add if reduce else p.put, input, dim, index, given)
+
+
+@method
+@numpy_keywords
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return _scattered("scatter_add", p.put_add, input, dim, index, to_tensor("scatter_add", src))
+
+
+def _with_rows(
+    operation: str, put: Primitive, input: Tensor, dim: int, index: Tensor, source: Tensor
+) -> Tensor:
+    x, axis = with_an_axis(operation, input, dim)
+    positions = checked_vector(operation, index, axis, x.shape[axis])
+    rows, shape = _source_for(operation, x, source), _shape_of_rows(x, axis, positions)
+    if (rows.shape or (1,)) != shape:
+        raise RuntimeError(f"{operation}: expected a source of shape {shape}, not {rows.shape}")
+    return put(x, positions, rows.reshape(shape), param=axis).reshape(input.shape)
+
+
+def _shape_of_rows(x: Tensor, axis: int, positions: Tensor) -> tuple[int, ...]:
+    return (*x.shape[:axis], len(positions), *x.shape[axis + 1 :])
+
+
+@method
+@numpy_keywords
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1
+) -> Tensor:
+    source = to_tensor("index_add", source)
+    if type(alpha) is not int or alpha != 1:
+        source = source * number_as("index_add", alpha, source._storage.array.dtype)
+    return _with_rows("index_add", p.put_add, input, dim, index, source)
+
+
+@method
+@numpy_keywords
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return _with_rows("index_copy", p.put, input, dim, index, source)
+
+
+@method
+@numpy_keywords
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    x, axis = with_an_axis("index_fill", input, dim)
+    positions = checked_vector("index_fill", index, axis, x.shape[axis], from_end=True)
+    if (value := number_as("index_fill", value, x._storage.array.dtype)).ndim:
+        raise RuntimeError("index_fill: the value must be a number or a 0-dim tensor")
+    # With a mask, a position that is repeated counts once in the value's gradient.
+    unmarked = positions.new_zeros(x.shape[axis], dtype="bool")
+    mask = p.put(unmarked, positions, unmarked.new_ones(len(positions)), param=0)
+    return p.where(mask.reshape(len(mask), *[1] * (x.ndim - 1 - axis)), value, x).reshape(
+        input.shape
+    )
+
+
+@method
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    x = to_tensor("index_put", input)
+    if not isinstance(indices, Sequence) or not indices:
+        raise TypeError("index_put: indices must be a non-empty tuple of tensors")
+    picks = tuple(to_tensor("index_put", index) for index in indices)
+    values = _source_for("index_put", x, values)
+    return with_picked("index_put", x, picks, values, p.put_add if accumulate else p.put)
+
+
+for _function in (index_add, index_copy, index_fill, index_put, scatter, scatter_add):
+    attach_in_place(_function)

@@ -1,3 +1,185 @@
-"""Moments and normalisations."""
+"""Spreads, quantiles, and normalisation by exponentials."""
 
-__all__: list[str] = []
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.core.apply import cast
+from fastad.core.promotion import Operand
+from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.dtypes import FLOAT64, INT64
+from fastad.graph import primitives as p
+from fastad.ops.arguments import Dims, named, numpy_keywords, to_axis
+from fastad.ops.conversion import number_as
+from fastad.ops.lookup import take_along
+from fastad.ops.ordering import order_of, selected, sort
+from fastad.ops.reading import require
+from fastad.ops.reductions import (
+    Axes,
+    count_of,
+    floating,
+    in_working_dtype,
+    kept,
+    mean,
+    sum,
+    with_axes,
+)
+from fastad.ops.views import with_an_axis
+
+__all__ = [
+    "log_softmax", "logsumexp", "median", "quantile", "softmax", "std", "std_mean", "var",
+    "var_mean",
+]  # fmt: skip
+
+
+def _variance(x: Tensor, axes: Axes, keepdim: bool, correction: Any) -> Tensor:
+    """In float64, and measured from the first value, so that equal values give exactly zero."""
+    x = cast(x, FLOAT64)
+    first = tuple(range(size)[: 1 if i in axes else None] for i, size in enumerate(x.shape))
+    x = x - p.window(x.detach(), param=first)
+    freedom = count_of(x, axes) - correction
+    return sum((x - mean(x, axes, True)) ** 2, axes, keepdim) / abs(freedom * (freedom > 0))
+
+
+def _spread(name: str, takes_root: bool, with_mean: bool) -> Callable[..., Any]:
+    def spread(
+        input: Tensor,
+        dim: Dims = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Any:
+        if isinstance(dim, bool):  # var(x, False)
+            dim, unbiased = None, dim
+        if correction is None:
+            correction = int(unbiased is None or unbiased)
+        elif unbiased is not None:
+            raise TypeError(f"{name}: got both unbiased and correction")
+        x, axes = with_axes(name, input, dim)
+        working, dtype = in_working_dtype(name, x)
+        result = _variance(working, axes, keepdim, correction)
+        result = cast(p.where(p.eq(result, 0), 0, p.sqrt(result)) if takes_root else result, dtype)
+        return (result, mean(x, axes, keepdim)) if with_mean else result
+
+    return numpy_keywords(named(name, spread))
+
+
+var = method(_spread("var", takes_root=False, with_mean=False))
+std = method(_spread("std", takes_root=True, with_mean=False))
+var_mean = _spread("var_mean", takes_root=False, with_mean=True)
+std_mean = _spread("std_mean", takes_root=True, with_mean=True)
+
+
+@method
+@numpy_keywords
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of two middle values, or the first NaN. With `dim`, it has indices too."""
+    source = to_tensor("median", input)
+    if dim is None:
+        return _median_of_all(source, keepdim)
+    x, axis = with_an_axis("median", source, dim)
+    if not (size := x.shape[axis]):
+        raise IndexError(f"median: expected dimension {axis} of {x.shape} to have non-zero size")
+    numbers = sum(p.eq(x, x), axis, True)
+    rank = p.where(numbers < size, numbers, (size - 1) // 2)
+    order, _ = order_of("median", x, axis, False)
+    return selected(source, axis, take_along(order, axis, rank), keepdim)
+
+
+def _median_of_all(x: Tensor, keepdim: bool) -> Tensor:
+    if keepdim:
+        raise TypeError("median: keepdim needs a dim")
+    if not x.numel():
+        return cast(sum(x) * math.nan, x._storage.array.dtype)
+    middle = median(x.detach().flatten(), 0).values
+    if not x.dtype.is_floating_point:
+        return middle
+    # Equal values share the gradient, as they do in `max`.
+    return p.where(p.eq(x, middle) | p.ne(x, x), x, -math.inf).max()
+
+
+_ROUNDINGS = {"lower": p.floor, "higher": p.ceil, "nearest": p.rint}
+
+
+@method
+@numpy_keywords
+def quantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    x, axes = with_axes("quantile", input, dim if dim is None else [dim])
+    if interpolation not in (*_ROUNDINGS, "linear", "midpoint"):
+        raise RuntimeError(f"quantile: there is no interpolation called {interpolation!r}")
+    if x.dtype not in ("float32", "float64") or not x.numel():
+        raise RuntimeError("quantile: the input must be float32 or float64, and not empty")
+    shares = number_as("quantile", q, x._storage.array.dtype)
+    if shares.ndim > 1:
+        raise RuntimeError(f"quantile: q must be a scalar or a vector, not of shape {shares.shape}")
+    require((shares >= 0) & (shares <= 1), lambda: RuntimeError("quantile: q must be in [0, 1]"))
+    rows = sort(x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)).values
+    found = _interpolated(rows, shares.flatten(), interpolation).movedim(-1, 0)
+    shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
+    return p.clone(found, param="C").reshape((*shares.shape, *shape))
+
+
+def _interpolated(rows: Tensor, shares: Tensor, interpolation: str) -> Tensor:
+    last, greatest = rows.shape[-1] - 1, rows[..., -1:]
+    ranks = p.where(p.ne(greatest, greatest), last, shares * last)
+
+    def at(whole_ranks: Tensor) -> Tensor:
+        # In float32, the last rank of a very long row may have been rounded up.
+        return take_along(rows, rows.ndim - 1, p.minimum(cast(whole_ranks, INT64), last))
+
+    if interpolation in _ROUNDINGS:
+        return at(_ROUNDINGS[interpolation](ranks))
+    below = p.floor(ranks.detach())
+    return at(below).lerp(at(p.ceil(ranks)), ranks - below if interpolation == "linear" else 0.5)
+
+
+def _peak(x: Tensor, axes: Axes) -> Tensor:
+    """What to subtract so that `exp` cannot overflow. The result does not depend on it."""
+    x = x.detach()
+    return kept(
+        p.amax(x, param=axes) if count_of(x, axes) else p.total(x, param=axes) - math.inf, x, axes
+    )
+
+
+@method
+@numpy_keywords
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    x, axes = with_axes("logsumexp", input, dim)
+    x, dtype = in_working_dtype("logsumexp", floating(x))
+    peak = _peak(x, axes)
+    total = sum(p.exp(x - p.where(p.eq(p.absolute(peak), math.inf), 0, peak)), axes, True)
+    # Only a row of -inf sums to zero. Its result is its peak, and its gradient zero, not 0 / 0.
+    result = cast(p.log(total + p.eq(total, 0)) + peak, dtype)
+    return result if keepdim or not axes else result.squeeze(axes)
+
+
+def _shifted(operation: str, input: Tensor, dim: int, dtype: Any) -> tuple[Tensor, Axes, np.dtype]:
+    to_axis(operation, dim, to_tensor(operation, input).ndim)
+    x, axes = with_axes(operation, input, dim, dtype)
+    x, dtype = in_working_dtype(operation, x)
+    return x - _peak(x, axes), axes, dtype
+
+
+@method
+@numpy_keywords
+def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    x, axes, dtype = _shifted("softmax", input, dim, dtype)
+    weights = p.exp(x)
+    return cast(weights / sum(weights, axes, True), dtype)
+
+
+@method
+@numpy_keywords
+def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    x, axes, dtype = _shifted("log_softmax", input, dim, dtype)
+    return cast(x - p.log(sum(p.exp(x), axes, True)), dtype)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import Any
 
+from fastad.core.apply import broadcast_shapes as common_shape
 from fastad.core.apply import can_view
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, method, to_tensor
@@ -13,8 +13,9 @@ from fastad.graph.tasks import Shape
 from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis, to_int, to_ints, to_shape
 
 __all__ = [
-    "broadcast_to", "chunk", "flatten", "flip", "narrow", "numel", "permute", "reshape", "select",
-    "split", "squeeze", "t", "transpose", "unbind", "unsqueeze",
+    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "flatten", "moveaxis", "movedim",
+    "narrow", "numel", "permute", "ravel", "reshape", "select", "squeeze", "swapaxes", "swapdims",
+    "t", "transpose", "unbind", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
 
@@ -57,6 +58,14 @@ def is_contiguous(self: Tensor) -> bool:
     return self._storage.array.flags.c_contiguous
 
 
+@method
+def stride(self: Tensor, dim: int | None = None) -> Any:
+    if mode.recorder:
+        mode.recorder.reads_layout(self._storage, only_if_written=False)
+    strides = tuple(step // self.dtype.itemsize for step in self._storage.array.strides)
+    return strides if dim is None else strides[with_axis("stride", self, dim, IndexError)[1]]
+
+
 def _view_or_copy(source: Tensor, result: Tensor) -> Tensor:
     """Which of the two it is depends on the layout, and shows if either tensor is written."""
     if mode.recorder:
@@ -70,8 +79,8 @@ def contiguous(self: Tensor) -> Tensor:
     return _view_or_copy(self, self if in_order else p.clone(self, param="C"))
 
 
-def _inferred(operation: str, tensor: Tensor, given: Shape) -> Shape:
-    count, known = numel(tensor), math.prod(size for size in given if size != -1)
+def _inferred(operation: str, count: int, given: Shape) -> Shape:
+    known = math.prod(size for size in given if size != -1)
     if given.count(-1) > 1:
         raise RuntimeError(f"{operation}: only one dimension can be inferred, but got {given}")
     shape = tuple(count // known if size == -1 and known else size for size in given)
@@ -83,13 +92,13 @@ def _inferred(operation: str, tensor: Tensor, given: Shape) -> Shape:
 @method
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     input = to_tensor("reshape", input)
-    shape = _inferred("reshape", input, to_ints("reshape", sizes, shape))
+    shape = _inferred("reshape", numel(input), to_ints("reshape", sizes, shape))
     return _view_or_copy(input, p.reshape(input, param=shape))
 
 
 @method
 def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    if not can_view(self, shape := _inferred("view", self, to_ints("view", sizes, size))):
+    if not can_view(self, shape := _inferred("view", numel(self), to_ints("view", sizes, size))):
         raise RuntimeError(
             f"view: size {shape} is not compatible with the tensor's shape {self.shape} and "
             "strides; use reshape instead"
@@ -104,6 +113,20 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if start > end:
         raise RuntimeError(f"flatten: start_dim {start_dim} cannot come after end_dim {end_dim}")
     return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@method
+def ravel(input: Tensor) -> Tensor:
+    return reshape(contiguous(to_tensor("ravel", input)), -1)
+
+
+@method
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    input, axis = with_axis("unflatten", input, dim, RuntimeError)
+    if not (given := to_ints("unflatten", (sizes,))):
+        raise RuntimeError("unflatten: sizes must be non-empty")
+    parts = _inferred("unflatten", input.shape[axis], given)
+    return p.reshape(input, param=(*input.shape[:axis], *parts, *input.shape[axis + 1 :]))
 
 
 @method
@@ -142,6 +165,29 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 
 
 @method
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    return transpose(input, axis0, axis1)
+
+
+@method
+def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    input = to_tensor("movedim", input)
+    origins, places = (
+        [to_axis("movedim", dim, input.ndim) for dim in to_ints("movedim", (dims,))]
+        for dims in (source, destination)
+    )
+    if not len(origins) == len(set(origins)) == len(places) == len(set(places)):
+        raise RuntimeError(
+            f"movedim: source {source} and destination {destination} must list the same number of "
+            "dimensions, none repeated"
+        )
+    moved = dict(zip(places, origins, strict=True))
+    others = (axis for axis in range(input.ndim) if axis not in origins)
+    order = [moved[place] if place in moved else next(others) for place in range(input.ndim)]
+    return p.permute(input, param=tuple(order))
+
+
+@method
 def t(input: Tensor) -> Tensor:
     if to_tensor("t", input).ndim > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, but the tensor has {input.ndim}")
@@ -156,6 +202,10 @@ def _matrix_transpose(self: Tensor) -> Tensor:
 
 Tensor.mT = property(_matrix_transpose)  # type: ignore[attr-defined]
 Tensor.T = property(lambda self: permute(self, range(self.ndim)[::-1]))  # type: ignore[attr-defined]
+Tensor.H, Tensor.mH = property(t), property(_matrix_transpose)  # type: ignore[attr-defined]
+Tensor.ndimension, Tensor.nelement = dim, numel  # type: ignore[attr-defined]
+moveaxis = Tensor.moveaxis = movedim  # type: ignore[attr-defined]
+swapdims = Tensor.swapdims = transpose  # type: ignore[attr-defined]
 
 
 def broadcast(operation: str, tensor: Tensor, shape: Shape) -> Tensor:
@@ -183,6 +233,17 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return expand(to_tensor("broadcast_to", input), size)
 
 
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
+    name = "broadcast_shapes"
+    return common_shape(name, *(to_shape(name, (shape,)) for shape in shapes))
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    parts = [to_tensor("broadcast_tensors", part) for part in tensors]
+    shape = common_shape("broadcast_tensors", *(part.shape for part in parts))
+    return tuple(broadcast("broadcast_tensors", part, shape) for part in parts)
+
+
 @method
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
     return expand(self, other.shape)
@@ -198,13 +259,19 @@ def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     return reshape(self, other.shape)
 
 
-def _with_axis(
+def with_axis(
     operation: str, input: Tensor, dim: int, error: type[Exception]
 ) -> tuple[Tensor, int]:
     input = to_tensor(operation, input)
     if input.ndim == 0:
         raise error(f"{operation}: cannot be applied to a 0-dim tensor")
     return input, to_axis(operation, dim, input.ndim)
+
+
+def with_an_axis(operation: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
+    """For operations that take a 0-dim tensor as a vector of one element."""
+    input = to_tensor(operation, input)
+    return input if input.ndim else unsqueeze(input, 0), to_axis(operation, dim, input.ndim)
 
 
 def along(tensor: Tensor, axis: int, part: int | range) -> Tensor:
@@ -221,7 +288,7 @@ def out_of_bounds(operation: str, index: int, axis: int, size: int) -> str:
 @method
 @numpy_keywords
 def select(input: Tensor, dim: int, index: int) -> Tensor:
-    input, axis = _with_axis("select", input, dim, IndexError)
+    input, axis = with_axis("select", input, dim, IndexError)
     index, size = to_int("select", index), input.shape[axis]
     if not -size <= index < size:
         raise IndexError(out_of_bounds("select", index, axis, size))
@@ -231,7 +298,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 @method
 @numpy_keywords
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    input, axis = _with_axis("narrow", input, dim, RuntimeError)
+    input, axis = with_axis("narrow", input, dim, RuntimeError)
     start, length, size = to_int("narrow", start), to_int("narrow", length), input.shape[axis]
     if not -size <= start <= size:
         raise IndexError(out_of_bounds("narrow", start, axis, size))
@@ -244,36 +311,13 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 @method
 @numpy_keywords
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    input, axis = _with_axis("unbind", input, dim, IndexError)
+    input, axis = with_axis("unbind", input, dim, IndexError)
     return tuple(along(input, axis, index) for index in range(input.shape[axis]))
 
 
-@method
-@numpy_keywords
-def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    tensor, axis = _with_axis("split", tensor, dim, RuntimeError)
-    size, sections = tensor.shape[axis], to_shape("split", (split_size_or_sections,))
-    if not isinstance(split_size_or_sections, Sequence) and (step := sections[0]):
-        sections = tuple(min(step, size - start) for start in range(0, max(size, 1), step))
-    if sum(sections) != size:
-        raise RuntimeError(f"split: sizes {sections} do not add up to the dimension's {size}")
-    ends = list(accumulate(sections))
-    return tuple(along(tensor, axis, part) for part in map(range, [0, *ends], ends))
+def __getattr__(name: str) -> Any:
+    if name in ("split", "chunk", "flip"):
+        from fastad.ops import joining, rearranging
 
-
-@method
-@numpy_keywords
-def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    input, axis = _with_axis("chunk", input, dim, RuntimeError)
-    if to_int("chunk", chunks) <= 0:
-        raise RuntimeError(f"chunk: expected a positive number of chunks, but got {chunks}")
-    return split(input, -(-input.shape[axis] // chunks) or [0] * chunks, axis)
-
-
-@method
-def flip(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
-    input = to_tensor("flip", input)
-    given = to_ints("flip", order, dims)
-    axes = to_axes("flip", given, input.ndim) if given else ()
-    window = tuple(range(n)[:: -1 if i in axes and n else 1] for i, n in enumerate(input.shape))
-    return p.clone(p.window(input, param=window), param="C")
+        return getattr(rearranging if name == "flip" else joining, name)
+    raise AttributeError(name)

@@ -1,8 +1,57 @@
-"""Kernels that walk along an axis."""
+"""Kernels that walk along an axis. The elements of the later axes go side by side, as lanes."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
+from fastad.graph.scans import accumulator
 from fastad.graph.tasks import Routine
-from fastad.kernels.cpu.emitter import Emitter
+from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
+from fastad.kernels.cpu.emitter import Emitter, Index, Pointer, Variable, in_memory
+from fastad.kernels.cpu.sorting import emit_argsort
+from fastad.kernels.cpu.vector import Vector
 
-ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {}
+# A strip is this many vectors wide, to hide the wait for each step and to use whole cache lines.
+_STRIP = 4
+
+
+def _emit_scan(step: Callable[..., Vector], emitter: Emitter, task: Routine) -> None:
+    """`step` takes the running value and an element of each input. The last input starts it."""
+    shape, dtype, (axis, backwards) = task.shapes[0], task.dtypes[0], task.param
+    before, length, after = shape[:axis], shape[axis], shape[axis:][1:]
+    width, working = math.prod(after), accumulator(in_memory(dtype))
+    stride, widest = -width if backwards else width, _STRIP * emitter.target.lanes(working)
+
+    def walk(starts: Sequence[Pointer], lanes: int) -> None:
+        out, *links, terms = starts
+        first = terms.load(lanes)
+        running = Variable(convert(first, working))
+        out.store(first)
+        if length > 1:
+            with emitter.loop(length - 1) as i:
+                inputs = (each.step(i, stride).load(lanes) for each in (*links, terms.step(stride)))
+                running.set(step(running.get(), *(convert(each, working) for each in inputs)))
+                out.step(stride).step(i, stride).store(convert(running.get(), dtype))
+
+    def start(operand: int, block: Index) -> Pointer:
+        own_length = task.shapes[operand][axis]
+        pointer = emitter.operand(operand, dtype).step(block, own_length * width)
+        return pointer.step(own_length - 1, width) if backwards else pointer
+
+    with emitter.loop(math.prod(before)) as block:
+        starts = [start(operand, block) for operand in range(len(task.shapes))]
+        if width >= widest:
+            with emitter.loop(width // widest) as strip:
+                walk([each.step(strip, widest) for each in starts], widest)
+        if tail := width % widest:
+            walk([each.step(width - tail) for each in starts], tail)
+
+
+ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {
+    "cumsum": partial(_emit_scan, ELEMENTWISE["add"]),
+    "cumprod": partial(_emit_scan, ELEMENTWISE["mul"]),
+    "cummax": partial(_emit_scan, ELEMENTWISE["maximum"]),
+    "cummin": partial(_emit_scan, ELEMENTWISE["minimum"]),
+    "recurrence": partial(_emit_scan, lambda running, link, term: term + link * running),
+    "argsort": emit_argsort,
+}
