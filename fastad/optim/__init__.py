@@ -1,3 +1,7 @@
 """Optimisers and their schedules, as in `torch.optim`."""
 
-__all__: list[str] = []
+from fastad.optim import lr_scheduler
+from fastad.optim.algorithms import SGD, Adagrad, Adam, AdamW, RMSprop
+from fastad.optim.optimizer import Optimizer
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]

@@ -1,0 +1,220 @@
+"""The optimisers. Each update is elementwise, so it fuses into one loop for each parameter."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fastad.autograd.modes import enable_grad, no_grad
+from fastad.core.tensor import Tensor
+from fastad.dtypes import FLOAT64
+from fastad.graph import primitives as p
+from fastad.ops.conversion import tensor
+from fastad.ops.creation import full_like, zeros_like
+from fastad.optim.groups import Scalar, for_arithmetic, scalar
+from fastad.optim.optimizer import Optimizer, Params
+
+Group = Mapping[str, Any]
+
+
+class _Elementwise(Optimizer):
+    """Updates each parameter from its own gradient and state."""
+
+    def __init__(self, params: Params, defaults: dict[str, Any], *never_negative: str) -> None:
+        name = type(self).__name__
+        for key in ("lr", "weight_decay", *never_negative):
+            _check_range(name, key, defaults[key])
+        if defaults["foreach"] and defaults.get("fused"):
+            raise RuntimeError(f"{name}: fused and foreach cannot both be True")
+        super().__init__(params, defaults)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        if {**self.defaults, **param_group}.get("differentiable"):
+            raise NotImplementedError(
+                f"{type(self).__name__}: differentiable=True is not supported; write the update "
+                "out of place, with autograd.grad(..., create_graph=True)"
+            )
+        super().add_param_group(param_group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with enable_grad():
+            loss = None if closure is None else closure()
+        with no_grad():
+            for group in map(for_arithmetic, self.param_groups):
+                for param in group["params"]:
+                    if (grad := param.grad) is not None:
+                        grad = -grad if group["maximize"] else grad
+                        param.copy_(self._updated(param, grad, group))
+        return loss
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        """Advances the parameter's state, and returns its new value."""
+        raise NotImplementedError
+
+    def _count_step(self, param: Tensor) -> Scalar:
+        state = self.state[param]
+        if not isinstance(count := state.get("step", 0), Tensor):
+            count = state["step"] = tensor(count, FLOAT64)
+        return scalar(count.copy_(scalar(count) + 1))
+
+    def _buffer(self, param: Tensor, name: str) -> Tensor:
+        if name not in (state := self.state[param]):
+            state[name] = zeros_like(param)
+        return state[name]
+
+    def _average(self, param: Tensor, name: str, decay: Scalar, *factors: Tensor) -> Tensor:
+        """Moves a running average towards the product of `factors`."""
+        average, term = self._buffer(param, name), 1 - decay
+        for factor in factors:
+            term = factor * term
+        return average.copy_(average * decay + term)
+
+    def _has_momentum(self, param: Tensor, momentum: Scalar) -> bool:
+        """Once there is a buffer, a tape serves any momentum; until then, it guards the zero."""
+        has_buffer = self.state.get(param, {}).get("momentum_buffer") is not None
+        return (has_buffer and isinstance(momentum, Tensor)) or bool(momentum != 0)
+
+
+class SGD(_Elementwise):
+    """Stochastic gradient descent, with optional momentum."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 1e-3, momentum: float = 0, dampening: float = 0,
+        weight_decay: Scalar = 0, nesterov: bool = False, *, maximize: bool = False,
+        foreach: bool | None = None, differentiable: bool = False, fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        if nesterov and (momentum <= 0 or dampening != 0):
+            raise ValueError("SGD: Nesterov momentum requires a momentum and zero dampening")
+        super().__init__(params, _options(SGD, locals()), "momentum")
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        grad, momentum = _with_decay(grad, param, group["weight_decay"]), group["momentum"]
+        if self._has_momentum(param, momentum):
+            if (buffer := self.state[param].get("momentum_buffer")) is None:
+                buffer = self.state[param]["momentum_buffer"] = grad.clone()
+            else:
+                moved = buffer * momentum + grad * (1 - group["dampening"])
+                buffer.copy_(_unless_zero(momentum, moved, buffer))
+            direction = grad + buffer * momentum if group["nesterov"] else buffer
+            grad = _unless_zero(momentum, direction, grad)
+        return param - grad * group["lr"]
+
+
+class Adam(_Elementwise):
+    """Steps along the running mean of the gradient, over the root of that of its square."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 1e-3, betas: tuple[Scalar, Scalar] = (0.9, 0.999),
+        eps: float = 1e-8, weight_decay: float = 0, amsgrad: bool = False, *,
+        foreach: bool | None = None, maximize: bool = False, capturable: bool = False,
+        differentiable: bool = False, fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:  # fmt: skip
+        betas = (betas[0], betas[1])
+        for index, beta in enumerate(betas):
+            _check_range(type(self).__name__, f"betas[{index}]", beta, below=1)
+        super().__init__(params, _options(Adam, locals()), "eps")
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        lr, (beta1, beta2), start = group["lr"], group["betas"], param
+        count = self._count_step(param)
+        if group.get("decoupled_weight_decay"):
+            start = param * (1 - lr * group["weight_decay"])
+        else:
+            grad = _with_decay(grad, param, group["weight_decay"])
+        mean = self._average(param, "exp_avg", beta1, grad)
+        square = self._average(param, "exp_avg_sq", beta2, grad, grad)
+        if group["amsgrad"]:
+            largest = self._buffer(param, "max_exp_avg_sq")
+            square = largest.copy_(p.maximum(largest, square))
+        # The averages start at zero, and these factors undo that bias.
+        size, spread = lr / (1 - beta1**count), 1 / (1 - beta2**count) ** 0.5
+        return start - mean * size / (square.sqrt() * spread + group["eps"])
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters directly, rather than through the gradient."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 1e-3, betas: tuple[Scalar, Scalar] = (0.9, 0.999),
+        eps: float = 1e-8, weight_decay: float = 1e-2, amsgrad: bool = False, *,
+        maximize: bool = False, foreach: bool | None = None, capturable: bool = False,
+        differentiable: bool = False, fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(params, **_options(AdamW, locals()), decoupled_weight_decay=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # the state dict may be an Adam's
+            group["decoupled_weight_decay"] = True
+
+
+class RMSprop(_Elementwise):
+    """Divides the gradient by its running root mean square, or if `centered`, its deviation."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 1e-2, alpha: float = 0.99, eps: float = 1e-8,
+        weight_decay: float = 0, momentum: float = 0, centered: bool = False,
+        capturable: bool = False, foreach: bool | None = None, maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(params, _options(RMSprop, locals()), "alpha", "eps", "momentum")
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        grad, momentum = _with_decay(grad, param, group["weight_decay"]), group["momentum"]
+        self._count_step(param)
+        square = self._average(param, "square_avg", group["alpha"], grad, grad)
+        if group["centered"]:
+            mean = self._average(param, "grad_avg", group["alpha"], grad)
+            square = square - mean * mean
+        direction = grad / (square.sqrt() + group["eps"])
+        if self._has_momentum(param, momentum):
+            buffer = self._buffer(param, "momentum_buffer")
+            buffer.copy_(_unless_zero(momentum, buffer * momentum + direction, buffer))
+            direction = _unless_zero(momentum, buffer, direction)
+        return param - direction * group["lr"]
+
+
+class Adagrad(_Elementwise):
+    """Divides the gradient by the root of the sum of its squares so far."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
+        initial_accumulator_value: float = 0, eps: float = 1e-10, foreach: bool | None = None, *,
+        maximize: bool = False, differentiable: bool = False, fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        never_negative = "lr_decay", "initial_accumulator_value", "eps"
+        super().__init__(params, _options(Adagrad, locals()), *never_negative)
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        grad = _with_decay(grad, param, group["weight_decay"])
+        size = group["lr"] / (1 + (self._count_step(param) - 1) * group["lr_decay"])
+        if "sum" not in (state := self.state[param]):
+            state["sum"] = full_like(param, self.defaults["initial_accumulator_value"])
+        squares = state["sum"].add_(grad * grad)
+        return param - grad * size / (squares.sqrt() + group["eps"])
+
+
+def _options(kind: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a constructor that follow `params`."""
+    return {name: arguments[name] for name in list(inspect.signature(kind).parameters)[1:]}
+
+
+def _check_range(name: str, key: str, value: Scalar, below: float | None = None) -> None:
+    if isinstance(value, Tensor) and value.numel() != 1:
+        raise ValueError(f"{name}: a Tensor {key} must have one element, not {value.numel()}")
+    if not (value >= 0 and (below is None or value < below)):
+        limits = "at least 0" if below is None else f"in [0, {below})"
+        raise ValueError(f"{name}: invalid {key}: {value} is not {limits}")
+
+
+def _unless_zero(number: Scalar, value: Tensor, otherwise: Tensor) -> Tensor:
+    """A choice that a tape makes anew in each replay."""
+    if isinstance(number, Tensor):
+        return p.where(number != 0, value, otherwise)
+    return value if number else otherwise
+
+
+def _with_decay(grad: Tensor, param: Tensor, decay: Scalar) -> Tensor:
+    if not isinstance(decay, Tensor) and decay == 0:
+        return grad
+    return grad + p.zero_wins(decay, param)  # no decay must leave an infinite parameter alone

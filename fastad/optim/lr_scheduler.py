@@ -1,0 +1,229 @@
+"""Schedules for the learning rate. Step them outside a compiled function, which replays on."""
+
+import bisect
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from fastad.autograd.modes import no_grad
+from fastad.core.tensor import Tensor
+from fastad.optim.groups import Scalar
+from fastad.optim.optimizer import Optimizer
+
+__all__ = [
+    "CosineAnnealingLR", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR",
+    "StepLR",
+]  # fmt: skip
+
+
+class LRScheduler:
+    """A subclass defines `get_lr`, from `last_epoch` and `base_lrs` or the present rates."""
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        name = type(self).__name__
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{name}: {type(optimizer).__name__} is not an Optimizer")
+        self.optimizer = optimizer
+        for group, rate in zip(optimizer.param_groups, self._rates(), strict=True):
+            if last_epoch == -1:
+                group.setdefault("initial_lr", rate)
+            elif "initial_lr" not in group:
+                raise KeyError(
+                    f"{name}: resuming with last_epoch needs 'initial_lr' in each parameter group; "
+                    "load the optimizer's state dict first"
+                )
+        self.base_lrs = self._rates("initial_lr")
+        self.last_epoch, self._step_count = last_epoch, 0
+        self.step()
+
+    def get_lr(self) -> list[Scalar]:
+        """The rates that `step` is about to set, for the epoch `last_epoch`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
+
+    def get_last_lr(self) -> list[Scalar]:
+        return self._last_lr
+
+    def step(self, epoch: int | None = None) -> None:
+        """Go on to the next epoch, or jump to the given one."""
+        self._step_count += 1
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        rates = self.get_lr() if epoch is None else self._get_closed_form_lr()
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            if isinstance(present := group["lr"], Tensor):
+                with no_grad():
+                    present.copy_(rate)
+            else:
+                group["lr"] = rate
+        self._last_lr = self._rates()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "optimizer"}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """The rates themselves are in the optimizer's state dict. Load that too."""
+        vars(self).update(state_dict)
+
+    def _get_closed_form_lr(self) -> list[Scalar]:
+        return self.get_lr()
+
+    def _rates(self, key: str = "lr") -> list[Scalar]:
+        rates = [group[key] for group in self.optimizer.param_groups]
+        return [rate.clone() if isinstance(rate, Tensor) else rate for rate in rates]
+
+
+_LRScheduler = LRScheduler  # the older name, which much code still subclasses
+
+
+class _Scaling(LRScheduler):
+    """Multiplies the present rates, so it combines with other schedules and with manual changes."""
+
+    def get_lr(self) -> list[Scalar]:
+        return [rate * self._ratio() for rate in self._rates()]
+
+    def _get_closed_form_lr(self) -> list[Scalar]:
+        return [base * self._factor(self.last_epoch) for base in self.base_lrs]
+
+    def _ratio(self) -> float:
+        """Of this epoch's rate to the one before."""
+        raise NotImplementedError
+
+    def _factor(self, epoch: int) -> float:
+        """The ratio of an epoch's rate to the base rate."""
+        raise NotImplementedError
+
+
+class StepLR(_Scaling):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self) -> float:
+        return self.gamma if self.last_epoch and self.last_epoch % self.step_size == 0 else 1
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** (epoch // self.step_size)
+
+
+class MultiStepLR(_Scaling):
+    """Multiplies the rate by `gamma` at each of the epochs in `milestones`."""
+
+    def __init__(
+        self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1,
+        last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        self.milestones, self.gamma = Counter(milestones), gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self) -> float:
+        return self.gamma ** self.milestones[self.last_epoch]
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** bisect.bisect(sorted(self.milestones.elements()), epoch)
+
+
+class ExponentialLR(_Scaling):
+    """Multiplies the rate by `gamma` every epoch."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self) -> float:
+        return self.gamma if self._step_count > 1 else 1
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma**epoch
+
+
+class LinearLR(_Scaling):
+    """Scales the rate from `start_factor` to `end_factor`, linearly over `total_iters` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0,
+        total_iters: int = 5, last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise ValueError(
+                "LinearLR: start_factor must be in (0, 1] and end_factor in [0, 1], "
+                f"not {start_factor} and {end_factor}"
+            )
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self) -> float:
+        if self.last_epoch == 0:
+            return self.start_factor
+        if self._step_count == 1 or self.last_epoch > self.total_iters:
+            return 1
+        return self._factor(self.last_epoch) / self._factor(self.last_epoch - 1)
+
+    def _factor(self, epoch: int) -> float:
+        progress = min(epoch / self.total_iters, 1)
+        return self.start_factor + (self.end_factor - self.start_factor) * progress
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Lowers the rate to `eta_min` along half a cosine of `T_max` epochs, and then rises again."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
+        self.T_max, self.eta_min = T_max, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[Scalar]:
+        rates, floor = self._rates(), self.eta_min
+        if self._step_count == 1:
+            return rates
+        now, before = self._height(self.last_epoch), self._height(self.last_epoch - 1)
+        if before == 0:  # at the bottom, where there is nothing left to scale
+            pairs = zip(rates, self.base_lrs, strict=True)
+            return [rate + (base - floor) * now for rate, base in pairs]
+        return [floor + (rate - floor) * (now / before) for rate in rates]
+
+    def _get_closed_form_lr(self) -> list[Scalar]:
+        height = self._height(self.last_epoch)
+        return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
+
+    def _height(self, epoch: int) -> float:
+        return (1 + math.cos(math.pi * epoch / self.T_max)) / 2
+
+
+class LambdaLR(LRScheduler):
+    """The base rate times a function of the epoch: one for all the groups, or one for each."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+        last_epoch: int = -1,
+    ) -> None:
+        count = len(optimizer.param_groups)
+        functions = list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * count
+        if len(functions) != count:
+            raise ValueError(f"LambdaLR: expected {count} lr_lambdas, but got {len(functions)}")
+        self.lr_lambdas = functions
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[Scalar]:
+        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
+        return [base * function(self.last_epoch) for base, function in pairs]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Of a callable object it keeps the attributes, and of a function nothing."""
+        saved = [
+            None if isinstance(each, FunctionType) else dict(vars(each)) for each in self.lr_lambdas
+        ]
+        return {**super().state_dict(), "lr_lambdas": saved}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        for function, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
+            if attributes:
+                vars(function).update(attributes)
+        super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
