@@ -1,3 +1,29 @@
 """Linear algebra, as in `torch.linalg`."""
 
-__all__: list[str] = []
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.ops.einsum import multi_dot
+from fastad.ops.matrices import (
+    LinAlgError,
+    cholesky_ex,
+    det,
+    inv,
+    matrix_power,
+    slogdet,
+    solve,
+    solve_triangular,
+)
+from fastad.ops.matrices import linalg_cholesky as cholesky
+from fastad.ops.norms import linalg_norm as norm
+from fastad.ops.norms import matrix_norm, vector_norm
+from fastad.ops.products import linalg_cross as cross
+from fastad.ops.products import matmul, vecdot
+
+__all__ = [
+    "LinAlgError", "cholesky", "cholesky_ex", "cross", "det", "diagonal", "inv", "matmul",
+    "matrix_norm", "matrix_power", "multi_dot", "norm", "slogdet", "solve", "solve_triangular",
+    "vecdot", "vector_norm",
+]  # fmt: skip
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    return to_tensor("linalg.diagonal", A).diagonal(offset, dim1, dim2)

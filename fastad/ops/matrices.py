@@ -1,3 +1,212 @@
 """Solving, factorising and inverting matrices."""
 
-__all__: list[str] = []
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastad.core.apply import broadcast_shapes
+from fastad.core.tensor import Tensor, constant, method, to_tensor
+from fastad.dtypes import FLOAT32, FLOAT64
+from fastad.graph import factorisations as f
+from fastad.graph import primitives as p
+from fastad.graph.factorisations import Triangle
+from fastad.ops.arguments import to_int
+from fastad.ops.products import check_same_dtype, reshaped
+from fastad.ops.reading import peek, require
+from fastad.ops.views import broadcast
+
+__all__ = [
+    "cholesky", "cholesky_inverse", "cholesky_solve", "det", "inverse", "logdet", "matrix_power",
+    "slogdet",
+]  # fmt: skip
+
+_SINGULAR = "the input matrix is singular (its diagonal element {} is zero once factorised)"
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular, is not positive definite, or could not be decomposed."""
+
+
+class CholeskyResult(NamedTuple):
+    L: Tensor
+    info: Tensor
+
+
+class SignedLogarithm(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _with_rows(operation: str, input: Tensor, square: bool) -> Tensor:
+    a = to_tensor(operation, input)
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        kind = "square matrices" if square else "matrices"
+        raise RuntimeError(f"{operation}: expected (batches of) {kind}, but got shape {a.shape}")
+    return a
+
+
+def to_matrices(operation: str, input: Tensor, square: bool = True) -> Tensor:
+    a = _with_rows(operation, input, square)
+    if a.dtype not in (FLOAT32, FLOAT64):
+        raise NotImplementedError(f"{operation}: expected float32 or float64, but got {a.dtype}")
+    return a
+
+
+def require_each(operation: str, holds: Tensor, fault: str) -> None:
+    """`holds` has a vector for each matrix. `fault` may name the first false place, from 1."""
+
+    def error() -> LinAlgError:
+        failed = ~peek(holds)
+        element, place = divmod(int(failed.argmax()), failed.shape[-1])
+        which = f" (Batch element {element}):" if failed.ndim > 1 else ""
+        return LinAlgError(f"{operation}:{which} {fault.format(place + 1)}")
+
+    require(holds, error)
+
+
+def _pivots(factors: Tensor) -> Tensor:
+    return factors.detach().diagonal(0, -2, -1)
+
+
+def _cholesky(operation: str, input: Tensor, upper: bool, check: bool) -> Tensor:
+    a = to_matrices(operation, input)
+    lower = f.cholesky(a.mT if upper else a)
+    if check:
+        fault = "the input is not positive-definite (the leading minor of order {} is not)"
+        require_each(operation, _pivots(lower) > 0, fault)
+    return lower.mT if upper else lower
+
+
+def linalg_cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
+    return _cholesky("linalg.cholesky", A, upper, check=True)
+
+
+@method
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    return _cholesky("cholesky", input, upper, check=True)
+
+
+def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyResult:
+    """`info` is the order of the first minor that is not positive definite, or 0 if none is.
+
+    From that row on, the factor is NaN.
+    """
+    factor = _cholesky("linalg.cholesky_ex", A, upper, check_errors)
+    is_spoiled = (~(_pivots(factor) > 0)).cumsum(-1) > 0
+    info = p.where(is_spoiled.any(-1), (~is_spoiled).sum(-1) + 1, 0)
+    factor = p.where(is_spoiled.unsqueeze(-2 if upper else -1), math.nan, factor)
+    return CholeskyResult(factor, info.int())
+
+
+def _solved(
+    operation: str, solve: Callable[..., Tensor], matrices: list[Tensor], b: Tensor, left: bool
+) -> Tensor:
+    """`solve(*matrices, b)`, or its like from the right, over batches that broadcast."""
+    a = matrices[0]
+    check_same_dtype(operation, a, b)
+    if b.ndim < 2 or a.shape[-1] != b.shape[-2 if left else -1]:
+        equation = "AX = B" if left else "XA = B"
+        raise RuntimeError(f"{operation}: shapes {a.shape} and {b.shape} do not fit {equation}")
+    batch, b = broadcast_shapes(operation, a.shape[:-2], b.shape[:-2]), b if left else b.mT
+    n, width = b.shape[-2:]
+    if batch and math.prod(a.shape[:-2]) == 1:
+        # One wide system is faster than a batch of them, and so is its derivative.
+        columns = b.mT.reshape(math.prod(batch) * width, n).mT
+        x = solve(*(reshaped(each, each.shape[-2:]) for each in matrices), columns)
+        x = x.mT.reshape(*batch, width, n).mT.contiguous()
+    else:
+        x = solve(*(broadcast(operation, m, (*batch, *m.shape[-2:])) for m in (*matrices, b)))
+    return x if left else x.mT
+
+
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    name = "linalg.solve_triangular"
+    triangle = Triangle(bool(upper), not left, bool(unitriangular))
+    solve = partial(f.solve_triangular, param=triangle)
+    return _solved(name, solve, [to_matrices(name, A)], to_tensor(name, B), left)
+
+
+def _solve_with_root(root: Tensor, b: Tensor, upper: bool) -> Tensor:
+    for transposed in (upper, not upper):
+        b = f.solve_triangular(root, b, param=Triangle(upper, transposed, dense=True))
+    return b
+
+
+@method
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    name, solve = "cholesky_solve", partial(_solve_with_root, upper=bool(upper))
+    return _solved(name, solve, [to_matrices(name, input2)], to_tensor(name, input), True)
+
+
+@method
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    root = to_matrices("cholesky_inverse", input)
+    require_each("cholesky_inverse", _pivots(root) != 0, _SINGULAR)
+    return _solve_with_root(root, f.identity_like(root), bool(upper))
+
+
+def _invertible_factors(operation: str, a: Tensor) -> Tensor:
+    factors = f.lu(a.detach())
+    require_each(operation, _pivots(factors) != 0, _SINGULAR)
+    return factors
+
+
+def holds_vectors(a: Tensor, b: Tensor) -> bool:
+    """Whether the right side `b` is a vector, or has one for each matrix in `a`."""
+    return b.ndim == 1 or b.shape == a.shape[:-1]
+
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    name = "linalg.solve"
+    a, b = to_matrices(name, A), to_tensor(name, B)
+    if holds_vectors(a, b):
+        if not left:
+            raise RuntimeError(f"{name}: with left=False, B must be matrices, not shape {b.shape}")
+        return solve(a, b.unsqueeze(-1).expand(*a.shape[:-2], -1, 1)).squeeze(-1)
+    matrices = [a, _invertible_factors(name, a)]
+    return _solved(name, partial(f.solve, param=not left), matrices, b, left)
+
+
+def inv(A: Tensor) -> Tensor:
+    a = to_matrices("linalg.inv", A)
+    return f.solve(a, _invertible_factors("linalg.inv", a), f.identity_like(a), param=False)
+
+
+@method
+def inverse(input: Tensor) -> Tensor:
+    return inv(input)
+
+
+@method
+def det(input: Tensor) -> Tensor:
+    a = to_matrices("det", input)
+    return f.determinant(a, f.lu(a.detach()), param="value")
+
+
+@method
+def slogdet(input: Tensor) -> SignedLogarithm:
+    a = to_matrices("slogdet", input)
+    factors = f.lu(a.detach())
+    return SignedLogarithm(*(f.determinant(a, factors, param=part) for part in ("sign", "log")))
+
+
+@method
+def logdet(input: Tensor) -> Tensor:
+    sign, logarithm = slogdet(to_matrices("logdet", input))
+    return p.where(sign < 0, math.nan, logarithm)
+
+
+@method
+def matrix_power(input: Tensor, n: int) -> Tensor:
+    a, n = _with_rows("matrix_power", input, square=True), to_int("matrix_power", n)
+    if n == 0:
+        return p.where(constant(np.array(True)), f.identity_like(a), a)
+    result = base = a if n > 0 else inv(a)
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result.clone() if n == 1 else result

@@ -1,13 +1,27 @@
 """Matrix products."""
 
 import math
+from typing import Any
 
-from fastad.core.apply import broadcast_shapes
+from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph import primitives as p
+from fastad.ops.arguments import to_axis
+from fastad.ops.conversion import number_as
+from fastad.ops.joining import stack
 from fastad.ops.views import broadcast
+from fastad.ops.writing import attach_in_place
 
-__all__ = ["bmm", "dot", "matmul", "mm", "mv", "outer"]
+__all__ = [
+    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cross", "dot", "kron", "matmul", "mm",
+    "mv", "outer", "vdot",
+]  # fmt: skip
+
+
+def check_same_dtype(operation: str, a: Tensor, b: Tensor) -> None:
+    if a.dtype is not b.dtype:
+        raise RuntimeError(f"{operation}: expected the same dtype, but got {a.dtype} and {b.dtype}")
 
 
 @method
@@ -23,24 +37,23 @@ def checked_product(operation: str, input: Tensor, other: Tensor, *ndims: int) -
         raise RuntimeError(
             f"{operation}: expected tensors of {wanted} dimensions, but got {shapes}"
         )
-    if a.dtype is not b.dtype:
-        raise RuntimeError(f"{operation}: expected the same dtype, but got {a.dtype} and {b.dtype}")
+    check_same_dtype(operation, a, b)
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     if (inner := a.shape[-1]) != b.shape[-2 if columns else 0]:
         raise RuntimeError(f"{operation}: {shapes} cannot be multiplied; their inner sizes differ")
     if b.ndim <= 2:
         # One tall product is faster than a batch of them, and so is its derivative.
         batch = a.shape[:-2]
-        a = _reshaped(a, (math.prod(a.shape[:-1]), inner))
-        b = _reshaped(b, (inner, math.prod(columns)))
+        a = reshaped(a, (math.prod(a.shape[:-1]), inner))
+        b = reshaped(b, (inner, math.prod(columns)))
     else:
         batch = broadcast_shapes(operation, a.shape[:-2], b.shape[:-2])
         a = broadcast(operation, a, (*batch, math.prod(rows), inner))
         b = broadcast(operation, b, (*batch, inner, *columns))
-    return _reshaped(p.matmul(a, b), (*batch, *rows, *columns))
+    return reshaped(p.matmul(a, b), (*batch, *rows, *columns))
 
 
-def _reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+def reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     return tensor if tensor.shape == shape else p.reshape(tensor, param=shape)
 
 
@@ -60,15 +73,123 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 
 @method
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    return checked_product("vdot", input, other, 1, 1)
+
+
+def _batched_product(operation: str, input: Tensor, other: Tensor) -> Tensor:
+    a, b = to_tensor(operation, input), to_tensor(operation, other)
+    if a.shape[:1] != b.shape[:1]:
+        raise RuntimeError(
+            f"{operation}: shapes {a.shape} and {b.shape} have different batch sizes"
+        )
+    return checked_product(operation, a, b, 3, 3)
+
+
+@method
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    if to_tensor("bmm", input).shape[:1] != to_tensor("bmm", mat2).shape[:1]:
-        raise RuntimeError(f"bmm: shapes {input.shape} and {mat2.shape} have different batch sizes")
-    return checked_product("bmm", input, mat2, 3, 3)
+    return _batched_product("bmm", input, mat2)
+
+
+def _outer_product(operation: str, input: Tensor, other: Tensor) -> Tensor:
+    a, b = to_tensor(operation, input), to_tensor(operation, other)
+    if (a.ndim, b.ndim) != (1, 1):
+        raise RuntimeError(
+            f"{operation}: expected two vectors, but got shapes {a.shape} and {b.shape}"
+        )
+    return a.unsqueeze(1) * b
 
 
 @method
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
-    a, b = to_tensor("outer", input), to_tensor("outer", vec2)
-    if (a.ndim, b.ndim) != (1, 1):
-        raise RuntimeError(f"outer: expected two vectors, but got shapes {a.shape} and {b.shape}")
-    return a.unsqueeze(1) * b
+    return _outer_product("outer", input, vec2)
+
+
+def _weighted(operation: str, tensor: Tensor, weight: Any) -> Tensor:
+    """A weight of zero drops the tensor, even its NaNs."""
+    if isinstance(weight, int | float) and weight == 1:
+        return tensor
+    weight = number_as(operation, weight, tensor._storage.array.dtype)
+    if weight.ndim:
+        raise TypeError(f"{operation}: alpha and beta must be numbers, not of shape {weight.shape}")
+    return p.zero_wins(weight, tensor) if tensor.dtype.is_floating_point else weight * tensor
+
+
+def _added(operation: str, input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+    input = to_tensor(operation, input)
+    check_same_dtype(operation, input, product)
+    addend = broadcast(operation, _weighted(operation, input, beta), product.shape)
+    return addend + _weighted(operation, product, alpha)
+
+
+@method
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return _added("addmm", input, checked_product("addmm", mat1, mat2, 2, 2), beta, alpha)
+
+
+@method
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return _added("addmv", input, checked_product("addmv", mat, vec, 2, 1), beta, alpha)
+
+
+@method
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    input, product = to_tensor("addr", input), _outer_product("addr", vec1, vec2)
+    dtype = result_type(input, product)
+    return _added("addr", cast(input, dtype), cast(product, dtype), beta, alpha)
+
+
+@method
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    return _added("baddbmm", input, _batched_product("baddbmm", batch1, batch2), beta, alpha)
+
+
+@method
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    products = _batched_product("addbmm", batch1, batch2)
+    return _added("addbmm", input, p.total(products, param=(0,)), beta, alpha)
+
+
+for _function in (addmm, addmv, addr, baddbmm, addbmm):
+    attach_in_place(_function)
+
+
+@method
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    a, b = to_tensor("kron", input), to_tensor("kron", other)
+    ndim = max(a.ndim, b.ndim)
+    blocks, sizes = ((1,) * (ndim - each.ndim) + each.shape for each in (a, b))
+    a = a.reshape([extent for count in blocks for extent in (count, 1)])
+    b = b.reshape([extent for size in sizes for extent in (1, size)])
+    return (a * b).reshape([count * size for count, size in zip(blocks, sizes, strict=True)])
+
+
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    a, b = to_tensor("linalg.vecdot", x), to_tensor("linalg.vecdot", y)
+    check_same_dtype("linalg.vecdot", a, b)
+    return (a * b).sum(dim, dtype=a.dtype)
+
+
+def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    a, b = to_tensor("cross", input), to_tensor("cross", other)
+    check_same_dtype("cross", a, b)
+    axis = to_axis("cross", dim, a.ndim)
+    if a.ndim != b.ndim or {each.shape[axis : axis + 1] for each in (a, b)} != {(3,)}:
+        raise RuntimeError(
+            f"cross: shapes {a.shape} and {b.shape} must have the same number of dimensions, and "
+            f"length 3 in dimension {dim}"
+        )
+    u, v = a.unbind(axis), b.unbind(axis)
+    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
+
+
+@method
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """Without `dim`, along the first dimension of length 3."""
+    shape = to_tensor("cross", input).shape
+    first = shape.index(3) if 3 in shape else -1
+    return linalg_cross(input, other, dim=first if dim is None else dim)

@@ -1,8 +1,141 @@
-"""Kernels that factorise and solve."""
+"""Kernels that factorise and solve. `graph.factorisations` says what each one computes."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from fastad.graph.tasks import Routine
-from fastad.kernels.cpu.emitter import Emitter
+from fastad.dtypes import INT64
+from fastad.graph.factorisations import Triangle
+from fastad.graph.tasks import Routine, Shape
+from fastad.kernels.cpu import fortran, small_matrices
+from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable
+from fastad.kernels.cpu.fortran import INTEGER
 
-ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {}
+
+@contextmanager
+def _each_matrix(emitter: Emitter, task: Routine) -> Iterator[list[Pointer]]:
+    """A loop over the batch, with a pointer to each operand's part."""
+    batch = task.shapes[1][:-2]
+    with emitter.loop(math.prod(batch)) as index:
+        yield [
+            emitter.operand(position, task.dtypes[0]).step(index, math.prod(shape[len(batch) :]))
+            for position, shape in enumerate(task.shapes)
+        ]
+
+
+def _each_strip(emitter: Emitter, row: Pointer, width: int) -> Iterator[tuple[Pointer, int]]:
+    """A `for` over this emits its body for each vector of a row, given its start and lanes."""
+    lanes = emitter.target.lanes(row.dtype)
+    if width >= lanes:
+        with emitter.loop(width // lanes) as strip:
+            yield row.step(strip, lanes), lanes
+    if tail := width % lanes:
+        yield row.step(width - tail), tail
+
+
+def _countdown(emitter: Emitter, index: Index, count: int) -> Index:
+    return (
+        count - 1 - index if isinstance(index, int) else emitter.builder.sub(I64(count - 1), index)
+    )
+
+
+def _cholesky(emitter: Emitter, task: Routine) -> None:
+    n, dtype = task.shapes[0][-1], task.dtypes[0]
+    with _each_matrix(emitter, task) as (out, a):
+        if n <= small_matrices.LARGEST:
+            small_matrices.cholesky(out, a, n)
+            return
+        fortran.copy(emitter, out, a, n * n)
+        fortran.call(emitter, "potrf", dtype, "U", n, out, n, emitter.scratch(1, INTEGER))
+        with emitter.loop(n - 1) as i, emitter.loop(_countdown(emitter, i, n)) as j:
+            out.step(i, n + 1).step(j).step(1).store(emitter.constant(0, dtype, 1))
+
+
+def _substitute(emitter: Emitter, x: Pointer, a: Pointer, shape: Shape, triangle: Triangle) -> None:
+    """Solve a triangular system in place."""
+    n, width = shape[-2:]
+    part, diagonal = "L" if triangle.upper else "U", "U" if triangle.unit else "N"
+    if n <= small_matrices.LARGEST:
+        for strip, lanes in _each_strip(emitter, x, width):
+            small_matrices.substitute(strip, a, n, width, lanes, triangle)
+    elif width == 1:
+        form = "N" if triangle.transposed else "T"
+        fortran.call(emitter, "trsv", x.dtype, part, form, diagonal, n, a, n, x, 1)
+    else:
+        options = "R", part, "T" if triangle.transposed else "N", diagonal
+        fortran.call(emitter, "trsm", x.dtype, *options, width, n, 1.0, a, n, x, width)
+
+
+def _solve_triangular(emitter: Emitter, task: Routine) -> None:
+    with _each_matrix(emitter, task) as (out, a, b):
+        fortran.copy(emitter, out, b, math.prod(task.shapes[0][-2:]))
+        _substitute(emitter, out, a, task.shapes[0], task.param)
+
+
+def _lu(emitter: Emitter, task: Routine) -> None:
+    n, dtype = task.shapes[0][-1], task.dtypes[0]
+    with _each_matrix(emitter, task) as (out, a):
+        if n <= small_matrices.LARGEST:
+            small_matrices.lu(out, a, n)
+            return
+        swaps = out.step(n * n)
+        integers = fortran.as_integers(swaps)
+        fortran.copy_transposed(emitter, out, a, n, n)
+        fortran.call(emitter, "getrf", dtype, n, n, out, n, integers, emitter.scratch(1, INTEGER))
+        with emitter.loop(n) as step:  # from the end, since a float may be wider than its integer
+            i = _countdown(emitter, step, n)
+            swaps.step(i).store(convert(integers.step(i).load(1) - 1, dtype))
+
+
+def _swap_rows(emitter: Emitter, x: Pointer, swaps: Pointer, shape: Shape, undo: bool) -> None:
+    n, width = shape[-2:]
+    with emitter.loop(n) as step:
+        i = _countdown(emitter, step, n) if undo else step
+        other = convert(swaps.step(i).load(1), INT64).intrinsic("umin", n - 1).lane(0)
+        for strip, lanes in _each_strip(emitter, x, width):
+            first, second = strip.step(i, width), strip.step(other, width)
+            kept = first.load(lanes)
+            first.store(second.load(lanes))
+            second.store(kept)
+
+
+def _solve(emitter: Emitter, task: Routine) -> None:
+    shape, transposed = task.shapes[0], task.param
+    # The factors are stored by columns, so L is their upper triangle and U their lower one.
+    lower, upper = Triangle(True, not transposed, unit=True), Triangle(False, not transposed)
+    with _each_matrix(emitter, task) as (out, _, factors, b):
+        swaps = factors.step(shape[-2] ** 2)
+        fortran.copy(emitter, out, b, math.prod(shape[-2:]))
+        if not transposed:
+            _swap_rows(emitter, out, swaps, shape, undo=False)
+        for triangle in (upper, lower) if transposed else (lower, upper):
+            _substitute(emitter, out, factors, shape, triangle)
+        if transposed:
+            _swap_rows(emitter, out, swaps, shape, undo=True)
+
+
+def _determinant(emitter: Emitter, task: Routine) -> None:
+    n, dtype, part = task.shapes[1][-1], task.dtypes[0], task.param
+    with _each_matrix(emitter, task) as (out, _, factors):
+        result = Variable(emitter.constant(part != "log", dtype, 1))
+        position = Variable(emitter.constant(0, dtype, 1))
+        for _ in emitter.when(n > 0):
+            with emitter.loop(n) as i:
+                pivot, swap = factors.step(i, n + 1).load(1), factors.step(n * n).step(i).load(1)
+                if part == "log":
+                    result.set(result.get() + ELEMENTWISE["log"](abs(pivot)))
+                else:
+                    factor = pivot if part == "value" else ELEMENTWISE["sign"](pivot)
+                    result.set(result.get() * (swap == position.get()).where(factor, -factor))
+                    position.set(position.get() + 1)
+        out.store(result.get())
+
+
+ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {
+    "cholesky": _cholesky,
+    "solve_triangular": _solve_triangular,
+    "lu": _lu,
+    "solve": _solve,
+    "determinant": _determinant,
+}

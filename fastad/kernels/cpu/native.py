@@ -1,11 +1,14 @@
 """From LLVM IR to machine code in this process."""
 
+import ctypes
 import itertools
+import re
 from functools import cache
 
 import llvmlite.binding as llvm
 
 from fastad.kernels.cpu.emitter import ENTRY
+from fastad.kernels.cpu.fortran import SYMBOL_PREFIX
 from fastad.kernels.cpu.target import Target
 
 _library_numbers = itertools.count()
@@ -39,10 +42,27 @@ def assemble(source: str, target: Target, optimise: bool = True) -> bytes:
     return machine.emit_object(module)
 
 
+@cache
+def _scipy_address(name: str) -> int:
+    """Of a BLAS or LAPACK routine. Cython exports each in a capsule named after its signature."""
+    from scipy.linalg import cython_blas, cython_lapack  # slow to import
+
+    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    if not re.search(rb"\bint \*", signature):
+        raise RuntimeError(f"{name}: fastad needs a SciPy whose LAPACK takes 32-bit integers")
+    return get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+
+
 class Kernel:
     """Loaded object code, which is unloaded with the last reference to this."""
 
     def __init__(self, code: bytes) -> None:
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        # Code is cached on disk, so it names SciPy's routines, and only now learns where they are.
+        for name in set(re.findall(SYMBOL_PREFIX.encode() + rb"(\w+)", code)):
+            library.import_symbol(SYMBOL_PREFIX + name.decode(), _scipy_address(name.decode()))
         self._library = library.export_symbol(ENTRY).link(_linker(), f"k{next(_library_numbers)}")
         self.address: int = self._library[ENTRY]

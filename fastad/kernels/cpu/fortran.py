@@ -1,0 +1,64 @@
+"""Calling BLAS and LAPACK from a kernel, by way of SciPy's Cython wrappers.
+
+Every argument is a pointer, integers have 32 bits, and a character has no hidden length. Matrices
+are in column-major order, so Fortran sees the transpose of one of ours.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from llvmlite import ir
+
+from fastad.kernels.cpu.emitter import BYTE, I64, POINTER, Emitter, Pointer
+
+SYMBOL_PREFIX = "fastad_scipy_"
+INTEGER = np.dtype(np.int32)
+
+
+def _call(emitter: Emitter, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = emitter.module.globals.get(name) or ir.Function(emitter.module, signature, name)
+    return emitter.builder.call(function, arguments)
+
+
+def call(emitter: Emitter, name: str, dtype: np.dtype, *arguments: Pointer | str | float) -> None:
+    """Call the routine `name` in its form for `dtype`."""
+
+    def address(argument: Pointer | str | float) -> ir.Value:
+        if isinstance(argument, Pointer):
+            return argument.address
+        number = ord(argument) if isinstance(argument, str) else argument
+        kind = {str: BYTE, int: INTEGER, float: dtype}[type(argument)]
+        (cell := emitter.scratch(1, kind)).store(emitter.constant(number, kind, 1))
+        return cell.address
+
+    symbol = SYMBOL_PREFIX + ("s" if dtype.itemsize == 4 else "d") + name
+    _call(emitter, symbol, ir.VoidType(), *map(address, arguments))
+
+
+def as_integers(room: Pointer) -> Pointer:
+    """The same memory, which has room for at least as many integers as floats."""
+    return Pointer(room.builder, room.address, INTEGER)
+
+
+def copy(emitter: Emitter, target: Pointer, source: Pointer, count: int) -> None:
+    size, is_volatile = I64(count * source.dtype.itemsize), ir.IntType(1)(0)
+    arguments = target.address, source.address, size, is_volatile
+    _call(emitter, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *arguments)
+
+
+def copy_transposed(emitter: Emitter, target: Pointer, source: Pointer, m: int, n: int) -> None:
+    """An m x n matrix, into Fortran's order."""
+    with emitter.loop(n) as j, emitter.loop(m) as i:
+        target.step(j, m).step(i).store(source.step(i, n).step(j).load(1))
+
+
+@contextmanager
+def workspace(emitter: Emitter, count: int, dtype: np.dtype) -> Iterator[Pointer]:
+    """Room on the heap. The body is skipped if there is none."""
+    builder = emitter.builder
+    address = _call(emitter, "malloc", POINTER, I64(count * dtype.itemsize))
+    with builder.if_then(builder.icmp_unsigned("!=", address, POINTER(None))):
+        yield Pointer(builder, address, dtype)
+        _call(emitter, "free", ir.VoidType(), address)
