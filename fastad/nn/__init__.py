@@ -3,14 +3,24 @@
 # ruff: noqa: F403
 import sys as _sys
 
-from fastad.nn import functional, init, modules, parameter
+from fastad.nn import functional, init, modules, parameter, utils
 from fastad.nn.modules.activation import *
+from fastad.nn.modules.attention import *
+from fastad.nn.modules.batchnorm import *
 from fastad.nn.modules.container import *
+from fastad.nn.modules.conv import *
+from fastad.nn.modules.dropout import *
+from fastad.nn.modules.flatten import *
 from fastad.nn.modules.linear import *
+from fastad.nn.modules.loss import *
 from fastad.nn.modules.module import *
+from fastad.nn.modules.normalization import *
+from fastad.nn.modules.pooling import *
+from fastad.nn.modules.rnn import *
+from fastad.nn.modules.sparse import *
 from fastad.nn.parameter import Parameter
 
-__all__ = ["Parameter", "functional", "init", "modules", "parameter"]
+__all__ = ["Parameter", "functional", "init", "modules", "parameter", "utils"]
 for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.nn.modules."):
         __all__ += getattr(_module, "__all__", [])

@@ -46,8 +46,11 @@ class Declared(Module):
         for name, value in options.items():
             setattr(self, name, value)
 
+    def _option_names(self) -> list[str]:
+        return list(self._options.parameters)
+
     def _keywords(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._options.parameters}
+        return {name: getattr(self, name) for name in self._option_names()}
 
     def _call(self, *inputs: Any) -> Any:
         return getattr(functional, self._function)(*inputs, **self._keywords())
@@ -61,3 +64,9 @@ class Declared(Module):
             return self._template.format(**options)
         shown = {name: value for name, value in options.items() if name != "inplace" or value}
         return ", ".join(f"{name}={value!r}" for name, value in shown.items())
+
+
+def unusual(module: Module, **defaults: Any) -> str:
+    """For a repr: `, name=value` for each attribute that differs from its default."""
+    values = {name: getattr(module, name) for name in defaults}
+    return "".join(f", {name}={value}" for name, value in values.items() if value != defaults[name])

@@ -1,0 +1,29 @@
+"""Modules that zero a random part of their input while training."""
+
+from typing import Any
+
+from fastad.nn.modules.declared import Declared
+
+__all__ = ["Dropout"]
+
+
+def check_probability(owner: object, p: Any) -> None:
+    if isinstance(p, bool) or not 0 <= p <= 1:
+        raise ValueError(
+            f"{type(owner).__name__}: the dropout probability must be between 0 and 1, not {p}"
+        )
+
+
+class _DropoutNd(Declared, shows="p={p}, inplace={inplace}"):
+    p: float = 0.5
+    inplace: bool = False
+
+    def _keep(self, options: dict[str, Any]) -> None:
+        check_probability(self, options["p"])
+        super()._keep(options)
+
+    def _option_names(self) -> list[str]:
+        return [*super()._option_names(), "training"]
+
+
+class Dropout(_DropoutNd, calls="dropout"): ...

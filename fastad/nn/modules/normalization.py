@@ -1,0 +1,109 @@
+"""Modules that normalise each example by itself."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fastad.core.tensor import Tensor
+from fastad.nn import functional as F
+from fastad.nn import init
+from fastad.nn.modules.conv import Size
+from fastad.nn.modules.module import Module
+from fastad.nn.parameter import Parameter
+from fastad.ops.creation import ones, zeros
+
+__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
+
+
+class Normalizing(Module):
+    """Perhaps scales the result by a `weight`, and then perhaps shifts it by a `bias`."""
+
+    def __init__(self, shape: Size, scales: bool, shifts: bool, device: Any, dtype: Any) -> None:
+        super().__init__()
+        weight, bias = (
+            Parameter(make(shape, device=device, dtype=dtype)) for make in (ones, zeros)
+        )
+        self.register_parameter("weight", weight if scales else None)
+        self.register_parameter("bias", bias if scales and shifts else None)
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            init.ones_(self.weight)
+        if self.bias is not None:
+            init.zeros_(self.bias)
+
+
+class LayerNorm(Normalizing):
+    def __init__(
+        self,
+        normalized_shape: Size,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(shape := _shape(normalized_shape), elementwise_affine, bias, device, dtype)
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.normalized_shape}, eps={self.eps}, "
+            f"elementwise_affine={self.elementwise_affine}, bias={self.bias is not None}"
+        )
+
+
+class RMSNorm(Normalizing):
+    def __init__(
+        self,
+        normalized_shape: Size,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(
+            shape := _shape(normalized_shape), elementwise_affine, False, device, dtype
+        )
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        shape = self.normalized_shape
+        return f"{shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+
+
+class GroupNorm(Normalizing):
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        if num_groups <= 0 or num_channels % num_groups:
+            raise ValueError(f"GroupNorm: {num_channels=} must be divisible by {num_groups=}")
+        super().__init__(num_channels, affine, bias, device, dtype)
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.eps, self.affine = eps, affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.num_groups}, {self.num_channels}, eps={self.eps}, affine={self.affine}, "
+            f"bias={self.bias is not None}"
+        )
+
+
+def _shape(size: Size) -> tuple[int, ...]:
+    return tuple(size) if isinstance(size, Iterable) else (size,)

@@ -1,0 +1,267 @@
+"""Recurrent layers and their cells: parameters, checks and layouts. See also `recurrence`."""
+
+import math
+import operator
+from typing import Any, ClassVar
+
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.nn import functional as F
+from fastad.nn import init
+from fastad.nn.modules.declared import unusual
+from fastad.nn.modules.dropout import check_probability
+from fastad.nn.modules.module import Module
+from fastad.nn.modules.recurrence import GATES, State, Weights, run
+from fastad.nn.parameter import Parameter
+from fastad.nn.utils.rnn import PackedSequence, checked_batch_sizes
+from fastad.ops.creation import empty
+from fastad.ops.joining import cat, stack
+
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
+
+_PLAIN_MODES = {"tanh": "RNN_TANH", "relu": "RNN_RELU"}
+
+
+def _plain_mode(nonlinearity: str) -> str:
+    if nonlinearity not in _PLAIN_MODES:
+        raise ValueError(f"the nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
+    return _PLAIN_MODES[nonlinearity]
+
+
+class _Recurrent(Module):
+    """What layers and cells share. Each set of weights has a suffix, such as `_l0_reverse`."""
+
+    def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
+        super().__init__()
+        self.mode, self.bias = mode, bias
+        self.input_size, self.hidden_size = operator.index(input_size), operator.index(hidden_size)
+        if min(input_size, hidden_size) <= 0:
+            raise ValueError(f"{self._name()}: {input_size=} and {hidden_size=} must be positive")
+
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _add_weights(self, suffix: str, inputs: int, projected: int, **factory: Any) -> None:
+        rows = GATES[self.mode] * self.hidden_size
+        shapes = [(rows, inputs), (rows, projected or self.hidden_size), (rows,), (rows,)]
+        shapes.append((projected, self.hidden_size))
+        present = True, True, self.bias, self.bias, projected
+        for name, shape, is_present in zip(Weights._fields, shapes, present, strict=True):
+            parameter = Parameter(empty(shape, **factory)) if is_present else None
+            self.register_parameter(name + suffix, parameter)
+
+    def _weights(self, suffix: str) -> Weights:
+        return Weights(*(getattr(self, name + suffix) for name in Weights._fields))
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.hidden_size)
+        for parameter in self.parameters():
+            init.uniform_(parameter, -bound, bound)
+
+    def _checked_input(self, input: Any, *ndims: int) -> Tensor:
+        input = to_tensor(self._name(), input)
+        if input.ndim not in ndims:
+            expected = " or ".join(f"{each}D" for each in ndims)
+            raise ValueError(f"{self._name()}: expected {expected} input, not {input.ndim}D")
+        if input.shape[-1] != self.input_size:
+            raise RuntimeError(
+                f"{self._name()}: the input's last size must be input_size, {self.input_size}, but "
+                f"its shape is {input.shape}"
+            )
+        return input
+
+    def _initial(self, hx: Any, like: Tensor, leading: tuple[int, ...], projected: int) -> State:
+        """The given state, checked, or else zeros."""
+        shapes = [(*leading, projected or self.hidden_size)]
+        shapes += [(*leading, self.hidden_size)] if self.mode == "LSTM" else []
+        if hx is None:
+            return [like.new_zeros(shape) for shape in shapes]
+        if self.mode == "LSTM" and len(hx) != 2:
+            raise RuntimeError(f"{self._name()}: the state must be a pair (h, c)")
+        state = [to_tensor(self._name(), each) for each in (hx if self.mode == "LSTM" else [hx])]
+        for each, shape in zip(state, shapes, strict=True):
+            if (each.shape, each.dtype) != (shape, like.dtype):
+                raise RuntimeError(
+                    f"{self._name()}: expected a hidden state of shape {shape} and dtype "
+                    f"{like.dtype}, not {each.shape} and {each.dtype}"
+                )
+        return state
+
+    def _returned(self, state: State) -> Any:
+        return tuple(state) if self.mode == "LSTM" else state[0]
+
+
+class RNNBase(_Recurrent):
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(mode, input_size, hidden_size, bias)
+        check_probability(self, dropout)
+        if num_layers <= 0:
+            raise ValueError(f"{self._name()}: num_layers must be positive, not {num_layers}")
+        if proj_size and (mode != "LSTM" or not 0 < proj_size < hidden_size):
+            raise ValueError(f"{self._name()}: proj_size is for an LSTM, and below hidden_size")
+        self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, float(dropout)
+        self.bidirectional, self.proj_size = bidirectional, proj_size
+        for layer in range(num_layers):
+            suffixes = self._suffixes(layer)
+            inputs = (proj_size or hidden_size) * len(suffixes) if layer else input_size
+            for suffix in suffixes:
+                self._add_weights(suffix, inputs, proj_size, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
+        return [[each for each in self._weights(end) if each is not None] for end in suffixes]
+
+    def flatten_parameters(self) -> None:
+        """Does nothing, as in torch on the CPU."""
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        if isinstance(input, PackedSequence):
+            return self._forward_packed(input, hx)
+        input = self._checked_input(input, 2, 3)
+        is_swapped = self.batch_first and input.ndim == 3
+        steps = input.transpose(0, 1) if is_swapped else input
+        if not len(steps):
+            raise RuntimeError(f"{self._name()}: expected a sequence of at least one step")
+        count, batch = self._state_count(), steps.shape[1:-1]
+        size = math.prod(batch)
+        initial = self._initial(hx, input, (count, *batch), self.proj_size)
+        initial = [each.reshape(count, size, each.shape[-1]) for each in initial]
+        output, final = self._run(steps.flatten(0, -2), [size] * len(steps), initial)
+        output = output.reshape(len(steps), *batch, output.shape[-1])
+        final = final if batch else [each.squeeze(1) for each in final]
+        return output.transpose(0, 1) if is_swapped else output, self._returned(final)
+
+    def _forward_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, Any]:
+        data, sizes = self._checked_input(input.data, 2), checked_batch_sizes(self._name(), input)
+        initial = self._initial(hx, data, (self._state_count(), sizes[0]), self.proj_size)
+        if hx is not None:
+            initial = _reordered(initial, input.sorted_indices)
+        output, final = self._run(data, sizes, initial)
+        return input._replace(data=output), self._returned(
+            _reordered(final, input.unsorted_indices)
+        )
+
+    def _state_count(self) -> int:
+        return self.num_layers * len(self._suffixes(0))
+
+    def _run(self, data: Tensor, batch_sizes: list[int], initial: State) -> tuple[Tensor, State]:
+        finals: list[State] = []
+        for layer in range(self.num_layers):
+            if layer and self.dropout:
+                data = F.dropout(data, self.dropout, self.training)
+            outputs = []
+            for is_reversed, suffix in enumerate(self._suffixes(layer)):
+                weights, start = self._weights(suffix), [each[len(finals)] for each in initial]
+                output, final = run(self.mode, weights, data, batch_sizes, start, bool(is_reversed))
+                outputs.append(output)
+                finals.append(final)
+            data = cat(outputs, 1)
+        return data, [stack(parts) for parts in zip(*finals, strict=True)]
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}" + unusual(
+            self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
+        )  # fmt: skip
+
+
+def _reordered(state: State, order: Tensor | None) -> State:
+    return state if order is None else [each.index_select(1, order) for each in state]
+
+
+class RNN(RNNBase):
+    """After `nonlinearity` come the parameters of `RNNBase`, from `bias` on."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        mode = _plain_mode(nonlinearity)
+        super().__init__(mode, input_size, hidden_size, num_layers, *args, **kwargs)
+        self.nonlinearity = nonlinearity
+
+
+class GRU(RNNBase):
+    """Takes the parameters of `RNNBase`, from `input_size` on."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", *args, **kwargs)
+
+
+class LSTM(RNNBase):
+    """Takes the parameters of `RNNBase`, from `input_size` on. Its state is a pair (h, c)."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", *args, **kwargs)
+
+
+class RNNCellBase(_Recurrent):
+    _mode: ClassVar[str] = "RNN_TANH"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(self._mode, input_size, hidden_size, bias)
+        self._add_weights("", input_size, 0, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        input = self._checked_input(input, 1, 2)
+        state = self._initial(hx, input, input.shape[:-1], 0)
+        rows, *state = (each if input.ndim == 2 else each[None] for each in (input, *state))
+        _, state = run(self.mode, self._weights(""), rows, [len(rows)], state)
+        return self._returned(state if input.ndim == 2 else [each[0] for each in state])
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}" + unusual(self, bias=True)
+
+
+class RNNCell(RNNCellBase):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.mode, self.nonlinearity = _plain_mode(nonlinearity), nonlinearity
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + unusual(self, nonlinearity="tanh")
+
+
+class GRUCell(RNNCellBase):
+    _mode = "GRU"
+
+
+class LSTMCell(RNNCellBase):
+    _mode = "LSTM"

@@ -1,0 +1,25 @@
+"""All parameters as one vector, and back."""
+
+from collections.abc import Iterable
+
+from fastad.autograd.modes import no_grad
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.ops.joining import cat
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    return cat([each.reshape(-1) for each in parameters])
+
+
+@no_grad
+def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
+    """Copies, where torch would make the parameters views of `vec`."""
+    vec, parameters = to_tensor("vector_to_parameters", vec), list(parameters)
+    sizes = [each.numel() for each in parameters]
+    if vec.numel() != sum(sizes):
+        raise RuntimeError(
+            f"vector_to_parameters: the parameters have {sum(sizes)} elements, but the vector has "
+            f"shape {vec.shape}"
+        )
+    for parameter, part in zip(parameters, vec.flatten().split(sizes), strict=True):
+        parameter.copy_(part.reshape(parameter.shape))
