@@ -16,7 +16,8 @@ from fastad.graph.tasks import Product
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, as_value
 from fastad.kernels.cpu.packing import Matrix, pack, transposed_runs
 from fastad.kernels.cpu.product_plan import plan_product
-from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
+from fastad.kernels.cpu.tile import Tile
+from fastad.kernels.cpu.vector import Vector, padded
 
 
 def emit_product(emitter: Emitter, task: Product) -> None:
@@ -52,7 +53,6 @@ class _Multiplier:
 
     def __init__(self, emitter: Emitter, task: Product, shared: bool) -> None:
         self.emitter, self.builder, self.dtype = emitter, emitter.builder, task.dtype
-        self.lanes = emitter.target.lanes(task.dtype)
         self.plan = plan = plan_product(task, emitter.target)
         self.accumulates = task.accumulates
         # Each thread reads or packs the whole of the other operand, so that is the smaller one.
@@ -123,31 +123,12 @@ class _Multiplier:
         depth: Index,
         upcoming: Matrix | None,
     ) -> dict[int, list[Vector]]:
-        """The tile's rows, for each column at which a vector starts."""
-        vectors = pieces(columns, self.lanes)
-        widths = {
-            column: padded(lanes) if self.plan.pack_right else lanes for column, lanes in vectors
-        }
-        sums = {
-            column: [Variable(self.emitter.constant(0, self.dtype, width)) for _ in range(rows)]
-            for column, width in widths.items()
-        }
+        tile = Tile(self.emitter, self.dtype, rows, columns)
         with self.emitter.loop(depth) as step:
             if upcoming:
                 upcoming.at(0, step).first.prefetch()
-            strip, panel = strip.at(0, step), panel.at(step, 0)
-            factors = {column: panel.load(0, column, width) for column, width in widths.items()}
-            for row in range(rows):
-                element = strip.at(row, 0).first.load(widths[0], stride=0)
-                for column, factor in factors.items():
-                    total = sums[column][row]
-                    total.set(
-                        factor.intrinsic("fmuladd", resize(element, factor.lanes), total.get())
-                    )
-        return {
-            column: [resize(total.get(), lanes) for total in sums[column]]
-            for column, lanes in vectors
-        }
+            tile.add(strip.at(0, step), panel.at(step, 0), is_padded=self.plan.pack_right)
+        return tile.totals()
 
     def _store_tile(self, tile: Matrix, sums: dict[int, list[Vector]], deep: _Block) -> None:
         """The one place that writes the output. In the last block along k, its values are final."""

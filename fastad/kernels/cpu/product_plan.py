@@ -52,9 +52,9 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     lanes, itemsize = target.lanes(task.dtype), task.dtype.itemsize
     # A panel that streams from the second-level cache is dearer to load than a strip.
     vector_load = 2.5 if k * n * itemsize > BLOCK_BYTES else 1.0
-    step_cycles, rows, columns = min(
-        (_step_cycles(m, n, rows, columns, lanes, vector_load), rows, columns)
-        for rows, columns in _tiles(m, n, lanes, target.registers)
+    step, rows, columns = min(
+        (step_cycles(m, n, rows, columns, lanes, vector_load), rows, columns)
+        for rows, columns in tile_sizes(m, n, lanes, target.registers, MAX_ROWS)
     )
 
     def spread(stride: int) -> int:
@@ -77,7 +77,7 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     panels = min(n // columns, panel_rows // (depth + 1) - 1)
 
     # Transposing takes about a cycle for 16 bytes when packing, and for 4 when storing a tile.
-    cycles = k * step_cycles
+    cycles = k * step
     cycles += rearranges_right * k * n * itemsize / 16
     cycles += flipped * ceil(k / depth) * m * n * itemsize / 4
     return Plan(
@@ -97,17 +97,17 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     )
 
 
-def _tiles(m: int, n: int, lanes: int, registers: int) -> list[tuple[int, int]]:
+def tile_sizes(m: int, n: int, lanes: int, registers: int, most_rows: int) -> list[tuple[int, int]]:
     # Beside the sums, registers hold one row of the panel and one element of the strip.
     return [
         (rows, vectors * lanes)
         for vectors in range(1, min(ceil(n / lanes), registers // 4) + 1)
-        for rows in range(1, min(m, MAX_ROWS) + 1)
+        for rows in range(1, min(m, most_rows) + 1)
         if (rows + 1) * vectors + 1 <= registers
     ]
 
 
-def _step_cycles(m: int, n: int, rows: int, columns: int, lanes: int, vector_load: float) -> float:
+def step_cycles(m: int, n: int, rows: int, columns: int, lanes: int, vector_load: float) -> float:
     """The cost of one step along k in every tile, at two multiply-adds and two loads a cycle."""
     total = 0.0
     for height, down in (rows, m // rows), (m % rows, m % rows > 0):

@@ -1,0 +1,137 @@
+"""Products with an image's patches: the tiles of a matrix product, read in place.
+
+As in `product`, the body of a `for` over a generator runs once for each piece of code needed.
+"""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from math import ceil, prod
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from fastad.graph.tasks import Routine
+from fastad.kernels.cpu.convolution_plan import Axis, plan_convolution
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, as_value
+from fastad.kernels.cpu.packing import Matrix
+from fastad.kernels.cpu.tile import Tile
+
+
+class _Place(NamedTuple):
+    out: Pointer
+    left: Pointer
+    right: Pointer
+
+    def step(self, index: Index, axis: Axis) -> "_Place":
+        return _Place(
+            *(each.step(index, stride) for each, stride in zip(self, axis[1:], strict=True))
+        )
+
+
+def emit_convolution(emitter: Emitter, task: Routine) -> None:
+    place = _Place(*(emitter.operand(position, task.dtypes[0]) for position in range(3)))
+    if all(map(prod, task.shapes)):
+        _Convolver(emitter, task).emit(place)
+    else:
+        with emitter.own_part(1):
+            _clear(emitter, place.out, prod(task.shapes[0]))
+
+
+def _clear(emitter: Emitter, start: Pointer, count: int) -> None:
+    lanes = emitter.target.lanes(start.dtype)
+    if count >= lanes:
+        with emitter.loop(count // lanes) as index:
+            start.step(index, lanes).store(emitter.constant(0, start.dtype, lanes))
+    if rest := count % lanes:
+        start.step(count - rest).store(emitter.constant(0, start.dtype, rest))
+
+
+class _Convolver:
+    def __init__(self, emitter: Emitter, task: Routine) -> None:
+        self.emitter, self.builder = emitter, emitter.builder
+        self.plan = plan_convolution(task, emitter.target)
+
+    def emit(self, start: _Place) -> None:
+        plan = self.plan
+        if plan.swapped:
+            start = _Place(start.out, start.right, start.left)
+        for unit, _ in self._points(start, plan.units, plan.shares_units):
+            if plan.overlaps:
+                _clear(self.emitter, unit.out, plan.units[-1].out)
+            for block, steps, follows_another in self._blocks(unit):
+                for panel, width in self._cuts(block, plan.across, plan.columns, plan.width, False):
+                    for corner, height in self._cuts(
+                        panel, plan.down, plan.rows, plan.height, not plan.shares_units
+                    ):
+                        tile = Tile(self.emitter, start.out.dtype, height, width)
+                        self._sum(tile, corner, [steps, *(axis.size for axis in plan.depth[1:])])
+                        self._store(tile, corner.out, plan.overlaps or follows_another)
+
+    def _points(
+        self, place: _Place, axes: list[Axis], shared: bool
+    ) -> Iterator[tuple[_Place, ir.Value]]:
+        """One loop over all the axes, which gives the place and the number of each step."""
+        builder, total = self.builder, prod(axis.size for axis in axes)
+        part = self.emitter.own_part(total) if shared else nullcontext((0, total))
+        with part as (first, count), self.emitter.loop(count) as offset:
+            number = rest = builder.add(as_value(first), as_value(offset))
+            for axis in reversed(axes):
+                place = place.step(builder.urem(rest, I64(axis.size)), axis)
+                rest = builder.udiv(rest, I64(axis.size))
+            yield place, number
+
+    def _blocks(self, place: _Place) -> Iterator[tuple[_Place, Index, ir.Value | bool]]:
+        """Each block of the depth, its steps along the axis that is cut, and if it is not first."""
+        plan, builder = self.plan, self.builder
+        if not plan.passes and plan.blocks == 1:
+            yield place, plan.depth[0].size, False
+            return
+        for outer, number in self._points(place, [*plan.passes, Axis(plan.blocks, 0, 0, 0)], False):
+            index = builder.urem(number, I64(plan.blocks))
+            first, steps = self.emitter.cut(plan.depth[0].size, index, plan.blocks)
+            yield outer.step(first, plan.depth[0]), steps, builder.icmp_signed(">", number, I64(0))
+
+    def _cuts(
+        self, place: _Place, outer: list[Axis], axis: Axis, size: int, shared: bool
+    ) -> Iterator[tuple[_Place, int]]:
+        """Each piece of an axis, and its size, at each point of the `outer` axes."""
+        builder, count, size = self.builder, ceil(axis.size / size), min(size, axis.size)
+        pieces = Axis(count, *(size * stride for stride in axis[1:]))
+        for piece, number in self._points(place, [*outer, pieces], shared):
+            if rest := axis.size % size:
+                is_last = builder.icmp_signed(
+                    "==", builder.urem(number, I64(count)), I64(count - 1)
+                )
+                with builder.if_else(is_last) as (ragged, whole):
+                    with ragged:
+                        yield piece, rest
+                    with whole:
+                        yield piece, size
+            else:
+                yield piece, size
+
+    def _sum(self, tile: Tile, place: _Place, counts: list[Index]) -> None:
+        """`counts` are the steps along the last axes of the depth."""
+        if counts:
+            with self.emitter.loop(counts[0]) as index:
+                self._sum(tile, place.step(index, self.plan.depth[-len(counts)]), counts[1:])
+        else:
+            tile.add(Matrix(place.left, self.plan.rows.left, 0), Matrix(place.right, 0, 1))
+
+    def _store(self, tile: Tile, corner: Pointer, adds: ir.Value | bool) -> None:
+        """One vector at a time, since the rows of a tile may overlap."""
+        out = Matrix(corner, self.plan.rows.out, 1)
+        runs = [
+            (out.at(row, column).first, vector)
+            for column, rows in tile.totals().items()
+            for row, vector in enumerate(rows)
+        ]
+        for _ in self.emitter.when(adds):
+            for pointer, vector in runs:
+                pointer.store(pointer.load(vector.lanes) + vector)
+        for _ in self.emitter.when(not adds if isinstance(adds, bool) else self.builder.not_(adds)):
+            for pointer, vector in runs:
+                pointer.store(vector)
+
+
+ROUTINES = dict.fromkeys(("convolve", "spread", "correlate"), emit_convolution)

@@ -1,0 +1,40 @@
+"""Reading the arguments that several layers share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.graph.tasks import Shape
+from fastad.ops.arguments import to_ints
+
+Sizes = int | Sequence[int]
+
+
+def per_axis(operation: str, name: str, value: Any, rank: int, least: int = 1) -> Shape:
+    """A size for each of `rank` axes, from those or from one for all."""
+    sizes = to_ints(operation, (value,))
+    if len(sizes) not in (1, rank):
+        raise RuntimeError(f"{operation}: {name} must be one integer or {rank}, but got {value}")
+    if min(sizes) < least:
+        raise RuntimeError(f"{operation}: {name} must be at least {least}, but got {value}")
+    return sizes * (rank // len(sizes))
+
+
+def to_images(operation: str, input: Tensor, rank: int) -> Tensor:
+    """Channels of `rank` axes of pixels, with or without a batch axis before them."""
+    x = to_tensor(operation, input)
+    if x.ndim - rank not in (1, 2):
+        raise RuntimeError(
+            f"{operation}: expected an input of {rank + 1} (unbatched) or {rank + 2} (batched) "
+            f"dimensions, but got shape {x.shape}"
+        )
+    return x
+
+
+def to_parameter(operation: str, name: str, value: Tensor, shape: Shape, *dtypes: Any) -> Tensor:
+    tensor = to_tensor(operation, value)
+    if tensor.shape != shape:
+        raise RuntimeError(f"{operation}: expected {name} of shape {shape}, but got {tensor.shape}")
+    if tensor.dtype not in dtypes:
+        raise RuntimeError(f"{operation}: expected {name} of dtype {dtypes[0]}, not {tensor.dtype}")
+    return tensor

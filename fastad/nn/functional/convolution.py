@@ -1,0 +1,162 @@
+"""Convolutions. Inside, the channels come last, so that a product's vectors lie along them."""
+
+import math
+from collections.abc import Callable
+
+from fastad.core.apply import cast
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.graph import primitives as p
+from fastad.graph.convolution import Sliding, Slidings, convolve, spread
+from fastad.graph.tasks import Shape
+from fastad.nn.functional.arguments import Sizes, per_axis, to_images, to_parameter
+from fastad.nn.functional.padding import Borders, with_borders
+from fastad.nn.functional.sliding import slidings, taps_of
+from fastad.ops.arguments import named, to_int
+from fastad.ops.joining import stack
+from fastad.ops.reductions import in_working_dtype
+
+
+class _Operands:
+    """An input as (groups, samples, *pixels, channels), and the weight that goes with it."""
+
+    def __init__(
+        self, operation: str, rank: int, input: Tensor, weight: Tensor, groups: int
+    ) -> None:
+        self.operation, self.groups = operation, to_int(operation, groups)
+        x, self.dtype = in_working_dtype(operation, to_images(operation, input, rank))
+        weight = to_tensor(operation, weight)
+        if weight.ndim != rank + 2 or 0 in weight.shape[2:]:
+            raise RuntimeError(
+                f"{operation}: expected a weight with 2 dimensions of channels and {rank} of a "
+                f"kernel that is not empty, but got shape {weight.shape}"
+            )
+        weight = to_parameter(operation, "a weight", weight, weight.shape, self.dtype)
+        if self.groups < 1 or len(weight) % self.groups:
+            raise RuntimeError(
+                f"{operation}: a weight of shape {weight.shape} cannot form {groups} equal groups"
+            )
+        self.is_batched = x.ndim == rank + 2
+        self.x, self.weight = x if self.is_batched else x.unsqueeze(0), weight.to(x.dtype)
+
+    def image(self, channels: int) -> Tensor:
+        samples, own, *pixels = self.x.shape
+        if own != channels:
+            raise RuntimeError(
+                f"{self.operation}: with groups={self.groups}, a weight of shape "
+                f"{self.weight.shape} expects an input with {channels} channels, but got {own}"
+            )
+        grouped = self.x.reshape(samples, self.groups, channels // self.groups, *pixels)
+        return grouped.permute(1, 0, *range(3, grouped.ndim), 2)
+
+    def filters(self) -> Tensor:
+        """For each group, a row for each filter, with a column for each tap and channel."""
+        count, channels, *taps = self.weight.shape
+        rows = self.weight.permute(0, *range(2, self.weight.ndim), 1)
+        return rows.reshape(self.groups, count // self.groups, math.prod(taps) * channels)
+
+    def result(self, image: Tensor, bias: Tensor | None) -> Tensor:
+        groups, samples, *pixels, channels = image.shape
+        if bias is not None:
+            bias = to_parameter(self.operation, "a bias", bias, (groups * channels,), self.dtype)
+            image = image + bias.reshape(groups, 1, *[1] * len(pixels), channels)
+        # Torch's users count on `view` working. A tape drops this copy and chooses its own layout.
+        result = p.clone(image.permute(1, 0, -1, *range(2, image.ndim - 1)), param="C")
+        shape = (samples, groups * channels, *pixels)
+        return cast(result.reshape(shape if self.is_batched else shape[1:]), self.dtype)
+
+
+def _borders(
+    operation: str, padding: Sizes | str, taps: Shape, strides: Shape, dilations: Shape
+) -> Borders:
+    if padding == "same":
+        if max(strides) > 1:
+            raise RuntimeError(f"{operation}: padding='same' needs a stride of 1, not {strides}")
+        totals = [(count - 1) * step for count, step in zip(taps, dilations, strict=True)]
+        return [(total // 2, total - total // 2) for total in totals]
+    if isinstance(padding, str) and padding != "valid":
+        raise RuntimeError(
+            f"{operation}: padding must be 'valid', 'same' or sizes, not {padding!r}"
+        )
+    widths = per_axis(operation, "padding", 0 if padding == "valid" else padding, len(taps), 0)
+    return [(width, width) for width in widths]
+
+
+def _convolution(rank: int) -> Callable[..., Tensor]:
+    operation = f"conv{rank}d"
+
+    def convolution(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        operands = _Operands(operation, rank, input, weight, groups)
+        _, channels, *taps = operands.weight.shape
+        strides = per_axis(operation, "stride", stride, rank)
+        dilations = per_axis(operation, "dilation", dilation, rank)
+        borders = _borders(operation, padding, tuple(taps), strides, dilations)
+        image = with_borders(operands.image(channels * operands.groups), [*borders, (0, 0)])
+        axes = slidings(operation, image.shape[2:-1], tuple(taps), strides, dilations)
+        return operands.result(convolve(image, operands.filters().mT, param=axes), bias)
+
+    return named(operation, convolution)
+
+
+def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
+    operation = f"conv_transpose{rank}d"
+
+    def convolution(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Tensor:
+        operands = _Operands(operation, rank, input, weight, groups)
+        channels, _, *taps = operands.weight.shape
+        image = operands.image(channels)
+        strides = per_axis(operation, "stride", stride, rank)
+        dilations = per_axis(operation, "dilation", dilation, rank)
+        widths = per_axis(operation, "padding", padding, rank, 0)
+        extras = per_axis(operation, "output_padding", output_padding, rank, 0)
+        axes: Slidings = ()
+        borders = []
+        for count, size, step, gap, width, extra in zip(
+            image.shape[2:-1], taps, strides, dilations, widths, extras, strict=True
+        ):
+            covered = (count - 1) * step + (size - 1) * gap + 1
+            if extra >= max(step, gap):
+                raise RuntimeError(f"{operation}: output_padding must be below stride or dilation")
+            if not count or covered + extra <= 2 * width:
+                raise RuntimeError(f"{operation}: an input of {operands.x.shape} leaves no output")
+            axes += (Sliding(covered, size, step, gap),)
+            borders.append((width, extra))
+        full = spread(image, operands.filters(), param=axes)
+        full = with_borders(
+            full, [*((0, max(extra - width, 0)) for width, extra in borders), (0, 0)]
+        )
+        crops = [(-width, min(extra - width, 0)) for width, extra in borders]
+        return operands.result(with_borders(full, [*crops, (0, 0)]), bias)
+
+    return named(operation, convolution)
+
+
+conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+conv_transpose1d, conv_transpose2d = map(_transposed_convolution, (1, 2))
+
+
+def unfold(
+    input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Tensor:
+    x = to_images("unfold", input, 2)
+    x = with_borders(x, [(width, width) for width in per_axis("unfold", "padding", padding, 2, 0)])
+    given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
+    sizes = (per_axis("unfold", name, value, 2) for name, value in given.items())
+    patches = stack(taps_of(x, slidings("unfold", x.shape[-2:], *sizes)), -3)
+    return patches.flatten(-2).flatten(-3, -2)
