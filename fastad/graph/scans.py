@@ -13,6 +13,9 @@ from fastad.graph.primitive import Family, Primitive, Window
 
 Array = np.ndarray
 
+# With fewer lines side by side than this, Python's floats are quicker than NumPy's arrays.
+_MANY_LINES = 16
+
 
 class Walk(NamedTuple):
     """The parameter of a scan. Its axis is negative, so batch axes can be put in front."""
@@ -51,18 +54,27 @@ def _running(combine: np.ufunc) -> Callable[[Array, Walk], Array]:
     def compute(a: Array, walk: Walk) -> Array:
         result = np.empty(a.shape, accumulator(a.dtype))
         combine.accumulate(walk.steps(a), 0, result.dtype, walk.steps(result))
+        if combine is np.add:
+            result += 0  # a sum starts from +0, so it is never -0
         return result.astype(a.dtype, copy=False)
 
     return compute
 
 
+def _carry(links: Any, terms: Any) -> Any:
+    for i, link in enumerate(links):
+        terms[i + 1] += link * terms[i]
+    return terms
+
+
 def _recur(links: Array, terms: Array, walk: Walk) -> Array:
     result = terms.astype(FLOAT64, order="C")
-    steps, factors = walk.steps(result), walk.steps(links)
-    if result.size == len(steps) > 0:  # NumPy's scalars are much quicker than its short arrays
-        steps, factors = steps.reshape(-1), factors.reshape(-1)
-    for i, factor in enumerate(factors):
-        steps[i + 1] += factor * steps[i]
+    factors, steps = walk.steps(links), walk.steps(result)
+    if result.size >= _MANY_LINES * len(steps):
+        _carry(factors, steps)
+    else:
+        for line in np.ndindex(steps.shape[1:]):
+            steps[:, *line] = _carry(factors[:, *line].tolist(), steps[:, *line].tolist())
     return result.astype(terms.dtype, copy=False)
 
 
@@ -72,8 +84,13 @@ def _order(a: Array, descending: bool) -> Array:
     return a.shape[-1] - 1 - np.argsort(a[..., ::-1], kind="stable")[..., ::-1]
 
 
+def linked(links: Any, terms: Any, walk: Walk) -> Any:
+    """The `recurrence`, which has nothing to do without links."""
+    return recurrence(links, terms, param=walk) if links.shape[walk.axis] else terms
+
+
 def _of_terms(g: Any, a: Any, param: Walk) -> Any:
-    return recurrence(a, g, param=param.turned())
+    return linked(a, g, param.turned())
 
 
 def _of_links(g: Any, a: Any, y: Any, param: Walk) -> Any:
@@ -83,9 +100,8 @@ def _of_links(g: Any, a: Any, y: Any, param: Walk) -> Any:
 def _of_factors(g: Any, a: Any, y: Any, param: Walk) -> Any:
     """What follows each factor, times what precedes it. Nothing divides, so zeros are no matter."""
     following = _of_terms(g, arrivals(a, param), param)
-    return p.update(
-        following, arrivals(following, param) * departures(y, param), param=param.ahead(a)
-    )
+    later = arrivals(following, param) * departures(y, param)
+    return p.update(following, later, param=param.ahead(a))
 
 
 def _scan(name: str, combine: np.ufunc, *rules: Any, dtypes: Any = p.NUMBER) -> Primitive:

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.apply import can_view, view_of
+from fastad.core.apply import can_view
 from fastad.core.promotion import Operand
-from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import INT64
 from fastad.graph import primitives as p
@@ -14,6 +13,7 @@ from fastad.graph.primitive import Primitive, Window
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_axis, to_int, to_shape
 from fastad.ops.conversion import as_tensor
+from fastad.ops.reductions import numeric
 from fastad.ops.writing import attach_in_place
 
 __all__ = [
@@ -47,12 +47,12 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     if can_view(matrices, shape):
         return p.window(p.reshape(matrices, param=shape), param=window)
     # No strides flatten these matrices, but that step only needs a shape: nothing reads it.
-    array = matrices._storage.array
-    stand_in = np.broadcast_to(np.zeros((), array.dtype), shape)
-    flat = view_of(matrices, Storage(stand_in, matrices._storage, p.reshape, shape))
+    array = matrices._storage.whole.array
+    stand_in = np.broadcast_to(np.zeros((), array.dtype), (*array.shape[:-2], shape[-1]))
+    flat = matrices._viewed_as(matrices._storage.view(p.reshape, shape, stand_in))
     line = array.diagonal(offset, -2, -1)
     line.flags.writeable = array.flags.writeable
-    return view_of(flat, Storage(line, flat._storage, p.window, window))
+    return flat._viewed_as(flat._storage.view(p.window, window, line))
 
 
 @method
@@ -76,7 +76,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 @method
 def trace(input: Tensor) -> Tensor:
-    if (x := to_tensor("trace", input)).ndim != 2:
+    if (x := numeric("trace", input)).ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, but got shape {x.shape}")
     return diagonal(x).sum()
 
@@ -100,8 +100,8 @@ def _triangle(operation: str, keeps: Primitive, input: Tensor, offset: int) -> T
     if (x := to_tensor(operation, input)).ndim < 2:
         raise RuntimeError(f"{operation}: expected at least 2 dimensions, but got shape {x.shape}")
     rows, columns = np.indices(x.shape[-2:], sparse=True)
-    inside = keeps(constant(columns), constant(rows + to_int(operation, offset)))
-    return p.where(inside, x, False)
+    offset = min(to_int(operation, offset), columns.size)
+    return p.where(keeps(constant(columns), constant(rows + offset)), x, False)
 
 
 @method

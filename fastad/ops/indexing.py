@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.core.apply import broadcast_shapes, cast, view_of
+from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.promotion import Operand
-from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, method
 from fastad.core.write import write
 from fastad.dtypes import BOOL, INT64
@@ -124,13 +123,13 @@ def _apply_scalar_picks(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[
     """An integer tensor without axes gives a view, as an int does, but stays live on a tape."""
     remaining, dropped = [], 0
     for axis, index in picks:
-        if index.ndim:
+        if index.ndim or index._storage.levels:  # no view has another position for each example
             remaining.append(_Pick(axis - dropped, index))
             continue
         axis, position = axis - dropped, index.reshape(1)._storage
-        at = position.array[0]
-        row = view._storage.array[(slice(None),) * axis + (slice(at, at + 1),)]
-        view = view_of(view, Storage(row, view._storage, p.take, axis, position)).squeeze(axis)
+        at, later = position.array[0], [slice(None)] * (view.ndim - 1 - axis)
+        row = view._storage.whole.array[..., at : at + 1, *later]
+        view = view._viewed_as(view._storage.view(p.take, axis, row, position)).squeeze(axis)
         dropped += 1
     return view, remaining
 

@@ -112,7 +112,6 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([part if part.ndim > 1 else part.reshape(part.numel(), 1) for part in parts], 1)
 
 
-@method
 @numpy_keywords
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     tensor, axis = with_axis("split", tensor, dim, RuntimeError)
@@ -123,6 +122,14 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
         raise RuntimeError(f"split: sizes {sections} do not add up to the dimension's {size}")
     ends = list(accumulate(sections))
     return tuple(along(tensor, axis, part) for part in map(range, [0, *ends], ends))
+
+
+def _split_self(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """The method has another name for the sizes."""
+    return split(self, split_size, dim)
+
+
+method(numpy_keywords(named("split", _split_self)))
 
 
 @method

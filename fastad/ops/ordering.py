@@ -14,7 +14,7 @@ from fastad.graph.primitive import Primitive
 from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis, to_int
 from fastad.ops.conversion import number_as
 from fastad.ops.lookup import checked_index, positions_along, take_along
-from fastad.ops.reductions import Axes, count_of, kept, with_axes
+from fastad.ops.reductions import Axes, count_of, kept, numeric, with_axes
 from fastad.ops.views import along, with_an_axis
 
 __all__ = [
@@ -173,22 +173,24 @@ def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Selection:
     """Always sorted, which `sorted=False` allows too."""
-    order, axis = order_of("topk", input, dim, largest)
+    x = numeric("topk", input)
+    order, axis = order_of("topk", x, dim, largest)
     if not 0 <= (k := to_int("topk", k)) <= order.shape[axis]:
         raise RuntimeError(f"topk: k = {k} is out of range for {order.shape[axis]} elements")
-    best = p.clone(along(order, axis, range(k if input.ndim else 1)), param="C")
-    return selected(to_tensor("topk", input), axis, best)
+    best = p.clone(along(order, axis, range(k if x.ndim else 1)), param="C")
+    return selected(x, axis, best)
 
 
 @method
 @numpy_keywords
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
-    order, axis = order_of("kthvalue", input, dim, False)
+    x = numeric("kthvalue", input)
+    order, axis = order_of("kthvalue", x, dim, False)
     if not 1 <= (k := to_int("kthvalue", k)) <= order.shape[axis]:
         error = RuntimeError if order.shape[axis] else IndexError
         raise error(f"kthvalue: k = {k} is out of range for {order.shape[axis]} elements")
     kth = p.clone(along(order, axis, range(k - 1, k)), param="C")
-    return selected(to_tensor("kthvalue", input), axis, kth, keepdim)
+    return selected(x, axis, kth, keepdim)
 
 
 def _bisect(operation: str, edges: Tensor, input: Operand, right: bool, out_int32: bool) -> Tensor:
@@ -221,7 +223,7 @@ def searchsorted(
 ) -> Tensor:
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(f"searchsorted: side={side!r} is not valid with right={right}")
-    edges = to_tensor("searchsorted", sorted_sequence)
+    edges = numeric("searchsorted", sorted_sequence)
     if sorter is not None:
         sorter, last = to_tensor("searchsorted", sorter), edges.ndim - 1
         if sorter.shape != edges.shape or sorter.dtype != INT64 or not edges.ndim:
@@ -234,7 +236,7 @@ def searchsorted(
 def bucketize(
     input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
-    edges = to_tensor("bucketize", boundaries)
+    edges = numeric("bucketize", boundaries)
     if edges.ndim != 1:
         raise RuntimeError(f"bucketize: boundaries must be a vector, not of shape {edges.shape}")
     return _bisect("bucketize", edges, input, right, out_int32)

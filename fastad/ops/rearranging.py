@@ -115,9 +115,11 @@ def _owners(repeats: Tensor, size: int, output_size: int | None) -> Tensor:
     name = "repeat_interleave"
     counts = broadcast(name, cast(integer_index(name, repeats), INT64), (size,))
     require(counts >= 0, lambda: RuntimeError(f"{name}: repeats cannot be negative"))
-    total = int(counts.sum())
-    if output_size not in (None, total):
-        raise RuntimeError(f"{name}: output_size is {output_size}, but should be {total}")
+    total = int(counts.sum()) if output_size is None else to_int(name, output_size)
+    require(
+        p.eq(counts.sum(), total),
+        lambda: RuntimeError(f"{name}: output_size is {total}, which is not the total of repeats"),
+    )
     zeros, ones = counts.new_zeros(total + 1), counts.new_ones(size)
     endings = p.put_add(zeros, counts.cumsum(0), ones, param=0)
     return along(endings, 0, range(total)).cumsum(0)

@@ -10,12 +10,15 @@ from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype, defaults
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
+from fastad.graph.scans import Walk, cumprod
 from fastad.ops.arguments import Dims, numpy_keywords, to_axes
-from fastad.ops.views import along
 
 __all__ = ["all", "any", "count_nonzero", "mean", "nanmean", "nansum", "prod", "sum"]
 
 Axes = tuple[int, ...]
+
+# A product of at most this many factors is spelled out, so that it fuses.
+_FUSED_FACTORS = 8
 
 
 def with_axes(operation: str, input: Tensor, dim: Dims, dtype: Any = None) -> tuple[Tensor, Axes]:
@@ -36,6 +39,12 @@ def count_of(x: Tensor, axes: Axes) -> int:
 
 def accumulable(x: Tensor, dtype: Any) -> Tensor:
     return x if dtype is not None or x.dtype.is_floating_point else cast(x, INT64)
+
+
+def numeric(operation: str, input: Tensor) -> Tensor:
+    if (x := to_tensor(operation, input)).dtype == BOOL:
+        raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
+    return x
 
 
 def floating(x: Tensor) -> Tensor:
@@ -73,20 +82,20 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any =
 @method
 @numpy_keywords
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    """Multiplies halves together. Dividing nowhere, it has every derivative right at zeros."""
+    """Multiplies in order. Dividing nowhere, it has every derivative right at zeros."""
     x, axes = with_axes("prod", input, dim, dtype)
     x = accumulable(x, dtype)
     dtype, others = x._storage.array.dtype, [axis for axis in range(x.ndim) if axis not in axes]
-    factors = x.permute(*axes, *others).reshape(count_of(x, axes), *(x.shape[i] for i in others))
-    factors = cast(factors, FLOAT32) if dtype == FLOAT16 else factors
-    if not factors.shape[0]:
-        return kept(cast(p.total(factors, param=(0,)) + 1, dtype), x, axes, keepdim)
-    leftovers = []
-    while (count := factors.shape[0]) > 1:
-        leftovers += [along(factors, 0, count - 1)] if count % 2 else []
-        half = count // 2
-        factors = along(factors, 0, range(half)) * along(factors, 0, range(half, 2 * half))
-    product = math.prod(leftovers, start=along(factors, 0, 0).clone())
+    count = count_of(x, axes)
+    factors = x.permute(*others, *axes).reshape(*(x.shape[i] for i in others), count)
+    factors = cast(factors, {FLOAT16: FLOAT32, BOOL: INT64}.get(dtype, dtype))
+    if count > _FUSED_FACTORS:
+        product = cumprod(factors, param=Walk(-1))[..., -1].clone()
+    elif count:
+        first, *rest = factors.unbind(-1)
+        product = math.prod(rest, start=first.clone())
+    else:
+        product = p.total(factors, param=(len(others),)) + 1
     return kept(cast(product, dtype), x, axes, keepdim)
 
 

@@ -48,7 +48,7 @@ def _attach_in_place(primitive: Primitive) -> None:
             raise RuntimeError(f"{primitive.name}_: dtype must be the tensor's own, {self.dtype}")
         return _accumulated(primitive, self, dim, self.dtype)
 
-    attach_in_place(numpy_keywords(named(primitive.name, same_dtype)))
+    attach_in_place(numpy_keywords(named(primitive.name, same_dtype)), primitive is scans.cumsum)
 
 
 _attach_in_place(scans.cumsum)
@@ -87,7 +87,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     peak = scans.cummax(x.detach(), param=walk)
     shift = p.minimum(p.maximum(peak, -largest), largest)
     rescalings = p.exp(departures(shift, walk) - arrivals(shift, walk))
-    total = scans.recurrence(rescalings, p.exp(x - shift), param=walk)
+    total = scans.linked(rescalings, p.exp(x - shift), walk)
     # Only a run of -inf sums to zero. Its result is its peak, and its gradient zero, not 0 / 0.
     return cast(p.log(total + p.eq(total, 0)) + peak, dtype).reshape(source.shape)
 

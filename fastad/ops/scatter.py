@@ -142,4 +142,4 @@ def index_put(
 
 
 for _function in (index_add, index_copy, index_fill, index_put, scatter, scatter_add):
-    attach_in_place(_function)
+    attach_in_place(_function, saves_nothing=True)

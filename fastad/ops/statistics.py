@@ -23,6 +23,7 @@ from fastad.ops.reductions import (
     in_working_dtype,
     kept,
     mean,
+    numeric,
     sum,
     with_axes,
 )
@@ -77,7 +78,7 @@ std_mean = _spread("std_mean", takes_root=True, with_mean=True)
 @numpy_keywords
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of two middle values, or the first NaN. With `dim`, it has indices too."""
-    source = to_tensor("median", input)
+    source = numeric("median", input)
     if dim is None:
         return _median_of_all(source, keepdim)
     x, axis = with_an_axis("median", source, dim)

@@ -11,5 +11,21 @@ ROWS = [
     *each("softmax log_softmax", "t.{}(x, 0)", "F.{}(cube, dim=-1)", "x.{}(1, dtype=t.float64)"),
     "x.sum(axis=1, keepdims=True)", "x.var(1, unbiased=False)", "x.std(0, correction=0.5)",
     "x.max(dim=t.tensor(1)).values", "x.min(other=y)", "x.min(dim=0).indices",
+    "t.var_mean(x, 1)", "t.std_mean(cube, (0, 2), keepdim=True)", "t.aminmax(x, dim=1)",
+    *each("nansum nanmean", "t.{}(x.masked_fill(mask, t.nan), 1)"), "t.count_nonzero(x * mask, 0)",
+    "t.prod(small.repeat(1, 4), 1)",
+    # Scans
+    *each("cumsum cumprod", "t.{}(cube, 1)", "s.{}(0)", "empty.{}(0)", "x.clone().{}_(-1)"),
+    "x.cumsum(1, dtype=t.float64)", "(small * mask).cumprod(1)", "column.cumprod(1)",
+    *each("cummax cummin", "t.{}(cube.round(), 2)"), "t.logcumsumexp(cube, 1)",
+    "t.diff(cube, 2)", "x.diff(dim=1, prepend=column, append=y)",
+    # Ordering
+    "t.sort(cube.round(), dim=1, descending=True, stable=True)", "s.sort()", "empty.sort(0)",
+    "t.argsort(x.round(), stable=True)", "t.topk(cube, 2).values", "t.kthvalue(cube, 2, 1).values",
+    "x.topk(1, 0, largest=False).values", "t.median(cube.round())", "cube.median(2, True).values",
+    "t.quantile(cube, 0.3, 1)", "x.quantile(t.tensor([0, 0.55, 1], dtype=x.dtype), keepdim=True)",
+    "cube.quantile(0.5, -1, interpolation='nearest')",
+    "t.searchsorted(x.sort().values, y, side='right')", "t.searchsorted(v, s, sorter=v.argsort())",
+    "t.bucketize(x.round(), v.round().sort().values, out_int32=True)",
 ]
 # fmt: on

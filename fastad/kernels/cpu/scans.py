@@ -25,6 +25,8 @@ def _emit_scan(step: Callable[..., Vector], emitter: Emitter, task: Routine) -> 
     def walk(starts: Sequence[Pointer], lanes: int) -> None:
         out, *links, terms = starts
         first = terms.load(lanes)
+        if task.name == "cumsum":
+            first = first + 0  # a sum starts from +0, so it is never -0
         running = Variable(convert(first, working))
         out.store(first)
         if length > 1:

@@ -20,9 +20,8 @@ def emit_argsort(emitter: Emitter, task: Routine) -> None:
     out, values = map(emitter.operand, (0, 1), task.dtypes)
     with emitter.loop(math.prod(batch)) as i:
         row = _Row(emitter, values.step(i, size), size, descending=task.param)
-        (_sort_by_ranks if size <= _SHORT_ROW * row.lanes else _sort_by_digits)(
-            emitter, row, out.step(i, size)
-        )
+        sort = _sort_by_ranks if size <= _SHORT_ROW * row.lanes else _sort_by_digits
+        sort(emitter, row, out.step(i, size))
 
 
 class _Row:
@@ -76,7 +75,7 @@ def _sort_by_ranks(emitter: Emitter, row: _Row, out: Pointer) -> None:
 
 
 def _sort_by_digits(emitter: Emitter, row: _Row, out: Pointer) -> None:
-    """A radix sort of positions, which pass to and fro between the halves of each result."""
+    """A radix sort of positions, which pass to and fro between the two halves of each int64."""
     builder, halves = emitter.builder, Pointer(emitter.builder, out.address, INT32)
     starts, side = emitter.scratch(_DIGITS, INT64), Variable(emitter.constant(0, INT64, 1))
     with emitter.loop(row.size) as i:
