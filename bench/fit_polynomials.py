@@ -15,6 +15,7 @@ import numpy as np
 OUTPUT = Path(__file__).parents[1] / "fastad/kernels/cpu/maths/coefficients.py"
 SINGLE, DOUBLE = np.float32, np.float64
 mp.mp.prec = 256
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
 
 
 class Fit(NamedTuple):
@@ -61,6 +62,69 @@ def log_erfc(terms: int, end: float) -> Fit:
     )
 
 
+def erfcx(terms: int) -> Fit:
+    def exact(t: mp.mpf) -> mp.mpf:
+        x = 3 * t / (1 - t)
+        return mp.exp(x * x) * mp.erfc(x) * (x + 0.5)
+
+    return Fit(terms, (0, 1), exact, lambda t: 0.5, lambda t: t, lambda t: 2 * t - 1)
+
+
+def inverse_ratio(w: mp.mpf) -> mp.mpf:
+    """erfinv(x) / x, where w = -log(1 - x^2)."""
+    x = mp.sqrt(-mp.expm1(-w))
+    log_tail = -w - mp.log1p(x)  # of 1 - x
+    return mp.findroot(lambda y: mp.log(mp.erfc(y)) - log_tail, mp.sqrt(w)) / x
+
+
+def near_erfinv(terms: int) -> Fit:
+    return Fit(terms, (0, 6.25), inverse_ratio, lambda w: 0, lambda w: 1, lambda w: w - 3.125)
+
+
+def far_erfinv(terms: int, start: float, end: float, centre: float) -> Fit:
+    """Over v = w^(-1/4)."""
+    return Fit(
+        terms,
+        (end**-0.25, start**-0.25),
+        exact=lambda v: inverse_ratio(v**-4),
+        start=lambda v: v**-2,
+        factor=lambda v: v**-2,
+        variable=lambda v: v - centre,
+    )
+
+
+def near_lgamma(terms: int) -> Fit:
+    return Fit(
+        terms, (1, 3), mp.loggamma, lambda x: 0, lambda x: (x - 1) * (x - 2), lambda x: x - 2
+    )
+
+
+def up_to_three(terms: int, order: int, start: Callable, factor: Callable) -> Fit:
+    return Fit(terms, (0, 3), lambda x: mp.psi(order, x), start, factor, lambda x: x - 1.5)
+
+
+def near_digamma(terms: int) -> Fit:
+    def factor(x: mp.mpf) -> mp.mpf:
+        return (x - DIGAMMA_ROOT) / (x + 1)
+
+    return up_to_three(terms, 0, lambda x: factor(x) / x / DIGAMMA_ROOT, factor)
+
+
+def beyond_three(terms: int, exact: Callable, start: Callable, power: int) -> Fit:
+    """exact(x) = start(x) + x^-power P(u), over u = 1 / x^2."""
+    return Fit(
+        terms,
+        (0, 1 / 9),
+        exact=lambda u: exact(u**-0.5),
+        start=lambda u: start(u**-0.5),
+        factor=lambda u: u ** (power / 2),
+    )
+
+
+def stirling(x: mp.mpf) -> mp.mpf:
+    return (x - 0.5) * mp.log(x) - x + mp.log(2 * mp.pi) / 2
+
+
 PRECISE_LOG = twice_atanh(7, 0.1716)._replace(
     start=lambda s: 2 * s + 2 * s**3 / 3, factor=lambda s: s**5
 )
@@ -98,6 +162,47 @@ FITS = {
         "log(1 - erf(x)) = P(x - 1), for x from 1 to 4 (float32) or 6 (float64)",
         log_erfc(7, 4),
         log_erfc(17, 6),
+    ),
+    "ERFCX": ("(x + 1/2) erfcx(x) = 1/2 + t P(2 t - 1), for t = x / (x + 3)", erfcx(11), erfcx(24)),
+    "ERFINV": (
+        "erfinv(x) = x P(w - 3.125), for w = -log(1 - x^2) <= 6.25",
+        *(near_erfinv(terms) for terms in (11, 24)),
+    ),
+    "FAR_ERFINV": (
+        "erfinv(x) = x sqrt(w) (1 + P(w^(-1/4) - 17/32)), for 6.25 <= w <= 25",
+        *(far_erfinv(terms, 6.25, 25, 17 / 32) for terms in (9, 23)),
+    ),
+    "FARTHEST_ERFINV": (
+        "The same with P(w^(-1/4) - 5/16), for w from 25 to as far as the denormals reach",
+        far_erfinv(5, 25, 104, 5 / 16),
+        far_erfinv(23, 25, 745, 5 / 16),
+    ),
+    "LGAMMA": (
+        "lgamma(x) = (x - 1) (x - 2) P(x - 2), for 1 <= x <= 3",
+        *(near_lgamma(terms) for terms in (12, 27)),
+    ),
+    "STIRLING": (
+        "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x, for x >= 3",
+        *(beyond_three(terms, mp.loggamma, stirling, 1) for terms in (3, 10)),
+    ),
+    "DIGAMMA": (
+        "digamma(x) = (x - r) (1 / r + x P(x - 3/2)) / (x^2 + x), for 0 <= x <= 3 and the zero r",
+        *(near_digamma(terms) for terms in (10, 24)),
+    ),
+    "FAR_DIGAMMA": (
+        "digamma(x) = log(x) - 1 / (2 x) + P(1 / x^2) / x^2, for x >= 3",
+        *(beyond_three(terms, mp.digamma, lambda x: mp.log(x) - 0.5 / x, 2) for terms in (3, 10)),
+    ),
+    "TRIGAMMA": (
+        "trigamma(x) = 1 / x^2 + P(x - 3/2) / (x + 1)^2, for 0 <= x <= 3",
+        *(up_to_three(terms, 1, lambda x: x**-2, lambda x: (x + 1) ** -2) for terms in (11, 25)),
+    ),
+    "FAR_TRIGAMMA": (
+        "trigamma(x) = 1 / x + 1 / (2 x^2) + P(1 / x^2) / x^3, for x >= 3",
+        *(
+            beyond_three(terms, lambda x: mp.psi(1, x), lambda x: (x + 0.5) / x**2, 3)
+            for terms in (4, 12)
+        ),
     ),
 }
 
@@ -167,9 +272,12 @@ def main() -> None:
         ("LN_2", "log(2)", mp.log(2), 2),
         ("LOG10_2", "log10(2)", mp.log10(2), 2),
         ("HALF_PI", "pi / 2", mp.pi / 2, 3),
+        ("DIGAMMA_ROOT", "The positive zero of digamma", DIGAMMA_ROOT, 2),
     ]:
         rows = {dtype: split(value, parts, dtype) for dtype in (SINGLE, DOUBLE)}
         lines += table(name, f"{formula}, as a sum", rows)
+    bernoulli = [float(mp.bernoulli(k) / mp.factorial(k)) for k in range(2, 22, 2)]
+    lines += table("EULER_MACLAURIN", "B(k) / k! for even k, from 2", {DOUBLE: bernoulli})
     with mp.workprec(1400):
         digits = f"{int(mp.ldexp(2 / mp.pi, 1200)):x}"
     lines += ["", "# The hexadecimal digits of 2 / pi", "TWO_OVER_PI = ("]

@@ -25,6 +25,7 @@ def erf(x):
 # A float64 function, for float32 and for special values, and an exact one.
 REFERENCES = {
     "exp": (np.exp, mp.exp),
+    "exp2": (np.exp2, lambda x: 2**x),
     "expm1": (np.expm1, mp.expm1),
     "sinh": (np.sinh, mp.sinh),
     "cosh": (np.cosh, mp.cosh),
@@ -39,14 +40,18 @@ REFERENCES = {
     "asin": (np.arcsin, mp.asin),
     "acos": (np.arccos, mp.acos),
     "atan": (np.arctan, mp.atan),
+    "asinh": (np.arcsinh, mp.asinh),
+    "acosh": (np.arccosh, mp.acosh),
+    "atanh": (np.arctanh, mp.atanh),
     "sigmoid": (lambda x: np.exp(-np.logaddexp(0, -x)), lambda x: 1 / (1 + mp.exp(-x))),
     "softplus": (lambda x: np.logaddexp(0, x), lambda x: mp.log1p(mp.exp(x))),
     "erf": (erf, mp.erf),
     "atan2": (np.arctan2, mp.atan2),
+    "hypot": (np.hypot, mp.hypot),
     "pow": (np.power, mp.power),
     "fmod": (np.fmod, None),
 }
-BINARY = {"atan2", "pow", "fmod"}
+BINARY = {"atan2", "hypot", "pow", "fmod"}
 
 
 @pytest.fixture(autouse=True)
@@ -191,6 +196,10 @@ def test_exact_where_users_expect_it(dtype):
     check("exp", [0], [1])
     check("cos", [0], [1])
     check("cosh", [0], [1])
+    check("exp2", exponents, 2.0**exponents)
+    check("erfc", [0, -7], [1, 2])
+    check("lgamma", [1, 2], [0, 0])
+    check("hypot", [3, 0], [-4, -7], [5, 7])
     check("log2", 2.0**exponents, exponents)
     check("log10", [float(f"1e{decade}") for decade in decades], decades)
     check("sigmoid", [0, 40, np.inf], [0.5, 1, 1])
@@ -226,6 +235,7 @@ EXACT = {
     "trunc": (np.trunc, 1, FLOATS),
     "round": (np.rint, 1, FLOATS),
     "div": (np.divide, 2, FLOATS),
+    "copysign": (np.copysign, 2, FLOATS),
     "zero_wins": (zero_wins, 2, FLOATS),
     "neg": (np.negative, 1, NUMBERS),
     "abs": (np.abs, 1, NUMBERS),
@@ -240,6 +250,8 @@ EXACT = {
     "and": (operator.and_, 2, [*INTEGERS, bool]),
     "or": (operator.or_, 2, [*INTEGERS, bool]),
     "xor": (operator.xor, 2, [*INTEGERS, bool]),
+    "left_shift": (np.left_shift, 2, INTEGERS),
+    "right_shift": (np.right_shift, 2, INTEGERS),
     "invert": (operator.invert, 1, [*INTEGERS, bool]),
 }
 

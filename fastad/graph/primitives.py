@@ -8,18 +8,22 @@ like any other code. They name the values that torch saves, so the same writes s
 # mypy: disable-error-code="has-type"
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastad.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, SUPPORTED
-from fastad.graph import reference
+from fastad.graph import reference, special
 from fastad.graph.primitive import Family, Piece, Primitive
 
 REAL: frozenset[np.dtype] = frozenset((FLOAT32, FLOAT64))
 NUMBER = REAL | INTEGERS
 BITS = INTEGERS | {BOOL}
 ANY = NUMBER | BITS
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_ERFCX_SLOPE_SERIES = [_ERF_SLOPE * term for term in (0, -1, 3, -15, 105, -945, 10395, -135135)]
 
 
 def _exact(name: str, dtypes: Any, compute: Any, *rules: Any, **traits: Any) -> Primitive:
@@ -47,6 +51,28 @@ def _power_exponent(g: Any, a: Any, b: Any, y: Any) -> Any:
 def _over_squares(a: Any, b: Any) -> Any:
     squares = a * a + b * b
     return where(squares == 0, 0, a / squares)
+
+
+def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    """The coefficients start with the constant term."""
+    value = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        value = value * x + coefficient
+    return value
+
+
+def _erfcx_slope(g: Any, a: Any, y: Any) -> Any:
+    # The two terms cancel far to the right, where the asymptotic series takes over.
+    far = a > (6 if a.dtype == FLOAT32 else 18)
+    return g * where(far, polynomial(0.5 / a / a, _ERFCX_SLOPE_SERIES), 2 * a * y - _ERF_SLOPE)
+
+
+def _logit_slope(g: Any, a: Any) -> Any:
+    return g / where((a < 0) | (a > 1), math.nan, a * (1 - a))
+
+
+def _zeta_order(g: Any) -> Any:
+    raise NotImplementedError("zeta: the derivative in the first argument is not implemented")
 
 
 def _unless_beaten(g: Any, beaten: Any, tied: Any) -> Any:
@@ -104,6 +130,7 @@ rint = _exact("round", REAL, np.rint, _flat)
 sqrt = _exact("sqrt", REAL, np.sqrt, lambda g, y: g / (2 * y), cost=9)
 
 exp = _maths("exp", np.exp, lambda g, y: g * y)
+exp2 = _maths("exp2", np.exp2, lambda g, y: g * (y * math.log(2)))
 expm1 = _maths("expm1", np.expm1, lambda g, a: g * exp(a))
 log = _maths("log", np.log, lambda g, a: g / a)
 log1p = _maths("log1p", np.log1p, lambda g, a: g / (1 + a))
@@ -118,9 +145,23 @@ atan = _maths("atan", np.arctan, lambda g, a: g / (1 + a * a))
 sinh = _maths("sinh", np.sinh, lambda g, a: g * cosh(a))
 cosh = _maths("cosh", np.cosh, lambda g, a: g * sinh(a))
 tanh = _maths("tanh", np.tanh, lambda g, y: g * (1 - y * y))
+asinh = _maths("asinh", np.arcsinh, lambda g, a: g / hypot(a, 1))
+acosh = _maths("acosh", np.arccosh, lambda g, a: g / (sqrt(a - 1) * sqrt(a + 1)))
+atanh = _maths("atanh", np.arctanh, lambda g, a: g / ((1 - a) * (1 + a)))
+
 sigmoid = _maths("sigmoid", reference.sigmoid, lambda g, y: g * (y * (1 - y)))
 softplus = _maths("softplus", reference.softplus, lambda g, a: g * sigmoid(a))
-erf = _maths("erf", reference.erf, lambda g, a: g * (exp(-(a * a)) * (2 / math.sqrt(math.pi))))
+logit = _maths("logit", special.from_scipy("logit"), _logit_slope)
+erf = _maths("erf", special.from_scipy("erf"), lambda g, a: g * (exp(-(a * a)) * _ERF_SLOPE))
+erfc = _maths("erfc", special.from_scipy("erfc"), lambda g, a: g * (exp(-(a * a)) * -_ERF_SLOPE))
+erfcx = _maths("erfcx", special.from_scipy("erfcx"), _erfcx_slope)
+erfinv = _maths("erfinv", special.erfinv, lambda g, y: g * (exp(y * y) / _ERF_SLOPE))
+ndtri = _maths("ndtri", special.from_scipy("ndtri"),
+               lambda g, y: g * (exp(y * y * 0.5) * math.sqrt(math.tau)))
+lgamma = _maths("lgamma", special.lgamma, lambda g, a: g * digamma(a))
+digamma = _maths("digamma", special.digamma, lambda g, a: g * trigamma(a))
+trigamma = _maths("trigamma", special.trigamma, lambda g, a: g * (-2 * zeta(3, a)))
+zeta = _maths("zeta", special.zeta, _zeta_order, lambda g, a, b: g * (-a * zeta(a + 1, b)))
 
 add = _exact("add", ANY, np.add, lambda g: g, lambda g: g)
 sub = _exact("sub", NUMBER, np.subtract, lambda g: g, lambda g: -g)
@@ -134,6 +175,9 @@ power = _maths("pow", reference.power, _power_base, _power_exponent, dtypes=NUMB
 fmod = _maths("fmod", np.fmod, lambda g: g, lambda g, a, b: -g * trunc(a / b), dtypes=NUMBER)
 atan2 = _maths("atan2", np.arctan2, lambda g, a, b: g * _over_squares(b, a),
                lambda g, a, b: g * -_over_squares(a, b))
+hypot = _maths("hypot", np.hypot, lambda g, a, y: g * (a / y), lambda g, b, y: g * (b / y))
+copysign = _exact("copysign", REAL, np.copysign, lambda g, a, y: g * (sign(a) * sign(y)), _flat,
+                  selects=True)
 quotient = _maths("quotient", reference.quotient, dtypes=INTEGERS)
 philox = _maths("philox", reference.philox, dtypes=frozenset([INT64]))
 
@@ -147,6 +191,8 @@ bitwise_and = _exact("and", BITS, np.bitwise_and)
 bitwise_or = _exact("or", BITS, np.bitwise_or)
 bitwise_xor = _exact("xor", BITS, np.bitwise_xor)
 invert = _exact("invert", BITS, np.invert)
+left_shift = _exact("left_shift", INTEGERS, np.left_shift)
+right_shift = _exact("right_shift", INTEGERS, np.right_shift)
 
 # The untaken branch of `where` contributes zero even where its own derivative is not finite. So
 # its cotangents are marked as masked, and rules further up multiply those with `zero_wins`. That

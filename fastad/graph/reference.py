@@ -37,12 +37,6 @@ def softplus(a: Array) -> Array:
     return np.maximum(a, 0) + np.log1p(np.exp(-np.abs(a)))
 
 
-def erf(a: Array) -> Array:
-    import scipy.special  # slow to import, and seldom needed
-
-    return scipy.special.erf(a)
-
-
 def power(a: Array, b: Any) -> Array:
     if a.dtype.kind != "f":
         inverse = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)

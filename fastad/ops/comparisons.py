@@ -1,3 +1,130 @@
 """Comparisons, logic and tests of values."""
 
-__all__: list[str] = []
+import math
+from typing import Any
+
+from fastad.core.apply import apply, cast
+from fastad.core.promotion import Operand, to_operand
+from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.dtypes import BOOL, defaults
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive
+from fastad.ops.pointwise import Binary, alias, attach, binary, check_broadcast, unary
+from fastad.ops.reading import require
+from fastad.ops.writing import attach_in_place
+
+__all__ = [
+    "allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge", "greater", "greater_equal", "gt",
+    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "le", "less", "less_equal",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "ne", "not_equal", "signbit",
+]  # fmt: skip
+
+
+def _logical(name: str, primitive: Primitive) -> Binary:
+    def logical(input: Operand, other: Operand) -> Tensor:
+        return apply(
+            primitive, cast(to_tensor(name, input), BOOL), cast(to_tensor(name, other), BOOL)
+        )
+
+    return attach(name, logical)
+
+
+eq, ne, lt = binary("eq", p.eq), binary("ne", p.ne), binary("lt", p.lt)
+le, gt, ge = binary("le", p.le), binary("gt", p.gt), binary("ge", p.ge)
+bitwise_and, bitwise_or = binary("bitwise_and", p.bitwise_and), binary("bitwise_or", p.bitwise_or)
+bitwise_xor, bitwise_not = binary("bitwise_xor", p.bitwise_xor), unary("bitwise_not", p.invert)
+bitwise_left_shift = binary("bitwise_left_shift", p.left_shift)
+bitwise_right_shift = binary("bitwise_right_shift", p.right_shift)
+logical_and = _logical("logical_and", p.bitwise_and)
+logical_or = _logical("logical_or", p.bitwise_or)
+logical_xor = _logical("logical_xor", p.bitwise_xor)
+
+
+@method
+def logical_not(input: Operand) -> Tensor:
+    return p.invert(cast(to_tensor("logical_not", input), BOOL))
+
+
+@method
+def isnan(input: Operand) -> Tensor:
+    return p.ne(input, input)
+
+
+@method
+def isinf(input: Operand) -> Tensor:
+    return p.eq(p.absolute(p.mul(input, 1.0)), math.inf)
+
+
+@method
+def isfinite(input: Operand) -> Tensor:
+    return p.lt(p.absolute(p.mul(input, 1.0)), math.inf)
+
+
+@method
+def isposinf(input: Operand) -> Tensor:
+    return p.eq(to_tensor("isposinf", input), math.inf)
+
+
+@method
+def isneginf(input: Operand) -> Tensor:
+    return p.eq(to_tensor("isneginf", input), -math.inf)
+
+
+@method
+def signbit(input: Operand) -> Tensor:
+    return p.lt(p.copysign(1, to_tensor("signbit", input).detach()), 0)
+
+
+def _tolerance(operation: str, name: str, value: Any) -> Any:
+    value = to_operand(operation, value)
+    error = RuntimeError(f"{operation}: {name} must be greater than or equal to zero")
+    if isinstance(value, Tensor):
+        require(value >= 0, lambda: error)
+    elif not value >= 0:
+        raise error
+    return value
+
+
+def _close(operation: str, input: Any, other: Any, rtol: Any, atol: Any, equal_nan: bool) -> Tensor:
+    a, b = to_tensor(operation, input).detach(), to_tensor(operation, other).detach()
+    if a.dtype != b.dtype and not (a._weak or b._weak):
+        raise RuntimeError(f"{operation}: dtype {a.dtype} did not match {b.dtype}")
+    rtol, atol = _tolerance(operation, "rtol", rtol), _tolerance(operation, "atol", atol)
+    check_broadcast(operation, a, b)
+    same = (a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b
+    if not a.dtype.is_floating_point:
+        a, b = cast(a, defaults.float), cast(b, defaults.float)
+    gap = p.absolute(a - b)
+    return same | ((gap < math.inf) & (gap <= atol + p.absolute(rtol * b)))
+
+
+@method
+def isclose(
+    input: Operand, other: Operand, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    return _close("isclose", input, other, rtol, atol, equal_nan)
+
+
+@method
+def allclose(
+    input: Operand, other: Operand, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(_close("allclose", input, other, rtol, atol, equal_nan).all())
+
+
+@method
+def equal(input: Operand, other: Operand) -> bool:
+    a, b = to_tensor("equal", input), to_tensor("equal", other)
+    return a.shape == b.shape and bool(p.eq(a, b).all())
+
+
+for _function in (
+    eq, ne, lt, le, gt, ge, logical_and, logical_or, logical_xor, logical_not,
+    bitwise_and, bitwise_or, bitwise_xor, bitwise_not, bitwise_left_shift, bitwise_right_shift,
+):  # fmt: skip
+    attach_in_place(_function, saves_nothing=True)
+
+less, less_equal = alias("less", lt), alias("less_equal", le)
+greater, greater_equal = alias("greater", gt), alias("greater_equal", ge)
+not_equal = alias("not_equal", ne)

@@ -1,148 +1,90 @@
-"""Arithmetic, comparisons, logic and the elementwise functions."""
+"""Arithmetic, rounding and the elementary functions."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from fastad.core.apply import apply, as_dtype, broadcast_shapes, cast, scaled
+from fastad.core.apply import apply, as_dtype, cast, scaled
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
-from fastad.ops.arguments import named
-from fastad.ops.conversion import check_fits, kept_safe, number_as
+from fastad.ops.arguments import to_int
+from fastad.ops.choosing import clamp, masked_fill, maximum, minimum, where  # noqa: F401
+from fastad.ops.comparisons import isfinite, isinf, isnan  # noqa: F401
+from fastad.ops.conversion import kept_safe, number_as
+from fastad.ops.pointwise import Unary, alias, attach, binary, check_broadcast, in_floats, unary
 from fastad.ops.reading import require
+from fastad.ops.special import erf, sigmoid  # noqa: F401
 from fastad.ops.writing import attach_in_place
 
 __all__ = [
-    "abs",
-    "acos",
-    "add",
-    "asin",
-    "atan",
-    "atan2",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "ceil",
-    "clamp",
-    "clip",
-    "cos",
-    "cosh",
-    "div",
-    "eq",
-    "erf",
-    "exp",
-    "expm1",
-    "floor",
-    "floor_divide",
-    "fmod",
-    "ge",
-    "gt",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "le",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "lt",
-    "masked_fill",
-    "maximum",
-    "minimum",
-    "mul",
-    "ne",
-    "neg",
-    "pow",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "round",
-    "rsqrt",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "sqrt",
-    "square",
-    "sub",
-    "tan",
-    "tanh",
-    "trunc",
-    "where",
+    "abs", "absolute", "acos", "acosh", "add", "addcdiv", "addcmul", "arccos", "arccosh", "arcsin",
+    "arcsinh", "arctan", "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "ceil",
+    "copysign", "cos", "cosh", "deg2rad", "div", "divide", "exp", "exp2", "expm1", "fix",
+    "float_power", "floor", "floor_divide", "fmod", "frac", "hypot", "log", "log1p", "log2",
+    "log10", "mul", "multiply", "neg", "negative", "positive", "pow", "rad2deg", "reciprocal",
+    "relu", "remainder", "round", "rsqrt", "rsub", "sgn", "sign", "sin", "sinh", "sqrt", "square",
+    "sub", "subtract", "tan", "tanh", "true_divide", "trunc",
 ]  # fmt: skip
 
-Unary = Callable[[Operand], Tensor]
-Binary = Callable[[Operand, Operand], Tensor]
 
-
-def _attach(name: str, function: Any) -> Any:
-    return method(named(name, function))
-
-
-def _unary(name: str, primitive: Primitive) -> Unary:
-    return _attach(name, lambda input: apply(primitive, input))
-
-
-def _binary(name: str, primitive: Primitive) -> Binary:
-    return _attach(name, lambda input, other: apply(primitive, input, other))
+def _rounded(operation: str, primitive: Primitive, input: Operand) -> Tensor:
+    input = to_tensor(operation, input)
+    if input.dtype == BOOL:
+        raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
+    return apply(primitive, input) if input.dtype.is_floating_point else input.clone()
 
 
 def _rounding(name: str, primitive: Primitive) -> Unary:
-    def rounded(input: Operand) -> Tensor:
-        input = to_tensor(name, input)
-        if input.dtype == BOOL:
-            raise NotImplementedError(f"{name}: not defined for tensors of dtype bool")
-        return input.clone() if input._storage.array.dtype.kind in "iu" else apply(primitive, input)
-
-    return _attach(name, rounded)
+    return attach(name, lambda input: _rounded(name, primitive, input))
 
 
-def _logical(name: str, primitive: Primitive) -> Binary:
-    def logical(input: Operand, other: Operand) -> Tensor:
-        return apply(
-            primitive, cast(to_tensor(name, input), BOOL), cast(to_tensor(name, other), BOOL)
-        )
-
-    return _attach(name, logical)
+def _floating(operation: str, input: Operand) -> Tensor:
+    input = to_tensor(operation, input)
+    if not input.dtype.is_floating_point:
+        raise NotImplementedError(f"{operation}: not defined for tensors of dtype {input.dtype}")
+    return input
 
 
-neg, abs, relu = _unary("neg", p.neg), _unary("abs", p.absolute), _unary("relu", p.relu)
-sqrt, exp = _unary("sqrt", p.sqrt), _unary("exp", p.exp)
-log, log1p = _unary("log", p.log), _unary("log1p", p.log1p)
-log2, log10 = _unary("log2", p.log2), _unary("log10", p.log10)
-sin, cos, tan = _unary("sin", p.sin), _unary("cos", p.cos), _unary("tan", p.tan)
-asin, acos, atan = _unary("asin", p.asin), _unary("acos", p.acos), _unary("atan", p.atan)
-sinh, cosh, tanh = _unary("sinh", p.sinh), _unary("cosh", p.cosh), _unary("tanh", p.tanh)
-sigmoid, erf = _unary("sigmoid", p.sigmoid), _unary("erf", p.erf)
+neg, abs, relu = unary("neg", p.neg), unary("abs", p.absolute), unary("relu", p.relu)
+sqrt, exp, exp2 = unary("sqrt", p.sqrt), unary("exp", p.exp), unary("exp2", p.exp2)
+log, log1p = unary("log", p.log), unary("log1p", p.log1p)
+log2, log10 = unary("log2", p.log2), unary("log10", p.log10)
+sin, cos, tan = unary("sin", p.sin), unary("cos", p.cos), unary("tan", p.tan)
+asin, acos, atan = unary("asin", p.asin), unary("acos", p.acos), unary("atan", p.atan)
+sinh, cosh, tanh = unary("sinh", p.sinh), unary("cosh", p.cosh), unary("tanh", p.tanh)
+asinh, acosh, atanh = unary("asinh", p.asinh), unary("acosh", p.acosh), unary("atanh", p.atanh)
 floor, ceil = _rounding("floor", p.floor), _rounding("ceil", p.ceil)
-trunc, round = _rounding("trunc", p.trunc), _rounding("round", p.rint)
-
-mul, atan2 = _binary("mul", p.mul), _binary("atan2", p.atan2)
-maximum, minimum = _binary("maximum", p.maximum), _binary("minimum", p.minimum)
-eq, ne, lt = _binary("eq", p.eq), _binary("ne", p.ne), _binary("lt", p.lt)
-le, gt, ge = _binary("le", p.le), _binary("gt", p.gt), _binary("ge", p.ge)
-bitwise_and, bitwise_or = _binary("bitwise_and", p.bitwise_and), _binary("bitwise_or", p.bitwise_or)
-bitwise_xor, bitwise_not = _binary("bitwise_xor", p.bitwise_xor), _unary("bitwise_not", p.invert)
-logical_and, logical_or = (
-    _logical("logical_and", p.bitwise_and),
-    _logical("logical_or", p.bitwise_or),
-)
-logical_xor = _logical("logical_xor", p.bitwise_xor)
+trunc = _rounding("trunc", p.trunc)
+mul, copysign = binary("mul", p.mul), binary("copysign", p.copysign)
+atan2, hypot = binary("atan2", p.atan2), binary("hypot", p.hypot)
 
 
 @method
-def logical_not(input: Operand) -> Tensor:
-    return p.invert(cast(to_tensor("logical_not", input), BOOL))
+def round(input: Operand, *, decimals: int = 0) -> Tensor:
+    if not (decimals := to_int("round", decimals)):
+        return _rounded("round", p.rint, input)
+    scale = float(f"1e{max(decimals, -decimals)}")  # unlike a power, this overflows quietly
+
+    def formula(x: Tensor) -> Tensor:
+        return p.rint(x * scale) / scale if decimals > 0 else p.rint(x / scale) * scale
+
+    return in_floats("round", formula, _floating("round", input))
+
+
+@method
+def frac(input: Operand) -> Tensor:
+    x = _floating("frac", input)
+    return x - p.trunc(x.detach())
+
+
+@method
+def positive(input: Operand) -> Tensor:
+    input = to_tensor("positive", input)
+    if input.dtype == BOOL:
+        raise RuntimeError("positive: not defined for tensors of dtype bool")
+    return input
 
 
 @method
@@ -172,18 +114,13 @@ def rsqrt(input: Operand) -> Tensor:
 
 
 @method
-def isnan(input: Operand) -> Tensor:
-    return p.ne(input, input)
+def deg2rad(input: Operand) -> Tensor:
+    return scaled(p.mul, to_tensor("deg2rad", input), math.pi / 180)
 
 
 @method
-def isinf(input: Operand) -> Tensor:
-    return p.eq(p.absolute(p.mul(input, 1.0)), math.inf)
-
-
-@method
-def isfinite(input: Operand) -> Tensor:
-    return p.lt(p.absolute(p.mul(input, 1.0)), math.inf)
+def rad2deg(input: Operand) -> Tensor:
+    return scaled(p.mul, to_tensor("rad2deg", input), 180 / math.pi)
 
 
 def _times_alpha(operation: str, input: Operand, other: Operand, alpha: Any) -> Any:
@@ -208,6 +145,35 @@ def sub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
     return p.sub(input, _times_alpha("sub", input, other, alpha))
 
 
+def rsub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+    return p.sub(other, _times_alpha("rsub", other, input, alpha))
+
+
+def _add_scaled(operation: str, primitive: Primitive, value: Any, *tensors: Operand) -> Tensor:
+    def formula(x: Tensor, a: Tensor, b: Tensor, factor: Tensor) -> Tensor:
+        return x + apply(primitive, factor * a, b)
+
+    operands = [to_tensor(operation, each) for each in tensors]
+    if (dtype := result_type(*operands)).kind == "f":
+        return in_floats(operation, formula, *operands, value)
+    if dtype == BOOL:
+        raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
+    check_broadcast(operation, *operands)
+    return formula(*(number_as(operation, each, dtype) for each in (*operands, value)))
+
+
+@method
+def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+    return _add_scaled("addcmul", p.mul, value, input, tensor1, tensor2)
+
+
+@method
+def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+    if result_type(to_tensor("addcdiv", tensor1), to_tensor("addcdiv", tensor2)).kind != "f":
+        raise RuntimeError("addcdiv: integer division is not supported; cast an operand to a float")
+    return _add_scaled("addcdiv", p.div, value, input, tensor1, tensor2)
+
+
 @method
 def pow(input: Operand, exponent: Operand) -> Tensor:
     base, exponent = to_operand("pow", input), to_operand("pow", exponent)
@@ -222,10 +188,17 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     return p.power(base, exponent)
 
 
+@method
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    operands = to_operand("float_power", input), to_operand("float_power", exponent)
+    wide = [each.double() if isinstance(each, Tensor) else each for each in operands]
+    return pow(*wide)
+
+
 def _divisible(operation: str, input: Operand, other: Operand) -> tuple[Any, Any, bool]:
     """The operands, and whether they are integers, which cannot be divided by zero."""
     a, b = to_operand(operation, input), to_operand(operation, other)
-    broadcast_shapes(operation, np.shape(a), np.shape(b))
+    check_broadcast(operation, a, b)
     whole = (dtype := result_type(a, b)).kind != "f"
     if dtype == BOOL:
         raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
@@ -279,60 +252,22 @@ def floor_divide(input: Operand, other: Operand) -> Tensor:
     return div(input, other, rounding_mode="floor")
 
 
-def _choose(operation: str, condition: Operand, input: Operand, other: Operand) -> Tensor:
-    if isinstance(condition, bool | np.bool):
-        condition = number_as(operation, condition, BOOL)
-    condition = to_tensor(operation, condition)
-    if condition.dtype != BOOL:
-        raise RuntimeError(f"{operation}: expected a boolean condition, not {condition.dtype}")
-    choices = to_operand(operation, input), to_operand(operation, other)
-    shapes = {condition.shape, *(each.shape for each in choices if isinstance(each, Tensor))}
-    if len(shapes) > 1:
-        broadcast_shapes(operation, *shapes)
-    for choice in choices:
-        if isinstance(choice, int):
-            check_fits(operation, choice, result_type(*choices))
-    return p.where(condition, *choices)
-
-
-def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
-    """The branch that is not taken contributes a zero gradient, even where its own is NaN."""
-    return _choose("where", condition, input, other)
-
-
-_attach("where", lambda self, condition, other: where(condition, self, other))
-
-
 @method
-def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    input = to_tensor("masked_fill", input)
-    value = number_as("masked_fill", value, input._storage.array.dtype)
-    if value.ndim:
-        raise RuntimeError("masked_fill: the value must be a number or a 0-dim tensor; use where")
-    return _choose("masked_fill", mask, value, input)
+def true_divide(input: Operand, other: Operand) -> Tensor:
+    return p.div(input, other)
 
 
-@method
-def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    if min is None and max is None:
-        raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
-    result = to_tensor("clamp", input)
-    bounds = [to_operand("clamp", bound) for bound in (min, max) if bound is not None]
-    result = cast(result, result_type(result, *bounds))
-    for bound, within in ((min, p.ge), (max, p.le)):
-        if bound is not None:
-            # A NaN stays, but gets no gradient.
-            limit = _choose("clamp", isnan(result), result.detach(), bound)
-            result = p.where(within(result, limit), result, limit)
-    return result
+for _function in (
+    add, sub, mul, div, true_divide, floor_divide, fmod, remainder, pow, float_power, addcmul,
+    addcdiv, neg, abs, sign, copysign, relu, sqrt, rsqrt, square, reciprocal, hypot, exp, exp2,
+    expm1, log, log1p, log2, log10, sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh,
+    acosh, atanh, deg2rad, rad2deg, floor, ceil, trunc, round, frac,
+):  # fmt: skip
+    attach_in_place(_function, saves_nothing=_function in (add, sub, neg))
 
-
-clip = Tensor.clip = clamp  # type: ignore[attr-defined]
-
-for _name in """
-    add sub mul div pow fmod remainder floor_divide neg abs sign relu sqrt rsqrt square reciprocal
-    exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh sigmoid erf floor ceil
-    trunc round clamp masked_fill bitwise_and bitwise_or bitwise_xor
-""".split():  # noqa: SIM905
-    attach_in_place(globals()[_name], saves_nothing=_name in ("add", "sub", "neg"))
-Tensor.clip_ = Tensor.clamp_  # type: ignore[attr-defined]
+subtract, multiply, divide = alias("subtract", sub), alias("multiply", mul), alias("divide", div)
+absolute, negative = alias("absolute", abs), alias("negative", neg)
+sgn, fix = alias("sgn", sign), alias("fix", trunc)
+arcsin, arccos, arctan = alias("arcsin", asin), alias("arccos", acos), alias("arctan", atan)
+arcsinh, arccosh = alias("arcsinh", asinh), alias("arccosh", acosh)
+arctanh, arctan2 = alias("arctanh", atanh), alias("arctan2", atan2)

@@ -47,9 +47,16 @@ _attach_binary("pow", e.pow, "pow_")
 _attach_binary("and", p.bitwise_and, "bitwise_and_")
 _attach_binary("or", p.bitwise_or, "bitwise_or_")
 _attach_binary("xor", p.bitwise_xor, "bitwise_xor_")
+_attach_binary("lshift", p.left_shift, "bitwise_left_shift_")
+_attach_binary("rshift", p.right_shift, "bitwise_right_shift_")
 _attach_binary("matmul", matmul)
 for _comparison in (p.eq, p.ne, p.lt, p.le, p.gt, p.ge):
     _attach_binary(_comparison.name, _comparison)
+
+
+@method
+def __rdiv__(self: Tensor, other: Operand) -> Tensor:
+    return _divide(other, self)
 
 
 @method

@@ -31,6 +31,14 @@ def repeat(
     return state
 
 
+def patched(usual: Vector, is_rare: Vector, rare: Callable[[], Vector]) -> Vector:
+    """`usual`, or `rare()` in the lanes where `is_rare`. It is computed only if there are any."""
+    result = Variable(usual)
+    with usual.builder.if_then(is_rare.any(), likely=False):
+        result.set(is_rare.where(rare(), usual))
+    return result.get()
+
+
 def visit_lanes_if_any(condition: Vector, body: Callable[[ir.Value], None]) -> None:
     """If any lane of `condition` is true, leave the hot path and run `body` on every lane index."""
     builder = condition.builder

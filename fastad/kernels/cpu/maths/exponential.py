@@ -54,6 +54,14 @@ def exp(x: Vector, *, doublings: int = 0) -> Vector:
     return _scale(horner(rest, (1, 1, *EXP[form.width])), exponent)
 
 
+def exp2(x: Vector) -> Vector:
+    form, limit = format_of(x), by_precision(x, 152, 1077)
+    clamped, rounder = at_most(at_least(x, -limit), limit), form.rounder + 2 * form.bias
+    shifted = clamped + rounder
+    rest = (clamped - (shifted - rounder)) * math.log(2)
+    return _scale(horner(rest, (1, 1, *EXP[form.width])), bits_of(shifted))
+
+
 def precise_exp(x: Vector, correction: Vector) -> Vector:
     """exp(x + correction) for a tiny correction, accurate enough to make whole powers exact."""
     form, limit = format_of(x), _limit(x)

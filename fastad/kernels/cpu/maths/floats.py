@@ -1,6 +1,6 @@
 """What the functions share: the layout of a float, and polynomials."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,14 @@ def format_of(x: Vector) -> Format:
 
 def by_precision(x: Vector, single: float, double: float) -> float:
     return single if x.dtype == np.float32 else double
+
+
+def in_double(function: Callable[..., Vector], *operands: Vector) -> Vector:
+    """`function` computed in float64, and rounded to the dtype of the operands."""
+    if operands[0].dtype == np.float64:
+        return function(*operands)
+    wide = function(*(each.instruction("fpext", np.float64) for each in operands))
+    return wide.instruction("fptrunc", np.float32)
 
 
 def bits_of(x: Vector) -> Vector:

@@ -35,3 +35,16 @@ def power(base: Vector, exponent: Vector) -> Vector:
     start = base.like(1), base, negative.where(exponent & 1, exponent)
     result, _, _ = repeat(step, start, lambda result, square, bits: bits != 0)
     return (negative & (abs(base) != 1)).where(0, result)
+
+
+def _is_in_range(count: Vector) -> Vector:
+    return (count >= 0) & (count < 8 * count.dtype.itemsize)
+
+
+def left_shift(a: Vector, count: Vector) -> Vector:
+    """As in torch, a count that is negative or too large shifts every bit out."""
+    return _is_in_range(count).where(a << count, 0)
+
+
+def right_shift(a: Vector, count: Vector) -> Vector:
+    return _is_in_range(count).where(a >> count, (a < 0).where(a.like(-1), 0))

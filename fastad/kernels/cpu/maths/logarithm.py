@@ -72,3 +72,24 @@ def log1p(x: Vector) -> Vector:
     scale = (bits_of(x.like(4)) - (bits - bits_of(m))).view(x.dtype)
     small = log1p_near_zero(x.fma(scale, scale - 4) * 0.25)
     return with_limits(with_sign_of(k.fma(math.log(2), small), x), x, pole=-1)
+
+
+def _area(magnitude: Vector, excess: Vector) -> Vector:
+    """log(1 + excess), which tends to log(2 magnitude) before the squares in `excess` overflow."""
+    huge = magnitude > 2.0**30
+    return log1p(huge.where(magnitude - 1, excess)) + huge.where(excess.like(math.log(2)), 0)
+
+
+def asinh(x: Vector) -> Vector:
+    magnitude = abs(x)
+    excess = magnitude.fma(magnitude / (x.fma(x, 1).intrinsic("sqrt") + 1), magnitude)
+    return with_sign_of(_area(magnitude, excess), x)
+
+
+def acosh(x: Vector) -> Vector:
+    return (x < 1).where(math.nan, _area(x, (x - 1) + x.fma(x, -1).intrinsic("sqrt")))
+
+
+def atanh(x: Vector) -> Vector:
+    magnitude = abs(x)
+    return with_sign_of(log1p((magnitude + magnitude) / (1 - magnitude)) * 0.5, x)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastad.kernels.cpu.maths.coefficients import LN_2, PRECISE_LOG
 from fastad.kernels.cpu.maths.exponential import exp, precise_exp
-from fastad.kernels.cpu.maths.floats import polynomial, with_sign_of
+from fastad.kernels.cpu.maths.floats import by_precision, in_double, polynomial, with_sign_of
 from fastad.kernels.cpu.maths.logarithm import log, split, with_limits
 from fastad.kernels.cpu.vector import Vector
 
@@ -55,8 +55,7 @@ def _wide_log(x: Vector) -> _Wide:
 
 def _positive_power(x: Vector, y: Vector) -> Vector:
     if x.dtype == np.float32:
-        x, y = x.instruction("fpext", np.float64), y.instruction("fpext", np.float64)
-        return exp(y * log(x)).instruction("fptrunc", np.float32)
+        return in_double(lambda x, y: exp(y * log(x)), x, y)
     exponent = _wide_log(x) * y
     return (y == 1).where(x, precise_exp(exponent.high, exponent.low))
 
@@ -71,3 +70,15 @@ def power(x: Vector, y: Vector) -> Vector:
     whole = _is_whole(y)
     signed = (whole & ~_is_whole(y * 0.5)).where(with_sign_of(magnitude, x), magnitude)
     return (~whole & (x < 0) & (x > -math.inf)).where(math.nan, signed)
+
+
+def hypot(a: Vector, b: Vector) -> Vector:
+    """Sides whose squares would overflow or underflow are scaled by a power of two."""
+    limit, factor = by_precision(a, 2.0**50, 2.0**500), by_precision(a, 2.0**90, 2.0**600)
+    size = abs(a) + abs(b)
+    large, small = size > limit, size < 1 / limit
+    scale = large.where(1 / factor, small.where(a.like(factor), 1))
+    unscale = large.where(factor, small.where(a.like(1 / factor), 1))
+    x, y = a * scale, b * scale
+    length = x.fma(x, y * y).intrinsic("sqrt") * unscale
+    return ((abs(a) == math.inf) | (abs(b) == math.inf)).where(math.inf, length)

@@ -1,15 +1,11 @@
-"""The sigmoid, its integral softplus, and the error function."""
+"""The sigmoid, its integral softplus, and its inverse."""
 
-from fastad.kernels.cpu.maths.coefficients import ERF, LOG_ERFC, SOFTPLUS
+import math
+
+from fastad.kernels.cpu.maths.coefficients import SOFTPLUS
 from fastad.kernels.cpu.maths.exponential import decay
-from fastad.kernels.cpu.maths.floats import (
-    at_least,
-    at_most,
-    by_precision,
-    polynomial,
-    with_sign_of,
-)
-from fastad.kernels.cpu.maths.logarithm import log1p_near_zero
+from fastad.kernels.cpu.maths.floats import at_least, format_of, with_sign_of
+from fastad.kernels.cpu.maths.logarithm import log1p, log1p_near_zero
 from fastad.kernels.cpu.vector import Vector
 
 
@@ -22,8 +18,10 @@ def softplus(x: Vector) -> Vector:
     return at_least(x, 0) + log1p_near_zero(decay(x), SOFTPLUS)
 
 
-def erf(x: Vector) -> Vector:
-    magnitude = at_most(abs(x), by_precision(x, 4, 6))
-    near = polynomial(magnitude * magnitude, ERF).fma(magnitude, magnitude)
-    far = 1 - decay(polynomial(magnitude - 1, LOG_ERFC))
-    return with_sign_of((magnitude < 1).where(near, far), x)
+def logit(x: Vector) -> Vector:
+    """From the excess of the larger odds over 1, which keeps the digits near one half."""
+    form, centred, smaller = format_of(x), x.fma(2, -1), (x < 0.5).where(x, 1 - x)
+    denormal = smaller < form.smallest_normal  # The odds would overflow.
+    excess = abs(centred / denormal.where(smaller * 2.0**form.width, smaller))
+    magnitude = log1p(excess) + denormal.where(x.like(form.width * math.log(2)), 0)
+    return (smaller < 0).where(math.nan, with_sign_of(magnitude, centred))
