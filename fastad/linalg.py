@@ -1,6 +1,7 @@
 """Linear algebra, as in `torch.linalg`."""
 
 from fastad.core.tensor import Tensor, to_tensor
+from fastad.ops.decompositions import eigh, eigvalsh, lstsq, matrix_rank, pinv, qr, svd, svdvals
 from fastad.ops.einsum import multi_dot
 from fastad.ops.matrices import (
     LinAlgError,
@@ -19,9 +20,9 @@ from fastad.ops.products import linalg_cross as cross
 from fastad.ops.products import matmul, vecdot
 
 __all__ = [
-    "LinAlgError", "cholesky", "cholesky_ex", "cross", "det", "diagonal", "inv", "matmul",
-    "matrix_norm", "matrix_power", "multi_dot", "norm", "slogdet", "solve", "solve_triangular",
-    "vecdot", "vector_norm",
+    "LinAlgError", "cholesky", "cholesky_ex", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv",
+    "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv",
+    "qr", "slogdet", "solve", "solve_triangular", "svd", "svdvals", "vecdot", "vector_norm",
 ]  # fmt: skip
 
 

@@ -88,7 +88,7 @@ def _solve(a: Array, factors: Array, b: Array, transposed: bool) -> Array:
 
 
 def _determinant(a: Array, factors: Array, part: str) -> Array:
-    """Its "value", its "sign", or the "log" of its magnitude."""
+    """Its "value", its "sign", or the "log" of its magnitude. The matrix is not empty."""
     pivots = factors.diagonal(0, -2, -1)
     if part == "log":
         return np.log(np.abs(pivots)).sum(-1)

@@ -110,7 +110,7 @@ def _best_pair(factors: list[_Factor], output: Labels, sizes: dict[Hashable, int
     return min(combinations(range(len(factors)), 2), key=cost) if len(factors) > 2 else (0, 1)
 
 
-def contract(
+def _contract(
     operation: str, tensors: Sequence[Tensor], labels: Sequence[Labels], output: Labels
 ) -> Tensor:
     """The product of labelled tensors, summed over each label that `output` lacks."""
@@ -184,7 +184,7 @@ def einsum(*args: Any) -> Tensor:
             f"einsum: the equation {equation!r} has {len(terms)} operands, but got {len(tensors)}"
         )
     labels = list(map(_operand_labels, terms, tensors))
-    return contract("einsum", tensors, labels, _output_labels(output if arrow else None, labels))
+    return _contract("einsum", tensors, labels, _output_labels(output if arrow else None, labels))
 
 
 def _paired(operation: str, a: Tensor, b: Tensor, dims_a: Any, dims_b: Any) -> Tensor:
@@ -199,7 +199,9 @@ def _paired(operation: str, a: Tensor, b: Tensor, dims_a: Any, dims_b: Any) -> T
             raise RuntimeError(f"{operation}: {dims} are not distinct dimensions of {tensor.shape}")
         labels.append([axes.index(i) if i in axes else (name, i) for i in range(tensor.ndim)])
         output += [(name, i) for i in range(tensor.ndim) if i not in axes]
-    return contract(operation, (a, b), labels, output)
+    # Integers are widened alike, since a sum over a broadcast axis would widen only one of them.
+    wide = [each if each.is_floating_point() else each.long() for each in (a, b)]
+    return _contract(operation, wide, labels, output).to(a.dtype)
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
@@ -236,4 +238,4 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
         raise RuntimeError(f"linalg.multi_dot: shapes {shapes} cannot be multiplied as a chain")
     labels = [[i, i + 1] for i in range(len(chain))]
     labels[0], labels[-1] = labels[0][-chain[0].ndim :], labels[-1][: chain[-1].ndim]
-    return contract("linalg.multi_dot", chain, labels, labels[0][:-1] + labels[-1][1:])
+    return _contract("linalg.multi_dot", chain, labels, labels[0][:-1] + labels[-1][1:])

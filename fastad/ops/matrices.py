@@ -5,10 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from fastad.core.apply import broadcast_shapes
-from fastad.core.tensor import Tensor, constant, method, to_tensor
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import FLOAT32, FLOAT64
 from fastad.graph import factorisations as f
 from fastad.graph import primitives as p
@@ -65,6 +63,11 @@ def require_each(operation: str, holds: Tensor, fault: str) -> None:
         return LinAlgError(f"{operation}:{which} {fault.format(place + 1)}")
 
     require(holds, error)
+
+
+def identity_for(a: Tensor, size: int) -> Tensor:
+    """An identity for each matrix in `a`. The empty sum makes it require grad if `a` does."""
+    return a.new_ones((*a.shape[:-2], size)).diag_embed() + a[..., :0].sum(dtype=a.dtype)
 
 
 def _pivots(factors: Tensor) -> Tensor:
@@ -182,22 +185,27 @@ def inverse(input: Tensor) -> Tensor:
     return inv(input)
 
 
+def _determinant(operation: str, input: Tensor, *parts: str) -> list[Tensor]:
+    a = to_matrices(operation, input)
+    if not a.shape[-1]:
+        return [a.sum((-2, -1)) + int(part != "log") for part in parts]
+    factors = f.lu(a.detach())
+    return [f.determinant(a, factors, param=part) for part in parts]
+
+
 @method
 def det(input: Tensor) -> Tensor:
-    a = to_matrices("det", input)
-    return f.determinant(a, f.lu(a.detach()), param="value")
+    return _determinant("det", input, "value")[0]
 
 
 @method
 def slogdet(input: Tensor) -> SignedLogarithm:
-    a = to_matrices("slogdet", input)
-    factors = f.lu(a.detach())
-    return SignedLogarithm(*(f.determinant(a, factors, param=part) for part in ("sign", "log")))
+    return SignedLogarithm(*_determinant("slogdet", input, "sign", "log"))
 
 
 @method
 def logdet(input: Tensor) -> Tensor:
-    sign, logarithm = slogdet(to_matrices("logdet", input))
+    sign, logarithm = _determinant("logdet", input, "sign", "log")
     return p.where(sign < 0, math.nan, logarithm)
 
 
@@ -205,7 +213,7 @@ def logdet(input: Tensor) -> Tensor:
 def matrix_power(input: Tensor, n: int) -> Tensor:
     a, n = _with_rows("matrix_power", input, square=True), to_int("matrix_power", n)
     if n == 0:
-        return p.where(constant(np.array(True)), f.identity_like(a), a)
+        return identity_for(a, a.shape[-1])
     result = base = a if n > 0 else inv(a)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result

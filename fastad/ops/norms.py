@@ -9,6 +9,7 @@ from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import checked_dtype, promote_types
 from fastad.graph.primitives import absolute, sqrt, where
 from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis
+from fastad.ops.decompositions import svdvals
 from fastad.ops.products import check_same_dtype, checked_product
 from fastad.ops.reductions import in_working_dtype
 
@@ -89,7 +90,7 @@ def matrix_norm(
     if is_named and ord == "fro":
         return _vector_norm(name, x, 2, axes, keepdim)
     if is_named or abs(ord) == 2:
-        raise NotImplementedError(f"{name}: order {ord} is not supported")
+        sizes = svdvals(x.movedim((rows, columns), (-2, -1)))
     else:
         along, across = (rows, columns) if abs(ord) == 1 else (columns, rows)
         sizes = absolute(x).sum(along, True).movedim(across, -1)

@@ -1,10 +1,12 @@
-"""Kernels that factorise and solve. `graph.factorisations` says what each one computes."""
+"""Kernels that factorise and solve. Their primitives, in `graph`, say what each computes."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 
 from fastad.dtypes import INT64
+from fastad.graph.decompositions import layout, work_size
 from fastad.graph.factorisations import Triangle
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cpu import fortran, small_matrices
@@ -120,16 +122,59 @@ def _determinant(emitter: Emitter, task: Routine) -> None:
     with _each_matrix(emitter, task) as (out, _, factors):
         result = Variable(emitter.constant(part != "log", dtype, 1))
         position = Variable(emitter.constant(0, dtype, 1))
-        for _ in emitter.when(n > 0):
-            with emitter.loop(n) as i:
-                pivot, swap = factors.step(i, n + 1).load(1), factors.step(n * n).step(i).load(1)
-                if part == "log":
-                    result.set(result.get() + ELEMENTWISE["log"](abs(pivot)))
-                else:
-                    factor = pivot if part == "value" else ELEMENTWISE["sign"](pivot)
-                    result.set(result.get() * (swap == position.get()).where(factor, -factor))
-                    position.set(position.get() + 1)
+        with emitter.loop(n) as i:
+            pivot, swap = factors.step(i, n + 1).load(1), factors.step(n * n).step(i).load(1)
+            if part == "log":
+                result.set(result.get() + ELEMENTWISE["log"](abs(pivot)))
+            else:
+                factor = pivot if part == "value" else ELEMENTWISE["sign"](pivot)
+                result.set(result.get() * (swap == position.get()).where(factor, -factor))
+                position.set(position.get() + 1)
         out.store(result.get())
+
+
+@contextmanager
+def _decomposing(
+    emitter: Emitter, task: Routine, extra: int
+) -> Iterator[tuple[Pointer, list[Pointer], Pointer, tuple[Pointer, int], Pointer]]:
+    """For each matrix: itself, the result's parts, `extra` room, the work array, and a status."""
+    shape, dtype, info = task.shapes[1], task.dtypes[0], emitter.scratch(1, INTEGER)
+    *starts, size = accumulate(map(math.prod, layout(task.name, shape, task.param)), initial=0)
+    with _each_matrix(emitter, task) as (out, a):
+        info.store(emitter.constant(1, INTEGER, 1))
+        with fortran.workspace(emitter, extra + work_size(shape), dtype) as room:
+            yield a, list(map(out.step, starts)), room, (room.step(extra), work_size(shape)), info
+        with emitter.builder.if_then((info.load(1) != 0).lane(0)), emitter.loop(size) as i:
+            out.step(i).store(emitter.constant(math.nan, dtype, 1))
+
+
+def _eigh(emitter: Emitter, task: Routine) -> None:
+    n, dtype = task.shapes[1][-1], task.dtypes[0]
+    count = 5 * n + 3
+    with _decomposing(emitter, task, count) as (a, (vectors, values), room, work, info):
+        fortran.copy_transposed(emitter, vectors, a, n, n)
+        rest = *work, fortran.as_integers(room), count, info
+        fortran.call(emitter, "syevd", dtype, "V", "L", n, vectors, n, values, *rest)
+
+
+def _svd(emitter: Emitter, task: Routine) -> None:
+    (m, n), dtype = task.shapes[1][-2:], task.dtypes[0]
+    job, height = ("A", n) if task.param else ("S", min(m, n))
+    with _decomposing(emitter, task, m * n + 8 * min(m, n)) as (a, (u, vh, s), room, work, info):
+        fortran.copy_transposed(emitter, room, a, m, n)
+        rest = *work, fortran.as_integers(room.step(m * n)), info
+        fortran.call(emitter, "gesdd", dtype, job, m, n, room, m, s, u, m, vh, height, *rest)
+
+
+def _qr(emitter: Emitter, task: Routine) -> None:
+    (m, n), dtype = task.shapes[1][-2:], task.dtypes[0]
+    with _decomposing(emitter, task, n) as (a, (q, r), scales, work, info):
+        fortran.copy_transposed(emitter, r, a, m, n)
+        fortran.call(emitter, "geqrf", dtype, m, n, r, m, scales, *work, info)
+        fortran.copy(emitter, q, r, m * n)
+        fortran.call(
+            emitter, "orgqr", dtype, m, m if task.param else n, n, q, m, scales, *work, info
+        )
 
 
 ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {
@@ -138,4 +183,7 @@ ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {
     "lu": _lu,
     "solve": _solve,
     "determinant": _determinant,
+    "eigh": _eigh,
+    "svd": _svd,
+    "qr": _qr,
 }
