@@ -1,0 +1,54 @@
+"""The beta distribution, which is the first share of a Dirichlet of two."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastad.core.tensor import Tensor
+from fastad.distributions import constraints
+from fastad.distributions.dirichlet import Dirichlet
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.utils import broadcast_all
+from fastad.ops.joining import stack
+
+__all__ = ["Beta"]
+
+
+class Beta(Distribution):
+    arg_constraints = {  # noqa: RUF012
+        "concentration1": constraints.positive,
+        "concentration0": constraints.positive,
+    }
+    support = constraints.unit_interval
+    has_rsample = True
+
+    def __init__(
+        self, concentration1: Any, concentration0: Any, validate_args: bool | None = None
+    ) -> None:
+        self.concentration1, self.concentration0 = broadcast_all(concentration1, concentration0)
+        super().__init__(self.concentration1.shape, validate_args=validate_args)
+
+    @property
+    def _dirichlet(self) -> Dirichlet:
+        return Dirichlet(stack([self.concentration1, self.concentration0], -1), validate_args=False)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.concentration1 / (self.concentration1 + self.concentration0)
+
+    @property
+    def mode(self) -> Tensor:
+        return self._dirichlet.mode[..., 0]
+
+    @property
+    def variance(self) -> Tensor:
+        return self._dirichlet.variance[..., 0]
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._dirichlet.rsample(sample_shape)[..., 0].contiguous()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = self._checked(value)
+        return self._dirichlet.log_prob(stack([value, 1 - value], -1))
+
+    def entropy(self) -> Tensor:
+        return self._dirichlet.entropy()

@@ -1,0 +1,79 @@
+"""The categorical distribution, over the positions on the last axis."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fastad.core.apply import broadcast_shapes
+from fastad.core.tensor import Tensor
+from fastad.distributions import constraints
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.utils import (
+    derived,
+    expanded,
+    probs_or_logits,
+    probs_to_logits,
+    weighted_log,
+)
+from fastad.dtypes import Size
+from fastad.ops.creation import arange
+from fastad.ops.environment import result_type
+
+__all__ = ["Categorical"]
+
+
+class Categorical(Distribution):
+    arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}  # noqa: RUF012
+    has_enumerate_support = True
+    probs: Any = derived(lambda self: self.logits.softmax(-1))
+    logits: Any = derived(lambda self: probs_to_logits(self.probs))
+
+    def __init__(
+        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+    ) -> None:
+        name, given = probs_or_logits("Categorical", probs, logits)
+        if not given.ndim:
+            raise ValueError(f"Categorical: {name} must be at least one-dimensional")
+        if name == "probs":
+            self.probs = given / given.sum(-1, keepdim=True)
+        else:
+            self.logits = given.to(result_type(given, 1.0)).log_softmax(-1)
+        self._num_events = given.shape[-1]
+        super().__init__(given.shape[:-1], validate_args=validate_args)
+
+    @constraints.dependent_property(is_discrete=True)
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self._num_events - 1)
+
+    @property
+    def param_shape(self) -> Size:
+        return Size((*self.batch_shape, self._num_events))
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs.new_full(self.batch_shape, math.nan)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.probs.argmax(-1)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        shape, count = self._extended_shape(sample_shape), math.prod(sample_shape)
+        rows = self.probs.detach().reshape(-1, self._num_events)
+        return rows.multinomial(max(count, 1), replacement=True).T[:count].reshape(shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = self._checked(value).long()
+        shape = broadcast_shapes("log_prob", value.shape, self.batch_shape)
+        table = expanded(self.logits, (*shape, self._num_events))
+        return table.gather(-1, expanded(value, shape).unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -weighted_log(self.probs, self.logits).sum(-1)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self._along_batch(arange(self._num_events), expand)

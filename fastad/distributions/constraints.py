@@ -1,0 +1,172 @@
+"""The sets that parameters and values must lie in."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from fastad import linalg
+from fastad.core.tensor import Tensor
+from fastad.distributions.utils import last_axes
+
+__all__ = [
+    "Constraint", "boolean", "dependent", "dependent_property", "greater_than",
+    "greater_than_eq", "half_open_interval", "independent", "integer_interval", "interval",
+    "is_dependent", "less_than", "lower_cholesky", "nonnegative", "nonnegative_integer",
+    "positive", "positive_definite", "positive_integer", "real", "real_vector", "simplex",
+    "unit_interval",
+]  # fmt: skip
+
+_TOLERANCE = 1e-6
+
+
+class Constraint:
+    is_discrete = False
+    event_dim = 0
+
+    def check(self, value: Tensor) -> Tensor:
+        """Whether each event in `value` is in the set."""
+        raise NotImplementedError(f"{type(self).__name__} does not define check")
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        words = type(self).__name__.split("_")
+        return f"{''.join(word[:1].upper() + word[1:] for word in words)}({fields})"
+
+
+class _Dependent(Constraint):
+    """Stands for a set that depends on other parameters, and is not checked."""
+
+    def check(self, value: Tensor) -> Tensor:
+        raise ValueError("Cannot determine validity of dependent constraint")
+
+
+class dependent_property(property, _Dependent):
+    """A property that is a dependent constraint when read from the class."""
+
+    def __init__(
+        self,
+        fn: Callable[[Any], Any] | None = None,
+        *,
+        is_discrete: bool = False,
+        event_dim: int = 0,
+    ) -> None:
+        super().__init__(fn)
+        self.is_discrete, self.event_dim = is_discrete, event_dim
+
+    def __call__(self, fn: Callable[[Any], Any]) -> "dependent_property":
+        return dependent_property(fn, is_discrete=self.is_discrete, event_dim=self.event_dim)
+
+
+def is_dependent(constraint: Constraint) -> bool:
+    return isinstance(constraint, _Dependent)
+
+
+class independent(Constraint):
+    """Treats the last axes of a batch as one event."""
+
+    def __init__(self, base_constraint: Constraint, reinterpreted_batch_ndims: int) -> None:
+        self.base_constraint = base_constraint
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
+        self.is_discrete = base_constraint.is_discrete
+        self.event_dim = base_constraint.event_dim + reinterpreted_batch_ndims
+
+    def check(self, value: Tensor) -> Tensor:
+        if value.ndim < self.event_dim:
+            raise ValueError(f"Expected value.dim() >= {self.event_dim} but got {value.ndim}")
+        holds, count = self.base_constraint.check(value), self.reinterpreted_batch_ndims
+        return holds.all(last_axes(count)) if count else holds
+
+    def __repr__(self) -> str:
+        return f"IndependentConstraint({self.base_constraint}, {self.reinterpreted_batch_ndims})"
+
+
+def with_event_dim(constraint: Any, event_dim: int) -> Any:
+    """The constraint, if there is one, on events of at least that many axes."""
+    if constraint is None or constraint.event_dim >= event_dim:
+        return constraint
+    return independent(constraint, event_dim - constraint.event_dim)
+
+
+class _Real(Constraint):
+    def check(self, value: Tensor) -> Tensor:
+        return ~value.isnan()
+
+
+class greater_than(Constraint):
+    def __init__(self, lower_bound: Any) -> None:
+        self.lower_bound = lower_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return value > self.lower_bound
+
+
+class greater_than_eq(greater_than):
+    def check(self, value: Tensor) -> Tensor:
+        return value >= self.lower_bound
+
+
+class less_than(Constraint):
+    def __init__(self, upper_bound: Any) -> None:
+        self.upper_bound = upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return value < self.upper_bound
+
+
+class interval(Constraint):
+    def __init__(self, lower_bound: Any, upper_bound: Any) -> None:
+        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= self.lower_bound) & (value <= self.upper_bound)
+
+
+class half_open_interval(interval):
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= self.lower_bound) & (value < self.upper_bound)
+
+
+class integer_interval(interval):
+    is_discrete = True
+
+    def check(self, value: Tensor) -> Tensor:
+        if value.is_floating_point():
+            return super().check(value) & (value - value.floor() == 0)
+        return super().check(value.long())
+
+
+class _Boolean(Constraint):
+    is_discrete = True
+
+    def check(self, value: Tensor) -> Tensor:
+        return value.eq(0) | value.eq(1)
+
+
+class _Simplex(Constraint):
+    event_dim = 1
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < _TOLERANCE)
+
+
+class _LowerCholesky(Constraint):
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return value.tril().eq(value).all((-2, -1)) & (value.diagonal(0, -2, -1) > 0).all(-1)
+
+
+class _PositiveDefinite(Constraint):
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        value = value.detach()
+        is_symmetric = value.isclose(value.mT, atol=_TOLERANCE).all((-2, -1))
+        return is_symmetric & linalg.cholesky_ex(value).info.eq(0)
+
+
+dependent, real, boolean, simplex = _Dependent(), _Real(), _Boolean(), _Simplex()
+real_vector = independent(real, 1)
+positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), interval(0.0, 1.0)
+nonnegative_integer, positive_integer = integer_interval(0, math.inf), integer_interval(1, math.inf)
+lower_cholesky, positive_definite = _LowerCholesky(), _PositiveDefinite()

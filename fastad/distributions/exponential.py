@@ -1,0 +1,53 @@
+"""The exponential distribution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.distributions import constraints
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.utils import broadcast_all
+from fastad.ops.creation import zeros_like
+
+__all__ = ["Exponential"]
+
+
+class Exponential(Distribution):
+    arg_constraints = {"rate": constraints.positive}  # noqa: RUF012
+    support = constraints.nonnegative
+    has_rsample = True
+
+    def __init__(self, rate: Any, validate_args: bool | None = None) -> None:
+        (self.rate,) = broadcast_all(rate)
+        super().__init__(self.rate.shape, validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.rate.reciprocal()
+
+    @property
+    def mode(self) -> Tensor:
+        return zeros_like(self.rate)
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.rate.reciprocal()
+
+    @property
+    def variance(self) -> Tensor:
+        return self.rate**-2
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.rate.new_empty(self._extended_shape(sample_shape)).exponential_() / self.rate
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.rate.log() - self.rate * self._checked(value)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return -(-self.rate * self._checked(value)).expm1()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return -(-to_tensor("icdf", value)).log1p() / self.rate
+
+    def entropy(self) -> Tensor:
+        return 1 - self.rate.log()

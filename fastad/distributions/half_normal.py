@@ -1,0 +1,21 @@
+"""The absolute value of a centred normal distribution."""
+
+import math
+
+from fastad.core.tensor import Tensor
+from fastad.distributions.folded import Folded
+from fastad.distributions.normal import Normal
+
+__all__ = ["HalfNormal"]
+
+
+class HalfNormal(Folded):
+    _family = Normal
+
+    @property
+    def mean(self) -> Tensor:
+        return self.scale * math.sqrt(2 / math.pi)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale**2 * (1 - 2 / math.pi)

@@ -1,0 +1,43 @@
+"""What the families share that shift and scale one standard distribution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastad.core.tensor import Tensor
+from fastad.distributions import constraints
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.utils import broadcast_all
+from fastad.dtypes import Size
+from fastad.ops.random import floating
+
+
+class LocationScale(Distribution):
+    """A subclass describes the standard distribution, whose values are called `z`."""
+
+    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}  # noqa: RUF012
+    support = constraints.real
+    has_rsample = True
+
+    def __init__(self, loc: Any, scale: Any, validate_args: bool | None = None) -> None:
+        self.loc, self.scale = broadcast_all(loc, scale)
+        super().__init__(self.loc.shape, validate_args=validate_args)
+
+    def _standard_draws(self, shape: Size) -> Tensor:
+        raise self._missing("draws")
+
+    def _standard_log_prob(self, z: Tensor) -> Tensor:
+        raise self._missing("log_prob")
+
+    def _standardised(self, value: Tensor) -> Tensor:
+        return (self._checked(value) - self.loc) / self.scale
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        z = self._standard_draws(self._extended_shape(sample_shape))
+        return self.loc + self.scale * z.to(floating("rsample", self.loc.dtype))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._standard_log_prob(self._standardised(value)) - self.scale.log()

@@ -1,0 +1,134 @@
+"""The multivariate normal distribution, computed through the Cholesky factor of its covariance."""
+
+import math
+from collections.abc import Sequence
+
+from fastad import linalg
+from fastad.core.apply import broadcast_shapes
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.distributions import constraints
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.normal import LOG_SQRT_2PI
+from fastad.distributions.utils import derived, expanded
+from fastad.ops.creation import eye
+from fastad.ops.environment import promote_types
+from fastad.ops.random import randn
+
+__all__ = ["MultivariateNormal"]
+
+
+def half_log_det(factor: Tensor) -> Tensor:
+    """Of the covariance that has this factor."""
+    return factor.diagonal(0, -2, -1).log().sum(-1)
+
+
+def mahalanobis(factor: Tensor, offsets: Tensor) -> Tensor:
+    """Squared distances. Offsets that share a factor become the columns of one system."""
+    batch_shape = broadcast_shapes("MultivariateNormal", factor.shape[:-2], offsets.shape[:-1])
+    shared, size = len(batch_shape) - (factor.ndim - 2), factor.shape[-1]
+    offsets = expanded(offsets, (*batch_shape, size))
+    columns = offsets.reshape(math.prod(batch_shape[:shared]), *offsets.shape[shared:]).movedim(
+        0, -1
+    )
+    dtype = promote_types(factor.dtype, columns.dtype)
+    whitened = linalg.solve_triangular(factor.to(dtype), columns.to(dtype), upper=False)
+    return (whitened**2).sum(-2).movedim(-1, 0).reshape(batch_shape)
+
+
+def _inverse(factor: Tensor) -> Tensor:
+    return linalg.solve_triangular(factor, eye(factor.shape[-1], dtype=factor.dtype), upper=False)
+
+
+def _factor_from_precision(precision: Tensor) -> Tensor:
+    """With its axes reversed, a matrix factors as upper times lower, which inverts as wanted."""
+    upper = linalg.cholesky(precision.flip(-2, -1)).flip(-2, -1)
+    return _inverse(upper.mT)
+
+
+class MultivariateNormal(Distribution):
+    arg_constraints = {  # noqa: RUF012
+        "loc": constraints.real_vector,
+        "covariance_matrix": constraints.positive_definite,
+        "precision_matrix": constraints.positive_definite,
+        "scale_tril": constraints.lower_cholesky,
+    }
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(
+        self,
+        loc: Tensor,
+        covariance_matrix: Tensor | None = None,
+        precision_matrix: Tensor | None = None,
+        scale_tril: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        forms = {
+            "covariance_matrix": covariance_matrix,
+            "precision_matrix": precision_matrix,
+            "scale_tril": scale_tril,
+        }
+        names = [name for name, form in forms.items() if form is not None]
+        if len(names) != 1:
+            raise ValueError(f"MultivariateNormal: exactly one of {', '.join(forms)} must be given")
+        loc, matrix = (to_tensor("MultivariateNormal", each) for each in (loc, forms[names[0]]))
+        if not loc.ndim or matrix.shape[-2:] != loc.shape[-1:] * 2:
+            raise ValueError(
+                f"MultivariateNormal: expected loc of shape (..., n) and {names[0]} of shape "
+                f"(..., n, n), but got {loc.shape} and {matrix.shape}"
+            )
+        batch_shape = broadcast_shapes("MultivariateNormal", loc.shape[:-1], matrix.shape[:-2])
+        self.loc = expanded(loc, batch_shape + loc.shape[-1:])
+        # The matrix is checked before it is broadcast, so that each is factored only once.
+        setattr(self, names[0], matrix)
+        super().__init__(batch_shape, loc.shape[-1:], validate_args)
+        setattr(self, names[0], self._over_batch(matrix))
+        if covariance_matrix is not None:
+            matrix = linalg.cholesky(matrix)
+        elif precision_matrix is not None:
+            matrix = _factor_from_precision(matrix)
+        self._unbroadcasted_scale_tril = matrix
+
+    def _over_batch(self, matrix: Tensor) -> Tensor:
+        return expanded(matrix, self.batch_shape + matrix.shape[-2:])
+
+    @derived
+    def scale_tril(self) -> Tensor:
+        return self._over_batch(self._unbroadcasted_scale_tril)
+
+    @derived
+    def covariance_matrix(self) -> Tensor:
+        factor = self._unbroadcasted_scale_tril
+        return self._over_batch(factor @ factor.mT)
+
+    @derived
+    def precision_matrix(self) -> Tensor:
+        inverse = _inverse(self._unbroadcasted_scale_tril)
+        return self._over_batch(inverse.mT @ inverse)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        return expanded((self._unbroadcasted_scale_tril**2).sum(-1), self._extended_shape())
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        factor = self._unbroadcasted_scale_tril
+        rows = randn(self._extended_shape(sample_shape), dtype=factor.dtype)
+        return self.loc + (rows.unsqueeze(-2) @ factor.mT).squeeze(-2)
+
+    def _log_normaliser(self) -> Tensor:
+        return half_log_det(self._unbroadcasted_scale_tril) + self.event_shape[0] * LOG_SQRT_2PI
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        distance = mahalanobis(self._unbroadcasted_scale_tril, self._checked(value) - self.loc)
+        return -0.5 * distance - self._log_normaliser()
+
+    def entropy(self) -> Tensor:
+        return expanded(self._log_normaliser() + self.event_shape[0] / 2, self.batch_shape)

@@ -1,0 +1,41 @@
+"""The normal distribution."""
+
+import math
+
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.distributions.location_scale import LocationScale
+from fastad.dtypes import Size
+from fastad.ops.random import standard_normal
+
+__all__ = ["Normal"]
+
+LOG_SQRT_2PI = math.log(2 * math.pi) / 2
+
+
+class Normal(LocationScale):
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.scale
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale**2
+
+    def _standard_draws(self, shape: Size) -> Tensor:
+        return standard_normal(shape)
+
+    def _standard_log_prob(self, z: Tensor) -> Tensor:
+        return -0.5 * z * z - LOG_SQRT_2PI
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return 0.5 * (self._standardised(value) * -math.sqrt(0.5)).erfc()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * math.sqrt(2) * (2 * to_tensor("icdf", value) - 1).erfinv()
+
+    def entropy(self) -> Tensor:
+        return self.scale.log() + (0.5 + LOG_SQRT_2PI)

@@ -1,0 +1,42 @@
+"""The Poisson distribution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastad.core.tensor import Tensor
+from fastad.distributions import constraints
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.utils import broadcast_all, expanded
+from fastad.ops.environment import result_type
+from fastad.ops.sampling import poisson
+
+__all__ = ["Poisson"]
+
+
+class Poisson(Distribution):
+    arg_constraints = {"rate": constraints.nonnegative}  # noqa: RUF012
+    support = constraints.nonnegative_integer
+
+    def __init__(self, rate: Any, validate_args: bool | None = None) -> None:
+        (self.rate,) = broadcast_all(rate)
+        super().__init__(self.rate.shape, validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.rate
+
+    @property
+    def mode(self) -> Tensor:
+        return self.rate.floor()
+
+    @property
+    def variance(self) -> Tensor:
+        return self.rate
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return poisson(expanded(self.rate.detach(), self._extended_shape(sample_shape)))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = self._checked(value)
+        counts = value if value.is_floating_point() else value.to(result_type(self.rate, 1.0))
+        return counts.xlogy(self.rate) - self.rate - (counts + 1).lgamma()

@@ -1,0 +1,88 @@
+"""The distribution of a function of another distribution's draws."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from fastad.autograd.modes import no_grad
+from fastad.core.tensor import Tensor
+from fastad.distributions import constraints
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.independent import Independent
+from fastad.distributions.transforms import ComposeTransform, Transform
+from fastad.distributions.utils import sum_last
+
+__all__ = ["TransformedDistribution"]
+
+
+class TransformedDistribution(Distribution):
+    def __init__(
+        self,
+        base_distribution: Distribution,
+        transforms: Transform | list[Transform],
+        validate_args: bool | None = None,
+    ) -> None:
+        self.transforms = [transforms] if isinstance(transforms, Transform) else transforms
+        if not isinstance(self.transforms, list) or not all(
+            isinstance(each, Transform) for each in self.transforms
+        ):
+            raise ValueError(f"transforms must be a Transform or a list of them, not {transforms}")
+        whole, base = ComposeTransform(self.transforms), base_distribution
+        base_shape, base_ndim = base.batch_shape + base.event_shape, len(base.event_shape)
+        needed_ndim = whole.domain.event_dim
+        if len(base_shape) < needed_ndim:
+            raise ValueError(
+                f"base_distribution needs at least {needed_ndim} axes, but has shape {base_shape}"
+            )
+        shape = whole.forward_shape(base_shape)
+        if (wanted := whole.inverse_shape(shape)) != base_shape:
+            base = base.expand(wanted[: len(wanted) - base_ndim])
+        self.base_dist = (
+            Independent(base, needed_ndim - base_ndim) if needed_ndim > base_ndim else base
+        )
+        batch_ndim = len(shape) - whole.codomain.event_dim - max(base_ndim - needed_ndim, 0)
+        super().__init__(shape[:batch_ndim], shape[batch_ndim:], validate_args)
+
+    @constraints.dependent_property
+    def support(self) -> constraints.Constraint | None:
+        last = self.transforms[-1].codomain if self.transforms else self.base_dist.support
+        return constraints.with_event_dim(last, len(self.event_shape))
+
+    @property
+    def has_rsample(self) -> bool:
+        return self.base_dist.has_rsample
+
+    def _forward(self, value: Tensor) -> Tensor:
+        for transform in self.transforms:
+            value = transform(value)
+        return value
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        with no_grad():
+            return self._forward(self.base_dist.sample(sample_shape))
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._forward(self.base_dist.rsample(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        y, event_dim, log_dets = self._checked(value), len(self.event_shape), []
+        for transform in reversed(self.transforms):
+            x, extra_dims = transform.inv(y), event_dim - transform.codomain.event_dim
+            log_dets.append(sum_last(transform.log_abs_det_jacobian(x, y), extra_dims))
+            y, event_dim = x, extra_dims + transform.domain.event_dim
+        log_prob = sum_last(self.base_dist.log_prob(y), event_dim - len(self.base_dist.event_shape))
+        return functools.reduce(operator.sub, log_dets, log_prob)
+
+    def _oriented(self, level: Tensor) -> Tensor:
+        """A decreasing transform swaps the two tails."""
+        sign = math.prod(transform.sign for transform in self.transforms)
+        return level if isinstance(sign, int) and sign == 1 else sign * (level - 0.5) + 0.5
+
+    def cdf(self, value: Tensor) -> Tensor:
+        for transform in reversed(self.transforms):
+            value = transform.inv(value)
+        return self._oriented(self.base_dist.cdf(value))
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self._forward(self.base_dist.icdf(self._oriented(value)))

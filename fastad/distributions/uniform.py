@@ -1,0 +1,63 @@
+"""The uniform distribution."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fastad.core.tensor import Tensor
+from fastad.distributions import constraints
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.utils import broadcast_all
+from fastad.ops.random import rand
+
+__all__ = ["Uniform"]
+
+
+class Uniform(Distribution):
+    has_rsample = True
+
+    def __init__(self, low: Any, high: Any, validate_args: bool | None = None) -> None:
+        self.low, self.high = broadcast_all(low, high)
+        super().__init__(self.low.shape, validate_args=validate_args)
+
+    @property
+    def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        return {"low": constraints.less_than(self.high), "high": constraints.greater_than(self.low)}
+
+    @constraints.dependent_property
+    def support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.low + self.high) / 2
+
+    @property
+    def mode(self) -> Tensor:
+        return self.high * math.nan
+
+    @property
+    def stddev(self) -> Tensor:
+        return (self.high - self.low) / math.sqrt(12)
+
+    @property
+    def variance(self) -> Tensor:
+        return (self.high - self.low) ** 2 / 12
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        draws = self.icdf(rand(self._extended_shape(sample_shape), dtype=self.low.dtype))
+        return draws.where(draws < self.high, self.low)  # rounding may reach the excluded end
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = self._checked(value)
+        is_inside = (value >= self.low) & (value < self.high)
+        return (-self.entropy()).where(is_inside, -math.inf)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return ((self._checked(value) - self.low) / (self.high - self.low)).clamp(0, 1)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.low + (self.high - self.low) * value
+
+    def entropy(self) -> Tensor:
+        return (self.high - self.low).log()

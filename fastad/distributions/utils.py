@@ -1,0 +1,92 @@
+"""What the distributions share: broadcasting, and the way between probabilities and logits."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from fastad.core.apply import broadcast_shapes
+from fastad.core.promotion import to_operand
+from fastad.core.tensor import Tensor
+from fastad.ops.conversion import as_tensor
+from fastad.ops.environment import finfo, get_default_dtype
+
+__all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
+
+lazy_property = functools.cached_property
+
+
+class derived:
+    """A property that an instance's own attribute overrides.
+
+    It keeps no result: one kept during a recording would be stale in eager code but not in replays.
+    """
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else self._function(instance)
+
+
+def expanded(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return tensor if tensor.shape == shape else tensor.expand(shape)
+
+
+def _is_number(value: Any) -> bool:
+    """A float argument of a compiled function arrives in a tensor, but is still a number."""
+    return not isinstance(value, Tensor) or value._weak
+
+
+def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
+    """Tensors of one shape. Numbers take the dtype of the first floating point tensor."""
+    try:
+        operands: list[Any] = [to_operand("broadcast_all", value) for value in values]
+    except TypeError as error:
+        raise ValueError(f"{error}; parameters must be numbers or tensors") from None
+    dtypes = [each.dtype for each in operands if not _is_number(each)]
+    dtype = next((each for each in dtypes if each.is_floating_point), get_default_dtype())
+    tensors = [as_tensor(each, dtype).to(dtype) if _is_number(each) else each for each in operands]
+    shape = broadcast_shapes("broadcast_all", *(tensor.shape for tensor in tensors))
+    return tuple(expanded(tensor, shape) for tensor in tensors)
+
+
+def last_axes(count: int) -> tuple[int, ...]:
+    return tuple(range(-count, 0))
+
+
+def sum_last(value: Tensor, count: int) -> Tensor:
+    return value.sum(last_axes(count)) if count else value
+
+
+def weighted_log(weight: Tensor, logarithm: Tensor) -> Tensor:
+    """Their product, in which an impossible outcome of no weight counts for nothing."""
+    return (weight * logarithm).masked_fill((weight == 0) & (logarithm == -math.inf), 0)
+
+
+def probs_or_logits(distribution: str, probs: Any, logits: Any) -> tuple[str, Tensor]:
+    """The name and the value of the one that was given."""
+    if (probs is None) == (logits is None):
+        raise ValueError(f"{distribution}: either probs or logits must be given, but not both")
+    name, given = ("logits", logits) if probs is None else ("probs", probs)
+    return name, broadcast_all(given)[0]
+
+
+def clamp_probs(probs: Tensor) -> Tensor:
+    eps = finfo(probs.dtype).eps
+    return probs.clamp(eps, 1 - eps)
+
+
+def inside_unit_interval(value: Tensor) -> Tensor:
+    """For results that are strictly between 0 and 1 but may round to either."""
+    limits = finfo(value.dtype)
+    return value.clamp(limits.tiny, 1 - limits.eps)
+
+
+def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
+    clamped = clamp_probs(probs)
+    return clamped.log() - (-clamped).log1p() if is_binary else clamped.log()
+
+
+def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
+    return logits.sigmoid() if is_binary else logits.softmax(-1)
