@@ -127,8 +127,8 @@ def _apply_scalar_picks(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[
             remaining.append(_Pick(axis - dropped, index))
             continue
         axis, position = axis - dropped, index.reshape(1)._storage
-        at, later = position.array[0], [slice(None)] * (view.ndim - 1 - axis)
-        row = view._storage.whole.array[..., at : at + 1, *later]
+        at, whole = position.array[0], view._storage.whole.array
+        row = whole[(slice(None),) * (whole.ndim - view.ndim + axis) + (slice(at, at + 1),)]
         view = view._viewed_as(view._storage.view(p.take, axis, row, position)).squeeze(axis)
         dropped += 1
     return view, remaining

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from fastad.core.apply import cast
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, method, to_tensor
@@ -146,7 +148,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     input, axis = with_axis("tensor_split", input, dim, RuntimeError)
     size, cuts = input.shape[axis], indices_or_sections
-    if isinstance(cuts, Sequence) or getattr(cuts, "ndim", 0):
+    if isinstance(cuts, Sequence) or np.ndim(cuts):
         ends = to_ints("tensor_split", (cuts if isinstance(cuts, Sequence) else cuts.tolist(),))
     elif (sections := to_int("tensor_split", cuts)) > 0:
         ends = tuple(i * (size // sections) + min(i, size % sections) for i in range(1, sections))

@@ -79,6 +79,12 @@ def integer_index(operation: str, index: Tensor) -> Tensor:
     return index
 
 
+def bool_mask(operation: str, mask: Tensor) -> Tensor:
+    if (mask := to_tensor(operation, mask)).dtype != BOOL:
+        raise RuntimeError(f"{operation}: expected a bool mask, but got {mask.dtype}")
+    return mask
+
+
 def checked_grid(operation: str, index: Tensor, shape: Shape, axis: int) -> Tensor:
     """The index of `gather` or `scatter`: it has the axes of `shape`, and picks on one of them."""
     index = integer_index(operation, index)
@@ -146,9 +152,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 
 @method
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    source, mask = to_tensor("masked_select", input), to_tensor("masked_select", mask)
-    if mask.dtype != BOOL:
-        raise RuntimeError(f"masked_select: expected a bool mask, but got {mask.dtype}")
+    source, mask = to_tensor("masked_select", input), bool_mask("masked_select", mask)
     shape = broadcast_shapes("masked_select", source.shape, mask.shape)
     source, mask = (broadcast("masked_select", each, shape).flatten() for each in (source, mask))
     return take_on(source, 0, true_positions(mask))

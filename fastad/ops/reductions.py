@@ -88,7 +88,8 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any =
     dtype, others = x._storage.array.dtype, [axis for axis in range(x.ndim) if axis not in axes]
     count = count_of(x, axes)
     factors = x.permute(*others, *axes).reshape(*(x.shape[i] for i in others), count)
-    factors = cast(factors, {FLOAT16: FLOAT32, BOOL: INT64}.get(dtype, dtype))
+    factors = cast(factors, FLOAT32) if dtype == FLOAT16 else factors
+    factors = cast(factors, INT64) if dtype == BOOL else factors
     if count > _FUSED_FACTORS:
         product = cumprod(factors, param=Walk(-1))[..., -1].clone()
     elif count:

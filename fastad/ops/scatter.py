@@ -11,14 +11,19 @@ from fastad.graph.primitive import Primitive
 from fastad.ops.arguments import numpy_keywords
 from fastad.ops.conversion import number_as
 from fastad.ops.indexing import with_picked
-from fastad.ops.lookup import checked_grid, checked_vector, flat_positions
-from fastad.ops.views import broadcast, with_an_axis
+from fastad.ops.joining import cat
+from fastad.ops.lookup import bool_mask, checked_grid, checked_vector, flat_positions, take_on
+from fastad.ops.reading import require
+from fastad.ops.views import broadcast, broadcast_tensors, with_an_axis
 from fastad.ops.writing import attach_in_place
 
-__all__ = ["index_add", "index_copy", "index_fill", "index_put", "scatter", "scatter_add"]
+__all__ = [
+    "index_add", "index_copy", "index_fill", "index_put", "masked_scatter", "scatter",
+    "scatter_add",
+]  # fmt: skip
 
 
-def _source_for(operation: str, target: Tensor, given: Tensor) -> Tensor:
+def _source_for(operation: str, target: Tensor, given: Operand) -> Tensor:
     source = to_tensor(operation, given)
     if source.dtype != target.dtype:
         raise RuntimeError(
@@ -141,5 +146,19 @@ def index_put(
     return with_picked("index_put", x, picks, values, p.put_add if accumulate else p.put)
 
 
-for _function in (index_add, index_copy, index_fill, index_put, scatter, scatter_add):
-    attach_in_place(_function, saves_nothing=True)
+@method
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """It needs no count of the mask, so one tape serves every mask."""
+    name = "masked_scatter"
+    x, mask = broadcast_tensors(to_tensor(name, input), bool_mask(name, mask))
+    values = _source_for(name, x, source).flatten()
+    counts = mask.flatten().cumsum(0).reshape(mask.shape)
+    require(
+        counts <= len(values),
+        lambda: RuntimeError(f"{name}: the mask wants more than the source's {len(values)} values"),
+    )
+    return p.where(mask, take_on(cat([values.new_zeros(1), values]), 0, counts), x)
+
+
+for _name in __all__:
+    attach_in_place(globals()[_name], saves_nothing=True)

@@ -1,4 +1,4 @@
-"""Spreads, quantiles, and normalisation by exponentials."""
+"""Spreads, quantiles, frequencies, and normalisation by exponentials."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,12 @@ import numpy as np
 from fastad.core.apply import cast
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import FLOAT64, INT64
+from fastad.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from fastad.graph import primitives as p
-from fastad.ops.arguments import Dims, named, numpy_keywords, to_axis
+from fastad.ops.arguments import Dims, named, numpy_keywords, to_axis, to_shape
 from fastad.ops.conversion import number_as
-from fastad.ops.lookup import take_along
+from fastad.ops.joining import cat
+from fastad.ops.lookup import take_along, take_on, true_positions
 from fastad.ops.ordering import order_of, selected, sort
 from fastad.ops.reading import require
 from fastad.ops.reductions import (
@@ -30,8 +31,8 @@ from fastad.ops.reductions import (
 from fastad.ops.views import with_an_axis
 
 __all__ = [
-    "log_softmax", "logsumexp", "median", "quantile", "softmax", "std", "std_mean", "var",
-    "var_mean",
+    "bincount", "log_softmax", "logsumexp", "median", "quantile", "softmax", "std", "std_mean",
+    "unique", "var", "var_mean",
 ]  # fmt: skip
 
 
@@ -142,6 +143,48 @@ def _interpolated(rows: Tensor, shares: Tensor, interpolation: str) -> Tensor:
         return at(_ROUNDINGS[interpolation](ranks))
     below = p.floor(ranks.detach())
     return at(below).lerp(at(p.ceil(ranks)), ranks - below if interpolation == "linear" else 0.5)
+
+
+@method
+@numpy_keywords
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """Always sorted. The number of distinct values is a shape, so each has its own tape."""
+    x = to_tensor("unique", input)
+    if dim is not None and (to_axis("unique", dim, x.ndim) or x.ndim != 1):
+        raise NotImplementedError("unique: dim is only supported for a vector")
+    values, order = sort(x.detach().flatten())
+    is_new = cat([values.new_ones(values[:1].shape, dtype="bool"), p.ne(values[1:], values[:-1])])
+    starts = true_positions(is_new)
+    results = [take_on(values, 0, starts)]
+    if return_inverse:
+        results.append(p.put(order, order, is_new.cumsum(0) - 1, param=0).reshape(x.shape))
+    if return_counts:
+        results.append(starts.diff(append=starts.new_full((1,), len(values))))
+    return tuple(results) if results[1:] else results[0]
+
+
+@method
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """One tape serves all inputs that stay below `minlength`."""
+    x, (size,) = to_tensor("bincount", input), to_shape("bincount", (minlength,))
+    if x.ndim != 1 or x._storage.array.dtype not in INTEGERS:
+        raise RuntimeError(f"bincount: expected a vector of integers, not {x.dtype} of {x.shape}")
+    bins = cast(x, INT64)
+    require(bins >= 0, lambda: RuntimeError("bincount: the input must be non-negative"))
+    size = int(p.maximum(bins.max() + 1, size)) if len(bins) else size
+    if weights is None:
+        terms = bins.new_ones(bins.shape)
+    elif (terms := to_tensor("bincount", weights)).shape != bins.shape:
+        raise RuntimeError(f"bincount: weights must be of shape {bins.shape}, not {terms.shape}")
+    else:
+        terms = cast(terms, FLOAT32 if terms.dtype == FLOAT32 else FLOAT64)
+    return p.put_add(terms.new_zeros(size), bins, terms, param=0)
 
 
 def _peak(x: Tensor, axes: Axes) -> Tensor:

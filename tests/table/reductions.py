@@ -14,6 +14,8 @@ ROWS = [
     "t.var_mean(x, 1)", "t.std_mean(cube, (0, 2), keepdim=True)", "t.aminmax(x, dim=1)",
     *each("nansum nanmean", "t.{}(x.masked_fill(mask, t.nan), 1)"), "t.count_nonzero(x * mask, 0)",
     "t.prod(small.repeat(1, 4), 1)",
+    "t.unique(keep * 2, return_inverse=True, return_counts=True), empty.detach().unique()",
+    "t.bincount(picks[0], minlength=3), (keep * 2).bincount(v.detach())",
     # Scans
     *each("cumsum cumprod", "t.{}(cube, 1)", "s.{}(0)", "empty.{}(0)", "x.clone().{}_(-1)"),
     "x.cumsum(1, dtype=t.float64)", "(small * mask).cumprod(1)", "column.cumprod(1)",

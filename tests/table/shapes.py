@@ -41,7 +41,7 @@ ROWS = [
     "t.scatter_add(x, 1, picks, y[:, 1:])",
     "t.index_add(x, 1, picks[0], y[:, 1:], alpha=2)", "t.index_copy(v, 0, distinct, x[:, 0])",
     "t.index_fill(x, 1, distinct, s)", "t.index_put(x, (i, j), s, accumulate=True)",
-    "x.index_put((mask,), v)",
+    "x.index_put((mask,), v)", "t.masked_scatter(v, mask, y)",
     # Writes, and writes through views
     *written(
         "z[0] = v", "z[:, 1:] = column", "z[1, 2] = s", "z[..., ::2] = 1", "z[0] = y[None, 1]",
@@ -57,6 +57,7 @@ ROWS = [
         "z.scatter_(1, distinct[None], y[1:, 1:])", "z.scatter_add_(1, picks, y[:, 1:])",
         "z.index_add_(1, distinct, y[:, 1:])", "z.index_copy_(1, distinct, y[:, 1:])",
         "z.index_fill_(1, picks[0], 3)", "z.index_put_((k, distinct), v[1:])",
+        "z.masked_scatter_(keep, y)",
     ),
     "z = x.clone(); row = z[0]; z.mul_(y); row", "z = t.zeros_like(x); z[1] = v * v; z",
 ]
