@@ -74,9 +74,9 @@ def systems(t, a, definite, b):
         ((0,), 3, 2, "float64"),
         ((2,), 1, 1, "float32"),
         ((3,), 5, 19, "float64"),
-        ((), 8, 1, "float32"),
-        ((2,), 9, 1, "float64"),
-        ((2,), 11, 18, "float32"),
+        ((), 10, 1, "float32"),
+        ((2,), 11, 1, "float64"),
+        ((2,), 13, 18, "float32"),
         ((), 70, 3, "float64"),
     ],
 )
@@ -123,7 +123,7 @@ def singular_matrices(n):
 
 
 @either_way
-@pytest.mark.parametrize("n", [2, 3, 4, 10])
+@pytest.mark.parametrize("n", [2, 3, 4, 11])
 def test_the_gradient_of_a_singular_determinant_is_its_cofactors(n, replay):
     matrices = singular_matrices(n)
     assert_same(
@@ -209,6 +209,13 @@ def test_repeated_values_spoil_no_gradient_that_exists(replay):
 
 def test_the_pseudoinverse_at_a_low_rank():
     assert_as_torch(lambda t, a, b: t.linalg.pinv(a @ b), [drawn((4, 2)), drawn((2, 5))], False, 2)
+
+
+def test_least_squares_at_a_low_rank():
+    a = drawn((6, 3)) * [1, 1, 1e-20]
+    assert_as_torch(
+        lambda t, a, b: t.linalg.lstsq(a, b, -1, driver="gelsd"), [a, a[:, 0]], False, 0
+    )
 
 
 def test_least_squares_with_residuals():

@@ -146,6 +146,10 @@ def lstsq(A: Tensor, B: Tensor, rcond: Any = None, *, driver: str | None = None)
         raise RuntimeError(f"{name}: driver must be gels, gelsy, gelsd or gelss, not {driver!r}")
     is_vector = holds_vectors(a, b)
     b = b.unsqueeze(-1) if is_vector else b
+    if b.shape[-2:-1] != a.shape[-2:-1]:
+        raise RuntimeError(f"{name}: shapes {a.shape} and {b.shape} do not fit AX = B")
+    if rcond is not None and rcond < 0:  # LAPACK's way to ask for the dtype's precision
+        rcond = np.finfo(a._storage.array.dtype).eps
     inverse, rank = _pseudoinverse(name, a, None, rcond)
     x, (m, n) = checked_product(name, inverse, b), a.shape[-2:]
     has_residuals = m > n and driver not in (None, "gelsy") and (rank == n).all()

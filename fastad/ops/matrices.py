@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from fastad.core.apply import broadcast_shapes
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import FLOAT32, FLOAT64
 from fastad.graph import factorisations as f
 from fastad.graph import primitives as p
 from fastad.graph.factorisations import Triangle
 from fastad.ops.arguments import to_int
 from fastad.ops.products import check_same_dtype, reshaped
 from fastad.ops.reading import peek, require
-from fastad.ops.views import broadcast
+from fastad.ops.views import along, broadcast
 
 __all__ = [
     "cholesky", "cholesky_inverse", "cholesky_solve", "det", "inverse", "logdet", "matrix_power",
@@ -48,7 +47,7 @@ def _with_rows(operation: str, input: Tensor, square: bool) -> Tensor:
 
 def to_matrices(operation: str, input: Tensor, square: bool = True) -> Tensor:
     a = _with_rows(operation, input, square)
-    if a.dtype not in (FLOAT32, FLOAT64):
+    if a._storage.array.dtype not in p.REAL:
         raise NotImplementedError(f"{operation}: expected float32 or float64, but got {a.dtype}")
     return a
 
@@ -71,7 +70,10 @@ def identity_for(a: Tensor, size: int) -> Tensor:
 
 
 def _pivots(factors: Tensor) -> Tensor:
-    return factors.detach().diagonal(0, -2, -1)
+    """The diagonal. Every factorisation checks it, so this skips the argument checks."""
+    *batch, rows, n = factors.shape
+    flat = p.reshape(factors.detach(), param=(*batch, rows * n))
+    return along(flat, len(batch), range(0, n * n, n + 1))
 
 
 def _cholesky(operation: str, input: Tensor, upper: bool, check: bool) -> Tensor:

@@ -22,7 +22,8 @@ ROWS = [
     "t.einsum('...j,j...->...', cube.mT, matrix), t.einsum('i...->i', cube)",
     "t.einsum('ij,ij->i', x, column), t.einsum('i,,j->ji', v, s, x[0])",
     "t.einsum('ab,cd,b,ecd,ea->e', small, matrix, v, cube, small[:, 1:])",
-    "t.einsum(x, [0, 1], cube, [..., 1, 2], [2, ..., 0])", "t.einsum('ij,ik', empty * 1, empty * 1)",
+    "t.einsum(x, [0, 1], cube, [..., 1, 2], [2, ..., 0])",
+    "t.einsum('ij,ik', empty * 1, empty * 1)",
     "t.tensordot(cube, matrix), t.tensordot(x, v, 0)",
     "t.tensordot(cube, x, ([1, 0], [1, 0])), t.tensordot(x, column, ([1], [1]))",
 ]

@@ -4,7 +4,8 @@ from fastad.graph.factorisations import Triangle
 from fastad.kernels.cpu.emitter import Pointer
 from fastad.kernels.cpu.vector import Vector
 
-LARGEST = 8
+# Unrolled code would still win beyond this size, but would take too long to compile.
+LARGEST = 10
 
 
 def cholesky(out: Pointer, a: Pointer, n: int) -> None:
