@@ -352,10 +352,11 @@ def test_no_library_calls(triple, cpu):
     except RuntimeError:
         pytest.skip(f"llvmlite was built without {triple}")
     emitter = Emitter(host())
-    for dtype, name in itertools.product(map(np.dtype, FLOATS), REFERENCES):
+    names = [*REFERENCES, "logit", "erfc", "erfinv", "lgamma", "digamma", "copysign"]
+    for dtype, name in itertools.product(map(np.dtype, FLOATS), names):
         pointer = emitter.operand(0, dtype)
         x, y = pointer.load(4), pointer.step(4).load(4)
-        result = ELEMENTWISE[name](*((x, y) if name in BINARY else (x,)))
+        result = ELEMENTWISE[name](*((x, y) if name in (*BINARY, "copysign") else (x,)))
         pointer.store(convert(convert(result, np.dtype(np.float16)), dtype))
     assembly = machine.emit_assembly(llvm.parse_assembly(emitter.finish()))
     assert "\tcall" not in assembly and "\tbl\t" not in assembly

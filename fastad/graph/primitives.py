@@ -30,8 +30,8 @@ def _exact(name: str, dtypes: Any, compute: Any, *rules: Any, **traits: Any) -> 
     return Primitive(name, Family.ELEMENTWISE, compute, *rules, dtypes=dtypes, **traits)
 
 
-def _maths(name: str, compute: Any, *rules: Any, dtypes: Any = REAL) -> Primitive:
-    return Primitive(name, Family.ELEMENTWISE, compute, *rules, dtypes=dtypes, cost=24)
+def _maths(name: str, compute: Any, *rules: Any, dtypes: Any = REAL, cost: int = 24) -> Primitive:
+    return Primitive(name, Family.ELEMENTWISE, compute, *rules, dtypes=dtypes, cost=cost)
 
 
 def _flat(g: Any) -> Any:
@@ -49,8 +49,8 @@ def _power_exponent(g: Any, a: Any, b: Any, y: Any) -> Any:
 
 
 def _over_squares(a: Any, b: Any) -> Any:
-    squares = a * a + b * b
-    return where(squares == 0, 0, a / squares)
+    length = hypot(a, b)  # the squares themselves could overflow or underflow
+    return where(length == 0, 0, a / length / length)
 
 
 def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
@@ -158,10 +158,11 @@ erfcx = _maths("erfcx", special.from_scipy("erfcx"), _erfcx_slope)
 erfinv = _maths("erfinv", special.erfinv, lambda g, y: g * (exp(y * y) / _ERF_SLOPE))
 ndtri = _maths("ndtri", special.from_scipy("ndtri"),
                lambda g, y: g * (exp(y * y * 0.5) * math.sqrt(math.tau)))
-lgamma = _maths("lgamma", special.lgamma, lambda g, a: g * digamma(a))
-digamma = _maths("digamma", special.digamma, lambda g, a: g * trigamma(a))
-trigamma = _maths("trigamma", special.trigamma, lambda g, a: g * (-2 * zeta(3, a)))
-zeta = _maths("zeta", special.zeta, _zeta_order, lambda g, a, b: g * (-a * zeta(a + 1, b)))
+lgamma = _maths("lgamma", special.lgamma, lambda g, a: g * digamma(a), cost=64)
+digamma = _maths("digamma", special.digamma, lambda g, a: g * trigamma(a), cost=64)
+trigamma = _maths("trigamma", special.trigamma, lambda g, a: g * (-2 * zeta(3, a)), cost=48)
+zeta = _maths("zeta", special.zeta, _zeta_order, lambda g, a, b: g * (-a * zeta(a + 1, b)),
+              cost=400)
 
 add = _exact("add", ANY, np.add, lambda g: g, lambda g: g)
 sub = _exact("sub", NUMBER, np.subtract, lambda g: g, lambda g: -g)

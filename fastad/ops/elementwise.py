@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fastad.core.apply import apply, as_dtype, cast, scaled
+from fastad.core.apply import apply, as_dtype, scaled
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import BOOL

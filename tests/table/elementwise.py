@@ -1,4 +1,4 @@
-from table import each
+from table import each, numbers
 
 ANY_NUMBER = """
     abs neg sign relu square reciprocal exp expm1 sin cos atan sinh cosh tanh sigmoid erf
@@ -10,6 +10,19 @@ ARITHMETIC = "add sub mul div fmod remainder floor_divide"
 BITWISE = "bitwise_and bitwise_or bitwise_xor"
 COMPARISONS = "eq ne lt le gt ge"
 SYMBOLS = "+ - * / // % & | ^"
+
+INPUTS = {"probability": numbers((2, 3), 0.05, 0.45)}
+
+
+def together(names, first, others=""):
+    """A function and its in-place form in one row."""
+    return each(names, f"t.{{0}}({first}, {others}), {first}.clone().{{0}}_({others})")
+
+
+def detached(expressions):
+    """One row, for results that have no derivative."""
+    return f"x, v = x.detach(), v.detach(); {', '.join(expressions)}"
+
 
 # fmt: off
 ROWS = [
@@ -30,6 +43,40 @@ ROWS = [
     "t.where(mask, 1, 2.5)", "t.masked_fill(x, keep, 1)", "x.clone().masked_fill_(mask, s)",
     "t.clamp(x, 0, 2)", "t.clip(x, max=0.5)", "t.clamp(x, small, positive)", "x.clamp(y, v)",
     "x.clone().clamp_(min=1)", "x.clone().clip_(max=1)",
+    *together("exp2 asinh erfc sinc frac deg2rad rad2deg nan_to_num", "x"),
+    *together("acosh", "(positive + 1)"), *together("atanh erfinv", "small"),
+    *together("hypot copysign true_divide", "x", "v"), *together("xlogy", "x", "positive"),
+    *together("clamp_min clamp_max", "x", "v"), "x.clamp_min(1), x.clamp_max(0.5)",
+    *together("addcmul addcdiv lerp", "x", "y, v"), *together("logit", "probability"),
+    *together("float_power", "positive.double()", "v"),
+    *each("addcmul addcdiv", "t.{}(v, x, column, value=-2)"), "t.lerp(x, v, small)",
+    "x.lerp(v, 0.25), x.lerp(y, 0.75), x.lerp(y, s)", "x.clone().atan2_(v)",
+    "t.logit(probability * 2, 0.25), t.logit(probability, eps=-1)", "t.xlogy(2, positive)",
+    "t.float_power(positive, 0.5), t.float_power(2, x)", "t.copysign(x, -1)",
+    "t.rsub(x, v, alpha=2), t.rsub(x, 1), t.positive(x)",
+    "t.round(x, decimals=1), (x * 30).round_(decimals=-1)",
+    *each("logaddexp logaddexp2 fmax fmin", "t.{}(x, v)"),
+    "t.signbit(x), t.isposinf(x / mask), t.isneginf(x / mask)", "t.where(mask)",
+    "t.isclose(x, y, 0.5, 1), x.isclose(x), t.isclose(x, v, atol=2, equal_nan=True)",
+    "t.tensor([t.allclose(x, x), t.allclose(x, x + 1), t.equal(x, x), t.equal(x, v)])",
+    *each("bitwise_left_shift bitwise_right_shift", "t.{0}(x, v), x.clone().{0}_(2)"),
+    "z = t.bitwise_not(x).bitwise_not_(); z <<= 3; z >>= 1; z, x << 2, 1 << x, x >> v",
+    detached(each(f"{COMPARISONS} logical_and logical_or logical_xor", "x.clone().{}_(v)")),
+    detached([*together("heaviside", "(x * mask)", "v"), "x.clone().logical_not_()"]),
+    *each("ndtr log_ndtr", "t.special.{}(x)"), "t.special.ndtri(probability)",
+    "t.special.erfcx(x + 2), t.special.expit(x)",
+    "t.special.entr(positive), t.special.xlog1py(x, positive)", "t.special.zeta(2.5, positive)",
+    # Torch's trigamma has only nine digits, so `test_numerics` holds these derivatives to mpmath's
+    *together("lgamma digamma", "positive.detach()"), "x.detach().lgamma(), x.detach().digamma()",
+    *together("mvlgamma", "(positive.detach() + 1)", "3"),
+    "z = positive.detach(); t.polygamma(0, z), t.special.psi(z), t.special.multigammaln(z + 1, 2)",
+    "t.polygamma(2, positive + 1), (positive + 1).polygamma_(3)",
+    # Aliases
+    ", ".join(together("absolute negative sgn fix", "x")),
+    ", ".join(together("arcsin arccos arctan arcsinh arctanh", "small")),
+    *together("arccosh", "(positive + 1)"),
+    ", ".join(together("subtract multiply divide arctan2", "x", "v")),
+    detached(together("less less_equal greater greater_equal not_equal", "x", "v")),
     # Operators, with numbers and NumPy arrays on either side
     "-x", "+x", "abs(x)", "~x", "x * x + x",
     *each(f"{SYMBOLS} == != < <= > >=", "x {0} 2, 2 {0} x", "x {0} array, array {0} x"),

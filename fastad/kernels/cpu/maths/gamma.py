@@ -29,7 +29,8 @@ _ZETA_TERMS = 10
 
 
 def _reflecting(x: Vector, positive: Callable[..., Vector], other: Callable[..., Vector]) -> Vector:
-    return patched(positive(x), x <= 0, lambda: in_double(other, x))
+    """Zero stays on the hot path, since it fills the idle lanes of a short vector."""
+    return patched(positive(x), x < 0, lambda: in_double(other, x))
 
 
 def _sine_and_cosine(x: Vector) -> tuple[Vector, Vector]:
@@ -65,7 +66,7 @@ def lgamma(x: Vector) -> Vector:
         value = (x > -(2.0**-60)).where(mirrored, -log(abs(sine * x) / math.pi) - mirrored)
         return (x == x.intrinsic("floor")).where(math.inf, value)
 
-    return _reflecting(x, _positive_lgamma, reflected)
+    return (x == 0).where(math.inf, _reflecting(x, _positive_lgamma, reflected))
 
 
 def _positive_digamma(x: Vector) -> Vector:
@@ -83,9 +84,10 @@ def digamma(x: Vector) -> Vector:
     def reflected(x: Vector) -> Vector:
         sine, cosine = _sine_and_cosine(x)
         value = _positive_digamma(1 - x) - cosine * math.pi / sine
-        return (x == 0).where(-1 / x, (sine == 0).where(math.nan, value))
+        return (sine == 0).where(math.nan, value)
 
-    return _reflecting(x, _positive_digamma, reflected)
+    pole = flip_sign(x.like(-math.inf), sign_bit(x))
+    return (x == 0).where(pole, _reflecting(x, _positive_digamma, reflected))
 
 
 def _positive_trigamma(x: Vector) -> Vector:
@@ -136,5 +138,5 @@ def zeta(s: Vector, q: Vector) -> Vector:
         value = _positive_zeta(s, q - floor) + is_even.where(below, -below)
         return (q == floor).where(math.inf, (s == s.intrinsic("floor")).where(value, math.nan))
 
-    value = patched(_positive_zeta(s, q), q <= 0, reflected)
+    value = patched(_positive_zeta(s, q), q < 0, reflected)
     return (s > 1).where(value, (s == 1).where(s.like(math.inf), math.nan))
