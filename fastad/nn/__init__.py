@@ -9,6 +9,7 @@ from fastad.nn.modules.attention import *
 from fastad.nn.modules.batchnorm import *
 from fastad.nn.modules.container import *
 from fastad.nn.modules.conv import *
+from fastad.nn.modules.distance import *
 from fastad.nn.modules.dropout import *
 from fastad.nn.modules.flatten import *
 from fastad.nn.modules.linear import *

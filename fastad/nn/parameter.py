@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastad.core.mode import mode
-from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, to_tensor, wrap
 from fastad.ops.creation import empty
 
@@ -16,10 +14,10 @@ class Parameter(Tensor):
     """A leaf over the memory of `data`. As in torch, its copies and pickles have no `.grad`."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
-        source = empty(0) if data is None else to_tensor("Parameter", data)
-        # A replay reads a storage without a parent more cheaply, but a recording needs the link.
-        storage = source._storage.alias() if mode.recorder else Storage(source._storage.array)
-        return wrap(storage, kind=cls).requires_grad_(requires_grad)
+        parameter = wrap(empty(0)._storage, kind=cls)
+        if data is not None:
+            parameter.data = to_tensor("Parameter", data)  # type: ignore[attr-defined]
+        return parameter.requires_grad_(requires_grad)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

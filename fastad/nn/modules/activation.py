@@ -113,6 +113,11 @@ class Hardtanh(Declared, calls="hardtanh"):
     max_val: float = 1.0
     inplace: bool = False
 
+    def _keep(self, options: dict[str, Any]) -> None:
+        super()._keep(options)
+        if self.max_val <= self.min_val:
+            raise AssertionError(f"Hardtanh: max_val must exceed min_val, but got {self}")
+
 
 class Threshold(Declared, calls="threshold"):
     threshold: float

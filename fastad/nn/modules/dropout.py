@@ -4,7 +4,7 @@ from typing import Any
 
 from fastad.nn.modules.declared import Declared
 
-__all__ = ["Dropout"]
+__all__ = ["Dropout", "Dropout1d", "Dropout2d"]
 
 
 def check_probability(owner: object, p: Any) -> None:
@@ -27,3 +27,9 @@ class _DropoutNd(Declared, shows="p={p}, inplace={inplace}"):
 
 
 class Dropout(_DropoutNd, calls="dropout"): ...
+
+
+class Dropout1d(_DropoutNd, calls="dropout1d"): ...
+
+
+class Dropout2d(_DropoutNd, calls="dropout2d"): ...

@@ -24,14 +24,15 @@ class Identity(Module):
 
 
 class Weighted(Module):
-    """A weight whose first axis is the outputs, and perhaps a bias for each of them."""
+    """A weight, and a bias for so many `outputs` unless that is None."""
 
-    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], outputs: int | None, device: Any, dtype: Any
+    ) -> None:
         super().__init__()
         self.weight = Parameter(empty(shape, device=device, dtype=dtype))
-        self.register_parameter(
-            "bias", Parameter(self.weight.new_empty(shape[0])) if bias else None
-        )
+        bias = None if outputs is None else Parameter(self.weight.new_empty(outputs))
+        self.register_parameter("bias", bias)
 
     def reset_parameters(self) -> None:
         fan_in = math.prod(self.weight.shape[1:])
@@ -50,7 +51,7 @@ class Linear(Weighted):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        super().__init__((out_features, in_features), bias, device, dtype)
+        super().__init__((out_features, in_features), out_features if bias else None, device, dtype)
         self.in_features, self.out_features = in_features, out_features
         self.reset_parameters()
 

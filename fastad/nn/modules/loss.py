@@ -3,11 +3,12 @@
 from typing import Any
 
 from fastad.core.tensor import Tensor
+from fastad.nn.functional.losses import chosen_reduction
 from fastad.nn.modules.declared import Declared
 
 __all__ = [
-    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "KLDivLoss", "L1Loss",
-    "MSELoss", "NLLLoss", "SmoothL1Loss",
+    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "GaussianNLLLoss", "HuberLoss",
+    "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss", "PoissonNLLLoss", "SmoothL1Loss",
 ]  # fmt: skip
 
 
@@ -19,10 +20,9 @@ class _Loss(Declared, shows=""):
     reduction: str = "mean"
 
     def _keep(self, options: dict[str, Any]) -> None:
-        averages, reduces = options.pop("size_average", None), options.pop("reduce", None)
-        if averages is not None or reduces is not None:
-            reduction = "mean" if averages is None or averages else "sum"
-            options["reduction"] = reduction if reduces is None or reduces else "none"
+        old = options.pop("size_average", None), options.pop("reduce", None)
+        if old != (None, None):
+            options["reduction"] = chosen_reduction(type(self).__name__, *old, "mean")
         for name in ("weight", "pos_weight"):
             if name in options:
                 self.register_buffer(name, options.pop(name))
@@ -93,3 +93,21 @@ class CrossEntropyLoss(_WeightedLoss, calls="cross_entropy"):
     reduce: bool | None = None
     reduction: str = "mean"
     label_smoothing: float = 0.0
+
+
+class PoissonNLLLoss(_Loss, calls="poisson_nll_loss"):
+    log_input: bool = True
+    full: bool = False
+    size_average: bool | None = None
+    eps: float = 1e-8
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class GaussianNLLLoss(_Loss, calls="gaussian_nll_loss"):
+    full: bool = False
+    eps: float = 1e-6
+    reduction: str = "mean"
+
+    def forward(self, input: Tensor, target: Tensor, var: Any) -> Tensor:  # type: ignore[override]
+        return self._call(input, target, var)

@@ -1,14 +1,14 @@
 """Modules that normalise each example by itself."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from fastad.core.tensor import Tensor
 from fastad.nn import functional as F
 from fastad.nn import init
-from fastad.nn.modules.conv import Size
+from fastad.nn.functional.arguments import Sizes
 from fastad.nn.modules.module import Module
 from fastad.nn.parameter import Parameter
+from fastad.ops.arguments import to_shape
 from fastad.ops.creation import ones, zeros
 
 __all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
@@ -17,7 +17,7 @@ __all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
 class Normalizing(Module):
     """Perhaps scales the result by a `weight`, and then perhaps shifts it by a `bias`."""
 
-    def __init__(self, shape: Size, scales: bool, shifts: bool, device: Any, dtype: Any) -> None:
+    def __init__(self, shape: Sizes, scales: bool, shifts: bool, device: Any, dtype: Any) -> None:
         super().__init__()
         weight, bias = (
             Parameter(make(shape, device=device, dtype=dtype)) for make in (ones, zeros)
@@ -28,21 +28,22 @@ class Normalizing(Module):
     def reset_parameters(self) -> None:
         if self.weight is not None:
             init.ones_(self.weight)
-        if self.bias is not None:
+        if getattr(self, "bias", None) is not None:
             init.zeros_(self.bias)
 
 
 class LayerNorm(Normalizing):
     def __init__(
         self,
-        normalized_shape: Size,
+        normalized_shape: Sizes,
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        super().__init__(shape := _shape(normalized_shape), elementwise_affine, bias, device, dtype)
+        shape = to_shape(type(self).__name__, (normalized_shape,))
+        super().__init__(shape, elementwise_affine, bias, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
     def forward(self, input: Tensor) -> Tensor:
@@ -58,16 +59,16 @@ class LayerNorm(Normalizing):
 class RMSNorm(Normalizing):
     def __init__(
         self,
-        normalized_shape: Size,
+        normalized_shape: Sizes,
         eps: float | None = None,
         elementwise_affine: bool = True,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        super().__init__(
-            shape := _shape(normalized_shape), elementwise_affine, False, device, dtype
-        )
+        shape = to_shape(type(self).__name__, (normalized_shape,))
+        super().__init__(shape, elementwise_affine, False, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        del self.bias
 
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
@@ -103,7 +104,3 @@ class GroupNorm(Normalizing):
             f"{self.num_groups}, {self.num_channels}, eps={self.eps}, affine={self.affine}, "
             f"bias={self.bias is not None}"
         )
-
-
-def _shape(size: Size) -> tuple[int, ...]:
-    return tuple(size) if isinstance(size, Iterable) else (size,)

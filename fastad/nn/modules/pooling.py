@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastad.nn.modules.conv import Size, per_axis
+from fastad.nn.functional.arguments import Sizes, per_axis
 from fastad.nn.modules.declared import Declared
 
 __all__ = [
@@ -21,10 +21,10 @@ class _Pool(Declared, shows=_WINDOW):
 
 
 class _MaxPool(_Pool, shows=_WINDOW + ", dilation={dilation}, ceil_mode={ceil_mode}"):
-    kernel_size: Size
-    stride: Size | None = None
-    padding: Size = 0
-    dilation: Size = 1
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+    dilation: Sizes = 1
     return_indices: bool = False
     ceil_mode: bool = False
 
@@ -36,30 +36,30 @@ class MaxPool2d(_MaxPool, calls="max_pool2d"): ...
 
 
 class AvgPool1d(_Pool, calls="avg_pool1d"):
-    kernel_size: Size
-    stride: Size | None = None
-    padding: Size = 0
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
     ceil_mode: bool = False
     count_include_pad: bool = True
 
     def _keep(self, options: dict[str, Any]) -> None:
         for name in ("kernel_size", "stride", "padding"):
             if options[name] is not None:
-                options[name] = per_axis(name, options[name], 1)
+                options[name] = per_axis("AvgPool1d", name, options[name], 1, 0)
         super()._keep(options)
 
 
 class AvgPool2d(_Pool, calls="avg_pool2d"):
-    kernel_size: Size
-    stride: Size | None = None
-    padding: Size = 0
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
     ceil_mode: bool = False
     count_include_pad: bool = True
     divisor_override: int | None = None
 
 
 class _AdaptiveMaxPool(Declared, shows="output_size={output_size}"):
-    output_size: Size
+    output_size: Sizes
     return_indices: bool = False
 
 
@@ -70,7 +70,7 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool, calls="adaptive_max_pool2d"): ...
 
 
 class _AdaptiveAvgPool(Declared):
-    output_size: Size
+    output_size: Sizes
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool, calls="adaptive_avg_pool1d"): ...

@@ -46,11 +46,14 @@ class _Recurrent(Module):
         shapes.append((projected, self.hidden_size))
         present = True, True, self.bias, self.bias, projected
         for name, shape, is_present in zip(Weights._fields, shapes, present, strict=True):
-            parameter = Parameter(empty(shape, **factory)) if is_present else None
-            self.register_parameter(name + suffix, parameter)
+            if is_present:
+                self.register_parameter(name + suffix, Parameter(empty(shape, **factory)))
 
     def _weights(self, suffix: str) -> Weights:
-        return Weights(*(getattr(self, name + suffix) for name in Weights._fields))
+        ih, hh, *optional = (name + suffix for name in Weights._fields)
+        return Weights(
+            getattr(self, ih), getattr(self, hh), *(getattr(self, name, None) for name in optional)
+        )
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self.hidden_size)
@@ -162,6 +165,8 @@ class RNNBase(_Recurrent):
         return self.num_layers * len(self._suffixes(0))
 
     def _run(self, data: Tensor, batch_sizes: list[int], initial: State) -> tuple[Tensor, State]:
+        if data.dtype != (dtype := self.weight_ih_l0.dtype):
+            raise ValueError(f"{self._name()}: the input is {data.dtype}, but the weights {dtype}")
         finals: list[State] = []
         for layer in range(self.num_layers):
             if layer and self.dropout:
@@ -176,9 +181,11 @@ class RNNBase(_Recurrent):
         return data, [stack(parts) for parts in zip(*finals, strict=True)]
 
     def extra_repr(self) -> str:
-        return f"{self.input_size}, {self.hidden_size}" + unusual(
-            self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
-        )  # fmt: skip
+        return (
+            f"{self.input_size}, {self.hidden_size}"
+            + unusual(self, proj_size=0, num_layers=1, bias=True, batch_first=False)
+            + unusual(self, dropout=0, bidirectional=False)
+        )
 
 
 def _reordered(state: State, order: Tensor | None) -> State:
@@ -229,6 +236,8 @@ class RNNCellBase(_Recurrent):
     ) -> None:
         super().__init__(self._mode, input_size, hidden_size, bias)
         self._add_weights("", input_size, 0, device=device, dtype=dtype)
+        if not bias:
+            self.bias_ih = self.bias_hh = None
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:

@@ -92,8 +92,8 @@ def checked_batch_sizes(operation: str, sequence: PackedSequence) -> list[int]:
     sizes = _counts(operation, "batch_sizes", sequence.batch_sizes)
     if not _descends(sizes) or sum(sizes) != len(sequence.data):
         raise RuntimeError(
-            f"{operation}: batch_sizes must never grow, and add up to the {len(sequence.data)} rows "
-            f"of data, but they are {sizes}"
+            f"{operation}: batch_sizes must never grow, and add up to the {len(sequence.data)} "
+            f"rows of data, but they are {sizes}"
         )
     return sizes
 
