@@ -142,14 +142,3 @@ def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: An
     x, axes = with_axes("nanmean", input, dim, dtype)
     x, dtype = in_working_dtype("nanmean", x)
     return cast(nansum(x, axes, keepdim) / sum(p.eq(x, x), axes, keepdim), dtype)
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    from fastad.ops import ordering, statistics
-
-    for module in (ordering, statistics):
-        if name in getattr(module, "__all__", ()):
-            return getattr(module, name)
-    raise AttributeError(name)

@@ -313,11 +313,3 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     input, axis = with_axis("unbind", input, dim, IndexError)
     return tuple(along(input, axis, index) for index in range(input.shape[axis]))
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("split", "chunk", "flip"):
-        from fastad.ops import joining, rearranging
-
-        return getattr(rearranging if name == "flip" else joining, name)
-    raise AttributeError(name)
