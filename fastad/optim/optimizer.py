@@ -137,9 +137,10 @@ def _parameters(name: str, given: Any) -> dict[str, list[Any]]:
 
 
 def _copied(value: Any, dtype: Any = None) -> Any:
-    """A deep copy, with a tensor for each array. Step counts are float64, which stays exact."""
+    """A deep copy, with a tensor for each array, cast to `dtype` if that is given."""
     if isinstance(value, Mapping):
-        return {key: _copied(value[key], FLOAT64 if key == "step" else dtype) for key in value}
+        exact = None if dtype is None else FLOAT64  # a narrower count would stop growing
+        return {key: _copied(value[key], exact if key == "step" else dtype) for key in value}
     if type(value) in (list, tuple):
         return type(value)([_copied(part, dtype) for part in value])
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
