@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fastad.graph.primitive import Family, Primitive
-from fastad.graph.primitives import REAL
+from fastad.graph.primitives import NUMBER
 
 Array = np.ndarray
 
@@ -120,13 +120,16 @@ def _correlate(image: Array, responses: Array, axes: Slidings) -> Array:
 # patches(a) @ b, as an image of responses.
 convolve = Primitive("convolve", Family.ROUTINE, _convolve,
                      lambda g, b, param: spread(g, b.mT, param=param),
-                     lambda g, a, param: correlate(a, g, param=param), dtypes=REAL)
+                     lambda g, a, param: correlate(a, g, param=param), dtypes=NUMBER)
 # The image made by adding each row of a @ b to its patch.
 spread = Primitive("spread", Family.ROUTINE, _spread,
                    lambda g, b, param: convolve(g, b.mT, param=param),
-                   lambda g, a, param: correlate(g, a, param=param).mT, dtypes=REAL)
+                   lambda g, a, param: correlate(g, a, param=param).mT, dtypes=NUMBER)
 # patches(a).T @ b.
 correlate = Primitive("correlate", Family.ROUTINE, _correlate,
                       lambda g, b, param: spread(b, g.mT, param=param),
-                      lambda g, a, param: convolve(a, g, param=param), dtypes=REAL)
+                      lambda g, a, param: convolve(a, g, param=param), dtypes=NUMBER)
 # fmt: on
+
+# Which of a task's operands, counting its result as 0, are the image, filters and responses.
+ROLES = {"convolve": (1, 2, 0), "spread": (0, 2, 1), "correlate": (1, 0, 2)}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from fastad.graph.convolution import ROLES
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.convolution_plan import Axis, plan_convolution
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, as_value
@@ -134,4 +135,4 @@ class _Convolver:
                 pointer.store(vector)
 
 
-ROUTINES = dict.fromkeys(("convolve", "spread", "correlate"), emit_convolution)
+ROUTINES = dict.fromkeys(ROLES, emit_convolution)

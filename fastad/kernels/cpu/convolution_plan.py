@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from math import ceil, prod
 from typing import NamedTuple
 
+from fastad.graph.convolution import ROLES
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.product_plan import MAX_DEPTH, step_cycles, tile_sizes
 from fastad.kernels.cpu.target import Target
 
 _MAX_ROWS = 14  # Neighbouring patches overlap, so more of them fit in the cache than other rows.
+_MAX_POSITIONS = 128  # in a block of the depth, where each has cache lines of its own
+_STALL_CYCLES = 12  # to load a vector that straddles one which was just stored
 _ENOUGH_UNITS = 8  # for threads to share
 
 
@@ -69,7 +72,7 @@ def plan_convolution(task: Routine, target: Target) -> Plan:
 
 def _axes(task: Routine) -> tuple[Axis, Axis, list[Axis]]:
     """The loops over the batch, over the samples, and over everything else."""
-    roles = {"convolve": (1, 2, 0), "spread": (0, 2, 1), "correlate": (1, 0, 2)}[task.name]
+    roles = ROLES[task.name]
     image, _, responses = (task.shapes[role] for role in roles)
     slidings, rank = task.param, len(task.param)
     samples, channels, outputs = image[-rank - 2], image[-1], responses[-1]
@@ -122,19 +125,22 @@ def _plan(
     units = [batch, samples] if samples.out and not is_tiled else [batch]
     loose = [axis for axis in axes if not any(axis is each for each in (*units, rows, columns))]
     depth, passes = [axis for axis in loose if not axis.out] or [_SINGLE], []
-    while 2 * prod(axis.size for axis in depth[1:]) > MAX_DEPTH:
+    deepest = _MAX_POSITIONS if task.name == "correlate" else MAX_DEPTH
+    while 2 * prod(axis.size for axis in depth[1:]) > deepest:
         passes.append(depth.pop(0))
     steps = prod(axis.size for axis in depth)
-    blocks = ceil(steps / MAX_DEPTH)
+    blocks = ceil(steps / deepest)
 
     lanes = target.lanes(task.dtypes[0])
     cycles, height, width = min(
         (step_cycles(rows.size, columns.size, *tile, lanes, vector_load=1.5), *tile)
         for tile in tile_sizes(rows.size, columns.size, lanes, target.registers, _MAX_ROWS)
     )
-    # Rows from different samples share no cache lines, and leave threads less to divide.
-    cycles *= (1.15 if rows is samples else 1) * steps
-    cycles += blocks * rows.size * ceil(columns.size / lanes)
+    # The rows that lie closest together share the most cache lines.
+    are_far_apart = any(0 < axis.left < rows.left for axis in axes if axis.out and not axis.right)
+    cycles *= (1.25 if are_far_apart else 1) * steps
+    stalls = rows.out < columns.size and rows.out % lanes
+    cycles += blocks * rows.size * ceil(columns.size / lanes) * (_STALL_CYCLES if stalls else 1)
     outer = [axis for axis in loose if axis.out]
     return Plan(
         swapped,

@@ -7,6 +7,10 @@ from fastad.kernels.cpu.packing import Matrix
 from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
 
+def _multiply_add(a: Vector, b: Vector, c: Vector) -> Vector:
+    return a.intrinsic("fmuladd", b, c) if a.dtype.kind == "f" else a * b + c
+
+
 class Tile:
     """Each register has a power of two of lanes: LLVM takes other widths apart between steps."""
 
@@ -29,7 +33,7 @@ class Tile:
             element = strip.at(row, 0).first.load(factors[0].lanes, stride=0)
             for column, factor in factors.items():
                 total = self.sums[column][row]
-                total.set(factor.intrinsic("fmuladd", resize(element, factor.lanes), total.get()))
+                total.set(_multiply_add(factor, resize(element, factor.lanes), total.get()))
 
     def totals(self) -> dict[int, list[Vector]]:
         """The tile's rows, for each column at which a vector starts."""

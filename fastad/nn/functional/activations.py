@@ -179,7 +179,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return stored(x, p.where(x <= limit, fill, x), inplace)
 
 
-def _in_place(function: Activation) -> Activation:
+def _in_place(function: Any) -> Activation:
     signature = inspect.signature(function)
     in_place: Any = functools.partial(function, inplace=True)
     in_place.__signature__ = signature.replace(parameters=[*signature.parameters.values()][:-1])

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_ints
+from fastad.ops.reductions import in_working_dtype
 
 Sizes = int | Sequence[int]
 
@@ -29,6 +32,12 @@ def to_images(operation: str, input: Tensor, rank: int) -> Tensor:
             f"dimensions, but got shape {x.shape}"
         )
     return x
+
+
+def as_numbers(operation: str, x: Tensor) -> tuple[Tensor, np.dtype]:
+    """As `in_working_dtype`, but integers pass too."""
+    dtype = x._storage.array.dtype
+    return (x, dtype) if dtype.kind in "iu" else in_working_dtype(operation, x)
 
 
 def to_parameter(operation: str, name: str, value: Tensor, shape: Shape, *dtypes: Any) -> Tensor:

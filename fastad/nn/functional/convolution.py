@@ -1,6 +1,8 @@
 """Convolutions. Inside, the channels come last, so that a product's vectors lie along them."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 
 from fastad.core.apply import cast
@@ -8,12 +10,11 @@ from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph import primitives as p
 from fastad.graph.convolution import Sliding, Slidings, convolve, spread
 from fastad.graph.tasks import Shape
-from fastad.nn.functional.arguments import Sizes, per_axis, to_images, to_parameter
+from fastad.nn.functional.arguments import Sizes, as_numbers, per_axis, to_images, to_parameter
 from fastad.nn.functional.padding import Borders, with_borders
-from fastad.nn.functional.sliding import slidings, taps_of
+from fastad.nn.functional.sliding import FEW_TAPS, slidings, taps_of
 from fastad.ops.arguments import named, to_int
 from fastad.ops.joining import stack
-from fastad.ops.reductions import in_working_dtype
 
 
 class _Operands:
@@ -23,7 +24,7 @@ class _Operands:
         self, operation: str, rank: int, input: Tensor, weight: Tensor, groups: int
     ) -> None:
         self.operation, self.groups = operation, to_int(operation, groups)
-        x, self.dtype = in_working_dtype(operation, to_images(operation, input, rank))
+        x, self.dtype = as_numbers(operation, to_images(operation, input, rank))
         weight = to_tensor(operation, weight)
         if weight.ndim != rank + 2 or 0 in weight.shape[2:]:
             raise RuntimeError(
@@ -54,15 +55,30 @@ class _Operands:
         rows = self.weight.permute(0, *range(2, self.weight.ndim), 1)
         return rows.reshape(self.groups, count // self.groups, math.prod(taps) * channels)
 
-    def result(self, image: Tensor, bias: Tensor | None) -> Tensor:
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each channel has one small filter to itself."""
+        count, channels, *taps = self.weight.shape
+        is_alone = 1 < self.groups == count == self.x.shape[1] and channels == 1
+        return is_alone and math.prod(taps) <= FEW_TAPS
+
+    def by_taps(self, borders: Borders, axes: Slidings) -> Tensor:
+        """A depthwise product would have one column, while this runs along all the channels."""
+        factors = self.weight.reshape(self.groups, -1, *[1] * len(axes)).unbind(1)
+        seen = taps_of(with_borders(self.x, borders), axes)
+        return functools.reduce(operator.add, map(operator.mul, seen, factors))
+
+    def channels_first(self, image: Tensor) -> Tensor:
         groups, samples, *pixels, channels = image.shape
-        if bias is not None:
-            bias = to_parameter(self.operation, "a bias", bias, (groups * channels,), self.dtype)
-            image = image + bias.reshape(groups, 1, *[1] * len(pixels), channels)
         # Torch's users count on `view` working. A tape drops this copy and chooses its own layout.
-        result = p.clone(image.permute(1, 0, -1, *range(2, image.ndim - 1)), param="C")
-        shape = (samples, groups * channels, *pixels)
-        return cast(result.reshape(shape if self.is_batched else shape[1:]), self.dtype)
+        y = p.clone(image.permute(1, 0, -1, *range(2, image.ndim - 1)), param="C")
+        return y.reshape(samples, groups * channels, *pixels)
+
+    def result(self, y: Tensor, bias: Tensor | None) -> Tensor:
+        if bias is not None:
+            bias = to_parameter(self.operation, "a bias", bias, y.shape[1:2], self.dtype)
+            y = y + bias.reshape(len(bias), *[1] * (y.ndim - 2))
+        return cast(y if self.is_batched else y.squeeze(0), self.dtype)
 
 
 def _borders(
@@ -98,9 +114,12 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         strides = per_axis(operation, "stride", stride, rank)
         dilations = per_axis(operation, "dilation", dilation, rank)
         borders = _borders(operation, padding, tuple(taps), strides, dilations)
+        axes = slidings(operation, operands.x.shape[2:], borders, tuple(taps), strides, dilations)
+        if operands.is_depthwise:
+            return operands.result(operands.by_taps(borders, axes), bias)
         image = with_borders(operands.image(channels * operands.groups), [*borders, (0, 0)])
-        axes = slidings(operation, image.shape[2:-1], tuple(taps), strides, dilations)
-        return operands.result(convolve(image, operands.filters().mT, param=axes), bias)
+        responses = convolve(image, operands.filters().mT, param=axes)
+        return operands.result(operands.channels_first(responses), bias)
 
     return named(operation, convolution)
 
@@ -142,7 +161,7 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
             full, [*((0, max(extra - width, 0)) for width, extra in borders), (0, 0)]
         )
         crops = [(-width, min(extra - width, 0)) for width, extra in borders]
-        return operands.result(with_borders(full, [*crops, (0, 0)]), bias)
+        return operands.result(operands.channels_first(with_borders(full, [*crops, (0, 0)])), bias)
 
     return named(operation, convolution)
 
@@ -155,8 +174,9 @@ def unfold(
     input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
     x = to_images("unfold", input, 2)
-    x = with_borders(x, [(width, width) for width in per_axis("unfold", "padding", padding, 2, 0)])
+    borders = [(width, width) for width in per_axis("unfold", "padding", padding, 2, 0)]
     given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
     sizes = (per_axis("unfold", name, value, 2) for name, value in given.items())
-    patches = stack(taps_of(x, slidings("unfold", x.shape[-2:], *sizes)), -3)
+    axes = slidings("unfold", x.shape[-2:], borders, *sizes)
+    patches = stack(taps_of(with_borders(x, borders), axes), -3)
     return patches.flatten(-2).flatten(-3, -2)

@@ -56,10 +56,10 @@ def embedding(
     if max_norm is not None:
         _shorten_rows(table, index, max_norm, norm_type)
     rows = take_on(table, 0, index)
-    if scale_grad_by_freq:
+    if scale_grad_by_freq and rows.dtype.is_floating_point:
         rows = _with_gradient_divided(rows, _frequencies(index, count).unsqueeze(-1))
     if padding_idx is not None:
-        rows = p.where((index == padding_idx % count).unsqueeze(-1), rows.detach(), rows)
+        rows = p.where(index.unsqueeze(-1) == padding_idx % count, rows.detach(), rows)
     return rows
 
 
@@ -78,4 +78,4 @@ def _frequencies(index: Tensor, count: int) -> Tensor:
 
 def _with_gradient_divided(x: Tensor, divisor: Tensor) -> Tensor:
     value = x.detach()
-    return p.where(value.isfinite(), value + (x - value) / divisor, value)
+    return p.where(value.isfinite(), value + (x - value) / divisor, x / divisor)

@@ -72,7 +72,7 @@ def with_borders(x: Tensor, borders: Borders, value: Any = 0) -> Tensor:
 def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
     size = x.shape[axis]
     widest = {"reflect": size - 1, "circular": size}.get(mode, max(before, after))
-    if not size or max(before, after) > widest or before + size + after < 1:
+    if max(before, after) > (widest if size else 0) or before + size + after < 0:
         raise RuntimeError(
             f"pad: widths {before} and {after} do not suit dimension {axis} of size {size} in "
             f"mode {mode!r}"
@@ -87,7 +87,7 @@ def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tenso
     ):
         if first < end:
             parts.append(_run(x, axis, first, end - first, mode))
-    return cat(parts, axis)
+    return cat(parts or [along(x, axis, range(0))], axis)
 
 
 def _run(x: Tensor, axis: int, first: int, count: int, mode: str) -> Tensor:

@@ -13,15 +13,12 @@ from fastad.core.tensor import Tensor, constant
 from fastad.graph import primitives as p
 from fastad.graph.convolution import Sliding
 from fastad.graph.tasks import Shape
-from fastad.nn.functional.arguments import Sizes, per_axis, to_images
+from fastad.nn.functional.arguments import Sizes, as_numbers, per_axis, to_images
 from fastad.nn.functional.padding import with_borders
-from fastad.nn.functional.sliding import are_tiles, slidings, taps_of, tiled
+from fastad.nn.functional.sliding import FEW_TAPS, are_tiles, slidings, taps_of, tiled
 from fastad.ops.arguments import named, to_int
 from fastad.ops.lookup import take_along, take_on
 from fastad.ops.reductions import in_working_dtype
-
-# A window with at most this many taps is written out tap by tap, which fuses into one loop.
-_FEW_TAPS = 25
 
 # For one axis, the pixel under each tap (a column) at each position (a row). Padding is -1.
 Pixels = np.ndarray
@@ -60,8 +57,7 @@ class _Windows:
             # A last window that would start in the padding is left out.
             is_needed = width + overhang < axis.reach
             self.borders.append((width, width + overhang if is_needed else width))
-        padded = tuple(size + sum(pair) for size, pair in zip(sizes, self.borders, strict=True))
-        self.axes = slidings(operation, padded, taps, strides, dilations)
+        self.axes = slidings(operation, sizes, self.borders, taps, strides, dilations)
         self.taps = math.prod(taps)
 
     def pixels(self, with_padding: bool = False) -> list[Pixels]:
@@ -92,22 +88,37 @@ def _flat_pixels(tables: list[Pixels], sizes: Shape) -> Pixels:
     return flat
 
 
-def _lowest(x: Tensor) -> float:
-    return -math.inf if x.dtype.is_floating_point else int(np.iinfo(x._storage.array.dtype).min)
+def _unless_all_padding(maxima: Tensor, inside: np.ndarray) -> Tensor:
+    """A dilated window can step over every pixel."""
+    sees_pixel = inside.max(-1)
+    if sees_pixel.all():
+        return maxima
+    dtype = maxima._storage.array.dtype
+    lowest = -math.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)
+    return p.where(constant(sees_pixel), maxima, lowest)
 
 
 def _max_by_taps(x: Tensor, windows: _Windows) -> Tensor:
     """The first maximum gets the gradient, or else the last NaN."""
-    best, *others = taps_of(with_borders(x, windows.borders, _lowest(x)), windows.axes)
-    starts_outside = any(before for before, _ in windows.borders)
-    if starts_outside:
-        first_inside = (_flat_pixels(windows.pixels(), windows.sizes) >= 0).argmax(-1)
+    padded = with_borders(x, windows.borders)
+    best, *others = taps_of(padded, windows.axes)
+    if padded is x:
+        for tap in others:
+            best = p.where(_beats(tap, best), tap, best)
+        return best if others else best.clone()
+    inside = _flat_pixels(windows.pixels(), windows.sizes) >= 0
     for number, tap in enumerate(others, 1):
-        wins = (tap > best) | (tap != tap)
-        if starts_outside and (is_first := first_inside == number).any():
-            wins = wins | constant(is_first)  # Even a pixel of -inf beats the padding.
+        wins = _beats(tap, best)
+        if (is_first := inside.argmax(-1) == number).any():
+            wins = wins | constant(is_first)
+        if not inside[..., number].all():
+            wins = wins & constant(inside[..., number].copy())
         best = p.where(wins, tap, best)
-    return best if others else best.clone()
+    return _unless_all_padding(best, inside)
+
+
+def _beats(tap: Tensor, best: Tensor) -> Tensor:
+    return (tap > best) | (tap != tap)
 
 
 def _max_by_lookup(x: Tensor, tables: list[Pixels]) -> tuple[Tensor, Tensor]:
@@ -122,9 +133,7 @@ def _max_by_lookup(x: Tensor, tables: list[Pixels]) -> tuple[Tensor, Tensor]:
     first_peak = p.where(seen == seen.amax(-1, True), places, image.shape[-1]).amin(-1)
     indices = p.where(last_nan >= 0, last_nan, first_peak)
     values = take_along(image, axis, indices.flatten(axis)).reshape(indices.shape)
-    if not inside.any(-1).all():
-        values = p.where(constant(inside.any(-1)), values, _lowest(x))
-    return values, indices
+    return _unless_all_padding(values, inside), indices
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:
@@ -144,7 +153,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
             raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
         sizes = x.shape[-rank:]
         windows = _Windows(operation, sizes, kernel_size, stride, padding, dilation, ceil_mode)
-        if windows.taps <= _FEW_TAPS and not return_indices:
+        if windows.taps <= FEW_TAPS and not return_indices:
             return _max_by_taps(x, windows)
         values, indices = _max_by_lookup(x, windows.pixels())
         return (values, indices) if return_indices else values
@@ -154,7 +163,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
 
 def _sums(x: Tensor, windows: _Windows) -> Tensor:
     x, axes = with_borders(x, windows.borders), windows.axes
-    if windows.taps <= _FEW_TAPS:
+    if windows.taps <= FEW_TAPS:
         return functools.reduce(operator.add, taps_of(x, axes))
     if are_tiles(axes):
         return tiled(x, axes).sum(tuple(range(-1, -2 * len(axes), -2)))
@@ -168,11 +177,17 @@ def _sums_by_lookup(x: Tensor, tables: list[Pixels]) -> Tensor:
     return x
 
 
+def _divided(sums: Tensor, divisor: Tensor | int) -> Tensor:
+    if sums.dtype.is_floating_point:
+        return scaled(p.div, sums, divisor)
+    return sums.div(divisor, rounding_mode="trunc")
+
+
 def _averages(sums: Tensor, tables: list[Pixels]) -> Tensor:
     counts = functools.reduce(np.multiply.outer, [(table >= 0).sum(1) for table in tables])
     if counts.min() == counts.max():
-        return scaled(p.div, sums, int(counts.max()))
-    return sums / constant(counts.astype(sums._storage.array.dtype))
+        return _divided(sums, int(counts.max()))
+    return _divided(sums, constant(counts.astype(sums._storage.array.dtype)))
 
 
 def _avg_pool(rank: int) -> Callable[..., Tensor]:
@@ -187,13 +202,14 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Tensor:
-        x, dtype = in_working_dtype(operation, _to_pixels(operation, input, rank))
+        x, dtype = as_numbers(operation, _to_pixels(operation, input, rank))
+        x = x if dtype.kind == "f" else x.long()
         windows = _Windows(operation, x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override is None:
             return cast(_averages(_sums(x, windows), windows.pixels(count_include_pad)), dtype)
         if not (divisor := to_int(operation, divisor_override)):
             raise RuntimeError(f"{operation}: divisor_override cannot be zero")
-        return cast(scaled(p.div, _sums(x, windows), divisor), dtype)
+        return cast(_divided(_sums(x, windows), divisor), dtype)
 
     return named(operation, pool)
 

@@ -5,17 +5,23 @@ from itertools import product
 from fastad.core.tensor import Tensor
 from fastad.graph import primitives as p
 from fastad.graph.convolution import Sliding, Slidings
+from fastad.graph.primitive import Window
 from fastad.graph.tasks import Shape
+from fastad.nn.functional.padding import Borders
+
+# A window with at most this many taps is written out tap by tap, so that it fuses.
+FEW_TAPS = 25
 
 
 def slidings(
-    operation: str, sizes: Shape, taps: Shape, strides: Shape, dilations: Shape
+    operation: str, sizes: Shape, borders: Borders, taps: Shape, strides: Shape, dilations: Shape
 ) -> Slidings:
-    axes = tuple(map(Sliding, sizes, taps, strides, dilations))
+    padded = tuple(size + sum(pair) for size, pair in zip(sizes, borders, strict=True))
+    axes = tuple(map(Sliding, padded, taps, strides, dilations))
     if any(axis.positions < 1 for axis in axes):
         raise RuntimeError(
             f"{operation}: a kernel that spans {tuple(axis.reach for axis in axes)} does not fit "
-            f"in the padded input's {sizes}"
+            f"in the padded input's {padded}"
         )
     return axes
 
@@ -36,6 +42,7 @@ def tiled(x: Tensor, axes: Slidings) -> Tensor:
 def taps_of(x: Tensor, axes: Slidings) -> list[Tensor]:
     """What each tap of the window sees at every position, in row-major order."""
     outer = tuple(map(range, x.shape[: x.ndim - len(axes)]))
+    parts: list[list[Window]]
     if are_tiles(axes):
         # These windows are plainly disjoint, so their gradients are stored and need not be added.
         x = tiled(x, axes)
