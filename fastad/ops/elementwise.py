@@ -10,12 +10,9 @@ from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
 from fastad.ops.arguments import to_int
-from fastad.ops.choosing import clamp, masked_fill, maximum, minimum, where  # noqa: F401
-from fastad.ops.comparisons import isfinite, isinf, isnan  # noqa: F401
 from fastad.ops.conversion import kept_safe, number_as
 from fastad.ops.pointwise import Unary, alias, attach, binary, check_broadcast, in_floats, unary
 from fastad.ops.reading import require
-from fastad.ops.special import erf, sigmoid  # noqa: F401
 from fastad.ops.writing import attach_in_place
 
 __all__ = [

@@ -97,7 +97,7 @@ def _log_of_sum(a: Tensor, b: Tensor, softplus: Callable[[Tensor], Tensor]) -> T
     # Either order gives the same smooth function, so a tie has the right derivatives.
     first = a > b
     high, low = p.where(first, a, b), p.where(first, b, a)
-    return p.where((a == b) & isinf(a), p.maximum(a, b), high + softplus(low - high))
+    return p.where(p.eq(a, b) & isinf(a), p.maximum(a, b), high + softplus(low - high))
 
 
 @method
@@ -115,7 +115,7 @@ def logaddexp2(input: Operand, other: Operand) -> Tensor:
 
 def _times_log(x: Tensor, y: Tensor, log: Callable[[Tensor], Tensor], pole: int) -> Tensor:
     """Zero where `x` is, unless `y` is NaN. Where the logarithm fails, that has no gradient."""
-    undefined = (x == 0) & ~(y > pole)
+    undefined = p.eq(x, 0) & ~p.gt(y, pole)
     return p.where(undefined, p.where(y != y, y, 0), p.zero_wins(x, log(y)))
 
 
