@@ -1,5 +1,7 @@
 """Random draws: repeatable, rightly distributed, and the same when replayed."""
 
+import copy
+
 import numpy as np
 import pytest
 from operations import assert_same
@@ -85,3 +87,62 @@ def test_replay_draws_what_eager_would():
     fastad.manual_seed(0)
     assert_same(compiled(), expected[0])
     assert compiled.recordings == 1
+
+
+def draws_from(generator):
+    x, options = fastad.ones(4), {"generator": generator}
+    in_place = "uniform_ normal_ log_normal_ exponential_ cauchy_ bernoulli_ random_"
+    return [
+        *(getattr(x.clone(), name)(**options) for name in in_place.split()),
+        *(draw(4, **options) for draw in (fastad.rand, fastad.randn, fastad.randperm)),
+        *(draw(x / 2, **options) for draw in (fastad.normal, fastad.bernoulli, fastad.poisson)),
+        *(fastad.randint_like(x, 9, **options), x.multinomial(2, **options)),
+    ]
+
+
+def test_a_generator_is_a_stream_of_its_own():
+    state = fastad.get_rng_state()
+    own = draws_from(fastad.Generator().manual_seed(7))
+    assert_same(fastad.get_rng_state(), state)
+    assert fastad.manual_seed(7) is fastad.default_generator
+    assert_same(draws_from(None), own)
+
+
+@pytest.mark.parametrize("seed", [0, 12345, -1, 2**63 + 255])
+def test_a_state_resumes_the_stream(seed):
+    fastad.manual_seed(seed)
+    fastad.rand(300)
+    state, expected = fastad.get_rng_state(), draws()
+    assert fastad.seed() == fastad.initial_seed() != seed
+    fastad.set_rng_state(state)
+    assert fastad.initial_seed() == seed % 2**64
+    assert_same(draws(), expected)
+
+
+def test_a_generator_is_live_in_a_replay():
+    generator = fastad.Generator()
+
+    def draw():
+        return generator.get_state(), fastad.randn(3, generator=generator)
+
+    compiled = fastad.compile(draw, strict=True)
+    for seed in range(3):
+        state = generator.manual_seed(seed).get_state()
+        expected = [draw(), draw()]
+        generator.set_state(state)
+        assert_same([compiled(), compiled()], expected)
+    assert compiled.recordings == 1
+
+
+def test_a_replay_draws_from_the_generator_that_it_is_given():
+    compiled = fastad.compile(lambda source: fastad.rand(3, generator=source), strict=True)
+    sources = [fastad.Generator().manual_seed(seed) for seed in (1, 2)]
+    twins = copy.deepcopy(sources)
+    for source, twin in [*zip(sources, twins, strict=True)] * 2:
+        assert_same(compiled(source), fastad.rand(3, generator=twin))
+    assert compiled.recordings == 2
+
+
+def test_a_seed_from_the_system_is_never_replayed():
+    compiled = fastad.compile(lambda: fastad.seed())
+    assert len({compiled() for _ in range(3)}) == 3

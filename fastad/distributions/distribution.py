@@ -62,7 +62,7 @@ class Distribution:
         verdicts = [constraint.check(value) for _, value, constraint in checks]
 
         def error() -> ValueError:
-            what, value, constraint = checks[[peek(each).all() for each in verdicts].index(False)]
+            what, value, constraint = checks[np.argmin([peek(each).all() for each in verdicts])]
             return ValueError(
                 f"Expected {what} of distribution {type(self).__name__} to satisfy the constraint "
                 f"{constraint}, but found invalid values:\n{peek(value)}"

@@ -8,6 +8,7 @@ from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import broadcast_all
 from fastad.ops.creation import zeros_like
+from fastad.ops.random import floating, open_uniform
 
 __all__ = ["Exponential"]
 
@@ -38,7 +39,8 @@ class Exponential(Distribution):
         return self.rate**-2
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.rate.new_empty(self._extended_shape(sample_shape)).exponential_() / self.rate
+        standard = -open_uniform(self._extended_shape(sample_shape)).log()
+        return standard.to(floating("rsample", self.rate.dtype)) / self.rate
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.rate.log() - self.rate * self._checked(value)

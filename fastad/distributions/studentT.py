@@ -47,6 +47,7 @@ class StudentT(LocationScale):
         return -0.5 * (self.df + 1) * (z * z / self.df).log1p() - self._log_normaliser()
 
     def entropy(self) -> Tensor:
-        half = self.df / 2
+        half = self.df.double() / 2
         spread = (half + 0.5) * ((half + 0.5).digamma() - half.digamma())
-        return self.scale.log() + spread + self._log_normaliser()
+        log_scale = self.scale.log()
+        return log_scale + spread.to(log_scale.dtype) + self._log_normaliser()

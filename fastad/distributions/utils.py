@@ -23,10 +23,10 @@ class derived:
     """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self._function = function
+        self.func = function
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else self._function(instance)
+        return self if instance is None else self.func(instance)
 
 
 def expanded(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:

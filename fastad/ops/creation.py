@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastad.core.apply import cast
+from fastad.core.batched import for_each_example
 from fastad.core.promotion import result_type, to_operand
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import FLOAT64, INT64, defaults, promote_types
@@ -81,7 +82,8 @@ def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     ) -> Tensor:
         memory_order(make_like.__name__, memory_format)
         model = to_tensor(make_like.__name__, input)
-        return make(model.shape, *args, dtype=model.dtype if dtype is None else dtype, **options)
+        made = make(model.shape, *args, dtype=model.dtype if dtype is None else dtype, **options)
+        return for_each_example(made, model)
 
     make_like.__module__ = make.__module__
     return named(f"{make.__name__.lstrip('_')}_like", make_like)
@@ -89,7 +91,8 @@ def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _attach_new(make: Callable[..., Tensor]) -> None:
     def new(self: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
-        return make(*args, dtype=self._storage.array.dtype if dtype is None else dtype, **options)
+        made = make(*args, dtype=self._storage.array.dtype if dtype is None else dtype, **options)
+        return for_each_example(made, self)
 
     method(named(f"new_{make.__name__}", new))
 

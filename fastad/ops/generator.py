@@ -2,11 +2,13 @@
 
 import math
 import secrets
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from fastad.core.apply import cast
+from fastad.core.batched import hide
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant, to_tensor
@@ -86,11 +88,18 @@ def _bits(shape: Shape, generator: Generator | None = None) -> Tensor:
     generator = default_generator if generator is None else generator
     if not isinstance(generator, Generator):
         raise TypeError(f"generator must be a fastad.Generator, not {type(generator)}")
+    if any(level.randomness == "error" for level in mode.levels):
+        raise RuntimeError(
+            "vmap: a random operation was called in randomness error mode; pass randomness='same' "
+            "or 'different', or draw outside"
+        )
+    apart = [level for level in mode.levels if level.randomness == "different"]
+    shape = (*(level.size for level in apart), *shape)
     offsets = constant(np.arange(math.prod(shape)).reshape(shape))
     with _exclusively():
         key, counters = generator._key.clone(), generator._counter + offsets
         generator._counter.add_(offsets.numel())
-    return p.philox(key, counters)
+    return reduce(hide, apart, p.philox(key, counters))
 
 
 def low_bits(count: int, shape: Shape, generator: Generator | None) -> Tensor:

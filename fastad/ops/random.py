@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastad.core.apply import broadcast_shapes, cast
-from fastad.core.promotion import result_type, to_operand
+from fastad.core.promotion import to_operand
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import BOOL, FLOAT64, INT64, defaults
 from fastad.graph import primitives as p
@@ -176,7 +176,7 @@ def normal(
     elif tensors:
         shape = broadcast_shapes("normal", *(each.shape for each in tensors))
         mean, std = (number_as("normal", each, FLOAT64) for each in given)
-        dtype = result_type(*tensors) if dtype is None else dtype
+        dtype = tensors[0].dtype if dtype is None else dtype
     else:
         raise TypeError("normal: with numbers for both mean and std, a size is needed")
     dtype = floating("normal", dtype, device)

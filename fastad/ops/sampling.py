@@ -87,7 +87,9 @@ def multinomial(
 
 
 def _first_accepted(candidates: Tensor, accepted: Tensor, otherwise: Any) -> Tensor:
-    for candidate, is_accepted in reversed([*zip(candidates, accepted, strict=True)]):
+    for candidate, is_accepted in reversed(
+        [*zip(candidates.unbind(), accepted.unbind(), strict=True)]
+    ):
         otherwise = p.where(is_accepted, candidate, otherwise)
     return otherwise
 
@@ -122,7 +124,7 @@ def _poisson_by_rejection(rate: Tensor, generator: Source) -> Tensor:
     """Transformed rejection (Hörmann, 1993), in the paper's letters. For rates of 10 or more."""
     b = 0.931 + 2.53 * p.sqrt(rate)
     a, inverse_alpha = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4)
-    u, v = open_uniform((2, _POISSON_ROUNDS, *rate.shape), generator)
+    u, v = open_uniform((2, _POISSON_ROUNDS, *rate.shape), generator).unbind()
     margin = 0.5 - p.absolute(u - 0.5)
     counts = p.floor((2 * a / margin + b) * (u - 0.5) + rate + 0.43)
     log_height = p.log(v * inverse_alpha / (a / (margin * margin) + b))

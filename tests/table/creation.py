@@ -1,5 +1,12 @@
 from table import each
 
+ELSEWHERE = """
+    Generator default_generator seed initial_seed get_rng_state set_rng_state Size finfo iinfo
+    result_type promote_types can_cast get_default_dtype set_default_dtype get_default_device
+    set_default_device bfloat16 complex64 complex128 channels_last log_normal_ exponential_ cauchy_
+    geometric_
+"""
+
 # fmt: off
 ROWS = [
     # Creation and conversion
@@ -16,6 +23,19 @@ ROWS = [
     "x.to(t.float32)", "x.to('cpu', t.float64, copy=True)", "mask.to(x)", "keep.type_as(x)",
     "t.numel(x), x.dim(), x.ndim, len(x), x.size(), x.size(-1), x.T.is_contiguous()",
     "t.is_tensor(x), t.is_tensor(1), t.is_floating_point(x), t.pi, t.e, t.inf, t.nan",
+    "t.logspace(-1, 2, 4), t.logspace(0, 3, 1, base=2), t.linspace(0, 1, 0), t.scalar_tensor(2)",
+    "t.FloatTensor([1, 2]), t.DoubleTensor(np.ones(2)), t.HalfTensor([[1]]), t.BoolTensor([0, 1])",
+    "t.LongTensor([1.5]), t.IntTensor(), t.ShortTensor([1]), t.CharTensor([1]), t.ByteTensor([1])",
+    "t.FloatTensor(2, 3).shape, t.Tensor(t.Size([2])).shape, x.new(2).zero_(), x.new([1, 0])",
+    "x.type(t.DoubleTensor), x.type('torch.FloatTensor'), mask.type(x.type()), x.type(t.double)",
+    "x.to(device=t.device('cpu'), non_blocking=True), x.element_size(), x.is_cuda, x.is_cpu",
+    "t.is_complex(x), t.ones_like(x, memory_format=t.preserve_format)",
+    "x.T.clone(memory_format=t.contiguous_format).view(-1)",
+    # Draws whose outcome is certain
+    "t.normal(x, 0.0), t.normal(2, 0, (2,)), t.poisson(0 * x), t.bernoulli(x * 0 + mask)",
+    "t.randperm(1), t.randperm(0), t.randint_like(x, 1, 2), t.multinomial(t.eye(3), 2, True)",
+    "z = x.clone(); z[0].uniform_(2, 2), z[1, 0].normal_(1, 0), z[1, 1].bernoulli_(1); z",
+    "x.clone().random_(1)",
     # nn.functional
     *each("relu leaky_relu sigmoid tanh softplus logsigmoid silu gelu", "F.{}(x)"),
     "F.leaky_relu(x, negative_slope=0.3)", "F.softplus(x, beta=2, threshold=1)",
