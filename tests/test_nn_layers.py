@@ -94,7 +94,7 @@ def test_layer(source):
 
 
 def test_every_module_is_tested():
-    elsewhere = ("Module", "Parameter", "RNN", "GRU", "LSTM", "MultiheadAttention")
+    elsewhere = ("Module", "Parameter", "Buffer", "RNN", "GRU", "LSTM", "MultiheadAttention")
     names = {name for name in nn.__all__ if name[0].isupper() and not name.startswith(elsewhere)}
     assert names == {source.partition("(")[0] for source in LAYERS}
 

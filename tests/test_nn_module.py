@@ -74,6 +74,9 @@ def test_an_attribute_moves_between_kinds():
     module.register_buffer("a", np.ones(2), persistent=False)
     module.a = fastad.zeros(2)
     assert module.get_buffer("a").tolist() == [0, 0] and not module.state_dict()
+    module.a = nn.Buffer(fastad.ones(2))
+    module.a += 1
+    assert module.state_dict()["a"].tolist() == [2, 2]
     module.a = nn.Tanh()
     assert names(module.named_children()) == ["a"] and not list(module.buffers())
 

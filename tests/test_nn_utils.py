@@ -29,6 +29,7 @@ def centred_uniform(std):
             lambda w: init.xavier_uniform_(w, 3),
             centred_uniform(3 * (2 / (FAN_IN + FAN_OUT)) ** 0.5),
         ),
+        (lambda w: init.trunc_normal_(w, a=10, b=12), stats.truncnorm(10, 12)),
         (init.xavier_normal_, stats.norm(0, (2 / (FAN_IN + FAN_OUT)) ** 0.5)),
         (lambda w: init.kaiming_uniform_(w, 2), centred_uniform((2 / 5 / FAN_IN) ** 0.5)),
         (lambda w: init.kaiming_normal_(w, 0, "fan_out", "tanh"), stats.norm(0, 5 / 3 / 10)),

@@ -19,9 +19,9 @@ from fastad.nn.modules.normalization import *
 from fastad.nn.modules.pooling import *
 from fastad.nn.modules.rnn import *
 from fastad.nn.modules.sparse import *
-from fastad.nn.parameter import Parameter
+from fastad.nn.parameter import Buffer, Parameter
 
-__all__ = ["Parameter", "functional", "init", "modules", "parameter", "utils"]
+__all__ = ["Buffer", "Parameter", "functional", "init", "modules", "parameter", "utils"]
 for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.nn.modules."):
         __all__ += getattr(_module, "__all__", [])

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fastad import linalg
+from fastad import linalg, special
 from fastad.autograd.modes import no_grad
 from fastad.core.tensor import Tensor
 from fastad.ops.creation import eye
@@ -98,9 +98,10 @@ def trunc_normal_(
     """Normal draws between `a` and `b`, by inverting the distribution function in float64."""
     if a > b or std <= 0:
         raise ValueError(f"trunc_normal_: expected a <= b and std > 0, not {a=}, {b=}, {std=}")
-    low, high = (math.erf((end - mean) / (std * math.sqrt(2))) for end in (a, b))
+    scale = -std if a > mean else std  # only the lower tail keeps its digits
+    low, high = sorted(math.erfc((mean - end) / (scale * math.sqrt(2))) / 2 for end in (a, b))
     draws = tensor.new_empty(tensor.shape, dtype="float64").uniform_(low, high, generator=generator)
-    return tensor.copy_((mean + std * math.sqrt(2) * draws.erfinv()).clamp(a, b))
+    return tensor.copy_((mean + scale * special.ndtri(draws)).clamp(a, b))
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""The kind of tensor that a module registers when it is assigned as an attribute."""
+"""The kinds of tensor that a module registers when they are assigned as its attributes."""
 
 from __future__ import annotations
 
@@ -7,17 +7,14 @@ from typing import Any
 from fastad.core.tensor import Tensor, to_tensor, wrap
 from fastad.ops.creation import empty
 
-__all__ = ["Parameter"]
+__all__ = ["Buffer", "Parameter"]
 
 
 class Parameter(Tensor):
     """A leaf over the memory of `data`. As in torch, its copies and pickles have no `.grad`."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
-        parameter = wrap(empty(0)._storage, kind=cls)
-        if data is not None:
-            parameter.data = to_tensor("Parameter", data)  # type: ignore[attr-defined]
-        return parameter.requires_grad_(requires_grad)
+        return _over(cls, data).requires_grad_(requires_grad)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -30,6 +27,22 @@ class Parameter(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         return _rebuild(type(self), self.detach().clone(), self.requires_grad)
+
+
+class Buffer(Tensor):
+    """Assigning one does what `register_buffer` does."""
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+        buffer = _over(cls, data)
+        buffer.persistent = persistent
+        return buffer.requires_grad_(getattr(data, "requires_grad", False))
+
+
+def _over(kind: type[Tensor], data: Tensor | None) -> Any:
+    tensor: Any = wrap(empty(0)._storage, kind=kind)
+    if data is not None:
+        tensor.data = to_tensor(kind.__name__, data)
+    return tensor
 
 
 def _rebuild(kind: type[Parameter], data: Tensor, requires_grad: bool) -> Parameter:

@@ -19,7 +19,8 @@ class Declared(Module):
     _options: ClassVar[inspect.Signature] = inspect.Signature()
     _template: ClassVar[str | None] = None
 
-    def __init_subclass__(cls, calls: str | None = None, shows: str | None = None) -> None:
+    def __init_subclass__(cls, calls: str = "", shows: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
         cls._function = calls or getattr(cls, "_function", "")
         cls._template = cls._template if shows is None else shows
         if cls.__module__.startswith("fastad.") and (names := inspect.get_annotations(cls)):

@@ -26,7 +26,9 @@ class RemovableHandle:
 
     def remove(self) -> None:
         if (module := self._module()) is not None:
-            module._hooks = tuple(hook for hook in module._hooks if hook is not self._hook)
+            module._forward_hooks = tuple(
+                hook for hook in module._forward_hooks if hook is not self._hook
+            )
 
     def __enter__(self) -> RemovableHandle:
         return self
@@ -41,14 +43,16 @@ class RemovableHandle:
 def add_hook(module: Module, hook: Hook, prepend: bool) -> RemovableHandle:
     if not callable(hook.function):
         raise TypeError(f"a hook must be callable, not {type(hook.function).__name__}")
-    module._hooks = (hook, *module._hooks) if prepend else (*module._hooks, hook)
+    module._forward_hooks = (
+        (hook, *module._forward_hooks) if prepend else (*module._forward_hooks, hook)
+    )
     return RemovableHandle(module, hook)
 
 
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    output, pending = None, [hook for hook in module._hooks if not hook.is_before]
+    output, pending = None, [hook for hook in module._forward_hooks if not hook.is_before]
     try:
-        for hook in module._hooks:
+        for hook in module._forward_hooks:
             if hook.is_before:
                 args, kwargs = _run_before(hook, module, args, kwargs)
         output = module.forward(*args, **kwargs)

@@ -22,7 +22,7 @@ class Module(Registry):
     def __init__(self) -> None:
         super().__init__()
         self.training = True
-        self._hooks: tuple[Hook, ...] = ()
+        self._forward_hooks: tuple[Hook, ...] = ()
 
     # Calling
 
@@ -32,7 +32,7 @@ class Module(Registry):
     forward: Callable[..., Any] = _missing_forward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks:
+        if self._forward_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -134,7 +134,7 @@ class Module(Registry):
             for parameter in self.parameters(recurse=False):
                 if (converted := convert(parameter)) is not parameter:
                     grad, parameter.grad = parameter.grad, None
-                    parameter.data = converted
+                    parameter.data = converted  # type: ignore[attr-defined]
                     parameter.grad = None if grad is None else convert(grad)
         for name, buffer in self._buffers.items():
             self._buffers[name] = None if buffer is None else convert(buffer)

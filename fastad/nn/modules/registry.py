@@ -10,7 +10,7 @@ import numpy as np
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.jit.compiled import CompiledObject
 from fastad.nn.modules.loading import joined
-from fastad.nn.parameter import Parameter
+from fastad.nn.parameter import Buffer, Parameter
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -52,9 +52,12 @@ class Registry:
         table = self._table_of(name)
         if isinstance(value, Parameter) or (table is not None and table is self._parameters):
             if value is not self.__dict__.get("_parameters", {}).get(name, NotImplemented):
-                self._put("_parameters", name, _checked_parameter(name, value))
+                self._set_in_table("_parameters", name, _checked_parameter(name, value))
         elif is_module(value) or (table is not None and table is self._modules):
-            self._put("_modules", name, _checked_module(name, value))
+            self._set_in_table("_modules", name, _checked_module(name, value))
+        elif isinstance(value, Buffer):
+            self.__dict__.pop(name, None)
+            self.register_buffer(name, value, value.persistent)
         elif table is not None:
             table[name] = _checked_buffer(name, value)
         else:
@@ -70,7 +73,7 @@ class Registry:
         names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
         return sorted(name for name in names if not name[0].isdigit())
 
-    def _put(self, kind: str, name: str, value: Any) -> None:
+    def _set_in_table(self, kind: str, name: str, value: Any) -> None:
         """Set an entry of one table, in place of any other attribute of that name."""
         if kind not in self.__dict__:
             raise AttributeError(f"cannot assign '{name}' before Module.__init__() is called")
@@ -85,23 +88,23 @@ class Registry:
             del table[name]
         self.__dict__[kind][name] = value
 
-    def _register(self, kind: str, name: str, value: Any) -> None:
+    def _register_in_table(self, kind: str, name: str, value: Any) -> None:
         is_taken = isinstance(name, str) and hasattr(self, name)
         if is_taken and name not in self.__dict__.get(kind, ()):
             raise KeyError(f"attribute '{name}' already exists")
-        self._put(kind, name, value)
+        self._set_in_table(kind, name, value)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._register("_parameters", name, _checked_parameter(name, param))
+        self._register_in_table("_parameters", name, _checked_parameter(name, param))
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """A tensor that is converted with the module and, if `persistent`, saved with it."""
-        self._register("_buffers", name, _checked_buffer(name, tensor))
+        self._register_in_table("_buffers", name, _checked_buffer(name, tensor))
         if bool(persistent) == (name in self._unsaved_buffers):
             self._unsaved_buffers ^= {name}
 
     def add_module(self, name: str, module: Any) -> None:
-        self._register("_modules", name, _checked_module(name, module))
+        self._register_in_table("_modules", name, _checked_module(name, module))
 
     register_module = add_module
 

@@ -52,7 +52,8 @@ class Embedding(Module):
         table = to_tensor("from_pretrained", embeddings)
         if table.ndim != 2:
             raise AssertionError(f"from_pretrained: expected a matrix, not shape {table.shape}")
-        return cls(*table.shape, *args, **kwargs | {"_weight": table, "_freeze": freeze})
+        kwargs.update(_weight=table, _freeze=freeze)
+        return cls(table.shape[0], table.shape[1], *args, **kwargs)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)

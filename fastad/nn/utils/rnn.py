@@ -39,7 +39,7 @@ class PackedSequence(_Fields):
 
     def __new__(
         cls,
-        data: Tensor,
+        data: Any,
         batch_sizes: Any = None,
         sorted_indices: Tensor | None = None,
         unsorted_indices: Tensor | None = None,
