@@ -97,6 +97,15 @@ def test_decompositions_of_any_shape(shape, replay):
     assert_as_torch(decompositions, [drawn(shape)], replay, order=0)
 
 
+def test_systems_under_vmap_share_an_unmapped_matrix():
+    a, definite, b = drawn((2, 4, 4)), drawn((4, 4), definite=True), drawn((2, 4, 3))
+    mapped = fastad.vmap(lambda a, b: systems(fastad, a, fastad.tensor(definite), b))
+    expected = systems(torch, *map(torch.tensor, (a, np.stack([definite] * 2), b)))
+    assert_same(mapped(fastad.tensor(a), fastad.tensor(b)), expected)
+    with pytest.raises(linalg.LinAlgError, match="Batch element 1"):
+        mapped(fastad.tensor(a * [[[1]], [[0]]]), fastad.tensor(b))
+
+
 def test_derivatives_reuse_one_factorisation():
     def function(t, a):
         return t.linalg.solve(a, a[0]), t.inverse(a), t.det(a), t.logdet(a)
@@ -205,6 +214,11 @@ def test_repeated_values_spoil_no_gradient_that_exists(replay):
         return t.linalg.eigvalsh(a), t.linalg.svdvals(a[:2]), t.linalg.pinv(a[:, :2])
 
     assert_as_torch(function, [2 * np.eye(3)], replay)
+
+
+def test_the_pseudoinverse_of_a_symmetric_matrix():
+    assert_as_torch(lambda t, a: t.linalg.pinv(a @ a.mT, hermitian=True), [drawn((4, 2))], False)
+    assert_as_torch(lambda t, a: t.linalg.pinv(a, hermitian=True), [np.eye(3) + 1], False)
 
 
 def test_the_pseudoinverse_at_a_low_rank():

@@ -152,7 +152,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: Any = None, *, driver: str | None = None)
         rcond = np.finfo(a._storage.array.dtype).eps
     inverse, rank = _pseudoinverse(name, a, None, rcond)
     x, (m, n) = checked_product(name, inverse, b), a.shape[-2:]
-    has_residuals = m > n and driver not in (None, "gelsy") and (rank == n).all()
+    has_residuals = m > n and driver not in (None, "gelsy") and p.eq(rank, n).all()
     return LeastSquares(
         x.squeeze(-1) if is_vector else x,
         ((a @ x - b) ** 2).sum(-2) if has_residuals else x.flatten()[:0],

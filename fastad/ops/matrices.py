@@ -100,7 +100,7 @@ def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -
     From that row on, the factor is NaN.
     """
     factor = _cholesky("linalg.cholesky_ex", A, upper, check_errors)
-    is_spoiled = (~(_pivots(factor) > 0)).cumsum(-1) > 0
+    is_spoiled = p.invert(_pivots(factor) > 0).cumsum(-1) > 0
     info = p.where(is_spoiled.any(-1), (~is_spoiled).sum(-1) + 1, 0)
     factor = p.where(is_spoiled.unsqueeze(-2 if upper else -1), math.nan, factor)
     return CholeskyResult(factor, info.int())
@@ -151,13 +151,13 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 @method
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     root = to_matrices("cholesky_inverse", input)
-    require_each("cholesky_inverse", _pivots(root) != 0, _SINGULAR)
+    require_each("cholesky_inverse", p.ne(_pivots(root), 0), _SINGULAR)
     return _solve_with_root(root, f.identity_like(root), bool(upper))
 
 
 def _invertible_factors(operation: str, a: Tensor) -> Tensor:
     factors = f.lu(a.detach())
-    require_each(operation, _pivots(factors) != 0, _SINGULAR)
+    require_each(operation, p.ne(_pivots(factors), 0), _SINGULAR)
     return factors
 
 

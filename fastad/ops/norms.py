@@ -62,7 +62,7 @@ def _reduced(operation: str, x: Tensor, order: Any, axes: tuple[int, ...], keepd
 def _vector_norm(
     operation: str, input: Tensor, order: Any, dim: Dims, keepdim: bool, dtype: Any = None
 ) -> Tensor:
-    if isinstance(order, str) or order is None or getattr(order, "ndim", 0):
+    if isinstance(order, str | None) or getattr(order, "shape", ()) != ():
         raise TypeError(f"{operation}: the order of a vector norm must be a number, not {order!r}")
     x, dtype = in_working_dtype(operation, _widened(operation, input, dtype))
     return cast(_reduced(operation, x, order, to_axes(operation, dim, x.ndim), keepdim), dtype)

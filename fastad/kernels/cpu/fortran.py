@@ -14,6 +14,7 @@ from fastad.kernels.cpu.emitter import BYTE, I64, POINTER, Emitter, Pointer
 
 SYMBOL_PREFIX = "fastad_scipy_"
 INTEGER = np.dtype(np.int32)
+_PASSED_AS: dict[type, np.dtype] = {str: BYTE, int: INTEGER}
 
 
 def _call(emitter: Emitter, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -29,7 +30,7 @@ def call(emitter: Emitter, name: str, dtype: np.dtype, *arguments: Pointer | str
         if isinstance(argument, Pointer):
             return argument.address
         number = ord(argument) if isinstance(argument, str) else argument
-        kind = {str: BYTE, int: INTEGER, float: dtype}[type(argument)]
+        kind = _PASSED_AS.get(type(argument), dtype)
         (cell := emitter.scratch(1, kind)).store(emitter.constant(number, kind, 1))
         return cell.address
 
