@@ -8,18 +8,25 @@ their objects that have no leading underscore.
 import sys as _sys
 from math import e, inf, nan, pi
 
-from fastad import autograd, cuda, distributions, func, jit, linalg, nn, optim, special
-from fastad.autograd.modes import enable_grad, is_grad_enabled, no_grad
+from fastad import autograd, cuda, distributions, func, jit, linalg, nn, optim, special, testing
+from fastad.autograd.modes import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from fastad.core.tensor import Tensor
 from fastad.dtypes import DType as dtype
 from fastad.dtypes import public_dtype as _dtype
 from fastad.errors import GuardError, ReplayError, ReplayWarning
-from fastad.func import grad, value_and_grad
+from fastad.func import grad, value_and_grad, vmap
 from fastad.jit.compiled import compile
 from fastad.jit.tapes import Tape, record
 from fastad.kernels.threads import get_num_threads, set_num_threads
-from fastad.ops import indexing as _indexing  # noqa: F401  (these two only attach methods)
+from fastad.ops import indexing as _indexing  # noqa: F401  (these only attach methods)
 from fastad.ops import operators as _operators  # noqa: F401
+from fastad.ops import rebinding as _rebinding  # noqa: F401
 from fastad.ops.choosing import *
 from fastad.ops.comparisons import *
 from fastad.ops.conversion import *
@@ -53,11 +60,53 @@ float32 = float = _dtype("float32")
 float64 = double = _dtype("float64")
 
 __all__ = [
-    "GuardError", "ReplayError", "ReplayWarning", "Tape", "Tensor", "autograd", "bool", "compile",
-    "cuda", "distributions", "double", "dtype", "e", "enable_grad", "float", "float16", "float32",
-    "float64", "func", "get_num_threads", "grad", "half", "inf", "int", "int8", "int16", "int32",
-    "int64", "is_grad_enabled", "jit", "linalg", "long", "nan", "nn", "no_grad", "optim", "pi",
-    "record", "set_num_threads", "short", "special", "uint8", "value_and_grad",
+    "GuardError",
+    "ReplayError",
+    "ReplayWarning",
+    "Tape",
+    "Tensor",
+    "autograd",
+    "bool",
+    "compile",
+    "cuda",
+    "distributions",
+    "double",
+    "dtype",
+    "e",
+    "enable_grad",
+    "float",
+    "float16",
+    "float32",
+    "float64",
+    "func",
+    "get_num_threads",
+    "grad",
+    "half",
+    "inf",
+    "inference_mode",
+    "int",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_grad_enabled",
+    "jit",
+    "linalg",
+    "long",
+    "nan",
+    "nn",
+    "no_grad",
+    "optim",
+    "pi",
+    "record",
+    "set_grad_enabled",
+    "set_num_threads",
+    "short",
+    "special",
+    "testing",
+    "uint8",
+    "value_and_grad",
+    "vmap",
 ]  # fmt: skip
 for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.ops."):

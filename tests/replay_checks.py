@@ -3,7 +3,7 @@
 import numpy as np
 
 import fastad
-from fastad.jit.trees import leaves
+from fastad.core.trees import leaves
 
 
 def vector(seed=0, size=3):

@@ -243,6 +243,31 @@ def test_grad_mode_is_restored_after_an_error():
     assert fastad.is_grad_enabled()
 
 
-def test_no_grad_refuses_to_decorate_a_generator():
-    with pytest.raises(TypeError, match="generator"):
-        fastad.no_grad()(lambda: (yield))
+def test_a_grad_mode_holds_in_each_step_of_a_generator():
+    @fastad.no_grad()
+    def modes():
+        received = yield fastad.is_grad_enabled()
+        try:
+            yield received, fastad.is_grad_enabled()
+        except KeyError:
+            return fastad.is_grad_enabled()
+
+    steps = modes()
+    assert (next(steps), fastad.is_grad_enabled(), steps.send(1)) == (False, True, (1, False))
+    with pytest.raises(StopIteration, match="False"):
+        steps.throw(KeyError)
+
+
+def test_set_grad_enabled_as_a_call_a_block_and_a_decorator():
+    decorated = fastad.set_grad_enabled(False)(fastad.is_grad_enabled)
+    assert (fastad.is_grad_enabled(), decorated()) == (True, False)
+    with fastad.set_grad_enabled(False):
+        assert not fastad.is_grad_enabled()
+        with fastad.inference_mode(False):
+            assert fastad.is_grad_enabled()
+    assert fastad.is_grad_enabled()
+    switch = fastad.compile(lambda x: fastad.set_grad_enabled(False) and x)
+    for _ in range(3):
+        with fastad.enable_grad():
+            switch(1.0)
+            assert not fastad.is_grad_enabled()

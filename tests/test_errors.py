@@ -197,7 +197,7 @@ def gradients_after(disturb, row, library):
 # Where fastad needs a saved value that torch happens to have copied, or does without.
 STRICTER = {
     spoil_inputs: r"cube\[:, None\], cube.mT",
-    differentiate_early: r"mean|alpha|%|cube\[k\]",
+    differentiate_early: r"mean|alpha|%|cube\[k\]|tri[lu]|unfold",
 }
 
 

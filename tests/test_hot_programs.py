@@ -75,7 +75,8 @@ def every_scalar_operation(dtype):
                 and dtype in (each.dtypes or ())
             ):
                 arity = getattr(each.compute, "nin", None) or each.compute.__code__.co_argcount
-                result = np.asarray(each.compute(*np.ones((arity, 1), dtype))).dtype
+                with np.errstate(all="ignore"):
+                    result = np.asarray(each.compute(*np.ones((arity, 1), dtype))).dtype
                 tape.outputs.append(tape.append(each, operands[:arity], None, (), result))
     tape.outputs += [tape.append(p.cast, (u,), to, (), to) for to in DTYPES]
     return tape

@@ -16,10 +16,10 @@ LAYERS = [
     {"kernels"},
     {"core"},
     {"ops", "autograd"},
-    {"jit", "func"},
+    {"jit"},
     {"linalg", "special", "cuda", "testing"},
     {"nn"},
-    {"optim", "distributions"},
+    {"func", "optim", "distributions"},
     {"__init__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -1,10 +1,17 @@
 """A public name is a promise for ever, so none may appear by accident."""
 
+from operator import attrgetter
+
 import numpy as np
 import pytest
 import torch
 
 import fastad
+
+MODULES = """
+    autograd autograd.function autograd.functional cuda distributions func jit linalg nn
+    nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler special testing
+"""
 
 
 def public(value):
@@ -15,9 +22,9 @@ def test_names_are_torchs_or_documented():
     own = {"GuardError", "ReplayError", "ReplayWarning", "Tape", "grad", "record", "value_and_grad"}
     assert set(fastad.__all__) - public(torch) == own
     assert public(fastad.ones(1)) <= public(torch.Tensor)
-    for module in ("autograd", "func", "jit", "nn"):
-        extra = set(getattr(fastad, module).__all__) - public(getattr(torch, module))
-        assert extra <= own
+    for module in map(attrgetter, MODULES.split()):
+        extra = set(module(fastad).__all__) - public(module(torch))
+        assert extra <= own | {"GradcheckError", "batch_jacobian"}
 
 
 @pytest.mark.parametrize(

@@ -263,7 +263,7 @@ def test_draws_are_fresh_and_the_same_as_in_eager():
 
 
 def test_seeding_inside_repeats_the_draws():
-    f = fastad.compile(lambda: fastad.manual_seed(1) or fastad.rand(3))
+    f = fastad.compile(lambda: fastad.manual_seed(1) and fastad.rand(3))
     first, following = f(), fastad.rand(3)
     assert_close((f(), fastad.rand(3)), (first, following))
     assert f.recordings == 1

@@ -1,6 +1,14 @@
-"""Reverse-mode differentiation of eager tensors, as in `torch.autograd`."""
+"""Differentiation of eager tensors, as in `torch.autograd`."""
 
+from fastad.autograd import function, functional
+from fastad.autograd.checking import GradcheckError, gradcheck, gradgradcheck
+from fastad.autograd.function import Function
 from fastad.autograd.gradients import backward, grad
-from fastad.autograd.modes import enable_grad, no_grad
+from fastad.autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from fastad.autograd.samples import batch_jacobian
 
-__all__ = ["backward", "enable_grad", "grad", "no_grad"]
+__all__ = [
+    "Function", "GradcheckError", "backward", "batch_jacobian", "enable_grad", "function",
+    "functional", "grad", "gradcheck", "gradgradcheck", "inference_mode", "no_grad",
+    "set_grad_enabled",
+]  # fmt: skip

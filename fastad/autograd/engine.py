@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastad.autograd.hooks import run_hooks
 from fastad.autograd.modes import grad_mode
+from fastad.core.batched import own_edge
 from fastad.core.mode import Listener, mode
 from fastad.core.node import Joint, Leaf, Node
 from fastad.core.storage import Storage
@@ -41,6 +43,13 @@ class Cotangent:
             param = (node.shape, tuple(parts), _disjoint(list(parts)))
             self.add(p.assemble(*parts.values(), param=param), False)
         return self.pieces[None]
+
+    def after_hooks(self, node: Node) -> "Cotangent":
+        if not node.hooks or mode.transposing:
+            return self
+        changed = Cotangent()
+        changed.add(run_hooks(node.hooks, self.total(node)), self.masked)
+        return changed
 
 
 def _disjoint(windows: list[Window]) -> bool:
@@ -99,6 +108,8 @@ def propagate(
                 continue
             if recorder:
                 recorder.line = node.line or recorder.line
+            if node.hooks:
+                cotangent = cotangent.after_hooks(node)
             if isinstance(node, Joint):
                 parts = _pull_back_jointly(node, cotangent, needed, retain_graph)
             else:
@@ -109,8 +120,11 @@ def propagate(
                 cotangents[edge].add(part, part_masked)
             if node.saved and not retain_graph:
                 node.saved = None
-        found = [(node, cotangents[node]) for node in nodes if node in goals and node in cotangents]
-        return {node: (cotangent.total(node), cotangent.masked) for node, cotangent in found}
+        found = {node: cotangents[node] for node in nodes if node in goals and node in cotangents}
+        # As in torch, a target that the pass went on through is given as it was before its hooks.
+        for node in [node for node in found if node.hooks and node not in visited]:
+            found[node] = found[node].after_hooks(node)
+        return {node: (each.total(node), each.masked) for node, each in found.items()}
 
 
 @contextmanager
@@ -160,11 +174,10 @@ def _pull_back(
 def _restore(node: Node, slot: int, saved: Any) -> Any:
     if not isinstance(saved, tuple):
         return saved
-    check_unchanged(node.primitive.name, *saved)
-    edges = node.edges
-    return wrap(
-        saved[0], node if slot == RESULT_SLOT else edges[slot] if slot < len(edges) else None
-    )
+    if saved[0].version != saved[1]:
+        raise spoiled(node.primitive.name, saved[0])
+    edge = node.edges[slot] if slot < len(node.edges) else None  # a view's index has none
+    return wrap(saved[0], node if slot == RESULT_SLOT else own_edge(edge))
 
 
 def already_freed(operation: str) -> RuntimeError:
@@ -174,9 +187,8 @@ def already_freed(operation: str) -> RuntimeError:
     )
 
 
-def check_unchanged(operation: str, storage: Storage, time: int) -> None:
-    if storage.clock[0] != time:
-        raise RuntimeError(
-            f"backward: a tensor of shape {storage.array.shape} that {operation} saved for "
-            "gradient computation has been modified by an inplace operation; write to a clone"
-        )
+def spoiled(operation: str, storage: Storage) -> RuntimeError:
+    return RuntimeError(
+        f"backward: a tensor of shape {storage.array.shape} that {operation} saved for "
+        "gradient computation has been modified by an inplace operation; write to a clone"
+    )

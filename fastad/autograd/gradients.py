@@ -1,10 +1,13 @@
 """`backward` and `grad`, as in `torch.autograd`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastad.autograd.engine import propagate
+from fastad.autograd.hooks import accumulate
 from fastad.autograd.modes import grad_mode
+from fastad.core.batched import Level, hide, reveal
+from fastad.core.mode import mode
 from fastad.core.node import Leaf, Node
 from fastad.core.tensor import Tensor, to_tensor
 
@@ -20,6 +23,10 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of `inputs`, or else of every leaf."""
+    if mode.levels:
+        raise RuntimeError(
+            "backward: cannot be called under vmap; use fastad.grad or autograd.grad"
+        )
     seeds = _seeds("backward", tensors, grad_tensors)
     retain = create_graph if retain_graph is None else retain_graph
     listed = None if inputs is None else _listed(inputs)
@@ -29,14 +36,8 @@ def backward(
     with grad_mode(create_graph):
         for node, (gradient, _) in found.items():
             leaf = node.tensor() if isinstance(node, Leaf) else owners[node]
-            if leaf is None or not leaf.requires_grad:
-                continue
-            if (earlier := leaf.grad) is None:
-                leaf.grad = gradient.contiguous().clone()
-            elif create_graph:
-                leaf.grad = earlier + gradient
-            else:
-                earlier.add_(gradient)
+            if leaf is not None and leaf.requires_grad and not leaf.retains_grad:
+                accumulate(leaf, gradient)
 
 
 def _tensor_backward(
@@ -58,22 +59,48 @@ def grad(
     grad_outputs: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
-    allow_unused: bool | None = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
 ) -> tuple[Tensor | None, ...]:
-    """The gradient of `outputs` in each of `inputs`. No `.grad` changes."""
-    seeds = _seeds("grad", outputs, grad_outputs)
-    targets = _targets("grad", _listed(inputs))
-    found = propagate(
-        seeds, targets, create_graph if retain_graph is None else retain_graph, create_graph
-    )
-    for position, target in enumerate(targets):
-        if target not in found and not allow_unused:
+    """The gradient of `outputs` in each of `inputs`. No `.grad` changes.
+
+    With `is_grads_batched`, each of `grad_outputs` and each result has a leading batch axis.
+    """
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True needs allow_unused to be True or not given")
+    inputs = _listed(inputs)
+    targets = _targets("grad", inputs)
+    retain = create_graph if retain_graph is None else retain_graph
+
+    def pull(cotangents: Any) -> list[Tensor | None]:
+        found = propagate(_seeds("grad", outputs, cotangents), targets, retain, create_graph)
+        return [found[target][0] if target in found else None for target in targets]
+
+    gradients = _over_batch(pull, grad_outputs) if is_grads_batched else pull(grad_outputs)
+    for position, gradient in enumerate(gradients):
+        if gradient is None and materialize_grads:
+            gradients[position] = inputs[position].new_zeros(
+                inputs[position].shape, requires_grad=create_graph
+            )
+        elif gradient is None and not allow_unused:
             raise RuntimeError(
                 f"grad: input {position} appears to not have been used in the graph; pass "
                 "allow_unused=True to get None for it"
             )
-    return tuple(found[target][0] if target in found else None for target in targets)
+    return tuple(gradients)
+
+
+def _over_batch(pull: Callable[[Any], list[Any]], cotangents: Any) -> list[Tensor | None]:
+    cotangents = [to_tensor("grad", each) for each in _listed(cotangents)]
+    if len(sizes := {each.shape[:1] for each in cotangents}) != 1 or () in sizes:
+        raise RuntimeError("grad: with is_grads_batched, grad_outputs must share a first dimension")
+    with Level(len(cotangents[0])) as level, grad_mode(True):
+        gradients = pull([hide(each, level) for each in cotangents])
+        return [each if each is None else reveal(each, level) for each in gradients]
 
 
 def _listed(value: Any) -> list[Any]:

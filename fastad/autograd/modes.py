@@ -27,10 +27,10 @@ class grad_mode:
         mode.grad_enabled = self._outer.pop()
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(
-                "a grad mode cannot decorate a generator or coroutine, whose body runs after the "
-                "call; use a `with` block inside it"
+                "a grad mode cannot decorate a coroutine, whose body runs after the call; use a "
+                "`with` block inside it"
             )
         enabled = self._enabled
 
@@ -39,7 +39,22 @@ class grad_mode:
             with grad_mode(enabled):
                 return function(*args, **kwargs)
 
-        return in_mode
+        @functools.wraps(function)
+        def steps_in_mode(*args: Any, **kwargs: Any) -> Any:
+            generator = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    with grad_mode(enabled):
+                        item = resume(sent)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, sent = generator.send, (yield item)
+                except BaseException as error:  # closing it, too
+                    resume, sent = generator.throw, error
+
+        return steps_in_mode if inspect.isgeneratorfunction(function) else in_mode
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
@@ -50,3 +65,32 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
 def enable_grad(function: Callable[..., Any] | None = None) -> Any:
     """Undoes `no_grad`. A context manager and decorator."""
     return grad_mode(True) if function is None else grad_mode(True)(function)
+
+
+class set_grad_enabled(grad_mode):
+    """Sets the grad mode at once. As a context manager or decorator, it is undone afterwards."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled: expected a bool, not {type(mode).__name__}")
+        super().__init__(mode)
+        super().__enter__()
+        self._is_pending = True  # in force, though no block has begun
+
+    def __enter__(self) -> None:
+        self._undo()
+        super().__enter__()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._undo()
+        return super().__call__(function)
+
+    def _undo(self) -> None:
+        if self._is_pending:
+            self._is_pending = False
+            super().__exit__()
+
+
+def inference_mode(mode: Any = True) -> Any:
+    """`no_grad` by another name, which `mode=False` turns into `enable_grad`."""
+    return no_grad(mode) if callable(mode) else grad_mode(not mode)

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.batch_rules import BATCH_RULES
+from fastad.core.batched import Batched, levels_of, shared_edge
 from fastad.core.mode import mode
-from fastad.core.node import Node, view_node
+from fastad.core.node import Node
 from fastad.core.promotion import Number, is_weak, result_type, to_operand
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, wrap
@@ -99,7 +101,9 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
     arguments, edges, linked, recorder = [], [], False, mode.recorder
     for operand in operands:
         if isinstance(operand, Tensor):
-            arguments.append((storage := operand._storage).array)
+            if (storage := operand._storage).levels:
+                return _compute_batched(primitive, operands, param)
+            arguments.append(storage.array)
             # The common case of `_edge`, spelled out because every operation comes through here.
             is_plain = operand._base is None and (not recorder or storage.serial > recorder.start)
             edges.append(edge := operand._node if is_plain else operand._edge())
@@ -123,6 +127,22 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
     return wrap(storage, node)
 
 
+def _compute_batched(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
+    levels, recorder = levels_of(operands), mode.recorder
+    if primitive.family is Family.ELEMENTWISE:
+        broadcast_shapes(primitive.name, *map(np.shape, operands))
+    edges = [shared_edge(each, levels) if isinstance(each, Tensor) else None for each in operands]
+    whole = BATCH_RULES[primitive.family](primitive, operands, param, levels)
+    storage, node = Batched(whole._storage, levels), None
+    if any(edges) and mode.grad_enabled and whole.dtype.is_floating_point:
+        saved, line = (
+            _saved_values(primitive, operands, edges, storage),
+            recorder.here() if recorder else None,
+        )
+        node = Node(primitive, edges, param, storage.array.shape, whole.dtype.dtype, saved, line)
+    return wrap(storage, node)
+
+
 def _saved_values(
     primitive: Primitive, operands: tuple[Any, ...], edges: list[Node | None], result: Storage
 ) -> dict[int, Any]:
@@ -133,26 +153,24 @@ def _saved_values(
                 if slot == RESULT_SLOT:
                     saved[slot] = result, 0
                 elif isinstance(operand := operands[slot], Tensor):
-                    saved[slot] = operand._storage, operand._storage.clock[0]
+                    clock = operand._storage.clock
+                    saved[slot] = operand._storage, clock[0] - clock[1]
                 else:
                     saved[slot] = operand
-    return saved
+    return _copied(saved) if mode.saves_copies else saved
+
+
+def _copied(saved: dict[int, Any]) -> dict[int, Any]:
+    return {
+        slot: (p.clone(wrap(value[0]), param="K")._storage, 0) if type(value) is tuple else value
+        for slot, value in saved.items()
+    }
 
 
 def _view(primitive: Primitive, source: Tensor, param: Any) -> Tensor:
     if primitive is p.reshape and not can_view(source, param):
         source = _compute(p.clone, (source,), "C")
-    array = primitive.compute(source._storage.array, param)
-    return view_of(source, Storage(array, source._storage, primitive, param))
-
-
-def view_of(source: Tensor, storage: Storage) -> Tensor:
-    """Nothing is recorded here: a recorder derives a view's row when the view is read."""
-    if not mode.grad_enabled:
-        return wrap(storage)
-    view = wrap(storage, view_node(storage, source._edge()))
-    view._base, view._synced = source if source._base is None else source._base, storage.clock[0]
-    return view
+    return source._viewed_as(source._storage.view(primitive, param))
 
 
 def can_view(source: Tensor, shape: tuple[int, ...]) -> bool:

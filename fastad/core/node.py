@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,16 +18,20 @@ from fastad.graph.tasks import Shape
 if TYPE_CHECKING:
     from fastad.core.tensor import Tensor
 
+Hooks = dict[Any, Callable[..., Any]]
+RETAINS_GRAD = "retains grad"  # among the hooks, the key of a weak reference to the tensor
+
 
 class Node:
     """An edge is None where the operand needs no gradient. Nodes are newer than their edges.
 
     `saved` holds what the rules will ask for, by its slot in `RULE_PARAMETERS`: a number, or a
-    storage and the time on its clock. It becomes None once a backward pass has freed it.
+    storage and its version. It becomes None once a backward pass has freed it.
     `line` is where the user computed the value, if that was recorded.
+    `hooks` are the user's, for the cotangent of this value.
     """
 
-    __slots__ = ("dtype", "edges", "line", "param", "primitive", "saved", "serial", "shape")
+    __slots__ = "dtype", "edges", "hooks", "line", "param", "primitive", "saved", "serial", "shape"
 
     def __init__(
         self,
@@ -41,6 +45,11 @@ class Node:
     ) -> None:
         self.primitive, self.edges, self.param, self.saved = primitive, edges, param, saved
         self.shape, self.dtype, self.line, self.serial = shape, dtype, line, next_serial()
+        self.hooks: Hooks | None = None
+
+    @property
+    def name(self) -> str:
+        return self.primitive.name
 
     def keep_numbers(self) -> None:
         """Move the saved values, all numbers, to `param`, where no backward pass frees them."""
@@ -54,7 +63,7 @@ class Leaf(Node):
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__(p.argument, (), None, tensor.shape, tensor._storage.array.dtype, {})
-        self.tensor = weakref.ref(tensor)
+        self.tensor, self.hooks = weakref.ref(tensor), tensor._hooks
 
 
 class Joint(Node):
@@ -88,8 +97,8 @@ class GradFn:
         return hash(self._node)
 
     def __repr__(self) -> str:
-        is_replay = any(isinstance(edge, Joint) for edge in self._node.edges)
-        return f"<{'compiled' if is_replay else self._node.primitive.name} backward>"
+        joints = [edge for edge in self._node.edges if isinstance(edge, Joint)]
+        return f"<{(joints[0] if joints else self._node).name} backward>"
 
 
 def view_node(view: Storage, parent: Node | None) -> Node | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from fastad.core.mode import mode
-from fastad.core.node import GradFn, Leaf, Node, view_node
+from fastad.core.node import RETAINS_GRAD, GradFn, Hooks, Leaf, Node, view_node
 from fastad.core.storage import Storage
 from fastad.dtypes import SUPPORTED, DType, checked_dtype, public_dtype
 from fastad.graph.tasks import Shape
@@ -19,14 +19,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Tensor:
     """An array that can be differentiated and recorded, with the behaviour of `torch.Tensor`."""
 
-    __slots__ = ("__weakref__", "_base", "_grad", "_node", "_storage", "_synced", "_weak")
+    __slots__ = ("__weakref__", "_base", "_grad", "_hooks", "_node", "_storage", "_synced", "_weak")
     __array_priority__ = 1000  # so that `array * tensor` is the tensor's to compute
 
     _storage: Storage
     _node: Node | None
     _grad: Tensor | None
     _base: Tensor | None  # what this is a view of, for autograd
-    _synced: int  # the time on the storage's clock when a view's node was derived
+    _hooks: Hooks | None  # those of its node. A leaf keeps them while it requires no grad
+    _synced: int  # the storage's version when a view's node was derived
     _weak: bool  # stands for a Python number, and promotes as one
 
     if TYPE_CHECKING:
@@ -86,16 +87,6 @@ class Tensor:
         return None if node is None or isinstance(node, Leaf) else GradFn(node)
 
     @property
-    def data(self) -> Tensor:
-        return wrap(self._storage.alias())
-
-    @data.setter
-    def data(self, value: Tensor) -> None:
-        self._storage = Storage(value._storage.array)
-        if isinstance(self._node, Leaf):
-            self._node = Leaf(self)
-
-    @property
     def grad(self) -> Tensor | None:
         if mode.recorder:
             mode.recorder.reads_grad(self)
@@ -119,13 +110,36 @@ class Tensor:
         """The node of this tensor's present value."""
         if mode.recorder:
             mode.recorder.meet(self)
-        return self._node if self._base is None else self._view_edge(self._base)
+        return self._node if self._base is None else self._view_edge()
 
-    def _view_edge(self, base: Tensor) -> Node | None:
-        if self._synced != self._storage.clock[0]:
-            self._node, self._synced = base._node, self._storage.clock[0]
+    def _viewed_as(self, storage: Storage) -> Tensor:
+        """Nothing is recorded here: a recorder derives a view's row when the view is read."""
+        if not mode.grad_enabled:
+            return wrap(storage)
+        view = wrap(storage, view_node(storage, self._edge()))
+        view._base, view._synced = self if self._base is None else self._base, storage.version
+        return view
+
+    def _follow(self, node: Node | None) -> None:
+        """Move on to the node of a new value. Hooks stay with the old one, as in torch."""
+        self._node, hooks, self._hooks = node, self._hooks, None
+        if node and hooks and RETAINS_GRAD in hooks:
+            node.hooks = self._hooks = {RETAINS_GRAD: hooks.pop(RETAINS_GRAD)}
+
+    def _root(self) -> Tensor:
+        """The tensor that this is a view of, unless that has since been given other memory."""
+        base = self._base
+        while base is not None and base._base is not None:
+            base = base._base
+        self._base = base if base is not None and base._storage in self._storage.lineage() else None
+        return self if self._base is None else self._base
+
+    def _view_edge(self) -> Node | None:
+        if self._synced != self._storage.version and (base := self._root()) is not self:
+            node, self._synced = base._node, self._storage.version
             for view in reversed(self._storage.lineage(base._storage)):
-                self._node = view_node(view, self._node)
+                node = view_node(view, node)
+            self._follow(node)
         return self._node
 
     __hash__ = object.__hash__
@@ -136,7 +150,7 @@ def wrap(
 ) -> Tensor:
     tensor = object.__new__(kind)
     tensor._storage, tensor._node, tensor._weak = storage, node, weak
-    tensor._base = tensor._grad = None
+    tensor._base = tensor._grad = tensor._hooks = None
     return tensor
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from fastad.core.batched import shared_edge, spread
 from fastad.core.mode import mode
 from fastad.core.node import Leaf, Node, view_node
-from fastad.core.storage import Storage
+from fastad.core.storage import Storage, Unversioned
 from fastad.core.tensor import Tensor
 from fastad.graph import primitives as p
 
@@ -16,28 +17,55 @@ def write(operation: str, target: Tensor, value: Tensor, from_target: bool = Fal
     through it. Otherwise the old value's gradient is zero.
     """
     storage = target._storage
-    base = target if target._base is None else target._base
-    old, new = target._edge(), value._edge()
+    levels = storage.levels
+    old, new = target._edge(), shared_edge(value, levels) if levels else value._edge()
     links = mode.grad_enabled and (old is not None or new is not None)
-    if links and isinstance(base._edge(), Leaf):
-        what = "a leaf tensor" if base is target else "a view of a leaf tensor"
+    if links:
+        _check_not_leaf(operation, target)
+    if not levels and not value._storage.levels:
+        _store(operation, target, value)
+    elif set(levels).issuperset(value._storage.levels):
+        _store(operation, spread(target, levels), spread(value, levels))
+    else:
         raise RuntimeError(
-            f"{operation}: {what} that requires grad is being used in an in-place operation; "
-            "write under no_grad(), or to a clone"
+            f"{operation}: under vmap, a batched value cannot be written in place to a tensor that "
+            "the examples share; make that with new_zeros or zeros_like, or compute out of place"
         )
-    _check_writable(operation, storage)
-    if mode.recorder:
-        mode.recorder.will_write(target, value)
-    np.copyto(storage.array, value._storage.array)
-    storage.clock[0] += 1
     if links:
         shape, dtype = storage.array.shape, storage.array.dtype
         if from_target:
             node = Node(p.clone, (new,), None, shape, dtype, {})
         else:
             node = Node(p.update, (old, new), tuple(map(range, shape)), shape, dtype, {})
-        base._node = _carry_to_base(node, storage.lineage(base._storage), base._node)
+        rebase(operation, target, node)
     return target
+
+
+def rebase(operation: str, target: Tensor, node: Node) -> None:
+    """Make `node` the history of a tensor that has been written to."""
+    base = _check_not_leaf(operation, target)
+    base._follow(_carry_to_base(node, target._storage.lineage(base._storage), base._node))
+
+
+def _check_not_leaf(operation: str, target: Tensor) -> Tensor:
+    base = target if target._base is None else target._root()
+    if isinstance(base._edge(), Leaf):
+        what = "a leaf tensor" if base is target else "a view of a leaf tensor"
+        raise RuntimeError(
+            f"{operation}: {what} that requires grad is being used in an in-place operation; "
+            "write under no_grad(), or to a clone"
+        )
+    return base
+
+
+def _store(operation: str, target: Tensor, value: Tensor) -> None:
+    storage = target._storage
+    _check_writable(operation, storage)
+    if mode.recorder:
+        mode.recorder.will_write(target, value)
+    np.copyto(storage.array, value._storage.array)
+    storage.clock[0] += 1
+    storage.clock[1] += any(type(view) is Unversioned for view in storage.lineage())
 
 
 def _check_writable(operation: str, storage: Storage) -> None:

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from fastad.graph import primitives as p
-from fastad.graph.primitive import Family
+from fastad.graph.primitive import HOST, Family
 from fastad.graph.statements import is_scalar_arithmetic
 from fastad.graph.tape import Row
 
@@ -21,7 +21,8 @@ def batch_scalars(rows: list[Row], order: list[int]) -> list[int]:
     kinds = {number: kind for number in order if (kind := _kind(rows, rows[number]))}
     counts = Counter(kinds.values())
     kinds = {number: kind for number, kind in kinds.items() if counts[kind] >= _SMALLEST_BATCH}
-    if not kinds:
+    # A guard that is put off could let a user's code see values that it never would.
+    if not kinds or any(rows[number].primitive is HOST for number in order):
         return order
     readers: dict[int, list[int]] = {number: [] for number in order}
     urgency = dict.fromkeys(order, 0)  # the most such calls that follow a row, one after another

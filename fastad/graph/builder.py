@@ -8,7 +8,7 @@ import numpy as np
 
 from fastad.graph import primitives as p
 from fastad.graph.batching import batch_scalars
-from fastad.graph.primitive import Family, Primitive, Window
+from fastad.graph.primitive import HOST, Family, Primitive, Window
 from fastad.graph.tape import NOWHERE, Row, Tape
 from fastad.graph.tasks import Shape
 from fastad.graph.windows import window_shape
@@ -54,6 +54,8 @@ class Builder:
         return number
 
     def _fold(self, row: Row) -> int | None:
+        if row.primitive is HOST:
+            return None
         if 0 in row.shape:
             return self.constant(np.zeros(row.shape, row.dtype))
         for operand in row.operands:

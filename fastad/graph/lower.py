@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastad.graph import primitives as p
-from fastad.graph.primitive import Family
+from fastad.graph.primitive import HOST, Family
 from fastad.graph.statements import (
     Buffer,
     Expression,
@@ -65,6 +65,7 @@ class _Lowering:
         self.must_store = [False] * len(self.rows)
         self.sole_reader: dict[int, int | None] = {}
         self.sums: dict[int, Region] = {}  # additions that a product has already done
+        self.ordered: list[Statement] = []  # the last host call, and the guards since
         self.count_uses()
 
     def count_uses(self) -> None:
@@ -317,13 +318,20 @@ class _Lowering:
         rows = [row, *(self.rows[operand] for operand in row.operands)]
         shapes, dtypes = zip(*((each.shape, each.dtype) for each in rows), strict=True)
         task = Routine(row.primitive.name, row.param, shapes, dtypes)
-        return self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
+        target = self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
+        if (
+            row.primitive is HOST
+        ):  # a user's code runs in order, and only if it would have in Python
+            self.statements[-1].after += self.ordered
+            self.ordered = self.statements[-1:]
+        return target
 
     def guard(self, number: int, row: Row) -> Region:
         value, expected = map(self.contiguous, row.operands)
         # A copy of its own, since the bits that a guard expects can be adjusted later.
         own = Buffer(expected.buffer.dtype, expected.size, constant=expected.buffer.constant)
-        self.add(Statement("guard", self.line, None, [value, expected._replace(buffer=own)]))
+        reads = [value, expected._replace(buffer=own)]
+        self.ordered.append(self.add(Statement("guard", self.line, None, reads)))
         return value
 
 

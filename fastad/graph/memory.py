@@ -21,7 +21,7 @@ def slot_bytes(buffer: Buffer) -> int:
 
 
 def aligned(offset: int, slot: int) -> int:
-    return offset + -offset % min(slot, CACHE_LINE)
+    return offset + -offset % min(slot or 1, CACHE_LINE)
 
 
 def plan_memory(steps: list[Step]) -> tuple[dict[Buffer, int], int]:

@@ -8,14 +8,17 @@ pass is itself a compiled function, so it is recorded once and replayed from the
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.autograd.engine import already_freed, check_unchanged, propagate
+from fastad.autograd.engine import already_freed, propagate, spoiled
+from fastad.autograd.function_node import FunctionNode
+from fastad.core.batched import Levels, batched
 from fastad.core.mode import mode
-from fastad.core.node import Joint, Leaf, Node
+from fastad.core.node import Hooks, Joint, Leaf, Node
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.dtypes import FLOAT64
@@ -23,6 +26,7 @@ from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
 from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape
+from fastad.jit.reach import Reach
 from fastad.jit.recorder import Outsider, Recorder
 from fastad.jit.stash import Stash
 
@@ -30,6 +34,7 @@ from fastad.jit.stash import Stash
 class _Saved(NamedTuple):
     row: int | None  # None if a write has spoiled it
     shape: Shape
+    levels: Levels
 
 
 class _Bone(NamedTuple):
@@ -42,6 +47,8 @@ class _Bone(NamedTuple):
     dtype: np.dtype
     saved: dict[int, Any] | None
     line: Line | None
+    kind: type[Node]
+    hooks: Hooks | None
 
 
 class Graph(NamedTuple):
@@ -65,7 +72,7 @@ def walk(recorder: Recorder, outputs: list[Tensor]) -> Graph:
         outsider = edges.get(node)
         # A leaf whose `requires_grad` the function switched has had several nodes.
         if not outsider and isinstance(node, Leaf) and (leaf := node.tensor()) is not None:
-            outsider = recorder.outsiders.get(leaf._storage.serial)
+            outsider = recorder.known(leaf)
         if outsider:
             graph.ends[node] = outsider
         elif node.serial < recorder.start:
@@ -94,7 +101,7 @@ class Skeleton:
         rows = {each.row for each in saved if isinstance(each, _Saved) and each.row is not None}
         self.stash = Stash(recorder.tape, rows, _saved_inputs(recorder, inner))
         self.saving_bones = frozenset(i for i, bone in enumerate(self._bones) if bone.saved)
-        self.replayed_pull = compile(self.pull)
+        self.replayed_pull = compile(_with_users_code(recorder, inner, self.pull))
         self._demands: dict[Any, tuple[frozenset[int], dict[int, str]]] = {}
 
     def pull(
@@ -110,10 +117,11 @@ class Skeleton:
         values = self.stash.restore(inputs, kept)
         ends = zip(self._ends, edges or [None] * len(wanted), strict=True)
         nodes = [Node(p.clone, (edge,), None, *end, {}) for end, edge in ends]
-        for primitive, places, param, shape, dtype, saved, line in self._bones:
+        for primitive, places, param, shape, dtype, saved, line, kind, hooks in self._bones:
             filled = saved and {slot: _filled(value, values) for slot, value in saved.items()}
             links = [None if place is None else nodes[place] for place in places]
-            nodes.append(Node(primitive, links, param, shape, dtype, filled, line))
+            nodes.append(kind(primitive, links, param, shape, dtype, filled, line))
+            nodes[-1].hooks = hooks
         seeds = [(nodes[self._roots[position]], each) for position, each in cotangents.items()]
         targets = [node for node, is_wanted in zip(nodes, wanted, strict=False) if is_wanted]
         found = propagate(seeds, targets, True, edges is not None, masked)
@@ -144,10 +152,38 @@ class Skeleton:
         return self._bones[bone].primitive.name
 
 
+def _with_users_code(recorder: Recorder, nodes: list[Node], pull: Callable[..., Any]) -> Any:
+    """`pull`, in a form that shows a recording the hooks and Functions that it will run."""
+    functions = [node for node in nodes if isinstance(node, FunctionNode)]
+    objects = [node.hooks for node in nodes if node.hooks]
+    objects += [each for node in functions for each in node.users_objects()]
+    if not objects:
+        return pull
+    watched = partial(_backward_pass, tuple(objects), pull)
+    storages = Reach(watched, []).tensors.values()
+    is_inner = any(
+        each.serial > recorder.start
+        or getattr(recorder.outsiders.get(each.serial), "passed", False)
+        for each in storages
+    )
+    if is_inner or any(node.has_inner_graph() for node in functions):
+        recorder.refuse(
+            "a hook or Function holds on to one of the call's tensors, for a later backward pass",
+            "call backward inside the compiled function, or use ctx.save_for_backward",
+        )
+    return watched
+
+
+def _backward_pass(users_objects: Any, pull: Callable[..., Any], *args: Any) -> Any:
+    return pull(*args)
+
+
 def _saved_inputs(recorder: Recorder, nodes: list[Node]) -> list[int]:
     """The unwritten inputs that the nodes saved. A clone has an input's row but does not count."""
     saved = (value for node in nodes for value in (node.saved or {}).values())
-    storages = (each for value in saved if isinstance(value, tuple) for each in value[0].lineage())
+    storages = (
+        each for value in saved if type(value) is tuple for each in value[0].whole.lineage()
+    )
     serials = {storage.serial for storage in storages} & recorder.positions.keys()
     return sorted({recorder.positions[serial] for serial in serials} - recorder.tape.writes.keys())
 
@@ -157,13 +193,22 @@ def _bone(recorder: Recorder, node: Node, places: dict[Any, int]) -> _Bone:
         if not isinstance(value, tuple):
             return value
         storage, time = value
-        return _Saved(
-            recorder.row(storage) if storage.clock[0] == time else None, storage.array.shape
-        )
+        row = recorder.row(storage.whole) if storage.version == time else None
+        return _Saved(row, storage.array.shape, storage.levels)
 
     saved = node.saved and {slot: described(value) for slot, value in node.saved.items()}
     edges = tuple(map(places.get, node.edges))
-    return _Bone(node.primitive, edges, node.param, node.shape, node.dtype, saved, node.line)
+    return _Bone(
+        node.primitive,
+        edges,
+        node.param,
+        node.shape,
+        node.dtype,
+        saved,
+        node.line,
+        type(node),
+        node.hooks,
+    )
 
 
 def _filled(saved: Any, values: dict[int, Tensor]) -> Any:
@@ -171,13 +216,14 @@ def _filled(saved: Any, values: dict[int, Tensor]) -> Any:
         return saved
     if saved.row is None:
         return Storage(np.broadcast_to(0, saved.shape)), -1  # a time that no clock shows
-    storage = values[saved.row]._storage
-    return storage, storage.clock[0]
+    storage = batched(values[saved.row]._storage, saved.levels)
+    return storage, storage.version
 
 
 def _rows_read(bone: _Bone, needed: set[int]) -> list[Any]:
     rules = zip(bone.primitive.rules, bone.edges, strict=False)
     slots = [slot for rule, edge in rules if rule and edge in needed for slot in rule.saves]
+    slots = list(bone.saved or ()) if bone.kind is FunctionNode else slots
     values = [bone.saved[slot] for slot in slots] if bone.saved else []
     return [value.row for value in values if isinstance(value, _Saved)]
 
@@ -185,7 +231,8 @@ def _rows_read(bone: _Bone, needed: set[int]) -> list[Any]:
 class ReplayNode(Joint):
     """Owns the saved values of one replay. Like eager nodes, each part of it can be used once."""
 
-    __slots__ = ("freed", "inputs", "kept", "skeleton", "times")
+    __slots__ = ("freed", "hosting", "inputs", "kept", "skeleton", "times")
+    name = "compiled"
 
     def __init__(
         self,
@@ -207,7 +254,9 @@ class ReplayNode(Joint):
         if self.freed and (again := used & self.freed):
             raise already_freed(skeleton.name(max(again)))
         for position, operation in savers.items():
-            check_unchanged(operation, self.inputs[position], self.times[position])
+            # A write through `.data` counts too, since saved values are computed again from this.
+            if self.inputs[position].clock[0] != self.times[position]:
+                raise spoiled(operation, self.inputs[position])
         inputs = tuple([wrap(storage) for storage in self.inputs])
         kept = tuple([wrap(Storage(array)) for array in self.kept])
         if mode.grad_enabled:

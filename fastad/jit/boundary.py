@@ -13,8 +13,8 @@ from fastad.autograd.modes import grad_mode
 from fastad.core.mode import mode, next_serial
 from fastad.core.node import Leaf
 from fastad.core.tensor import Tensor, constant, plain_array, to_tensor
+from fastad.core.trees import children, is_container, leaves, rebuilt, tree_map
 from fastad.graph import primitives as p
-from fastad.jit.trees import children, is_container, leaves, rebuilt, tree_map
 
 # The arguments whose values may change from one replay to the next.
 LIVE_TYPES = (Tensor, np.ndarray, float, np.floating)
@@ -130,7 +130,7 @@ class Call:
             return value if is_new_leaf else p.clone(value, param="C")
 
     def gives_arrays(self, results: Any) -> bool:
-        if self._tensors_given or not self._arrays_given or mode.recorder:
+        if self._tensors_given or not self._arrays_given or mode.recorder or mode.levels:
             return False
         return not any(leaf.requires_grad for leaf in leaves(results) if isinstance(leaf, Tensor))
 

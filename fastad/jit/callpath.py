@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import reprlib
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -15,17 +16,18 @@ import numpy as np
 from fastad.autograd.engine import reachable
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
-from fastad.core.node import Leaf, Node
+from fastad.core.node import Leaf
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
+from fastad.core.trees import children, is_container, rebuilt
 from fastad.dtypes import defaults
 from fastad.graph.program import Program
 from fastad.jit.backward import ReplayNode, Skeleton
 from fastad.jit.boundary import LIVE_TYPES, ArrayResult, argument_array
+from fastad.jit.host import Hosting
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recorder import Outsider
 from fastad.jit.script import Script, compares_by_value, same_items, tuple_of
-from fastad.jit.trees import children, is_container, rebuilt
 from fastad.kernels.frame import Status
 from fastad.kernels.pool import POOLED_BYTES, pooled_empty
 
@@ -63,6 +65,10 @@ def _entangled(tensors: tuple[Tensor, ...], sources: list[int], goals: list[int]
     edges = [edge for i in sources if (node := tensors[i]._edge()) for edge in node.edges if edge]
     oldest = min((target.serial for target in targets), default=0)
     return bool(targets) and not set(targets).isdisjoint(reachable(edges, oldest))
+
+
+def _is_alike(tensor: Tensor, storage: Storage) -> bool:
+    return (tensor.shape, tensor.dtype) == (storage.array.shape, storage.array.dtype)
 
 
 def _failure(program: Program, status: int) -> Miss:
@@ -106,6 +112,8 @@ class _CallPath:
         self.require(grad_mode, "the grad mode changed")
         same_default = f"{script.name(defaults)}.float is {script.name(defaults.float)}"
         self.require(same_default, "the default dtype changed")
+        if self.recorder.locks:  # it draws random numbers
+            self.require(f"not {state}.levels", "it was called under vmap")
         keywords = f"tuple(kwargs) == {script.name(tuple(kwargs))}" if kwargs else "not kwargs"
         self.require(
             f"len(args) == {len(args)} and {keywords}", "the arguments' number or names changed"
@@ -173,7 +181,7 @@ class _CallPath:
             self.require(condition, f"the {attribute} of {label} changed from {expected}")
 
     def check_tensor(self, variable: str, label: str, outsider: Outsider) -> None:
-        script, storage = self.script, outsider.tensor._storage
+        script, storage = self.script, outsider.storage
         is_pinned = outsider.pinned or "id" in self.run.watch.reach.usage.globals
         if outsider in self.names or is_pinned or not outsider.passed:
             twin = self.names.get(outsider) or script.name(outsider.tensor)
@@ -184,15 +192,49 @@ class _CallPath:
         if outsider in self.names or not outsider.passed:
             return
         self.names[outsider] = variable
-        self.require(f"{variable}._weak is {outsider.tensor._weak}", f"the type of {label} changed")
-        self.check_edge(variable, label, outsider.edge)
+        same_kind = f"{variable}._weak is {outsider.tensor._weak}"
+        self.require(
+            f"{same_kind} and not {variable}._storage.levels", f"the type of {label} changed"
+        )
+        self.check_edge(variable, label, outsider)
         position = self.recorder.positions.get(storage.serial)
         if position is not None and self.recorder.inputs[position].passed:
-            self.storages[position] = f"{variable}._storage"
-            self.arrays[position] = script.let(f"{variable}._storage.array")
-            self.expected_arrays.append((self.arrays[position], label, storage.array))
+            self.read_through(variable, label, position)
 
-    def check_edge(self, variable: str, label: str, edge: Node | None) -> None:
+    def read_through(self, variable: str, label: str, position: int) -> None:
+        """Take an input from whatever memory a tensor has at the time of the call."""
+        self.storages[position] = self.script.let(f"{variable}._storage")
+        self.arrays[position] = self.script.let(f"{self.storages[position]}.array")
+        recorded = self.recorder.inputs[position].array
+        self.expected_arrays.append((self.arrays[position], label, recorded))
+
+    def check_captured_memory(self) -> None:
+        """Assigning to `.data` gives a tensor other memory, and leaves its views with the old."""
+        script, positions = self.script, self.recorder.positions
+        captured = dict(self.run.watch.reach.tensors)
+        for each in self.recorder.outsiders.values():
+            if each.pinned or not each.passed:
+                captured[each.tensor] = each.storage
+        users = Counter(step for storage in captured.values() for step in storage.lineage())
+        for tensor, storage in captured.items():
+            name, label = script.name(tensor), f"a captured tensor of shape {storage.array.shape}"
+            position = positions.get(storage.serial)
+            if position is not None and users[storage] == 1:
+                if position not in self.storages:
+                    self.read_through(name, label, position)
+                continue
+            condition = f"{name}._storage is {script.name(storage)}"
+            if not any(step.serial in positions for step in storage.lineage()):
+                condition += f" or {script.call(_is_alike, name, script.name(storage))}"
+            self.script.require(condition, Miss(Kind.STATE, f"`.data` of {label} was assigned"))
+
+    def check_edge(self, variable: str, label: str, outsider: Outsider) -> None:
+        edge, hooks = outsider.edge, outsider.tensor._hooks
+        if self.recorder.differentiated and (edge or outsider.grad_is_set):
+            same = f"{variable}._hooks is {self.script.name(hooks)}"
+            self.require(
+                same if hooks else f"not {variable}._hooks", f"the hooks of {label} changed"
+            )
         present = f"({variable}._node if {variable}._base is None else {variable}._edge())"
         self.require(
             f"type({present}) is {self.script.name(type(edge))}",
@@ -204,9 +246,8 @@ class _CallPath:
         for outsider in recorder.outsiders.values():
             if not outsider.passed:
                 self.names[outsider] = name = script.name(outsider.tensor)
-                self.check_edge(
-                    name, f"a captured tensor of shape {outsider.tensor.shape}", outsider.edge
-                )
+                label = f"a captured tensor of shape {outsider.tensor.shape}"
+                self.check_edge(name, label, outsider)
         for outsider, grad in recorder.grads_read.items():
             label = f"`.grad` of a tensor of shape {outsider.tensor.shape}"
             variable = script.let(f"{self.names[outsider]}._grad")
@@ -215,6 +256,7 @@ class _CallPath:
             )
             if grad:
                 self.check_tensor(variable, label, grad)
+        self.check_captured_memory()
         self.check_independence()
         self.check_identities()
 
@@ -261,13 +303,18 @@ class _CallPath:
         if not executable.wants_threads:
             first = script.call(executable.interpret, str(executable.address), f"id({arrays})", "0")
             run = f"(status := {first}) and {script.call(executable.recover, 'status', arrays)}"
-        held = ", ".join(f"{script.name(lock)}.inner" for lock in locks)
-        script.lines.append(f"with {held}: status = {run}" if locks else f"status = {run}")
+        held = [f"{script.name(lock)}.inner" for lock in locks]
+        held += [f"{script.call(Hosting)} as hosting"] if self.recorder.has_hosted else []
+        script.lines.append(
+            f"with {', '.join(held)}: status = {run}" if held else f"status = {run}"
+        )
         failure = script.call(_failure, script.name(program), "status")
         script.lines.append(f"if status: return {failure}")
         for position in self.recorder.tape.writes:
             if position in self.storages or position not in self.arrays:
-                script.lines.append(f"{self.storage(position)}.clock[0] += 1")
+                source = self.recorder.inputs[position]
+                counts = (0, 1) if source.version == source.storage.version else (0,)
+                script.lines += [f"{self.storage(position)}.clock[{i}] += 1" for i in counts]
         return outputs
 
     def storage(self, position: int) -> str:
@@ -284,7 +331,8 @@ class _CallPath:
     ) -> None:
         script, run = self.script, self.run
         for outsider in run.switched:
-            script.lines.append(f"{self.names[outsider]}.requires_grad = {outsider.edge is None}")
+            switch = "requires_grad_" if outsider.edge is None else "detach_"
+            script.lines.append(f"{self.names[outsider]}.{switch}()")
         node = ""
         if skeleton:
             edges = tuple_of(f"{self.names[outsider]}._edge()" for outsider in ends)
@@ -294,12 +342,15 @@ class _CallPath:
                     ReplayNode, script.name(skeleton), edges, tuple_of(inputs), tuple_of(kept)
                 )
             )
+            script.lines += [f"{node}.hosting = hosting"] if self.recorder.has_hosted else []
         self.results = dict(zip(run.outputs, outputs, strict=False))
         for position, root in enumerate(run.differentiable):
             self.edges[root] = f"{node}.result({position}, {self.results[root]})"
         for outsider, grad in run.new_grads.items():
             made = "None" if grad is None else self.names.get(grad) or self.tensor(grad)
             script.lines.append(f"{self.names[outsider]}._grad = {made}")
+        for outsider, data in run.new_data.items():
+            script.lines.append(f"{self.names[outsider]}.data = {self.results[data]}")
         script.lines.append(f"return {self.result(run.results)}")
 
     def tensor(self, output: Tensor) -> str:

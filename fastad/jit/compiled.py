@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from fastad.core.batched import levels_of
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
+from fastad.core.trees import leaves
 from fastad.errors import ReplayError, ReplayWarning
 from fastad.jit.boundary import Transform, name_of, run_eagerly
 from fastad.jit.checking import difference
@@ -22,6 +24,7 @@ from fastad.jit.recording import Recording, Run, finish
 MAX_TAPES = 64
 MAX_FRUITLESS_RECORDINGS = 32
 
+_RETURN_SELF = "train", "eval", "to", "cpu", "half", "float", "double", "apply", "requires_grad_"
 _FIRST_CALL = Miss(Kind.ARGUMENT, "it was the first call")
 
 
@@ -99,7 +102,8 @@ class Compiled(Transform):
                 nearest = (
                     result if result.kind > nearest.kind or nearest is _FIRST_CALL else nearest
                 )
-        if nearest.kind is not Kind.LAYOUT:
+        is_mapped = mode.levels or levels_of(leaves((args, kwargs)))
+        if nearest.kind is not Kind.LAYOUT and not is_mapped:
             with self._lock.inner:
                 if not set(self._tapes).issubset(tapes):  # another thread has just recorded
                     return self._after_miss(args, kwargs, None, _FIRST_CALL)
@@ -173,7 +177,16 @@ class CompiledObject(Transform):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(f"a compiled object does not forward the attribute {name!r}")
-        return getattr(self._owner(name), name)
+        found = getattr(self._owner(name), name)
+        return partial(self._chained, found) if name in _RETURN_SELF and callable(found) else found
+
+    def _chained(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """So that `compile(model).eval()` is still compiled."""
+        result = method(*args, **kwargs)
+        return self if result is self.__wrapped__ else result
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__wrapped__[index]  # type: ignore[index]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):

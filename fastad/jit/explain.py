@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from fastad.graph.primitive import HOST
 from fastad.graph.program import Opcode, Port, Program
 from fastad.graph.tape import NOWHERE, Line
 from fastad.graph.tasks import Lookup, Loop, Product, Routine, Task
@@ -68,6 +69,8 @@ def _describe_task(task: Task) -> str:
         return f"matmul {[*task.batch, task.m, task.k]} @ {[*task.batch, task.k, task.n]}"
     if isinstance(task, Lookup):
         return f"{task.name} {task.count} of {task.rows} rows"
+    if isinstance(task, Routine) and task.name == HOST.name:
+        return "host instruction, which returns to Python for a Function"
     if isinstance(task, Routine):
         return f"{task.name} of {', '.join(str(list(shape)) for shape in task.shapes[1:])}"
     return f"nonzero, {task.count} of {task.size}"

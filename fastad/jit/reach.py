@@ -26,10 +26,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.autograd.function import Function
+from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
 from fastad.graph.primitive import Primitive
 from fastad.jit.boundary import Transform
 from fastad.jit.bytecode import WHOLE, Usage, is_installed, usage_of
+from fastad.jit.models import is_model_class, model_attributes
 from fastad.jit.script import same_items
 
 MISSING = object()
@@ -55,6 +58,7 @@ _LIFE_CYCLE = frozenset(
 ) | {"__annotate_func__"}
 # A dataclass's own versions name every field, so they count only if the code compares objects.
 _COMPARING = frozenset(("__eq__", "__hash__"))
+_HOSTED = ("forward", "backward", "setup_context", "jvp")
 
 
 class Check(NamedTuple):
@@ -77,10 +81,14 @@ class Reach:
     """Follows the names in the user's bytecode, and stops at installed packages.
 
     Bytecode does not say whose attribute a name is, so every name is tried on every object.
+    If a tape `hosts` the methods of each `autograd.Function`, what they reach is their own affair.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: list[tuple[str, Any]]) -> None:
-        self.usage = Usage()
+    def __init__(
+        self, function: Callable[..., Any], arguments: list[tuple[str, Any]], hosts: bool = False
+    ) -> None:
+        self.usage, self._hosts = Usage(), hosts
+        self.has_functions = False
         own = inspect.unwrap(function)
         own = own.func if isinstance(own, functools.partial) else own
         # A library that compiles its own functions is the user here.
@@ -107,7 +115,7 @@ class Reach:
     def _walk(self, roots: list[tuple[str, Any]]) -> None:
         self.checks: list[Check] = []
         self.objects: dict[int, Any] = {}
-        self.tensors: list[Tensor] = []
+        self.tensors: dict[Tensor, Storage] = {}  # with their storages, which may be replaced
         self.arrays: list[tuple[str, np.ndarray]] = []
         self.generators: list[tuple[str, Any]] = []
         self.iterators: list[str] = []
@@ -154,14 +162,19 @@ class Reach:
             self._watch(check, key if named else None)
         absent = [key for key in fresh if key not in space]
         if len(absent) > _SHORT:
-            objects = space.keys(), frozenset(absent)
-            self.checks.append(Check(path("<new>"), "(not {}.isdisjoint({}))", objects, False))
+            # If every key is watched, none can have appeared while their number is the same.
+            count = len(space) if len(fresh) - len(absent) == len(space) else -1
+            template, objects = "(len({}) == {} or {}.isdisjoint({}))", (space, count, space.keys())
+            self.checks.append(Check(path("<new>"), template, (*objects, frozenset(absent)), True))
         else:
             self.checks += [Check(path(key), "({} in {})", (key, space), False) for key in absent]
 
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, Tensor):
-            self.tensors.append(value)
+            self.tensors[value] = value._storage
+            self._follow(f"the hooks of {path}", value._hooks)
+            if own := getattr(value, "__dict__", None):  # as a Parameter may have
+                self._attributes(path, own, self.usage.reflects)
         elif isinstance(value, np.ndarray):
             self.arrays.append((path, value))
         elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
@@ -231,8 +244,10 @@ class Reach:
             else:  # its state cannot be watched yet, so the recording that imports it is not kept
                 self._entries(sys.modules, [each], lambda _: f"sys.modules[{name!r}]")
 
-    def _attributes(self, path: str, space: Mapping[str, Any], everything: bool) -> None:
-        names = self.usage.attributes
+    def _attributes(
+        self, path: str, space: Mapping[str, Any], everything: bool, also: Iterable[str] = ()
+    ) -> None:
+        names = self.usage.attributes.union(also)
         if everything:
             names = names | {name for name in space if not str(name).startswith("__")}
             self.checks.append(Check(f"{path}.<new>", "len({})", (space,), len(space)))
@@ -242,10 +257,11 @@ class Reach:
         """Returns whether any of its classes is the user's."""
         modules = [(each, sys.modules.get(each.__module__)) for each in kind.__mro__]
         users = [each for each, module in modules if not module or self._is_users(vars(module))]
-        # A library's base class may call any of the user's methods.
+        # Another library's base class may call any of the user's methods.
         has_library_base = any(
-            each not in users and each.__module__.partition(".")[0] not in sys.stdlib_module_names
+            each.__module__.partition(".")[0] not in sys.stdlib_module_names
             for each in kind.__mro__
+            if each not in users and not is_model_class(each)
         )
         for each in users:
             if (id(each), constructs) in self._watched:
@@ -261,11 +277,21 @@ class Reach:
             if is_dataclass(each) and not self.usage.compares_equality:
                 implicit -= _COMPARING
             self._entries(space, implicit, functools.partial("{}.{}".format, each.__name__))
-            self._attributes(each.__name__, space, self.usage.reflects)
+            if issubclass(each, Function):
+                self.has_functions = True
+                self._watched.update((id(space), name) for name in _HOSTED if self._hosts)
+            self._attributes(each.__name__, space, self.usage.reflects, model_attributes(kind))
         return bool(users)
 
     def _contents(self, path: str, value: Any) -> None:
-        if isinstance(value, dict | MappingProxyType):
+        if isinstance(value, dict) and len(value) <= _SHORT and all(type(k) is str for k in value):
+            template, keys = ("[*{}] == {}", [*value]) if len(value) > 1 else ("len({}) == {}", 0)
+            self.checks.append(Check(path, f"({template})", (value, keys or len(value)), True))
+            for key, item in value.items():
+                # A `defaultdict` would make up the key that it has lost.
+                lookup = "{}.get({}, {})" if hasattr(type(value), "__missing__") else "{}[{}]"
+                self._watch(Check(f"{path}[{key!r}]", lookup, (value, key, MISSING), item))
+        elif isinstance(value, dict | MappingProxyType):
             self.has_tensor_keys |= any(isinstance(key, Tensor) for key in value)
             for part in (value.keys(), value.values()):
                 self.checks.append(Check(path, "{}({}, {})", (same_items, part, tuple(part)), True))
@@ -296,14 +322,17 @@ class Reach:
         if isinstance(space, dict):
             is_collection = isinstance(value, Mapping | Sequence)  # as with UserDict's `data`
             self.checks.append(Check(path, "{}.__dict__", (value,), space))
-            self._attributes(path, space, self.usage.reflects or is_collection)
+            everything = self.usage.reflects or is_collection
+            if own := model_attributes(type(value)):  # and weights may have computed names
+                own |= {name for name, item in space.items() if isinstance(item, Tensor)}
+            self._attributes(path, space, everything, own)
             for name, item in space.items():
                 # A library's object may call the functions that it was given.
                 if name == "__wrapped__" or (not is_users and isinstance(item, FunctionType)):
                     self._follow(f"{path}.{name}", item)
         for kind in type(value).__mro__[:-1] if hasattr(type(value), "__slots__") else ():
             for name, member in vars(kind).items():
-                used = self.usage.reflects or name in self.usage.attributes
+                used = self.usage.reflects or name in self.usage.attributes or is_model_class(kind)
                 if used and isinstance(member, MemberDescriptorType):
                     objects = (getattr, value, name, MISSING)
                     check = Check(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from fastad.graph.tape import NOWHERE, Line, Tape
 from fastad.graph.tasks import Shape
 from fastad.jit.boundary import argument_array
 from fastad.jit.bytecode import PACKAGE
+from fastad.jit.host import Scope, record_call
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.watch import owner
 
@@ -34,6 +36,7 @@ class Outsider:
     """
 
     tensor: Tensor
+    storage: Storage
     passed: bool
     edge: Node | None = None
     pinned: bool = False
@@ -48,6 +51,7 @@ class Input:
     array: np.ndarray
     passed: bool
     before: np.ndarray | None = None  # its contents before the first write
+    version: int = 0  # and its version
 
 
 def users_line() -> Line:
@@ -60,17 +64,21 @@ def users_line() -> Line:
 class Recorder:
     """The function is known to reach the `named` tensors, and the memory of `reachable_owners`."""
 
-    def __init__(self, named: list[Tensor], reachable_owners: set[int]) -> None:
+    def __init__(self, named: Iterable[Tensor], reachable_owners: set[int]) -> None:
         self.tape, self.start = Tape(), next_serial()
         self.inputs: list[Input] = []
         self.outsiders: dict[int, Outsider] = {}  # this and the next by a storage's serial
         self.positions: dict[int, int] = {}  # among the inputs
         self.grads_read: dict[Outsider, Outsider | None] = {}
+        self.rebound: dict[Tensor, Outsider] = {}  # those that were given other memory
         self.differentiated: set[Node] = set()  # reached by a backward pass
         self.goals: set[Node] = set()
         self.live_arrays: list[np.ndarray] = []  # NumPy operands that were reachable beforehand
         self.temporary_shapes: set[Shape] = set()  # of those that were not
         self.locks: list[Lock] = []
+        self.scope: Scope | None = None  # of the user's Function that is running
+        self.borrowed: set[Storage] = set()  # what host calls reach for themselves
+        self.has_hosted = self.has_inlined = False  # such a Function
         self.line: Line | None = None
         self.refusal: Miss | None = None
         self._values: dict[int, int] = {}  # of inputs and results, which views derive from
@@ -91,6 +99,10 @@ class Recorder:
     @property
     def depends_on_layout(self) -> bool:
         return self._layouts_read or not self._reshaped.isdisjoint(self._written)
+
+    @property
+    def _is_on_host(self) -> bool:
+        return self.scope is not None and self.scope.contents is not None
 
     # Where values come from
 
@@ -115,7 +127,9 @@ class Recorder:
         return self.outsiders[storage.serial]
 
     def _add_outsider(self, tensor: Tensor, passed: bool) -> Outsider:
-        outsider = self.outsiders[tensor._storage.serial] = Outsider(tensor, passed)
+        outsider = self.outsiders[tensor._storage.serial] = Outsider(
+            tensor, tensor._storage, passed
+        )
         outsider.edge = tensor._edge()
         return outsider
 
@@ -138,17 +152,23 @@ class Recorder:
     def share(self, array: np.ndarray) -> Storage:
         """A storage over the memory of a NumPy array that the function got hold of."""
         key = (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
+        if key not in self._shared and self._is_on_host and not self._can_reach(array):
+            self.created(storage := Storage(array))  # only a row that will die reads it
+            return storage
         if key not in self._shared:
             self._shared[key] = storage = Storage(array)
             self._add_input(storage)
             exported = any(np.may_share_memory(array, each) for each, _, _ in self._exported)
-            if exported or owner(array) not in self._reachable_owners:
+            if exported or not self._can_reach(array):
                 self._unnamed_clocks[id(storage.clock)] = storage
                 self._unnamed[len(self.inputs) - 1] = array.copy()
                 self.temporary_shapes.add(array.shape)
             else:
                 self.live_arrays.append(array)
         return self._shared[key]
+
+    def _can_reach(self, array: np.ndarray) -> bool:
+        return owner(array) in self._reachable_owners
 
     def _follow_unnamed(self, storage: Storage) -> None:
         """An array that the function made itself may be refilled between two uses."""
@@ -161,6 +181,8 @@ class Recorder:
 
     def row(self, storage: Storage) -> int:
         """The row of a storage's present value."""
+        if self.scope:
+            self.scope.uses(storage)
         if self._unnamed_clocks and (root := self._unnamed_clocks.get(id(storage.clock))):
             self._follow_unnamed(root)
         if (row := self._values.get(storage.serial)) is not None:
@@ -186,14 +208,15 @@ class Recorder:
     def _append(
         self, primitive: Primitive, operands: tuple[int, ...], param: Any, like: np.ndarray
     ) -> int:
-        return self.tape.append(
-            primitive, operands, param, like.shape, like.dtype, self.line or users_line()
-        )
+        return self.tape.append(primitive, operands, param, like.shape, like.dtype, self.here())
+
+    def here(self) -> Line:
+        return self.line or users_line()
 
     # What the function does
 
     def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> Line:
-        rows, array, line = [], result.array, self.line or users_line()
+        rows, array, line = [], result.array, self.here()
         for operand in operands:
             if isinstance(operand, Tensor):
                 rows.append(self.row(operand._storage))
@@ -224,23 +247,50 @@ class Recorder:
             row = self._append(primitive, (*map(self.row, sources), row), param, storage.array)
         self._values[storage.serial] = row
         self._written.add(id(storage.clock))
+        if self.scope and (storage.serial < self.scope.start or storage.serial in self.positions):
+            self.scope.has_written = True
         if (position := self.positions.get(storage.serial)) is not None:
             if position not in self.tape.writes:
                 self.inputs[position].before = storage.array.copy()
+                self.inputs[position].version = storage.version
             self.tape.writes[position] = row
 
     def reads(self, tensor: Tensor, exported: bool) -> None:
         """Python is reading a value, and if it is `exported`, keeps the array."""
+        if self.scope:
+            self.scope.reads()
+        self.checks(tensor)
+        if exported and not self.scope:
+            array = tensor._storage.array
+            self._exported.append((array, array.tobytes(), users_line()))
+
+    def checks(self, tensor: Tensor) -> None:
+        """A replay must find the value that the tensor has now."""
         self.meet(tensor)
-        array, line = tensor._storage.array, users_line()
-        operands = self.row(tensor._storage), self.tape.add_constant(array)
-        self.tape.append(p.guard, operands, None, (), BOOL, line)
-        if exported:
-            self._exported.append((array, array.tobytes(), line))
+        operands = self.row(tensor._storage), self.tape.add_constant(tensor._storage.array)
+        if not self._is_on_host:
+            self.tape.append(p.guard, operands, None, (), BOOL, users_line())
+
+    def calls(self, function: Any, args: Any) -> Any:
+        """Run a method of a user's Function."""
+        return record_call(self, function, args)
 
     def outsider(self, tensor: Tensor) -> Outsider | None:
         self.meet(tensor)
-        return self.outsiders.get(tensor._storage.serial)
+        return self.known(tensor)
+
+    def known(self, tensor: Tensor) -> Outsider | None:
+        return self.outsiders.get(tensor._storage.serial) or self.rebound.get(tensor)
+
+    def rebinds(self, tensor: Tensor) -> None:
+        """A tensor is about to get another storage."""
+        if outsider := self.outsider(tensor):
+            self.rebound[tensor] = outsider
+
+    def hooks(self, tensor: Tensor) -> None:
+        """A tensor's hooks are about to change."""
+        if self.outsider(tensor):
+            self.refuse(f"it changes the hooks of a tensor from outside, at {users_line()}")
 
     def reads_grad(self, tensor: Tensor) -> None:
         outsider = self.outsider(tensor)
@@ -270,7 +320,21 @@ class Recorder:
         """The function does something that is only right while `lock` is held."""
         self.locks += [] if lock in self.locks else [lock]
 
+    def is_as_captured(self, storage: Storage) -> bool:
+        """Whether Python would find a storage's right value in its memory, all through a replay."""
+        inputs = [self.positions.get(each.serial) for each in storage.lineage()]
+        position = next((each for each in inputs if each is not None), None)
+        if position is None:
+            return storage.serial < self.start
+        is_own = position in self._unnamed or self.inputs[position].passed
+        return not is_own and position not in self.tape.writes
+
     def finish(self) -> None:
+        if self.borrowed and (self.rebound or not all(map(self.is_as_captured, self.borrowed))):
+            self.refuse(
+                "a Function that reads values uses a tensor that changes during the call",
+                "pass that tensor to `apply`",
+            )
         for position, contents in self._unnamed.items():
             array = self.inputs[position].array
             exported = any(np.may_share_memory(array, each) for each, _, _ in self._exported)

@@ -17,14 +17,16 @@ from fastad.core.mode import mode
 from fastad.core.node import Leaf
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
+from fastad.core.trees import leaves, tree_map
 from fastad.dtypes import DType
 from fastad.graph.program import build_program
 from fastad.jit.backward import Skeleton, walk
 from fastad.jit.boundary import LIVE_TYPES, ArrayResult, Call
 from fastad.jit.callpath import generate_replay
+from fastad.jit.host import Hosting
 from fastad.jit.misses import Kind, Miss
+from fastad.jit.reach import Reach
 from fastad.jit.recorder import Outsider, Recorder
-from fastad.jit.trees import leaves, tree_map
 from fastad.jit.watch import Watch
 
 _IMMUTABLE = (
@@ -60,18 +62,33 @@ class Run:
         self.labels = _labels(function, len(args), kwargs)
         named = zip(self.labels, (*args, *kwargs.values()), strict=True)
         objects = [(label, leaf) for label, tree in named for leaf in leaves(tree)]
-        self.watch = Watch(
-            function, [each for each in objects if not isinstance(each[1], LIVE_TYPES)]
-        )
+        roots = [each for each in objects if not isinstance(each[1], LIVE_TYPES)]
+        roots += [
+            (f"the hooks of {label}", leaf._hooks)
+            for label, leaf in objects
+            if isinstance(leaf, Tensor) and leaf._hooks
+        ]
+        self.watch = lean = Watch(Reach(function, roots))
+        if self.watch.reach.has_functions:
+            lean = Watch(Reach(function, roots, hosts=True))
         self.recorder = recorder = Recorder(self.watch.reach.tensors, self.watch.owners)
         self.bound: list[Storage] = []  # of the live arguments, in order
         outer, mode.recorder = mode.recorder, recorder
         try:
             self.call = Call(args, kwargs, self._bind)
             self.results = self.call.fresh(self.call.run(function))
+            if recorder.has_hosted and not recorder.has_inlined:
+                self.watch = lean
             self._collect_effects()
         finally:
             mode.recorder = outer
+            for tensor, outsider in recorder.rebound.items():
+                # As outside a recording, where new memory is no view of what it came from.
+                is_back = tensor._storage.is_alias_of(outsider.storage)
+                if tensor._base is None:
+                    tensor._storage = (
+                        outsider.storage if is_back else Storage(tensor._storage.array)
+                    )
         self.gives_arrays = self.call.gives_arrays(self.results)
         self.refusal = self.watch.draws() or self._changed_state() or recorder.refusal
 
@@ -90,10 +107,20 @@ class Run:
                 grad = outsider.tensor._grad
                 older = None if grad is None else recorder.outsider(grad)
                 self.new_grads[outsider] = older or self.call.fresh(grad)
-        self._refuse_shared_grads()
+            hooks = outsider.tensor._hooks
+            if hooks and recorder.differentiated and id(hooks) not in self.watch.reach.objects:
+                recorder.refuse("it runs the hooks of a tensor that it does not name")
+        self.new_data = {
+            outsider: self.call.fresh(tensor.detach())
+            for tensor, outsider in recorder.rebound.items()
+            if not tensor._storage.is_alias_of(outsider.storage)
+        }
+        self._refuse_shared_memory()
+        if mode.grad_enabled is not self.grad_enabled:
+            recorder.refuse("it leaves the grad mode changed", "use set_grad_enabled in a `with`")
         computed = [grad for grad in self.new_grads.values() if isinstance(grad, Tensor)]
         outputs = []
-        for leaf in (*leaves(self.results), *computed):
+        for leaf in (*leaves(self.results), *computed, *self.new_data.values()):
             if isinstance(leaf, Tensor | ArrayResult):
                 outputs.append(leaf if isinstance(leaf, Tensor) else leaf.tensor)
             elif not isinstance(leaf, _IMMUTABLE) and id(leaf) not in self.watch.reach.objects:
@@ -106,18 +133,29 @@ class Run:
         recorder.tape.outputs = [recorder.row(output._storage) for output in self.outputs]
         recorder.finish()
 
-    def _refuse_shared_grads(self) -> None:
-        """A replay gives each new `.grad` memory of its own, so that must be what Python did."""
+    def _refuse_shared_memory(self) -> None:
+        """A replay gives each new `.grad` and `.data` memory of its own, so Python must have."""
+        tensors: list[Any] = [outsider.tensor for outsider in self.new_data]
+        tensors += [
+            each.tensor._grad for each, copy in self.new_grads.items() if isinstance(copy, Tensor)
+        ]
         by_base = defaultdict(list)
-        for outsider, copy in self.new_grads.items():
-            if isinstance(copy, Tensor) and (grad := outsider.tensor._grad) is not None:
-                by_base[grad._storage.lineage()[-1]].append(grad._storage.array)
+        for tensor in tensors:
+            by_base[tensor._storage.lineage()[-1]].append(tensor._storage.array)
         for base, arrays in by_base.items():
             is_outside = base.serial < self.recorder.start or base.serial in self.recorder.positions
             if is_outside or any(
                 np.shares_memory(*two) for two in itertools.combinations(arrays, 2)
             ):
-                self.recorder.refuse("it sets a `.grad` that shares memory", "assign a clone")
+                self.recorder.refuse(
+                    "it sets a `.grad` or `.data` that shares memory", "assign a clone"
+                )
+        for outsider, data in self.new_data.items():
+            if (data.shape, data.dtype) != (
+                outsider.storage.array.shape,
+                outsider.storage.array.dtype,
+            ):
+                self.recorder.refuse("it changes the shape or dtype of a tensor from outside")
 
     def _changed_state(self) -> Miss | None:
         written = [self.recorder.inputs[position].array for position in self.recorder.tape.writes]
@@ -137,7 +175,8 @@ class Run:
 
     @property
     def has_effects(self) -> bool:
-        return bool(self.recorder.tape.writes or self.new_grads or self.switched)
+        changes = self.recorder.tape.writes, self.new_grads, self.new_data, self.switched
+        return any(changes) or self.recorder.has_hosted
 
     @property
     def initial_inputs(self) -> list[np.ndarray]:
@@ -161,7 +200,8 @@ class Recording:
         self.tape, self.skeleton = run.recorder.tape, skeleton
         self.executable = Executable(build_program(self.tape))
         if any(dtype.kind == "f" for dtype in self.executable.program.guard_dtypes.values()):
-            self.executable.calibrate(run.initial_inputs)
+            with Hosting():
+                self.executable.calibrate(run.initial_inputs)
         self.replay = generate_replay(run, self.executable, skeleton, ends, lock)
         self._output_count = len(run.outputs)
         self._statics = tree_map(
@@ -177,8 +217,9 @@ class Recording:
     def rehearse(self, inputs: list[np.ndarray]) -> tuple[Any, list[np.ndarray]] | None:
         """What a replay would return and write, without its doing so. None if a guard fails."""
         arrays = self.executable.rehearse(inputs)
-        if self.executable.run(arrays):
-            return None
+        with Hosting():
+            if self.executable.run(arrays):
+                return None
         outputs = arrays[len(inputs) :][: self._output_count]
         return self._statics, [*outputs, *(arrays[position] for position in self.tape.writes)]
 
@@ -197,4 +238,4 @@ def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Mis
     if run.recorder.refusal:
         return run.recorder.refusal
     skeleton = Skeleton(run.recorder, graph, compile) if graph.roots else None
-    return Recording(run, skeleton, graph.outsiders, lock)
+    return run.recorder.refusal or Recording(run, skeleton, graph.outsiders, lock)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.trees import children, is_container
 from fastad.jit.misses import Miss
 
 _BY_VALUE = (int, str, bytes, range, MethodType)
@@ -37,6 +38,15 @@ def same_items(first: Any, second: Any) -> bool:
     return len(first) == len(second) and (
         all(map(is_, first, second)) or all(map(same, first, second))
     )
+
+
+def same_tree(first: Any, second: Any) -> bool:
+    if not is_container(first):
+        return same(first, second)
+    if type(first) is not type(second) or len(first) != len(second):
+        return False
+    same_keys = not isinstance(first, dict) or list(first) == list(second)
+    return same_keys and all(map(same_tree, children(first), children(second)))
 
 
 class Script:

@@ -11,6 +11,7 @@ from fastad.autograd.modes import grad_mode
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
+from fastad.core.trees import leaves, tree_map
 from fastad.dtypes import public_dtype
 from fastad.errors import GuardError, ReplayError
 from fastad.graph.primitive import PRIMITIVES
@@ -18,7 +19,6 @@ from fastad.jit.boundary import Call
 from fastad.jit.compiled import Compiled
 from fastad.jit.misses import Miss
 from fastad.jit.recording import Run, finish
-from fastad.jit.trees import leaves, tree_map
 
 
 def _is_tensor(leaf: Any) -> bool:

@@ -43,8 +43,8 @@ def _fingerprint(array: np.ndarray) -> bytes | int:
 
 
 class Watch:
-    def __init__(self, function: Callable[..., Any], arguments: list[tuple[str, Any]]) -> None:
-        self.reach = reach = Reach(function, arguments)
+    def __init__(self, reach: Reach) -> None:
+        self.reach = reach
         self.owners = {owner(array) for _, array in reach.arrays}
         self._fingerprints = [_fingerprint(array) for _, array in reach.arrays]
         self._generator_states = [_generator_state(generator) for _, generator in reach.generators]

@@ -2,12 +2,16 @@
 
 import ctypes
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from fastad.graph.primitive import HOST
 from fastad.graph.program import MEMORY_BITS, Opcode, Program
 from fastad.graph.sharing import SHARED_WORK
+from fastad.graph.tasks import Routine, Task
 from fastad.kernels.cache import load_interpreter, load_kernel, load_source
+from fastad.kernels.callback import Callback
 from fastad.kernels.cpu.stretches import emit_stretches, find_stretches
 from fastad.kernels.frame import Field, Frame, Status, aligned_bytes
 from fastad.kernels.team import team
@@ -32,7 +36,7 @@ class Executable:
         self.program = program
         self.interpret = load_interpreter()
         self.wants_threads = program.shared_work >= 2 * _WORK_PER_THREAD
-        self._kernels = [load_kernel(task) for task in program.tasks]
+        self._kernels = list(map(_loaded, program.tasks))
         self._addresses = np.array([kernel.address for kernel in self._kernels], np.int64)
         self._constants = aligned_bytes(len(program.constants))
         self._constants[:] = np.frombuffer(program.constants, np.uint8)
@@ -121,6 +125,11 @@ class Executable:
             if dtype.kind != "f" or not _equal_to_rounding(found, expected):
                 return
             expected[:] = found
+
+
+def _loaded(task: Task) -> Any:
+    is_host = isinstance(task, Routine) and task.name == HOST.name
+    return Callback(task) if is_host else load_kernel(task)  # type: ignore[arg-type]
 
 
 def _equal_to_rounding(found: np.ndarray, expected: np.ndarray) -> bool:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fastad.dtypes import Symbol
 from fastad.graph.tasks import Shape
 
 Dims = int | Sequence[int] | None
@@ -75,3 +76,13 @@ def to_shape(operation: str, sizes: tuple[Any, ...], keyword: Any = None) -> Sha
     if min(shape, default=0) < 0:
         raise RuntimeError(f"{operation}: sizes must be non-negative, but got {shape}")
     return shape
+
+
+def memory_order(operation: str, memory_format: Any) -> str:
+    """NumPy's name for a memory format."""
+    if memory_format not in (None, Symbol.preserve_format, Symbol.contiguous_format):
+        raise NotImplementedError(
+            f"{operation}: memory format {memory_format} is not supported; use contiguous_format "
+            "or preserve_format"
+        )
+    return "C" if memory_format is Symbol.contiguous_format else "K"

@@ -21,7 +21,7 @@ from fastad.dtypes import (
 )
 from fastad.dtypes import device as to_device
 from fastad.graph import primitives as p
-from fastad.ops.arguments import named
+from fastad.ops.arguments import memory_order, named
 from fastad.ops.joining import stack
 
 __all__ = [
@@ -35,16 +35,6 @@ def check_device(operation: str, device: Any) -> None:
         raise RuntimeError(
             f"{operation}: device '{device}' is not supported; fastad has no back end but 'cpu'"
         )
-
-
-def memory_order(operation: str, memory_format: Any) -> str:
-    """NumPy's name for a memory format."""
-    if memory_format not in (None, Symbol.preserve_format, Symbol.contiguous_format):
-        raise NotImplementedError(
-            f"{operation}: memory format {memory_format} is not supported; use contiguous_format "
-            "or preserve_format"
-        )
-    return "C" if memory_format is Symbol.contiguous_format else "K"
 
 
 def chosen_dtype(operation: str, dtype: Any, device: Any, default: np.dtype) -> np.dtype:

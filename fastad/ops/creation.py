@@ -13,8 +13,8 @@ from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import FLOAT64, INT64, defaults, promote_types
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import named, to_shape
-from fastad.ops.conversion import chosen_dtype, memory_order, number_as, tensor
+from fastad.ops.arguments import memory_order, named, to_shape
+from fastad.ops.conversion import chosen_dtype, number_as, tensor
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "logspace", "ones",

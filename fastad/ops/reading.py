@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 
 from fastad.core.apply import cast
+from fastad.core.batched import ExampleRead
 from fastad.core.mode import mode
-from fastad.core.tensor import Tensor, constant, method
-from fastad.dtypes import BOOL, FLOAT32, INT64
+from fastad.core.tensor import Tensor, constant, method, wrap
+from fastad.dtypes import BOOL, INT64, defaults
 
 
 def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
     """The tensor's array. It is `exported` if the user gets to keep it."""
+    if tensor._storage.levels:
+        raise ExampleRead(
+            "vmap: Python cannot read a value that differs between examples, as `if`, `.item()`, "
+            "`.numpy()` and indexing with a mask do; stay in tensors, and use `where` for `if`"
+        )
     if mode.recorder:
         mode.recorder.reads(tensor, exported)
     return tensor._storage.array
@@ -21,12 +27,19 @@ def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
 
 def peek(tensor: Tensor) -> np.ndarray:
     """The values behind an error's message, of every example under `vmap`. Nothing guards them."""
-    return tensor._storage.array
+    return tensor._storage.whole.array
+
+
+def everywhere(holds: Tensor) -> bool:
+    """Whether a condition holds of each element, and under `vmap` of each example. Guarded."""
+    if mode.recorder:
+        mode.recorder.checks(wrap(holds._storage.whole).all())
+    return bool(peek(holds).all())
 
 
 def require(holds: Tensor, error: Callable[[], Exception]) -> None:
     """Check values. A replay in which the check fails hands over to Python, which raises."""
-    if not holds.all():
+    if not everywhere(holds):
         raise error()
 
 
@@ -93,14 +106,14 @@ def __index__(self: Tensor) -> int:
 
 @method
 def __format__(self: Tensor, spec: str) -> str:
-    if self.ndim == 0:
+    if self.ndim == 0 and not self._storage.levels:
         return format(self._storage.array.item(), spec)
     return object.__format__(self, spec)
 
 
 @method
 def __repr__(self: Tensor) -> str:
-    array = self._storage.array
+    array = peek(self)
     parts = [
         np.array2string(
             array, precision=4, separator=", ", prefix="tensor(", floatmode="maxprec_equal"
@@ -108,7 +121,9 @@ def __repr__(self: Tensor) -> str:
     ]
     if not array.size and array.ndim > 1:
         parts.append(f"size={array.shape}")
-    if array.dtype not in (FLOAT32, INT64, BOOL):
+    if levels := self._storage.levels:
+        parts.append(f"batched={tuple(level.size for level in levels)}")
+    if array.dtype not in (defaults.float, INT64, BOOL):
         parts.append(f"dtype={self.dtype}")
     if self.requires_grad:
         parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")

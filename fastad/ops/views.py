@@ -10,7 +10,16 @@ from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis, to_int, to_ints, to_shape
+from fastad.ops.arguments import (
+    Dims,
+    memory_order,
+    numpy_keywords,
+    to_axes,
+    to_axis,
+    to_int,
+    to_ints,
+    to_shape,
+)
 
 __all__ = [
     "broadcast_shapes", "broadcast_tensors", "broadcast_to", "flatten", "moveaxis", "movedim",
@@ -74,7 +83,8 @@ def _view_or_copy(source: Tensor, result: Tensor) -> Tensor:
 
 
 @method
-def contiguous(self: Tensor) -> Tensor:
+def contiguous(self: Tensor, *, memory_format: Any = None) -> Tensor:
+    memory_order("contiguous", memory_format)
     in_order = self._storage.array.flags.c_contiguous
     return _view_or_copy(self, self if in_order else p.clone(self, param="C"))
 

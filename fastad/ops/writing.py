@@ -28,7 +28,8 @@ def assign(operation: str, target: Tensor, value: Operand) -> Tensor:
 
 
 @method
-def copy_(self: Tensor, src: Operand) -> Tensor:
+def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Every copy is complete on return, which `non_blocking` allows too."""
     return assign("copy_", self, src)
 
 

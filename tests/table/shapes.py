@@ -28,6 +28,7 @@ ROWS = [
     "t.diagonal(cube, -1, 2, 1)", "cube[:, 1:, 1:].diagonal(1, 1, 2)", "x.diagonal(3)",
     "t.diag(v, -1), matrix.diag(1)", "t.diag_embed(x, 1, 2, 0)", "t.trace(matrix)",
     "t.tril(cube, -1), t.triu(x, 1)", "t.tril_indices(3, 4, 1), t.triu_indices(3, 2)",
+    *each("squeeze_(1) unsqueeze_(0) t_() transpose_(0,1)", "(column * 1).{}"),
     # Indexing
     *each("1 -1,2 :,1: ...,::2 None,0,:,None 1:1 5: 0,1,2 () ... True False", "cube[{}]"),
     *each("i k :,j i,j :,j,i i,:,i 0,:,i k,j i,None,1 ...,picks [1,0,1] []", "cube[{}]"),

@@ -1,0 +1,174 @@
+"""The derivative of some outputs in some inputs: a linear map, to apply either way or write out.
+
+There are no rules for forward mode. A backward pass is linear in its cotangents, so differentiating
+it in them transposes it. On a tape, only the rows of that second pass stay alive.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastad.autograd.engine import propagate
+from fastad.autograd.modes import grad_mode
+from fastad.core.apply import cast
+from fastad.core.batched import Level, hide, reveal
+from fastad.core.mode import mode
+from fastad.core.node import Node
+from fastad.core.tensor import Tensor, constant, wrap
+from fastad.graph import primitives as p
+from fastad.ops.joining import cat
+
+Tensors = Sequence[Tensor | None]  # None is zero
+
+
+def variable(operation: str, value: Any, linked: bool) -> Tensor:
+    """`value` under a node of its own, so that no other use of it counts in a derivative.
+
+    If it is `linked`, gradients go on from there to what it was computed from.
+    """
+    if not isinstance(value, Tensor) or not value.dtype.is_floating_point:
+        found = f"dtype {value.dtype}" if isinstance(value, Tensor) else type(value).__name__
+        raise TypeError(
+            f"{operation}: can only differentiate in floating point arguments, not {found}"
+        )
+    if linked and (edge := value._edge()):
+        node = Node(p.clone, (edge,), None, edge.shape, edge.dtype, {})
+        return wrap(value._storage.alias(), node, value._weak)
+    return value.detach().requires_grad_()
+
+
+@contextmanager
+def _switched(name: str, value: bool) -> Iterator[None]:
+    before = getattr(mode, name)
+    setattr(mode, name, value)
+    try:
+        yield
+    finally:
+        setattr(mode, name, before)
+
+
+@contextmanager
+def building_graph(for_forward_mode: bool = False) -> Iterator[None]:
+    """Forward mode saves nothing in torch, so here no write may spoil what it saves."""
+    with grad_mode(True), _switched("saves_copies", for_forward_mode or mode.saves_copies):
+        yield
+
+
+def or_zeros(found: Tensors, models: Sequence[Tensor]) -> list[Tensor]:
+    pairs = zip(found, models, strict=True)
+    return [model.new_zeros(model.shape) if each is None else each for each, model in pairs]
+
+
+class Derivative:
+    """With `create_graph`, what this gives can be differentiated in turn."""
+
+    def __init__(self, outputs: Tensors, inputs: Tensors, create_graph: bool) -> None:
+        self.outputs, self.inputs, self.create_graph = outputs, inputs, create_graph
+        self.roots, self.targets = (
+            [None if each is None else each._edge() for each in side] for side in (outputs, inputs)
+        )
+
+    def with_graph(self, create_graph: bool) -> "Derivative":
+        twin = copy(self)
+        twin.create_graph = create_graph
+        return twin
+
+    def pull(self, cotangents: Tensors, retain_graph: bool = True) -> list[Tensor | None]:
+        """A cotangent for each input, or None if no output depends on it."""
+        pairs = zip(self.roots, cotangents, strict=True)
+        seeds = [
+            (root, cast(each, root.dtype)) for root, each in pairs if root and each is not None
+        ]
+        targets = [target for target in self.targets if target]
+        found = propagate(seeds, targets, retain_graph, self.create_graph)
+        return [found[target][0] if target in found else None for target in self.targets]
+
+    @cached_property
+    def transposed(self) -> "Derivative":
+        """The derivative whose `pull` takes tangents of the inputs to those of the outputs."""
+        cotangents = [_stand_in(root) if root else None for root in self.roots]
+        with _switched("transposing", True):
+            pulled = self.with_graph(True).pull(cotangents)
+        return Derivative(pulled, cotangents, self.create_graph)
+
+    def pull_each(self, position: int, cotangents: Tensor) -> list[Tensor | None]:
+        """`pull` of a batch of cotangents, for the output at `position` alone."""
+
+        def pulled(cotangent: Tensor, stacked: Callable[[Tensor], Tensor]) -> list[Tensor | None]:
+            found = self.pull(
+                [cotangent if i == position else None for i in range(len(self.roots))]
+            )
+            with grad_mode(self.create_graph):
+                return [None if each is None else stacked(each) for each in found]
+
+        if len(cotangents) == 1:
+            return pulled(cotangents[0], lambda each: each.unsqueeze(0))
+        with Level(len(cotangents)) as level:
+            return pulled(hide(cotangents, level), lambda each: reveal(each, level))
+
+    def rows(self, position: int, chunk_size: int | None = None) -> list[Tensor | None]:
+        """One output's Jacobian in each input, with a first axis for the output's elements."""
+        if (root := self.roots[position]) is None:
+            return [None] * len(self.inputs)
+        count = math.prod(root.shape)
+        step = chunk_size or count or 1
+        chunks = [
+            self.pull_each(
+                position, basis(range(count)[start : start + step], root.shape, root.dtype)
+            )
+            for start in range(0, count or 1, step)
+        ]
+        with grad_mode(self.create_graph):
+            joined: Any = zip(*chunks, strict=True)
+            return [cat(each) if each[1:] and each[0] is not None else each[0] for each in joined]
+
+    def jacobians(
+        self, forward: bool = False, chunk_size: int | None = None
+    ) -> list[list[Tensor | None]]:
+        """For each output and each input, a tensor with the axes of both."""
+        outputs: Any = self.outputs
+        inputs: Any = self.inputs
+        if forward:
+            columns = [self.transposed.rows(i, chunk_size) for i in range(len(inputs))]
+            blocks = [[column[i] for column in columns] for i in range(len(outputs))]
+        else:
+            blocks = [self.rows(i, chunk_size) for i in range(len(outputs))]
+
+        def shaped(block: Tensor, output: Tensor, input: Tensor) -> Tensor:
+            block = block.movedim(0, -1) if forward else block
+            return block.reshape((*output.shape, *input.shape))
+
+        with grad_mode(self.create_graph):
+            return [
+                [None if b is None else shaped(b, y, x) for b, x in zip(row, inputs, strict=True)]
+                for row, y in zip(blocks, outputs, strict=True)
+            ]
+
+    def filled(self, blocks: Sequence[Tensors], forward: bool = False) -> list[list[Tensor]]:
+        """Jacobians with zeros for None."""
+        outputs: Any = self.outputs
+        inputs: Any = self.inputs
+        return [
+            [
+                (y if forward else x).new_zeros((*y.shape, *x.shape)) if block is None else block
+                for block, x in zip(row, inputs, strict=True)
+            ]
+            for row, y in zip(blocks, outputs, strict=True)
+        ]
+
+
+def _stand_in(root: Node) -> Tensor:
+    """A cotangent whose value does not matter."""
+    return p.expand(constant(np.ones((), root.dtype)), param=root.shape).detach().requires_grad_()
+
+
+def basis(positions: range, shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
+    """For each position, a tensor of `shape` with a one there. A tape need not store it."""
+    ones, everywhere = np.array(positions, dtype=int), np.arange(math.prod(shape))
+    hot = p.eq(constant(ones.reshape(-1, *[1] * len(shape))), constant(everywhere.reshape(shape)))
+    return cast(hot, dtype)

@@ -1,0 +1,332 @@
+"""One call of a user's `Function` in the autograd graph.
+
+The node keeps the tensors of the call's context apart from the rest, and builds the context again
+for each use. So a tape can supply other tensors, and a batch can be taken apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastad.autograd.engine import already_freed, reachable, spoiled
+from fastad.autograd.foreign import Outcome, recall, results_of
+from fastad.core.apply import cast
+from fastad.core.batched import Batched, levels_of, own_edge, spread
+from fastad.core.mode import mode
+from fastad.core.node import Joint, Node
+from fastad.core.tensor import Tensor, constant, to_tensor, wrap
+from fastad.core.trees import join_tensors, leaves, split_tensors
+from fastad.core.write import rebase
+from fastad.dtypes import FLOAT64
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Family, Primitive
+from fastad.graph.tasks import Shape
+
+Kind = tuple[Shape, np.dtype]
+Parts = Sequence[tuple[Tensor, bool] | None]
+
+_LABEL = Primitive("Function", Family.LEAF, np.asarray)
+
+
+class FunctionCtx:
+    """What `forward` leaves for `backward`. It takes any attribute."""
+
+    __slots__ = ("__dict__", "_constant", "_dirty", "_for_jvp", "_materializes", "_needs", "_saved")
+
+    def __init__(self, needs: tuple[bool, ...], saved: tuple[Any, ...] = ()) -> None:
+        self._needs, self._saved, self._materializes = needs, saved, True
+        self._for_jvp: tuple[Any, ...] = ()
+        self._dirty: tuple[Any, ...] = ()
+        self._constant: tuple[Any, ...] = ()
+
+    @property
+    def needs_input_grad(self) -> tuple[bool, ...]:
+        return self._needs
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        return self._saved
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        self._saved = _tensors("save_for_backward", tensors)
+
+    def save_for_forward(self, *tensors: Any) -> None:
+        self._for_jvp = _tensors("save_for_forward", tensors)
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        self._materializes = bool(value)
+
+
+def _tensors(operation: str, values: Sequence[Any]) -> tuple[Tensor | None, ...]:
+    return tuple(None if each is None else to_tensor(operation, each) for each in values)
+
+
+class _Forward(NamedTuple):
+    """What a tape can hold of a call. The note is its context, without the `tensors`."""
+
+    outputs: tuple[Any, ...]
+    is_single: bool
+    dirty: tuple[int, ...]  # this and the next are positions among the outputs
+    constant: tuple[int, ...]
+    materializes: bool
+    tensors: list[Tensor]
+    layout: str | None  # of the context, unless it has other values too
+
+
+def run_forward(function: Any, needs: tuple[bool, ...], *args: Any) -> Outcome:
+    ctx = FunctionCtx(needs)
+    if hasattr(function, "setup_context"):
+        function.setup_context(ctx, args, result := function.forward(*args))
+    else:
+        result = function.forward(ctx, *args)
+    given = result if isinstance(result, tuple) else (result,)
+    dirty, constant = (
+        tuple(i for i, output in enumerate(given) if any(output is each for each in marked))
+        for marked in (ctx._dirty, ctx._constant)
+    )
+    if len(dirty) < len(ctx._dirty):
+        raise RuntimeError(
+            f"{function.__name__}: each tensor that is marked dirty must be returned"
+        )
+    context, tensors = split_tensors((ctx._saved, ctx._for_jvp, vars(ctx)))
+    is_plain = all(leaf is Tensor or leaf is None for leaf in leaves(context))
+    outputs, is_single = tuple(map(as_result, given)), not isinstance(result, tuple)
+    marks = dirty, constant, ctx._materializes
+    return Outcome(
+        _Forward(outputs, is_single, *marks, tensors, repr(context) if is_plain else None), context
+    )
+
+
+def as_result(value: Any) -> Any:
+    is_numpy = isinstance(value, np.ndarray | np.floating)
+    return to_tensor("a Function's result", np.asarray(value)) if is_numpy else value
+
+
+class _Call(NamedTuple):
+    """What a node knows besides its tensors."""
+
+    function: Any
+    needs: tuple[bool, ...]
+    inputs: list[Kind | None]
+    outputs: list[Kind | None]
+    materializes: bool
+    context: Any  # None if it must be recalled, by the handle that is the last saved tensor
+    checked: int  # so many of the tensors were saved for backward
+    as_input: dict[int, int]  # this and the next say where a saved tensor stands in the call
+    as_output: dict[int, int]
+
+
+def _kind(value: Any) -> Kind | None:
+    return (value.shape, value.dtype.dtype) if isinstance(value, Tensor) else None
+
+
+def _positions(tensors: list[Tensor], among: Sequence[Any]) -> dict[int, int]:
+    places = {id(each): position for position, each in enumerate(among)}
+    return {slot: places[id(each)] for slot, each in enumerate(tensors) if id(each) in places}
+
+
+def link_outputs(function: Any, args: Any, edges: list[Any], outcome: Outcome, start: int) -> Any:
+    """The results of a call that began at the serial `start`, as the outputs of one node."""
+    done: _Forward = outcome.results
+    tensors, context = list(done.tensors), outcome.note
+    if outcome.handle is not None and done.layout is None:
+        tensors, context = [*tensors, outcome.handle], None
+    as_input, as_output = _positions(tensors, args), _positions(tensors, done.outputs)
+    as_output = {s: i for s, i in as_output.items() if i in done.dirty or s not in as_input}
+    call = _Call(
+        function,
+        tuple(edge is not None for edge in edges),
+        list(map(_kind, args)),
+        list(map(_kind, done.outputs)),
+        done.materializes,
+        context,
+        sum(each is not None for each in outcome.note[0]),
+        as_input,
+        {slot: i for slot, i in as_output.items() if i not in done.constant},
+    )
+    kept = [each.detach().clone() for each in tensors] if mode.saves_copies else tensors
+    saved = {slot: (each._storage, each._storage.version) for slot, each in enumerate(kept)}
+    node = FunctionNode(_LABEL, edges, call, (), FLOAT64, saved)
+    node.originals, node.outcome = {} if mode.saves_copies else dict(enumerate(tensors)), outcome
+    levels, outputs = levels_of(leaves(args)), list(done.outputs)
+    for position, output in enumerate(outputs):
+        if not isinstance(output, Tensor):
+            continue
+        is_linked = any(edges) and output.dtype.is_floating_point and position not in done.constant
+        edge = node.result(position, output._storage.array) if is_linked else None
+        if position in done.dirty:
+            if edge:
+                rebase(function.__name__, output, edge)
+            continue
+        if levels or output._storage.lineage()[-1].serial < start:
+            # A write to the output must not reach an input, and no example may share a gradient.
+            whole = p.clone(spread(output, levels), param="C")._storage
+            outputs[position] = wrap(Batched(whole, levels) if levels else whole, edge)
+        else:
+            outputs[position] = wrap(output._storage.alias(), edge)
+    for slot in call.as_output:
+        node.originals.pop(slot, None)  # which would keep this node alive
+    outcome.results = None
+    return outputs[0] if done.is_single else tuple(outputs)
+
+
+class FunctionNode(Joint):
+    """A copy that is made for a replay has neither `originals` nor an `outcome`."""
+
+    __slots__ = ("originals", "outcome")
+    originals: dict[int, Tensor]
+    outcome: Outcome | None
+
+    @property
+    def name(self) -> str:
+        return self.param.function.__name__
+
+    def users_objects(self) -> list[Any]:
+        return [self.param.function, self.param.context]
+
+    def has_inner_graph(self) -> bool:
+        originals = self.originals.items()
+        return any(
+            each.requires_grad for slot, each in originals if slot not in self.param.as_input
+        )
+
+    def _restored(self) -> list[Tensor]:
+        call: _Call = self.param
+        if self.saved is None:
+            raise already_freed(self.name)
+        tensors, originals = [], getattr(self, "originals", {})
+        for slot, (storage, version) in self.saved.items():
+            if storage.version != version and (slot < call.checked or slot not in originals):
+                raise spoiled(self.name, storage)
+            if slot in call.as_output and storage.array.dtype.kind == "f":
+                tensors.append(wrap(storage, self.result(call.as_output[slot], storage.array)))
+            elif slot in originals and originals[slot]._storage is storage:
+                tensors.append(originals[slot])
+            else:
+                position = call.as_input.get(slot)
+                edge = None if position is None else self.edges[position]
+                tensors.append(wrap(storage, own_edge(edge)))
+        return tensors
+
+    def backward(
+        self, cotangents: dict[int, Tensor], masked: bool, wanted: tuple[bool, ...], retain: bool
+    ) -> Parts:
+        call: _Call = self.param
+        if mode.transposing and hasattr(call.function, "jvp"):
+            return _Pushforward.standing_in(call, self._restored(), cotangents, wanted)
+        run = partial(_derivative, call, "backward", self._restored(), cotangents)
+        gradients = _transposable(call, run, cotangents) if mode.transposing else run()
+        if not retain and self.saved:
+            self.originals, self.outcome = {}, None
+        pairs = zip(gradients, wanted, strict=True)
+        return [
+            (each, masked) if is_wanted and each is not None else None for each, is_wanted in pairs
+        ]
+
+
+def _derivative(call: _Call, method: str, tensors: list[Tensor], given: dict[int, Tensor]) -> Any:
+    """Run `backward`, or `jvp`, which goes the other way."""
+    name = f"{call.function.__name__}.{method}"
+    if not hasattr(call.function, method):
+        raise NotImplementedError(f"{name}: the Function has no such static method")
+    sources, targets = (
+        (call.inputs, call.outputs) if method == "jvp" else (call.outputs, call.inputs)
+    )
+    values = [given.get(position) for position in range(len(sources))]
+    for position, kind in enumerate(sources):
+        if values[position] is None and kind and call.materializes:
+            values[position] = p.clone(_zeros(kind), param="C")
+    results = results_of(partial(_run, call, method), tensors, *values)
+    if len(results) < len(targets) or any(each is not None for each in results[len(targets) :]):
+        raise RuntimeError(
+            f"{name}: returned an incorrect number of gradients (expected {len(targets)}, got "
+            f"{len(results)})"
+        )
+    return [
+        _fitted(name, *each) for each in zip(range(len(targets)), results, targets, strict=False)
+    ]
+
+
+def _run(call: _Call, method: str, tensors: list[Tensor], *values: Any) -> Outcome:
+    template = call.context or recall(int(tensors[-1])).note
+    for_backward, for_jvp, attributes = join_tensors(template, tensors)
+    ctx = FunctionCtx(call.needs, for_jvp if method == "jvp" else for_backward)
+    vars(ctx).update(attributes)
+    results = getattr(call.function, method)(ctx, *values)
+    return Outcome(tuple(map(as_result, results if isinstance(results, tuple) else (results,))))
+
+
+def _zeros(kind: Kind) -> Tensor:
+    return p.expand(constant(np.zeros((), kind[1])), param=kind[0])
+
+
+def _fitted(name: str, position: int, result: Any, kind: Kind | None) -> Tensor | None:
+    if result is None:
+        return None
+    if kind is None:
+        raise RuntimeError(
+            f"{name}: returned a gradient at position {position}, which has no tensor"
+        )
+    result, (shape, dtype) = to_tensor(name, result), kind
+    sizes = zip(reversed(shape), reversed(result.shape), strict=False)
+    if result.ndim < len(shape) or any(size not in (1, found) for size, found in sizes):
+        raise RuntimeError(
+            f"{name}: returned an invalid gradient at position {position}: got shape "
+            f"{result.shape}, but expected one that is compatible with {shape}"
+        )
+    return cast(p.sum_to(result, shape), dtype)
+
+
+def _transposable(call: _Call, run: Any, cotangents: dict[int, Tensor]) -> Any:
+    """Forward mode is the derivative of `backward` in its cotangents, so it must have one."""
+    error = NotImplementedError(
+        f"{call.function.__name__}: forward mode needs a static method `jvp`, or a `backward` that "
+        "is differentiable; jacrev and vjp need neither"
+    )
+    try:
+        gradients = run()
+    except RuntimeError as cause:
+        raise error from cause
+    sources = {edge for each in cotangents.values() if (edge := each._edge())}
+    oldest = min((source.serial for source in sources), default=0)
+    for gradient, is_needed in zip(gradients, call.needs, strict=True):
+        edge = None if gradient is None else gradient._edge()
+        is_linked = edge and not sources.isdisjoint(reachable([edge], oldest))
+        if sources and is_needed and gradient is not None and not is_linked:
+            raise error
+    return gradients
+
+
+class _Pushforward(Joint):
+    """Stands for a `backward` that is never run, and has the user's `jvp` as its transpose."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def standing_in(call: _Call, tensors: Any, cotangents: dict[int, Tensor], wanted: Any) -> Parts:
+        edges: list[Node | None] = [None] * len(call.outputs)
+        for position, cotangent in cotangents.items():
+            edges[position] = cotangent._edge()
+        node = _Pushforward(_LABEL, edges, (call, tensors), (), FLOAT64, {})
+        parts: list[Any] = [None] * len(wanted)
+        for position, kind in enumerate(call.inputs):
+            if kind and wanted[position]:
+                storage = _zeros(kind)._storage
+                parts[position] = wrap(storage, node.result(position, storage.array)), False
+        return parts
+
+    def backward(
+        self, cotangents: dict[int, Tensor], masked: bool, wanted: tuple[bool, ...], retain: bool
+    ) -> Parts:
+        tangents = _derivative(self.param[0], "jvp", self.param[1], cotangents)
+        return [None if each is None else (each, masked) for each in tangents]

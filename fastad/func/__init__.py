@@ -1,0 +1,13 @@
+"""Transforms, which turn a function into its derivative or its batched form, as in `torch.func`."""
+
+from fastad.func.gradients import _Gradient as _Gradient  # where pickles look for it
+from fastad.func.gradients import grad, grad_and_value, value_and_grad
+from fastad.func.jacobians import hessian, jacfwd, jacrev
+from fastad.func.mapping import vmap
+from fastad.func.products import jvp, linearize, vjp
+from fastad.nn.stateless import functional_call, stack_module_state
+
+__all__ = [
+    "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "linearize",
+    "stack_module_state", "value_and_grad", "vjp", "vmap",
+]  # fmt: skip

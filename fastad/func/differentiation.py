@@ -1,0 +1,98 @@
+"""What every differentiating transform does first: call the function on variables."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fastad.autograd.derivative import Derivative, building_graph, variable
+from fastad.autograd.engine import reachable
+from fastad.core.mode import mode, next_serial
+from fastad.core.tensor import Tensor
+from fastad.core.trees import join_tensors, leaves, split_tensors, tree_map
+from fastad.jit.boundary import Call
+from fastad.ops.arguments import to_int
+
+Argnums = int | Sequence[int]
+
+
+def checked_argnums(argnums: Argnums) -> Argnums:
+    if isinstance(argnums, Sequence):
+        return tuple([to_int("argnums", position) for position in argnums])
+    return to_int("argnums", argnums)
+
+
+class Differentiation:
+    """`inputs` and `outputs` are the tensors in the arguments `argnums` and in the `value`.
+
+    If older tensors need gradients too, it `is_nested`: results must stay differentiable for them.
+    """
+
+    def __init__(
+        self,
+        operation: str,
+        function: Callable[..., Any],
+        call: Call,
+        argnums: Argnums,
+        has_aux: bool,
+        forward: bool = False,
+    ) -> None:
+        self.operation, self.call, self._start = operation, call, next_serial()
+        positions = self._positions(argnums)
+        for position in set(positions):
+            call.args[position] = tree_map(self._variable, call.args[position])
+        chosen = tuple(call.args[position] for position in positions)
+        self._arguments, self.inputs = split_tensors(chosen[0] if type(argnums) is int else chosen)
+        nodes = [each._node for each in self.inputs]
+        with building_graph(forward):
+            self.value, self.aux = self._split(call.run(function), has_aux)
+        if any(each._node is not node for each, node in zip(self.inputs, nodes, strict=True)):
+            raise RuntimeError(
+                f"{operation}: the function writes to an argument that it differentiates"
+            )
+        self._value, self.outputs = split_tensors(self.value)
+        self.is_nested = self.depends_on_older((self.value, self.aux))
+
+    def _positions(self, argnums: Argnums) -> list[int]:
+        listed, count = [argnums] if isinstance(argnums, int) else argnums, len(self.call.args)
+        if not all(-count <= position < count for position in listed):
+            raise TypeError(
+                f"{self.operation}: argnums is {argnums}, but it got {count} positional arguments"
+            )
+        return [position % count for position in listed]
+
+    def _variable(self, leaf: Any) -> Tensor | None:
+        return None if leaf is None else variable(self.operation, leaf, mode.grad_enabled)
+
+    def _split(self, output: Any, has_aux: bool) -> tuple[Any, Any]:
+        if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
+            raise TypeError(
+                f"{self.operation}: with has_aux=True, the function must return a pair (value, aux)"
+            )
+        return output if has_aux else (output, None)
+
+    def depends_on_older(self, tree: Any) -> bool:
+        roots = [leaf._edge() for leaf in leaves(tree) if isinstance(leaf, Tensor)]
+        return mode.grad_enabled and any(
+            node.serial < self._start for node in reachable(filter(None, roots), self._start)[:1]
+        )
+
+    def derivative(self) -> Derivative:
+        for leaf in leaves(self.value):
+            if not isinstance(leaf, Tensor):
+                raise RuntimeError(
+                    f"{self.operation}: the function must return tensors, not "
+                    f"{type(leaf).__name__}; pass has_aux=True to return (value, aux)"
+                )
+        return Derivative(self.outputs, self.inputs, self.is_nested)
+
+    def like_inputs(self, values: Sequence[Any]) -> Any:
+        return join_tensors(self._arguments, values)
+
+    def like_outputs(self, values: Sequence[Any]) -> Any:
+        return join_tensors(self._value, values)
+
+    def returned(self, results: Any, is_nested: bool = False, call: Call | None = None) -> Any:
+        if not (self.is_nested or is_nested):
+            template, tensors = split_tensors(results)
+            results = join_tensors(template, [each.detach() for each in tensors])
+        call = call or self.call
+        return call.returned(call.fresh(results))

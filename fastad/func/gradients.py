@@ -1,0 +1,74 @@
+"""The gradient of a scalar function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastad.autograd.derivative import or_zeros
+from fastad.core.tensor import Tensor
+from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
+from fastad.jit.boundary import Call, Transform
+
+
+class _Gradient(Transform):
+    def __init__(
+        self, function: Callable[..., Any], argnums: Argnums, has_aux: bool, with_value: bool
+    ) -> None:
+        self._maker = "value_and_grad" if with_value else "grad"
+        super().__init__(function, checked_argnums(argnums), has_aux, with_value)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        argnums, has_aux, with_value = self._options
+        at = Differentiation("grad", self.__wrapped__, Call(args, kwargs), argnums, has_aux)
+        value = _scalar(at.value)
+        found = at.derivative().pull([value.new_ones(value.shape)], retain_graph=at.is_nested)
+        gradients = at.like_inputs(or_zeros(found, at.inputs))
+        if with_value:
+            return at.returned(((value, at.aux) if has_aux else value, gradients))
+        return at.returned((gradients, at.aux) if has_aux else gradients)
+
+
+class _GradientFirst(_Gradient):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._maker = "grad_and_value"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*args, **kwargs)[::-1]
+
+
+def _scalar(value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        cure = (
+            "pass has_aux=True to return (value, aux)"
+            if isinstance(value, tuple | list)
+            else "`.item()`, `math` and NumPy lose the gradient; for a constant, use fastad.tensor"
+        )
+        raise TypeError(
+            f"grad: the function must return a scalar Tensor, not {type(value).__name__}; {cure}"
+        )
+    if value.numel() != 1 or not value.dtype.is_floating_point:
+        raise RuntimeError(
+            "grad: the function must return a floating point scalar, not a tensor of shape "
+            f"{value.shape} and dtype {value.dtype}"
+        )
+    return value
+
+
+def grad(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Any:
+    """The gradient of a scalar function in its arguments `argnums`.
+
+    With `has_aux`, the function returns `(value, aux)`, and this returns `(gradient, aux)`.
+    """
+    return _Gradient(function, argnums, has_aux, False)
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Any:
+    """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`."""
+    return _Gradient(function, argnums, has_aux, True)
+
+
+def grad_and_value(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Any:
+    """Like `grad`, but returns `(gradient, value)`, or `(gradient, (value, aux))`."""
+    return _GradientFirst(func, argnums, has_aux, True)

@@ -1,0 +1,63 @@
+"""Whole Jacobians and Hessians."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
+from fastad.func.mapping import check_chunk_size, check_randomness
+from fastad.jit.boundary import Call, Transform
+
+
+class _Jacobian(Transform):
+    def __init__(
+        self, function: Any, argnums: Argnums, has_aux: bool, forward: bool, chunk_size: int | None
+    ) -> None:
+        self._maker = "jacfwd" if forward else "jacrev"
+        check_chunk_size(self._maker, chunk_size)
+        super().__init__(function, checked_argnums(argnums), has_aux, forward, chunk_size)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        argnums, has_aux, forward, chunk_size = self._options
+        call = Call(args, kwargs)
+        at = Differentiation(self._maker, self.__wrapped__, call, argnums, has_aux, forward)
+        derivative = at.derivative()
+        blocks = derivative.filled(derivative.jacobians(forward, chunk_size), forward)
+        jacobians = at.like_outputs([at.like_inputs(row) for row in blocks])
+        return at.returned((jacobians, at.aux) if has_aux else jacobians)
+
+
+def jacrev(
+    func: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
+) -> Any:
+    """The Jacobian, a row for each element of the outputs, and `chunk_size` rows at a time.
+
+    It nests as the outputs do, and within that as the arguments `argnums` do.
+    """
+    return _Jacobian(func, argnums, has_aux, False, chunk_size)
+
+
+def jacfwd(
+    func: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    randomness: str = "error",
+) -> Any:
+    """Like `jacrev`, but a column for each element of the inputs, so faster if it is tall.
+
+    `func` runs once, so any random draws are the same for every column.
+    """
+    if check_randomness("jacfwd", randomness) == "different":
+        raise NotImplementedError(
+            "jacfwd: randomness='different' is not supported; use vmap of jvp"
+        )
+    return _Jacobian(func, argnums, has_aux, True, None)
+
+
+def hessian(func: Callable[..., Any], argnums: Argnums = 0) -> Any:
+    """The Jacobian of the Jacobian."""
+    return jacfwd(jacrev(func, argnums), argnums)

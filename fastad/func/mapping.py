@@ -1,0 +1,128 @@
+"""`vmap`: a function of one example, run on a batch of them at once."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fastad.core.batched import Level, hide, reveal
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.trees import children, is_container, leaves, tree_map
+from fastad.jit.boundary import Call, Transform
+from fastad.ops.arguments import to_axis
+from fastad.ops.joining import cat
+
+
+def check_chunk_size(operation: str, chunk_size: int | None) -> None:
+    if chunk_size is not None and chunk_size <= 0:
+        raise ValueError(f"{operation}: chunk_size must be None or positive, not {chunk_size}")
+
+
+def check_randomness(operation: str, randomness: str) -> str:
+    if randomness not in ("error", "same", "different"):
+        raise RuntimeError(
+            f"{operation}: randomness must be 'error', 'same' or 'different', not {randomness!r}"
+        )
+    return randomness
+
+
+def _each_dim(name: str, dims: Any, tree: Any) -> Iterator[int | None]:
+    """A dimension for each leaf. One that stands for a container holds for all that is in it."""
+    if dims is None or type(dims) is int:
+        yield from (dims for _ in leaves(tree))
+        return
+    if isinstance(dims, dict) and isinstance(tree, dict) and dims.keys() == tree.keys():
+        dims, tree = [dims[key] for key in tree], children(tree)
+    are_sequences = all(is_container(each) and not isinstance(each, dict) for each in (dims, tree))
+    if not are_sequences or len(dims) != len(tree):
+        found = tree_map(lambda leaf: type(leaf).__name__, tree)
+        raise ValueError(f"vmap: {name} {dims!r} is not compatible with the structure {found}")
+    for pair in zip(dims, tree, strict=True):
+        yield from _each_dim(name, *pair)
+
+
+def _refilled(tree: Any, values: Any) -> Any:
+    rest = iter(values)
+    return tree_map(lambda _: next(rest), tree)
+
+
+def _batch_first(leaf: Any, dim: int) -> Tensor:
+    if not isinstance(leaf, Tensor) or not -leaf.ndim <= dim < leaf.ndim:
+        found = f"shape {leaf.shape}" if isinstance(leaf, Tensor) else f"type {type(leaf).__name__}"
+        raise ValueError(
+            f"vmap: got in_dim={dim} for an input of {found}; use None for one that is not mapped"
+        )
+    return leaf.movedim(dim, 0)
+
+
+class _Mapped(Transform):
+    _maker = "vmap"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        in_dims, _, _, chunk_size = self._options
+        call = Call(args, kwargs)
+        given = list(leaves(call.args))
+        dims = enumerate(_each_dim("in_dims", in_dims, call.args))
+        batches = {i: _batch_first(given[i], dim) for i, dim in dims if dim is not None}
+        if len(sizes := {len(batch) for batch in batches.values()}) != 1:
+            raise ValueError(
+                "vmap: expected at least one mapped input, and all of the same size in the mapped "
+                f"dimension, but got the sizes {[len(batch) for batch in batches.values()]}"
+            )
+        (size,) = sizes
+        step = chunk_size or size or 1
+        if step < size and self._options[2] == "same":
+            raise NotImplementedError("vmap: randomness='same' is not supported with chunk_size")
+        runs = [
+            self._run(call, {i: batch[start : start + step] for i, batch in batches.items()})
+            for start in range(0, size or 1, step)
+        ]
+        (results, dims, _), parts = runs[0], zip(*(run[2] for run in runs), strict=True)
+        joined = [
+            cat(each, dim) if each[1:] and dim is not None else each[0]
+            for each, dim in zip(parts, dims, strict=True)
+        ]
+        return call.returned(call.fresh(_refilled(results, joined)))
+
+    def _run(self, call: Call, batches: dict[int, Tensor]) -> tuple[Any, Any, list[Any]]:
+        """The results of one example, and for each leaf its dimension and the whole batch."""
+        _, out_dims, randomness, _ = self._options
+        with Level(len(next(iter(batches.values()))), randomness) as level:
+            examples = (
+                hide(batches[i], level) if i in batches else leaf
+                for i, leaf in enumerate(leaves(call.args))
+            )
+            results = self.__wrapped__(*_refilled(call.args, examples), **call.kwargs)
+        is_wrapped = not is_container(results) and isinstance(out_dims, tuple)
+        dims = list(_each_dim("out_dims", out_dims, (results,) if is_wrapped else results))
+        pairs = zip(leaves(results), dims, strict=True)
+        return results, dims, [_revealed(leaf, dim, level) for leaf, dim in pairs]
+
+
+def _revealed(leaf: Any, dim: int | None, level: Level) -> Any:
+    if dim is None:
+        if isinstance(leaf, Tensor) and level in leaf._storage.levels:
+            raise ValueError("vmap: out_dim is None for an output that differs between examples")
+        return leaf
+    if not hasattr(leaf, "ndim"):
+        raise ValueError(
+            f"vmap: the function must only return tensors, not {type(leaf).__name__}; or give that "
+            "output an out_dim of None"
+        )
+    batch = reveal(to_tensor("vmap", leaf), level)
+    return batch.movedim(0, to_axis("vmap", dim, batch.ndim))
+
+
+def vmap(
+    func: Callable[..., Any],
+    in_dims: Any = 0,
+    out_dims: Any = 0,
+    randomness: str = "error",
+    *,
+    chunk_size: int | None = None,
+) -> Any:
+    """`func` over the axes `in_dims` of its arguments, with its results stacked on `out_dims`.
+
+    Each is an int or None, or nests as the arguments or results do. Keywords are not mapped.
+    Random draws are an "error", the "same" for every example, or "different".
+    """
+    check_chunk_size("vmap", chunk_size)
+    return _Mapped(func, in_dims, out_dims, check_randomness("vmap", randomness), chunk_size)
