@@ -21,6 +21,7 @@ from fastad.dtypes import DType as dtype
 from fastad.dtypes import public_dtype as _dtype
 from fastad.errors import GuardError, ReplayError, ReplayWarning
 from fastad.func import grad, value_and_grad, vmap
+from fastad.interop import *
 from fastad.jit.compiled import compile
 from fastad.jit.tapes import Tape, record
 from fastad.kernels.threads import get_num_threads, set_num_threads
@@ -109,5 +110,5 @@ __all__ = [
     "vmap",
 ]  # fmt: skip
 for _name, _module in sorted(_sys.modules.items()):
-    if _name.startswith("fastad.ops."):
+    if _name.startswith("fastad.ops.") or _name == "fastad.interop":
         __all__ += getattr(_module, "__all__", [])

@@ -20,6 +20,7 @@ LAYERS = [
     {"linalg", "special", "cuda", "testing"},
     {"nn"},
     {"func", "optim", "distributions"},
+    {"interop", "utils"},
     {"__init__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -51,10 +51,8 @@ class Batched(Storage):
 
     def __init__(self, whole: Storage, levels: Levels, *step: Any) -> None:
         array, count = whole.array, len(levels)
-        is_empty = 0 in array.shape[:count]
-        first = (
-            np.zeros(array.shape[count:], array.dtype) if is_empty else array[(0,) * count + (...,)]
-        )
+        shape, is_empty = array.shape[count:], 0 in array.shape[:count]
+        first = np.zeros(shape, array.dtype) if is_empty else array[(0,) * count + (...,)]
         super().__init__(first, *step)
         self.whole, self.levels, self.clock = whole, levels, whole.clock  # type: ignore[misc]
 

@@ -20,8 +20,9 @@ from fastad.graph.tape import Row, Tape
 _MOST_VIEWS = 4
 
 
-def simplify(tape: Tape) -> Tape:
-    b = Builder(_BY_FAMILY)
+def simplify(tape: Tape, widens_sums: bool = True) -> Tape:
+    """A back end that sums in a tree has no need to take long float32 sums in float64."""
+    b = Builder(_BY_FAMILY if widens_sums else _BY_FAMILY | {Family.REDUCTION: _reduction})
     renamed: list[int] = []
     with np.errstate(all="ignore"):
         for primitive, operands, param, shape, dtype, b.line in tape.rows():
@@ -130,9 +131,15 @@ def _reduction(b: Builder, row: Row) -> int | None:
         return b.apply(p.add, alone, b.filled(0, (), dtype)) if primitive is p.total else alone
     if count == 0:
         return b.filled(0, shape, dtype)
+    return None
+
+
+def _wide_reduction(b: Builder, row: Row) -> int | None:
+    primitive, (operand,), axes, shape, dtype, _ = row
+    count = math.prod(b.rows[operand].shape[axis] for axis in axes)
     if primitive is p.total and dtype == FLOAT32 and count > LONG_SUM:
         return b.cast(b.emit(p.total, (b.cast(operand, FLOAT64),), axes, shape, FLOAT64), FLOAT32)
-    return None
+    return _reduction(b, row)
 
 
 def _view(b: Builder, row: Row) -> int | None:
@@ -199,7 +206,7 @@ def _guard(b: Builder, row: Row) -> int | None:
 
 _BY_FAMILY: dict[Family, Rewrite] = {
     Family.ELEMENTWISE: _elementwise,
-    Family.REDUCTION: _reduction,
+    Family.REDUCTION: _wide_reduction,
     Family.VIEW: _view,
     Family.PLACEMENT: _placement,
     Family.INDEX: _index,
