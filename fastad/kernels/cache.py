@@ -43,7 +43,7 @@ def _load(description: str, make: Callable[[], bytes]) -> native.Kernel:
     name = _digest(f"{_source_version()} {target.host()} {description}".encode()).hex()
     with _compiling:
         if (kernel := _loaded.get(name)) is None:
-            kernel = _loaded[name] = native.Kernel(_stored(name, make))
+            kernel = _loaded[name] = native.Kernel(stored(name, make))
         return kernel
 
 
@@ -65,7 +65,7 @@ def _source_version() -> str:
     return llvmlite.__version__ + _digest(b"".join(map(Path.read_bytes, sources))).hex()
 
 
-def _stored(name: str, make: Callable[[], bytes]) -> bytes:
+def stored(name: str, make: Callable[[], bytes]) -> bytes:
     """The code under `name`. A file holds a checksum of its name and its code, then the code."""
     path = cache_folder() / "kernels" / name
     with contextlib.suppress(OSError):
