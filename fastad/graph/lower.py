@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from fastad.graph import primitives as p
-from fastad.graph.primitive import HOST, Family
+from fastad.graph.convolution import convolve, spread
+from fastad.graph.layout import ordered_like
+from fastad.graph.primitive import HOST, Family, Window
 from fastad.graph.statements import (
     Buffer,
     Expression,
@@ -66,6 +68,7 @@ class _Lowering:
         self.sole_reader: dict[int, int | None] = {}
         self.sums: dict[int, Region] = {}  # additions that a product has already done
         self.ordered: list[Statement] = []  # the last host call, and the guards since
+        self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
         self.count_uses()
 
     def count_uses(self) -> None:
@@ -156,6 +159,16 @@ class _Lowering:
     def allocate(self, row: Row) -> Region:
         return Region.whole(Buffer(row.dtype, math.prod(row.shape)), row.shape)
 
+    def allocate_for(self, number: int, value: Value, window: Window) -> Region:
+        """Memory for a row that gets `value` in `window`. Outputs have to be contiguous."""
+        row, is_output = self.rows[number], self.last_use[number] == len(self.rows)
+        for model in _regions(value) if self.images and not is_output else ():
+            if model.buffer in self.images and all(model.strides):
+                target = ordered_like(model, row.dtype, row.shape, window)
+                self.images.add(target.buffer)
+                return target
+        return self.allocate(row)
+
     def points(self, number: int, shape: Shape | None = None) -> Value:
         """A row's value at each point of `shape`, which is by default its own."""
         value = self.values[number]
@@ -213,7 +226,7 @@ class _Lowering:
                     return value
             elif value.cost <= RECOMPUTE_COST and sum(all(r.strides) for r in value.regions) <= 1:
                 return value
-        target = self.allocate(row)
+        target = self.allocate_for(number, value, tuple(map(range, row.shape)))
         self.assign(target, value)
         return target
 
@@ -267,7 +280,7 @@ class _Lowering:
             self.assign(target.sliced(row.param), self.points(row.operands[1]))
             return target
         _, windows, disjoint = row.param
-        target = self.allocate(row)
+        target = self.allocate_for(number, self.points(row.operands[0]), windows[0])
         parts = [target.sliced(window).squeezed() for window in windows]
         if not disjoint or sum(part.size for part in parts) < target.size:
             zero = Buffer(row.dtype, 1, constant=np.zeros((), row.dtype))

@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fastad.graph.convolution import ROLES
 from fastad.graph.primitive import COSTS
 from fastad.graph.statements import Buffer, Region, Step
-from fastad.graph.tasks import Blocks, Loop, Product, Result, Task, Term
+from fastad.graph.tasks import Blocks, Loop, Product, Result, Routine, Task, Term
 
 # In operations on one float32. This many take about ten microseconds.
 SHARED_WORK = 1 << 19
@@ -23,6 +24,10 @@ _LONG_AXIS, _SHORTEST_RUN = 256, 64
 def work(task: Task) -> int:
     if isinstance(task, Product):
         return math.prod(task.batch) * task.m * task.n * task.k * task.dtype.itemsize // 4
+    if isinstance(task, Routine) and task.name in ROLES:
+        image, _, responses = (task.shapes[role] for role in ROLES[task.name])
+        patch = image[-1] * math.prod(axis.taps for axis in task.param)
+        return math.prod(responses) * patch * task.dtypes[0].itemsize // 4
     if isinstance(task, Loop):
         costs = (COSTS.get(term.name, 1) * max(term.dtype.itemsize, 4) for term in task.terms)
         return math.prod(task.shape) * sum(costs) // 4
@@ -38,7 +43,7 @@ def share(steps: list[Step]) -> Iterator[Step]:
         task = step.task
         if task is None:
             yield step
-        elif isinstance(task, Product) and work(task) >= SHARED_WORK:
+        elif isinstance(task, Product | Routine) and work(task) >= SHARED_WORK:
             yield replace(step, task=replace(task, shared=True))
         elif isinstance(task, Loop) and task.shape and work(task) >= SHARED_WORK:
             yield from _in_blocks(step, task)

@@ -124,6 +124,7 @@ class Routine:
     param: Any
     shapes: tuple[Shape, ...]
     dtypes: tuple[np.dtype, ...]
+    shared: bool = False
 
 
 Task = Loop | Product | Lookup | Nonzero | Routine
