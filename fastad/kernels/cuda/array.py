@@ -1,0 +1,160 @@
+"""An array in the GPU's memory, which a tensor holds where one on the CPU holds a NumPy array."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastad import dtypes
+from fastad.graph.tasks import Shape
+from fastad.kernels.cuda.gpu import device_count, gpu, require_gpu, synchronize
+from fastad.kernels.cuda.memory import OutOfMemoryError, download, pool, staging
+
+__all__ = ["DeviceArray", "OutOfMemoryError", "device_count", "require_gpu", "synchronize"]
+
+# A buffer of every address but zero, so that NumPy can describe memory that it must not touch.
+_ADDRESSES: Any = (ctypes.c_char * (1 << 62)).from_address(1)
+_NO_BYTES = np.dtype("V0")
+
+
+class _Layout(np.ndarray):
+    """Neither arithmetic nor a debugger that prints it reads its elements."""
+
+    __array_ufunc__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"Layout(shape={self.shape}, strides={self.strides}, dtype={self.dtype})"
+
+    __str__ = __repr__
+
+
+class DeviceArray:
+    """Its `owner` keeps the memory alive. Strides count bytes, as NumPy's do.
+
+    `layout` is a NumPy array with the same address, shape and strides. It answers questions such
+    as `np.may_share_memory`, and must never be read.
+    """
+
+    __slots__ = ("__weakref__", "address", "dtype", "layout", "owner", "shape")
+    device = dtypes.device("cuda:0")
+    __array_ufunc__ = None
+
+    def __init__(
+        self,
+        owner: object,
+        address: int,
+        shape: Shape,
+        dtype: np.dtype,
+        strides: Shape | None = None,
+        writeable: bool = True,
+    ) -> None:
+        self.layout: np.ndarray = _Layout(shape, dtype, _ADDRESSES, max(address - 1, 0), strides)
+        self.owner, self.address, self.shape, self.dtype = owner, address, self.layout.shape, dtype
+        if not writeable:
+            self.layout.flags.writeable = False
+
+    @staticmethod
+    def empty(shape: Shape, dtype: Any) -> DeviceArray:
+        dtype = np.dtype(dtype)
+        block = pool.allocate(max(int(math.prod(shape)), 0) * dtype.itemsize)
+        return DeviceArray(block, block.address, shape, dtype)
+
+    @staticmethod
+    def from_host(array: np.ndarray) -> DeviceArray:
+        """A contiguous copy. The caller may change `array` straight afterwards."""
+        array = np.asarray(array, dtypes.checked_dtype("cuda", array.dtype.newbyteorder("=")), "C")
+        result = DeviceArray.empty(array.shape, array.dtype)
+        staging.upload(result.address, array)
+        return result
+
+    @staticmethod
+    def from_interface(source: Any) -> DeviceArray:
+        """The memory of an object with a `__cuda_array_interface__`, which is kept alive."""
+        operation, interface = "__cuda_array_interface__", source.__cuda_array_interface__
+        require_gpu(operation)
+        if interface.get("mask") is not None:
+            raise NotImplementedError(f"{operation}: masked arrays are not supported")
+        dtype = dtypes.checked_dtype(operation, interface["typestr"])
+        (address, read_only), strides = interface["data"], interface.get("strides")
+        shape = tuple(interface["shape"])
+        if 0 in shape:
+            return DeviceArray.empty(shape, dtype)
+        array = DeviceArray(source, int(address or 0), shape, dtype, strides, not read_only)
+        if any(each % dtype.itemsize for each in (array.address, *array.strides)):
+            raise ValueError(f"{operation}: the elements are not aligned; pass a contiguous copy")
+        if not array.address or not gpu().can_reach(array.address):
+            raise RuntimeError(f"{operation}: the memory is not on GPU 0; copy it there first")
+        if (stream := interface.get("stream")) == 0:
+            raise ValueError(f"{operation}: stream 0 is ambiguous; it must be None, 1 or 2")
+        if stream is not None:
+            gpu().follow(stream)
+        return array
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self.address if self.size else 0, not self.flags.writeable),
+            "strides": None if self.flags.c_contiguous else self.strides,
+            "stream": gpu().stream,
+        }
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: self.layout.size)
+    nbytes = property(lambda self: self.layout.nbytes)
+    itemsize = property(lambda self: self.dtype.itemsize)
+    strides = property(lambda self: self.layout.strides)
+    flags = property(lambda self: self.layout.flags)
+
+    @property
+    def steps(self) -> Shape:
+        """The strides in elements, which are zero along axes that have only one."""
+        pairs, itemsize = zip(self.shape, self.layout.strides, strict=True), self.dtype.itemsize
+        return tuple([stride // itemsize if size > 1 else 0 for size, stride in pairs])
+
+    def viewed(self, function: Callable[[np.ndarray], np.ndarray]) -> DeviceArray:
+        """The view whose layout is `function(self.layout)`."""
+        # Tried first on elements of no bytes, a function that copies has nothing to read.
+        origin = trial = function(
+            np.ndarray(self.shape, _NO_BYTES, _ADDRESSES, max(self.address - 1, 0), self.strides)
+        )
+        while getattr(origin, "base", None) is not None:
+            origin = origin.base  # type: ignore[assignment]
+        if origin is not _ADDRESSES or not isinstance(trial, np.ndarray):
+            raise ValueError("the result would be a copy of the GPU's memory, not a view of it")
+        view = function(self.layout)
+        address, read_only = view.__array_interface__["data"]
+        return DeviceArray(self.owner, address, view.shape, view.dtype, view.strides, not read_only)
+
+    def copy(self) -> DeviceArray:
+        """A contiguous one."""
+        from fastad.kernels.cuda.copying import copy_into  # which builds on this module
+
+        copy_into(result := DeviceArray.empty(self.shape, self.dtype), self)
+        return result
+
+    def to_host(self) -> np.ndarray:
+        """A contiguous copy, made once all earlier work is done."""
+        source = self if self.flags.c_contiguous else self.copy()
+        return download(np.empty(self.shape, self.dtype), source.address)
+
+    def tobytes(self) -> bytes:
+        return self.to_host().tobytes()
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a tensor on cuda:0 cannot be a NumPy array; copy it with .cpu() first")
+
+    def __bool__(self) -> NoReturn:
+        self.__array__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeviceArray.from_host, (self.to_host(),)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype})"

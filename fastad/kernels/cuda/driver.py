@@ -1,0 +1,189 @@
+"""Every call to NVIDIA's driver: the only code that the simulator does not run.
+
+All work goes to the legacy default stream of GPU 0's primary context. That is where torch, CuPy
+and Numba work by default too, so memory that is shared with them is used in order.
+"""
+
+import ctypes
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+_LEGACY_STREAM = 1
+
+
+class DriverError(RuntimeError):
+    def __init__(self, function: str, code: Any) -> None:
+        super().__init__(f"CUDA error: {function} gave {code.name}")
+        self.code = code
+
+
+class Handle:
+    """Something of the driver's that is released once nothing refers to this."""
+
+    def __init__(self, value: Any, needs: object = None) -> None:
+        self.value, self.needs = value, needs
+
+
+class Bound(NamedTuple):
+    """A launch with everything filled in. Its arguments are all 64-bit integers."""
+
+    function: Any  # what `load` gave
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    arguments: tuple[int, ...]
+
+
+class Driver:
+    """`api` is the module `cuda.bindings.driver`."""
+
+    stream = _LEGACY_STREAM
+
+    def __init__(self, api: Any) -> None:
+        self._api, self._stream = api, api.CUstream(_LEGACY_STREAM)
+        self._unreferenced: deque[tuple[str, Any]] = deque()
+        self._checked("cuInit", 0)
+        device = self._checked("cuDeviceGet", 0)
+        self._context = self._checked("cuDevicePrimaryCtxRetain", device)
+        self.total_bytes: int = self._checked("cuDeviceTotalMem", device)
+        traits = api.CUdevice_attribute
+        major = traits.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+        minor = traits.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+        self.capability: Any = tuple(
+            self._checked("cuDeviceGetAttribute", trait, device) for trait in (major, minor)
+        )
+
+    def _checked(self, function: str, *arguments: Any) -> Any:
+        code, *results = getattr(self._api, function)(*arguments)
+        if code:
+            raise DriverError(function, code)
+        return results[0] if results else None
+
+    def _call(self, function: str, *arguments: Any) -> Any:
+        """Each thread has a current context of its own, which this leaves as it found it."""
+        self._checked("cuCtxPushCurrent", self._context)
+        try:
+            return self._checked(function, *arguments)
+        finally:
+            self._api.cuCtxPopCurrent()
+
+    # Memory
+
+    def allocate(self, nbytes: int) -> int:
+        """The address, or zero if there is no room."""
+        self._release_unreferenced()
+        try:
+            return int(self._call("cuMemAlloc", nbytes))
+        except DriverError as error:
+            if error.code != self._api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                raise
+            return 0
+
+    def free(self, address: int) -> None:
+        self.synchronize()
+        self._call("cuMemFree", address)
+
+    def allocate_pinned(self, nbytes: int) -> int:
+        return int(self._call("cuMemHostAlloc", nbytes, 0))
+
+    def can_reach(self, address: int) -> bool:
+        ordinal = self._api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        try:
+            return self._call("cuPointerGetAttribute", ordinal, address) == 0
+        except DriverError as error:
+            if error.code != self._api.CUresult.CUDA_ERROR_INVALID_VALUE:
+                raise
+            return False
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Enqueue a copy. The driver tells the host's addresses from the GPU's."""
+        self._call("cuMemcpyAsync", target, source, nbytes, self._stream)
+
+    def fetch(self, target: int, source: int, nbytes: int) -> None:
+        """Copy to the host, and wait for it."""
+        self.copy(target, source, nbytes)
+        self.synchronize()
+
+    # Order
+
+    def synchronize(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
+
+    def new_event(self) -> Any:
+        return self._call("cuEventCreate", self._api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+    def record(self, event: Any) -> None:
+        self._call("cuEventRecord", event, self._stream)
+
+    def wait(self, event: Any) -> None:
+        """For the work before the event's last record, if it has had one."""
+        self._call("cuEventSynchronize", event)
+
+    def follow(self, stream: int) -> None:
+        """Make later work wait, on the GPU, for what is now in another stream."""
+        event = self.new_event()
+        try:
+            self._call("cuEventRecord", event, self._api.CUstream(stream))
+            self._call("cuStreamWaitEvent", self._stream, event, 0)
+        finally:
+            self._call("cuEventDestroy", event)
+
+    # Kernels and graphs
+
+    def load(self, kernel: Any) -> Any:
+        name, cubin = kernel.name, kernel.cubin(self.capability)
+        self._release_unreferenced()
+        module = self._owned("cuModuleUnload", self._call("cuModuleLoadData", cubin))
+        return Handle(self._call("cuModuleGetFunction", module.value, name.encode()), module)
+
+    def launch(self, launches: Sequence[Bound], stream: Any = None) -> None:
+        stream = self._stream if stream is None else stream
+        for function, grid, block, arguments in launches:
+            typed = arguments, (ctypes.c_longlong,) * len(arguments)
+            self._call("cuLaunchKernel", function.value, *grid, *block, 0, stream, typed, 0)
+
+    def capture(self, launches: Sequence[Bound]) -> Callable[[], None] | None:
+        """What enqueues all of the launches at once, or None if the driver will not have it."""
+        self._release_unreferenced()
+        try:
+            graph = self._captured(launches)
+            try:
+                instance = self._call("cuGraphInstantiate", graph, 0)
+            finally:
+                self._call("cuGraphDestroy", graph)
+        except DriverError:
+            return None
+        owned = self._owned("cuGraphExecDestroy", instance, launches)
+        return lambda: self._call("cuGraphLaunch", owned.value, self._stream)
+
+    def _captured(self, launches: Sequence[Bound]) -> Any:
+        # Beside a stream that does not block, other threads may go on using the default one. In
+        # the relaxed mode, they and this thread's finalisers may also allocate and free.
+        relaxed = self._api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        stream = self._call("cuStreamCreate", self._api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        try:
+            self._call("cuStreamBeginCapture", stream, relaxed)
+            try:
+                self.launch(launches, stream)
+            except BaseException:
+                self._call("cuGraphDestroy", self._call("cuStreamEndCapture", stream))
+                raise
+            return self._call("cuStreamEndCapture", stream)
+        finally:
+            self._call("cuStreamDestroy", stream)
+
+    def _owned(self, release: str, value: Any, needs: object = None) -> Handle:
+        handle = Handle(value, needs)
+        # The collector may run anywhere, even in a forked child, so it only leaves a note.
+        weakref.finalize(handle, self._unreferenced.append, (release, value))
+        return handle
+
+    def _release_unreferenced(self) -> None:
+        while True:
+            try:
+                release, value = self._unreferenced.popleft()
+            except IndexError:
+                return
+            self.synchronize()
+            self._call(release, value)

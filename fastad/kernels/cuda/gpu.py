@@ -1,0 +1,77 @@
+"""Finds the GPU on first use, or says why there is none."""
+
+import os
+import threading
+from typing import Any
+
+from fastad.kernels.cuda.driver import Driver
+from fastad.kernels.cuda.simulated import SimulatedDriver
+
+_FORKED = (
+    "CUDA cannot be used in a child that was forked after its parent had used it; start the "
+    "process with the 'spawn' method"
+)
+
+
+class _Connection:
+    lock = threading.Lock()
+    driver: Any = None
+    trouble: str | None = None
+
+
+def require_gpu(operation: str) -> None:
+    if _Connection.driver is None and (trouble := _connect()):
+        raise RuntimeError(f"{operation}: {trouble}")
+
+
+def gpu() -> Driver:
+    if _Connection.driver is None:
+        require_gpu("cuda")
+    return _Connection.driver
+
+
+def device_count() -> int:
+    """Only GPU 0 is used. `CUDA_VISIBLE_DEVICES` chooses which one that is."""
+    return int(_Connection.driver is not None or not _connect())
+
+
+def synchronize() -> None:
+    require_gpu("cuda.synchronize")
+    gpu().synchronize()
+
+
+def _connect() -> str | None:
+    with _Connection.lock:
+        if _Connection.driver is None and _Connection.trouble is None:
+            try:
+                _Connection.driver = _open()
+            except ImportError as error:
+                _Connection.trouble = (
+                    f"CUDA needs packages that are not installed ({error}); run "
+                    "pip install 'fastad[cuda]'"
+                )
+            except (OSError, RuntimeError) as error:
+                _Connection.trouble = (
+                    f"no NVIDIA GPU or driver was found ({error}); check nvidia-smi and "
+                    "CUDA_VISIBLE_DEVICES, use device='cpu', or set NUMBA_ENABLE_CUDASIM=1 to "
+                    "simulate a GPU"
+                )
+        return _Connection.trouble
+
+
+def _open() -> Any:
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
+        return SimulatedDriver()
+    from cuda.bindings import driver
+
+    return Driver(driver)
+
+
+def _after_fork() -> None:
+    _Connection.lock = threading.Lock()
+    if _Connection.driver is not None:
+        _Connection.driver, _Connection.trouble = None, _FORKED
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
