@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from fastad.kernels.cuda.driver import Driver
-from fastad.kernels.cuda.simulated import SimulatedDriver
+from fastad.kernels.cuda.simulated_driver import SimulatedDriver
 
 _FORKED = (
     "CUDA cannot be used in a child that was forked after its parent had used it; start the "
