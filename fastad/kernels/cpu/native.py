@@ -3,7 +3,8 @@
 import ctypes
 import itertools
 import re
-from functools import cache
+import weakref
+from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
 
@@ -11,7 +12,13 @@ from fastad.kernels.cpu.emitter import ENTRY
 from fastad.kernels.cpu.fortran import SYMBOL_PREFIX
 from fastad.kernels.cpu.target import Target
 
+# A linker keeps 12 KB of each library that it has unloaded, so it is replaced after this many.
+_LIBRARIES_PER_LINKER = 64
+
 _library_numbers = itertools.count()
+# Libraries wait here for the next load, which a fork waits for. A finaliser runs in any thread at
+# any time, so if it called LLVM, a child could inherit LLVM's lock closed.
+_unused: list[tuple[llvm.ResourceTracker, llvm.LLJIT]] = []
 
 
 @cache
@@ -23,8 +30,8 @@ def _machine(target: Target, optimise: bool) -> llvm.TargetMachine:
     )
 
 
-@cache
-def _linker() -> llvm.LLJIT:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> llvm.LLJIT:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()
@@ -32,14 +39,17 @@ def _linker() -> llvm.LLJIT:
 
 def assemble(source: str, target: Target, optimise: bool = True) -> bytes:
     """Object code for a module. The IR is already vectorised, so it needs almost no passes."""
-    machine, module = _machine(target, optimise), llvm.parse_assembly(source)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    if optimise:
-        module.verify()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return machine.emit_object(module)
+    machine = _machine(target, optimise)
+    # The global context would keep every constant and type for ever.
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        if optimise:
+            module.verify()
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+            passes.run(module, builder)
+        return machine.emit_object(module)
 
 
 @cache
@@ -57,12 +67,22 @@ def _scipy_address(name: str) -> int:
 
 
 class Kernel:
-    """Loaded object code, which is unloaded with the last reference to this."""
+    """Loaded object code, which is unloaded once nothing refers to this."""
 
     def __init__(self, code: bytes) -> None:
+        while _unused:
+            _unload(*_unused.pop())
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         # Code is cached on disk, so it names SciPy's routines, and only now learns where they are.
         for name in set(re.findall(SYMBOL_PREFIX.encode() + rb"(\w+)", code)):
             library.import_symbol(SYMBOL_PREFIX + name.decode(), _scipy_address(name.decode()))
-        self._library = library.export_symbol(ENTRY).link(_linker(), f"k{next(_library_numbers)}")
-        self.address: int = self._library[ENTRY]
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        linked = library.export_symbol(ENTRY).link(linker, f"k{number}")
+        self.address: int = linked[ENTRY]
+        weakref.finalize(self, _unused.append, (linked, linker)).atexit = False
+
+
+def _unload(library: llvm.ResourceTracker, linker: llvm.LLJIT) -> None:
+    """A library must go before its linker, which goes with the last reference to it."""
+    library.close()
