@@ -4,6 +4,7 @@ A peer's allocator can keep freed memory mapped, which hides the page faults tha
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -30,6 +31,12 @@ def one_round(call):
             call()
         count += batch
     return elapsed / count
+
+
+def medians(calls):
+    """Median seconds per call of each, over rounds in which they take turns."""
+    rounds = [{name: one_round(call) for name, call in calls.items()} for _ in range(ROUNDS)]
+    return {name: statistics.median(each[name] for each in rounds) for name in calls}
 
 
 @contextmanager

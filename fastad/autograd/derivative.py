@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.autograd.engine import propagate
+from fastad.autograd.engine import propagate, reachable
 from fastad.autograd.modes import grad_mode
 from fastad.core.apply import cast
 from fastad.core.batched import Level, hide, reveal
@@ -21,9 +21,11 @@ from fastad.core.mode import mode
 from fastad.core.node import Node
 from fastad.core.tensor import Tensor, constant, wrap
 from fastad.graph import primitives as p
+from fastad.graph.windows import window_shape
 from fastad.ops.joining import cat
 
 Tensors = Sequence[Tensor | None]  # None is zero
+_MOST_PASSES, _MOST_NODES = 16, 20_000
 
 
 def variable(operation: str, value: Any, linked: bool) -> Tensor:
@@ -81,9 +83,10 @@ class Derivative:
     def pull(self, cotangents: Tensors, retain_graph: bool = True) -> list[Tensor | None]:
         """A cotangent for each input, or None if no output depends on it."""
         pairs = zip(self.roots, cotangents, strict=True)
-        seeds = [
-            (root, cast(each, root.dtype)) for root, each in pairs if root and each is not None
-        ]
+        seeds = [(root, each) for root, each in pairs if root and each is not None]
+        return self._pull([(root, cast(each, root.dtype)) for root, each in seeds], retain_graph)
+
+    def _pull(self, seeds: list[tuple[Node, Tensor]], retain_graph: bool) -> list[Tensor | None]:
         targets = [target for target in self.targets if target]
         found = propagate(seeds, targets, retain_graph, self.create_graph)
         return [found[target][0] if target in found else None for target in self.targets]
@@ -96,13 +99,11 @@ class Derivative:
             pulled = self.with_graph(True).pull(cotangents)
         return Derivative(pulled, cotangents, self.create_graph)
 
-    def pull_each(self, position: int, cotangents: Tensor) -> list[Tensor | None]:
-        """`pull` of a batch of cotangents, for the output at `position` alone."""
+    def pull_each(self, root: Node, cotangents: Tensor) -> list[Tensor | None]:
+        """`pull` of a batch of cotangents, for one node alone."""
 
         def pulled(cotangent: Tensor, stacked: Callable[[Tensor], Tensor]) -> list[Tensor | None]:
-            found = self.pull(
-                [cotangent if i == position else None for i in range(len(self.roots))]
-            )
+            found = self._pull([(root, cotangent)], retain_graph=True)
             with grad_mode(self.create_graph):
                 return [None if each is None else stacked(each) for each in found]
 
@@ -111,43 +112,41 @@ class Derivative:
         with Level(len(cotangents)) as level:
             return pulled(hide(cotangents, level), lambda each: reveal(each, level))
 
-    def rows(self, position: int, chunk_size: int | None = None) -> list[Tensor | None]:
-        """One output's Jacobian in each input, with a first axis for the output's elements."""
-        if (root := self.roots[position]) is None:
+    def blocks(
+        self, root: Node | None, chunk_size: int | None = None, root_last: bool = False
+    ) -> list[Tensor | None]:
+        """One node's Jacobian in each input. Its own axes come first, unless it is `root_last`."""
+        if root is None:
             return [None] * len(self.inputs)
-        count = math.prod(root.shape)
-        step = chunk_size or count or 1
-        chunks = [
-            self.pull_each(
-                position, basis(range(count)[start : start + step], root.shape, root.dtype)
-            )
-            for start in range(0, count or 1, step)
-        ]
         with grad_mode(self.create_graph):
-            joined: Any = zip(*chunks, strict=True)
-            return [cat(each) if each[1:] and each[0] is not None else each[0] for each in joined]
+            if self._is_worth_splitting(root):
+                pieces = [self.blocks(edge, chunk_size, root_last) for edge in root.edges]
+                return [_assembled(root, each, root_last) for each in zip(*pieces, strict=True)]
+            count = math.prod(root.shape)
+            step = chunk_size or count or 1
+            parts = (range(count)[start : start + step] for start in range(0, count or 1, step))
+            chunks = [self.pull_each(root, basis(part, root.shape, root.dtype)) for part in parts]
+            return [_joined(root, each, root_last) for each in zip(*chunks, strict=True)]
+
+    def _is_worth_splitting(self, root: Node) -> bool:
+        """Each piece of `stack([f, g])`, or of the gradient in `b[0], b[1]`, has its own graph.
+
+        A pass for each skips what would only multiply zeros, but makes more rows.
+        """
+        if root.primitive is not p.assemble or root in self.targets or root.hooks:
+            return False
+        oldest = min((target.serial for target in self.targets if target), default=0)
+        passes = len(root.edges)
+        return passes <= _MOST_PASSES and passes * len(reachable([root], oldest)) <= _MOST_NODES
 
     def jacobians(
         self, forward: bool = False, chunk_size: int | None = None
     ) -> list[list[Tensor | None]]:
         """For each output and each input, a tensor with the axes of both."""
-        outputs: Any = self.outputs
-        inputs: Any = self.inputs
-        if forward:
-            columns = [self.transposed.rows(i, chunk_size) for i in range(len(inputs))]
-            blocks = [[column[i] for column in columns] for i in range(len(outputs))]
-        else:
-            blocks = [self.rows(i, chunk_size) for i in range(len(outputs))]
-
-        def shaped(block: Tensor, output: Tensor, input: Tensor) -> Tensor:
-            block = block.movedim(0, -1) if forward else block
-            return block.reshape((*output.shape, *input.shape))
-
-        with grad_mode(self.create_graph):
-            return [
-                [None if b is None else shaped(b, y, x) for b, x in zip(row, inputs, strict=True)]
-                for row, y in zip(blocks, outputs, strict=True)
-            ]
+        if not forward:
+            return [self.blocks(root, chunk_size) for root in self.roots]
+        columns = [self.transposed.blocks(root, chunk_size, True) for root in self.transposed.roots]
+        return [[column[i] for column in columns] for i in range(len(self.outputs))]
 
     def filled(self, blocks: Sequence[Tensors], forward: bool = False) -> list[list[Tensor]]:
         """Jacobians with zeros for None."""
@@ -160,6 +159,29 @@ class Derivative:
             ]
             for row, y in zip(blocks, outputs, strict=True)
         ]
+
+
+def _joined(root: Node, chunks: Any, root_last: bool) -> Tensor | None:
+    if chunks[0] is None:
+        return None
+    rows = cat(chunks) if chunks[1:] else chunks[0]
+    if root_last:
+        return rows.movedim(0, -1).reshape((*rows.shape[1:], *root.shape))
+    return rows.reshape((*root.shape, *rows.shape[1:]))
+
+
+def _assembled(root: Node, blocks: Sequence[Tensor | None], root_last: bool) -> Tensor | None:
+    shape, windows, disjoint = root.param
+    found = [each for each in zip(blocks, windows, strict=True) if each[0] is not None]
+    if not found:
+        return None
+    pieces, windows = zip(*found, strict=True)
+    other, own = pieces[0].shape, len(window_shape(windows[0]))
+    other = other[: len(other) - own] if root_last else other[own:]
+    every = tuple(map(range, other))
+    windows = tuple(every + window if root_last else window + every for window in windows)
+    shape = other + shape if root_last else shape + other
+    return p.assemble(*pieces, param=(shape, windows, disjoint))
 
 
 def _stand_in(root: Node) -> Tensor:

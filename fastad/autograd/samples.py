@@ -9,6 +9,7 @@ import numpy as np
 from fastad.autograd.derivative import Derivative, basis
 from fastad.autograd.functional import Evaluation
 from fastad.autograd.modes import grad_mode
+from fastad.core.node import Node
 from fastad.core.tensor import Tensor, constant
 from fastad.ops.reading import everywhere
 
@@ -33,7 +34,7 @@ def batch_jacobian(
             f"have the shapes {shapes[: len(at.inputs)]} and {shapes[len(at.inputs) :]}"
         )
     with grad_mode(create_graph):
-        blocks = [_own_blocks(at.derivative, *each) for each in enumerate(at.outputs)]
+        blocks = [_own_blocks(at.derivative, output) for output in at.outputs]
     for position, x in enumerate(at.inputs):
         if any(row[position] is not None for row in blocks):
             for row, y in zip(blocks, at.outputs, strict=True):
@@ -48,27 +49,27 @@ def batch_jacobian(
     return at.like_outputs([at.like_inputs(row) for row in blocks])
 
 
-def _own_blocks(derivative: Derivative, position: int, output: Tensor) -> list[Tensor | None]:
+def _own_blocks(derivative: Derivative, output: Tensor) -> list[Tensor | None]:
     """One cotangent serves every sample at once, unless an output depends on another's input."""
     (batch, *shape), dtype = output.shape, output.dtype.dtype
-    if derivative.roots[position] is None:
+    if (root := output._edge()) is None:
         return [None] * len(derivative.inputs)
     count = math.prod(shape)
-    if _keeps_samples_apart(derivative, position, output):
+    if _keeps_samples_apart(derivative, root, output):
         cotangents = basis(range(count), (1, *shape), dtype).expand(count, batch, *shape)
-        rows = derivative.pull_each(position, cotangents)
-        own = [None if each is None else each.movedim(1, 0) for each in rows]
-    else:
-        own = [
-            None
-            if each is None
-            else each.unflatten(0, (batch, count)).diagonal(0, 0, 2).movedim(-1, 0)
-            for each in derivative.rows(position, chunk_size=count)
-        ]
-    return [None if each is None else each.reshape(batch, *shape, *each.shape[2:]) for each in own]
+        rows = derivative.pull_each(root, cotangents)
+        return [None if each is None else _batch_first(each.movedim(0, 1), shape) for each in rows]
+    whole = derivative.blocks(root, chunk_size=count)
+    return [
+        None if each is None else each.diagonal(0, 0, output.ndim).movedim(-1, 0) for each in whole
+    ]
 
 
-def _keeps_samples_apart(derivative: Derivative, position: int, output: Tensor) -> bool:
+def _batch_first(rows: Tensor, shape: list[int]) -> Tensor:
+    return rows.reshape(len(rows), *shape, *rows.shape[2:])
+
+
+def _keeps_samples_apart(derivative: Derivative, root: Node, output: Tensor) -> bool:
     """A probe: scaling each sample's cotangent must scale that sample's gradient, and no other.
 
     The factors are powers of two, which round nothing, and no 32 neighbours have the same one.
@@ -78,7 +79,7 @@ def _keeps_samples_apart(derivative: Derivative, position: int, output: Tensor) 
     factors = (-1.0) ** kinds * 2.0 ** (kinds // 2 - 8)
     plain = (1 + np.arange(output.numel()) * _GOLDEN % 1).reshape(output.shape)
     cotangents = constant(np.stack([plain, (plain.T * factors).T]).astype(dtype))
-    for pulled in derivative.with_graph(False).pull_each(position, cotangents):
+    for pulled in derivative.with_graph(False).pull_each(root, cotangents):
         if pulled is not None and pulled.numel():
             first, second = pulled.reshape(2, len(output), -1)
             gaps = (second / constant(factors[:, None]).to(second.dtype) - first).abs()

@@ -5,7 +5,7 @@ expression, unless it has several readers and is too dear to compute for each.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,7 @@ from fastad.graph.tasks import Lookup, Nonzero, Product, Routine, Shape, Task
 # Work of at most this cost is done again rather than stored.
 RECOMPUTE_COST = 8
 _INLINE_COST, _INLINE_REGIONS = 64, 8
+_SHARED_PACKING = 4  # products
 _COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
 
 Value = Expression | Region
@@ -69,6 +70,8 @@ class _Lowering:
         self.sums: dict[int, Region] = {}  # additions that a product has already done
         self.ordered: list[Statement] = []  # the last host call, and the guards since
         self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
+        self.as_right = Counter(row.operands[1] for row in self.rows if row.primitive is p.matmul)
+        self.packed: dict[int, Region] = {}
         self.count_uses()
 
     def count_uses(self) -> None:
@@ -313,7 +316,7 @@ class _Lowering:
         return self.call(lookup, table, *map(self.contiguous, row.operands[1:]))
 
     def product(self, number: int, row: Row) -> Region:
-        left, right = map(self.region, row.operands)
+        left, right = self.region(row.operands[0]), self.right_operand(row.operands[1])
         *batch, m, n = row.shape
         task = Product(row.dtype, tuple(batch), m, n, left.shape[-1], left.strides, right.strides)
         reader = self.sole_reader[number]
@@ -327,14 +330,27 @@ class _Lowering:
                 return self.call(replace(task, accumulates=True), self.region(other), left, right)
         return self.call(task, self.allocate(row), left, right)
 
+    def right_operand(self, number: int) -> Region:
+        """A product has to rearrange a transposed right operand. Several share that work."""
+        region = self.region(number)
+        if (
+            region.strides[-1] == 1
+            or 0 in region.strides
+            or self.as_right[number] < _SHARED_PACKING
+        ):
+            return region
+        if number not in self.packed:
+            self.packed[number] = self.copy(number)
+        return self.packed[number]
+
     def routine(self, number: int, row: Row) -> Region:
         rows = [row, *(self.rows[operand] for operand in row.operands)]
         shapes, dtypes = zip(*((each.shape, each.dtype) for each in rows), strict=True)
         task = Routine(row.primitive.name, row.param, shapes, dtypes)
         target = self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
-        if (
-            row.primitive is HOST
-        ):  # a user's code runs in order, and only if it would have in Python
+        if row.primitive in (convolve, spread):
+            self.images.add(target.buffer)
+        if row.primitive is HOST:  # a user's code runs in order, and only if Python's would have
             self.statements[-1].after += self.ordered
             self.ordered = self.statements[-1:]
         return target

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastad.dtypes import FLOAT32, FLOAT64
 from fastad.graph.fuse import fuse
+from fastad.graph.in_place import write_in_place
 from fastad.graph.lower import lower
 from fastad.graph.memory import aligned, plan_memory, slot_bytes
 from fastad.graph.sharing import is_shared, share, work
@@ -64,7 +65,12 @@ class Program:
 
 def build_program(recorded: Tape) -> Program:
     tape = simplify(recorded)
-    steps = list(share(fuse(lower(tape))))
+    steps = list(share(write_in_place(fuse(lower(tape)), tape.writes)))
+    return encode_program(tape, steps)
+
+
+def encode_program(tape: Tape, steps: list[Step]) -> Program:
+    """The steps of a simplified tape, which each back end gets by passes of its own choice."""
     offsets, arena_bytes = plan_memory(steps)
     encoder = _Encoder(offsets)
     instructions = np.array([encoder.encode(step) for step in steps], np.int64).reshape(-1, 4)
