@@ -32,6 +32,12 @@ class _Layout(np.ndarray):
     __str__ = __repr__
 
 
+def element_strides(shape: Shape, dtype: np.dtype, strides: Shape) -> Shape:
+    """From strides in bytes. They are zero along axes that have only one element."""
+    pairs = zip(shape, strides, strict=True)
+    return tuple([stride // dtype.itemsize if size > 1 else 0 for size, stride in pairs])
+
+
 class DeviceArray:
     """Its `owner` keeps the memory alive. Strides count bytes, as NumPy's do.
 
@@ -39,7 +45,7 @@ class DeviceArray:
     as `np.may_share_memory`, and must never be read.
     """
 
-    __slots__ = ("__weakref__", "address", "dtype", "layout", "owner", "shape")
+    __slots__ = ("__weakref__", "address", "dtype", "form", "layout", "owner", "shape")
     device = dtypes.device("cuda:0")
     __array_ufunc__ = None
 
@@ -56,6 +62,7 @@ class DeviceArray:
         self.owner, self.address, self.shape, self.dtype = owner, address, self.layout.shape, dtype
         if not writeable:
             self.layout.flags.writeable = False
+        self.form = self.shape, dtype, self.layout.strides, writeable  # all but where it lies
 
     @staticmethod
     def empty(shape: Shape, dtype: Any) -> DeviceArray:
@@ -111,12 +118,6 @@ class DeviceArray:
     itemsize = property(lambda self: self.dtype.itemsize)
     strides = property(lambda self: self.layout.strides)
     flags = property(lambda self: self.layout.flags)
-
-    @property
-    def steps(self) -> Shape:
-        """The strides in elements, which are zero along axes that have only one."""
-        pairs, itemsize = zip(self.shape, self.layout.strides, strict=True), self.dtype.itemsize
-        return tuple([stride // itemsize if size > 1 else 0 for size, stride in pairs])
 
     def viewed(self, function: Callable[[np.ndarray], np.ndarray]) -> DeviceArray:
         """The view whose layout is `function(self.layout)`."""

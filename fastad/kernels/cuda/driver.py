@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from fastad.kernels.cuda.kernel import ENTRY, Launch, compile_cubin
+
 _LEGACY_STREAM = 1
 
 
@@ -131,11 +133,11 @@ class Driver:
 
     # Kernels and graphs
 
-    def load(self, kernel: Any) -> Any:
-        name, cubin = kernel.name, kernel.cubin(self.capability)
+    def load(self, launch: Launch) -> Any:
+        cubin = compile_cubin(launch, self.capability)
         self._release_unreferenced()
         module = self._owned("cuModuleUnload", self._call("cuModuleLoadData", cubin))
-        return Handle(self._call("cuModuleGetFunction", module.value, name.encode()), module)
+        return Handle(self._call("cuModuleGetFunction", module.value, ENTRY.encode()), module)
 
     def launch(self, launches: Sequence[Bound], stream: Any = None) -> None:
         stream = self._stream if stream is None else stream

@@ -2,10 +2,10 @@
 
 import os
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fastad.kernels.cuda.driver import Driver
-from fastad.kernels.cuda.simulated_driver import SimulatedDriver
+if TYPE_CHECKING:
+    from fastad.kernels.cuda.driver import Driver
 
 _FORKED = (
     "CUDA cannot be used in a child that was forked after its parent had used it; start the "
@@ -24,7 +24,7 @@ def require_gpu(operation: str) -> None:
         raise RuntimeError(f"{operation}: {trouble}")
 
 
-def gpu() -> Driver:
+def gpu() -> "Driver":
     if _Connection.driver is None:
         require_gpu("cuda")
     return _Connection.driver
@@ -45,26 +45,28 @@ def _connect() -> str | None:
         if _Connection.driver is None and _Connection.trouble is None:
             try:
                 _Connection.driver = _open()
-            except ImportError as error:
-                _Connection.trouble = (
-                    f"CUDA needs packages that are not installed ({error}); run "
-                    "pip install 'fastad[cuda]'"
-                )
-            except (OSError, RuntimeError) as error:
-                _Connection.trouble = (
-                    f"no NVIDIA GPU or driver was found ({error}); check nvidia-smi and "
-                    "CUDA_VISIBLE_DEVICES, use device='cpu', or set NUMBA_ENABLE_CUDASIM=1 to "
-                    "simulate a GPU"
-                )
+            except RuntimeError as error:
+                _Connection.trouble = str(error)
         return _Connection.trouble
 
 
 def _open() -> Any:
-    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
+    # These load LLVM, which a program that stays on the CPU and never compiles does without.
+    from fastad.kernels.cuda.driver import Driver
+    from fastad.kernels.cuda.kernel import is_simulated
+    from fastad.kernels.cuda.simulated_driver import SimulatedDriver
+
+    if is_simulated():
         return SimulatedDriver()
     from cuda.bindings import driver
 
-    return Driver(driver)
+    try:
+        return Driver(driver)
+    except (OSError, RuntimeError) as error:
+        raise RuntimeError(
+            f"no usable NVIDIA GPU and driver were found ({error}); check nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES, use device='cpu', or simulate a GPU with NUMBA_ENABLE_CUDASIM=1"
+        ) from error
 
 
 def _after_fork() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastad.kernels.cuda.driver import Bound
+from fastad.kernels.cuda.kernel import Launch, simulate
 
 _POISON = 0xFF  # every float that nothing has written is NaN
 
@@ -48,9 +49,9 @@ class SimulatedDriver:
 
     synchronize = new_event = record = wait = follow = capture = _nothing_is_pending
 
-    def load(self, kernel: Any) -> Any:
-        return kernel
+    def load(self, launch: Launch) -> Any:
+        return simulate(launch)
 
     def launch(self, launches: Sequence[Bound]) -> None:
-        for kernel, grid, block, arguments in launches:
-            kernel.simulate(grid, block, arguments)
+        for launch in launches:
+            launch.function(*launch.arguments)

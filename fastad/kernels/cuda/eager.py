@@ -1,0 +1,92 @@
+"""One primitive at a time on the GPU, each by a program of one row."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Primitive
+from fastad.graph.reference import POWER_SHORTCUTS
+from fastad.graph.tape import Tape
+from fastad.kernels.cuda.array import DeviceArray, element_strides
+from fastad.kernels.cuda.copying import copy_into
+from fastad.kernels.cuda.replay import Replayer, on_cpu
+from fastad.kernels.cuda.schedule import build_gpu_program
+from fastad.kernels.cuda.shapes import result_dtype, result_shape
+
+_KEPT_BYTES = 1 << 14  # a program that needs more memory than this returns it after each call
+_ARRAYS = (DeviceArray, np.ndarray)
+
+
+def compute(primitive: Primitive, operands: Sequence[Any], param: Any) -> DeviceArray:
+    """The operands are promoted already. A number takes the dtype of the last array among them."""
+    if primitive is p.clone:
+        return _clone(_on_device(operands[0]), param)
+    arrays = [each if isinstance(each, _ARRAYS) else _number(each, operands) for each in operands]
+    forms = [a.form[:3] if type(a) is DeviceArray else (a.shape, a.dtype, None) for a in arrays]
+    exponent = _plain_exponent(arrays[1]) if primitive is p.power else None
+    replayer = _replayer(primitive, param, exponent, *forms)
+    if replayer is None:
+        on_host = [each.to_host() if type(each) is DeviceArray else each for each in arrays]
+        return DeviceArray.from_host(on_cpu(primitive, on_host, param))
+    shape, dtype, _ = replayer.program.outputs[0]
+    replayer.run([*arrays, result := DeviceArray.empty(shape, dtype)])
+    return result
+
+
+def store(target: DeviceArray, value: DeviceArray | np.ndarray) -> None:
+    """Write a value of the target's dtype that broadcasts to its shape. The two may overlap."""
+    if not target.flags.writeable or value.dtype != target.dtype:
+        raise ValueError(f"cannot write {value.dtype} to this read-only or {target.dtype} array")
+    source = _on_device(value)
+    if np.may_share_memory(target.layout, source.layout):
+        source = source.copy()
+    if source.shape != target.shape:
+        source = source.viewed(lambda layout: np.broadcast_to(layout, target.shape))
+    copy_into(target, source)
+
+
+def _on_device(array: DeviceArray | np.ndarray) -> DeviceArray:
+    return array if isinstance(array, DeviceArray) else DeviceArray.from_host(array)
+
+
+def _clone(source: DeviceArray, order: str) -> DeviceArray:
+    """In the order "C", or else with the axes in the order that they have in memory."""
+    if order == "C" or source.flags.c_contiguous:
+        return source.copy()
+    axes = tuple(sorted(range(source.ndim), key=lambda axis: -abs(source.strides[axis])))
+    copy = source.viewed(lambda layout: layout.transpose(axes)).copy()
+    return copy.viewed(lambda layout: layout.transpose(p.inverse_order(axes)))
+
+
+@np.errstate(all="ignore")
+def _number(number: Any, operands: Sequence[Any]) -> np.ndarray:
+    model = next(each for each in reversed(operands) if isinstance(each, _ARRAYS))
+    return np.array(number, model.dtype)
+
+
+def _plain_exponent(exponent: Any) -> float | None:
+    """One for which the CPU and a replay take a shortcut, which rounds in its own way."""
+    is_number = isinstance(exponent, np.ndarray) and not exponent.shape
+    return float(exponent) if is_number and float(exponent) in POWER_SHORTCUTS else None
+
+
+@lru_cache(maxsize=1024)
+def _replayer(primitive: Primitive, param: Any, exponent: Any, *forms: Any) -> Replayer | None:
+    """A form is a shape, a dtype, and strides if the operand is on the GPU."""
+    shapes, dtypes, strides = zip(*forms, strict=True)
+    if (shape := result_shape(primitive, shapes, param)) is None:
+        return None
+    tape = Tape()
+    rows = list(map(tape.add_input, shapes, dtypes))
+    if exponent is not None:
+        rows[1] = tape.add_constant(np.array(exponent, dtypes[1]))
+    dtype = result_dtype(primitive, dtypes, param)
+    tape.outputs = [tape.append(primitive, rows, param, shape, dtype)]
+    on_device = [each is not None for each in strides]
+    layouts = {i: element_strides(*form) for i, form in enumerate(forms) if on_device[i]}
+    replayer = Replayer(build_gpu_program(tape, layouts), [*on_device, True])
+    replayer.keeps_frames = replayer.frame_bytes <= _KEPT_BYTES
+    return replayer

@@ -1,0 +1,141 @@
+"""A tape with its kernels loaded on the GPU, ready to run on arrays."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from fastad.graph.program import MEMORY_BITS, Port
+from fastad.graph.tape import Tape
+from fastad.kernels.cuda.array import DeviceArray
+from fastad.kernels.cuda.copying import copy_into
+from fastad.kernels.cuda.memory import download, staging
+from fastad.kernels.cuda.replay import Frame, Replayer
+from fastad.kernels.cuda.schedule import Guard, HostCall, build_gpu_program
+from fastad.kernels.executable import _equal_to_rounding
+from fastad.kernels.frame import Status
+
+
+class GpuExecutable:
+    """`on_device` says of each input, and then each output, whether it is a `DeviceArray`.
+
+    The others are NumPy's. Wherever its ports are, the whole tape runs on the GPU.
+    """
+
+    def __init__(self, tape: Tape, on_device: Sequence[bool]) -> None:
+        self.program = build_gpu_program(tape, strides={})
+        self._replayer = replayer = Replayer(self.program, on_device)
+        calls = [item for item in replayer.items if isinstance(item, HostCall)]
+        self.through_cpu = list(dict.fromkeys(call.task for call in calls))
+        self._ports, self._on_device = self.program.inputs + self.program.outputs, on_device
+        count = len(self.program.inputs)
+        self._changed = [port.is_written or i >= count for i, port in enumerate(self._ports)]
+        self._host_ports = list(replayer.mailbox.offsets)
+        self._device_inputs = [i for i in replayer.device_ports if i < count]
+        self._writes_device = any(self._changed[i] for i in self._device_inputs)
+        self._writes_host = any(self._changed[i] for i in replayer.mailbox.inputs)
+        # What last passed the checks. Most calls bring the same again.
+        self._forms: list[Any] | None = None
+        self._apart: list[int] | None = None
+
+    def run(self, arrays: tuple[Any, ...]) -> int:
+        """Run on the inputs and then the outputs.
+
+        Returns a `Status`, or the position plus one of the guard that failed. Unless that is zero,
+        no input has changed.
+        """
+        ports = self._replayer.device_ports
+        if status := self._check(arrays, self._host_ports, np.ndarray):
+            return status
+        if self._writes_host and self._host_inputs_overlap(arrays):
+            return Status.OVERLAP
+        forms = [getattr(arrays[i], "form", None) for i in ports]
+        if forms != self._forms:
+            if status := self._check(arrays, ports, DeviceArray):
+                return status
+            if strided := [i for i in ports if not arrays[i].flags.c_contiguous]:
+                return self._run_on_copies(arrays, strided)
+            self._forms = forms
+        if self._writes_device:
+            addresses = [arrays[i].address for i in self._device_inputs]
+            if addresses != self._apart and self._device_inputs_overlap(arrays):
+                return Status.OVERLAP
+            self._apart = addresses
+        return self._replayer.run(arrays)
+
+    def _check(self, arrays: tuple[Any, ...], positions: list[int], kind: type[Any]) -> int:
+        for i in positions:
+            array, (shape, dtype, _) = arrays[i], self._ports[i]
+            if not isinstance(array, kind) or array.shape != shape or array.dtype != dtype:
+                return Status.MISMATCH
+            if self._changed[i] and not _can_be_written(array):
+                return Status.BAD_LAYOUT
+        return Status.DONE
+
+    def _host_inputs_overlap(self, arrays: tuple[Any, ...]) -> bool:
+        inputs = self._replayer.mailbox.inputs
+        owners = {id(arrays[i]) for i in inputs if arrays[i].flags.owndata}
+        return len(owners) < len(inputs) and _overlap((arrays[i], self._changed[i]) for i in inputs)
+
+    def _device_inputs_overlap(self, arrays: tuple[Any, ...]) -> bool:
+        return _overlap((arrays[i].layout, self._changed[i]) for i in self._device_inputs)
+
+    def _run_on_copies(self, arrays: tuple[Any, ...], strided: list[int]) -> int:
+        if self._writes_device and self._device_inputs_overlap(arrays):
+            return Status.OVERLAP
+        copies = list(arrays)
+        for i in strided:
+            copies[i] = arrays[i].copy()
+        status = self._replayer.run(copies)
+        for i in strided:
+            if self._changed[i] and not status:
+                copy_into(arrays[i], copies[i])
+        return status
+
+    def rehearse(self, inputs: list[Any]) -> tuple[Any, ...]:
+        """Arrays to run on without changing any of `inputs`."""
+        pairs = zip(inputs, self.program.inputs, strict=True)
+        copies = [
+            a if a.flags.c_contiguous and not port.is_written else a.copy() for a, port in pairs
+        ]
+        return (*copies, *map(_empty, self.program.outputs, self._on_device[len(inputs) :]))
+
+    def calibrate(self, inputs: list[Any]) -> None:
+        """Make the guards on floats expect the bits that the kernels give for `inputs`.
+
+        Python saw the values of eager kernels, which may round differently from fused ones.
+        """
+        Frame(self._replayer, self._adopt).run(self.rehearse(inputs))
+
+    def _adopt(self, guard: Guard, address: int) -> int:
+        dtype = self.program.guard_dtypes[guard.position]
+        count = self.program.instructions[guard.position, 3] // dtype.itemsize
+        home = self._replayer.constants.address + (guard.addresses[1] >> MEMORY_BITS)
+        found, expected = (download(np.empty(count, dtype), at) for at in (address, home))
+        if found.tobytes() != expected.tobytes():
+            if dtype.kind != "f" or not _equal_to_rounding(found, expected):
+                return guard.position + 1
+            staging.upload(home, found)
+        return Status.DONE
+
+
+def _empty(port: Port, on_device: bool) -> Any:
+    return (DeviceArray.empty if on_device else np.empty)(port.shape, port.dtype)
+
+
+def _can_be_written(array: Any) -> bool:
+    flags, axes = array.flags, zip(array.shape, array.strides, strict=True)
+    return flags.writeable and (flags.c_contiguous or all(step or size == 1 for size, step in axes))
+
+
+def _overlap(arrays: Iterable[tuple[np.ndarray, bool]]) -> bool:
+    """Whether the bounds of one that is written meet those of another."""
+    spans = sorted((*byte_bounds(array), is_written) for array, is_written in arrays if array.size)
+    any_end = written_end = 0
+    for start, end, is_written in spans:
+        if start < (any_end if is_written else written_end):
+            return True
+        any_end = max(any_end, end)
+        written_end = end if is_written else written_end
+    return False

@@ -1,0 +1,94 @@
+"""From a tape to the order of work on the GPU, and the places where the host has to step in."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastad.graph import primitives as p
+from fastad.graph.fuse import fuse
+from fastad.graph.in_place import write_in_place
+from fastad.graph.lower import _Lowering
+from fastad.graph.primitive import HOST
+from fastad.graph.program import Opcode, Program, encode_program
+from fastad.graph.simplify import simplify
+from fastad.graph.statements import Region
+from fastad.graph.tape import Row, Tape
+from fastad.graph.tasks import Routine, Shape
+from fastad.kernels.cuda import generate
+from fastad.kernels.cuda.epilogue import fuse_epilogues
+from fastad.kernels.cuda.loading import Loaded
+
+_SMALL_COPY = 16  # bytes, which the thread that does scalar arithmetic may as well move
+
+
+class Call(NamedTuple):
+    """This and the next two hold addresses as a program writes them."""
+
+    kernel: Loaded
+    addresses: list[int]
+
+
+class Guard(NamedTuple):
+    kernel: Loaded
+    addresses: list[int]
+    position: int
+
+
+class HostCall(NamedTuple):
+    """A routine that the GPU has no kernel for, or a user's own Python."""
+
+    task: Routine
+    addresses: list[int]
+
+
+Item = Call | Guard | HostCall
+
+
+class _StridedLowering(_Lowering):
+    """Reads some inputs where they lie, at strides that count elements."""
+
+    def __init__(self, tape: Tape, strides: Mapping[int, Shape]) -> None:
+        super().__init__(tape)
+        self.strides = strides
+
+    def allocate(self, row: Row) -> Region:
+        region = super().allocate(row)
+        if row.primitive is p.argument and row.param in self.strides:
+            return region._replace(strides=self.strides[row.param])
+        return region
+
+
+def build_gpu_program(recorded: Tape, strides: Mapping[int, Shape]) -> Program:
+    """`strides` are those of the inputs that are not contiguous, none of which is written."""
+    tape = simplify(recorded, widens_sums=False)
+    # Epilogues come first, since they tell memories apart by buffer and not by port.
+    steps = fuse_epilogues(fuse(_StridedLowering(tape, strides).run()))
+    return encode_program(tape, write_in_place(steps, tape.writes))
+
+
+def schedule(program: Program) -> Iterator[Item]:
+    """Each run of scalar instructions becomes one launch."""
+    loaded, operands = cache(Loaded), program.operands.tolist()
+    rows = enumerate(program.instructions.tolist())
+    for are_scalar, run in groupby(rows, lambda row: _is_scalar(*row[1])):
+        if are_scalar:
+            instructions = np.array([instruction for _, instruction in run], np.int64)
+            yield Call(loaded(generate.plan_scalars(instructions)), [])
+            continue
+        for position, (opcode, x, y, z) in run:
+            if opcode == Opcode.GUARD:
+                yield Guard(loaded(generate.plan_guard(z)), [x, y], position)
+            elif opcode == Opcode.COPY:
+                yield Call(loaded(generate.plan_copy(z)), [x, y])
+            else:
+                task: Any = program.tasks[x]
+                is_python = isinstance(task, Routine) and task.name == HOST.name
+                plan, addresses = None if is_python else generate.plan(task), operands[y : y + z]
+                yield HostCall(task, addresses) if plan is None else Call(loaded(plan), addresses)
+
+
+def _is_scalar(opcode: int, target: int, source: int, nbytes: int) -> bool:
+    return opcode > Opcode.COPY or (opcode == Opcode.COPY and nbytes <= _SMALL_COPY)

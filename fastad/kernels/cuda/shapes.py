@@ -1,0 +1,59 @@
+"""The shape and dtype of a primitive's result. On the CPU, NumPy finds them as it computes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastad.dtypes import BOOL, INT64
+from fastad.graph import convolution, scans
+from fastad.graph import primitives as p
+from fastad.graph.primitive import Family, Primitive
+from fastad.graph.tasks import Shape
+
+_COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
+_SCANS = (scans.cumsum, scans.cumprod, scans.cummax, scans.cummin, scans.recurrence)
+
+
+def result_dtype(primitive: Primitive, dtypes: Sequence[np.dtype], param: Any) -> np.dtype:
+    if primitive in _COMPARISONS:
+        return BOOL
+    if primitive is p.cast:
+        return np.dtype(param)
+    return INT64 if primitive is p.nonzero else dtypes[1 if primitive is p.where else 0]
+
+
+def result_shape(primitive: Primitive, shapes: Sequence[Shape], param: Any) -> Shape | None:
+    """None for a routine that only its NumPy function knows about."""
+    first, last = shapes[0], shapes[-1]
+    if primitive.family is Family.ELEMENTWISE:
+        return np.broadcast_shapes(*shapes)
+    if primitive.family is Family.REDUCTION:
+        if primitive is not p.total and not all(first[axis] for axis in param):
+            raise ValueError(f"{primitive.name}: an axis of size zero has no largest or smallest")
+        return tuple(size for axis, size in enumerate(first) if axis not in param)
+    if primitive is p.matmul:
+        if (*first[:-2], first[-1]) != last[:-1]:
+            raise ValueError(f"matmul: shapes {first} and {last} cannot be multiplied")
+        return (*first[:-1], last[-1])
+    if primitive is p.take:
+        return (*first[:param], *last, *first[param + 1 :])
+    if primitive is p.nonzero:
+        return (param,)
+    if primitive is p.assemble:
+        return param[0]
+    if primitive in (p.update, p.put, p.put_add):
+        return first
+    if primitive.name in convolution.ROLES:
+        return _of_convolution(primitive, first, last, param)
+    return last if primitive in _SCANS else None
+
+
+def _of_convolution(primitive: Primitive, a: Shape, b: Shape, axes: convolution.Slidings) -> Shape:
+    samples, taps = a[: -len(axes) - 1], math.prod(axis.taps for axis in axes)
+    if primitive is convolution.convolve:
+        return (*samples, *(axis.positions for axis in axes), b[-1])
+    if primitive is convolution.spread:
+        return (*samples, *(axis.size for axis in axes), b[-1] // taps)
+    return (*samples[:-1], taps * a[-1], b[-1])
