@@ -1,3 +1,7 @@
 """Working with NumPy, DLPack and safetensors. `__all__` is public in `fastad`."""
 
-__all__: list[str] = []
+from fastad import utils
+from fastad.interop.dlpack import from_dlpack
+from fastad.interop.files import load, save
+
+__all__ = ["from_dlpack", "load", "save", "utils"]
