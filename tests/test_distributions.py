@@ -414,3 +414,11 @@ def test_duplicates(duplicate):
 def test_repr(source):
     ours, theirs = (repr(function_of(source, each)(*inputs(each))) for each in (fastad, torch))
     assert ours == theirs.replace("torch", "fastad")
+
+
+def test_without_validation_a_value_may_be_a_number():
+    ours, theirs = (
+        library.distributions.Normal(library.zeros(2), 2.0, validate_args=False).log_prob(1.5)
+        for library in (fastad, torch)
+    )
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-6, strict=True)

@@ -1,5 +1,6 @@
 """Mistakes raise the kind of error that torch does, and say which operation failed and why."""
 
+import contextlib
 import re
 
 import pytest
@@ -8,11 +9,13 @@ from operations import (
     DTYPES,
     FLOAT_ROWS,
     ROWS,
+    as_array,
     assert_same,
     differentiable,
     function_of,
     ignore_torchs_advice,
     inputs_of,
+    leaves,
     outcome,
 )
 
@@ -156,13 +159,40 @@ def test_mistake(row):
         function_of(row, fastad)(*inputs_of(row, fastad, requires_grad=True))
 
 
+FLOAT16, BOOL, INTEGERS = ["float16"], DTYPES[:1], DTYPES[1:6]
+
+# The dtypes for which torch merely lacks a kernel, and where fastad gives the right answer.
+MORE_LENIENT = {
+    r"special\.(log_ndtr|ndtri|erfcx|zeta)": FLOAT16,
+    r"logaddexp|interpolate": BOOL + INTEGERS,
+    r"l1_loss.*weight|poisson_nll_loss.*full|'reflect'|'replicate'|tensordot": BOOL,
+    r"conv.*dilation|conv_transpose|F\.unfold|_pool|vecdot": INTEGERS,
+}
+
+
+def in_widest_dtype(row, dtype):
+    """Torch's result on the same values, widened to a dtype that it takes."""
+    for wide in ["float64"] if dtype == "float16" else ["int64", "float64"]:
+        inputs = [
+            each.to(getattr(torch, wide)) if each.dtype == getattr(torch, dtype) else each
+            for each in inputs_of(row, torch, dtype)
+        ]
+        with contextlib.suppress(RuntimeError):
+            return function_of(row, torch)(*inputs)
+
+
 @pytest.mark.parametrize("row", ROWS)
-def test_dtypes_that_torch_refuses_are_refused(row):
+def test_dtypes_that_torch_refuses_are_refused_or_right(row):
     also_takes_bool = re.search(r"argm|clamp|^\+", row)
     for dtype in DTYPES[1:] if also_takes_bool else DTYPES:
         ours, theirs = outcome(row, fastad, dtype), outcome(row, torch, dtype)
-        for kind in (RuntimeError, TypeError):
-            assert isinstance(ours, kind) == isinstance(theirs, kind), dtype
+        if isinstance(theirs, Exception) and not isinstance(ours, Exception):
+            assert any(re.search(key, row) and dtype in MORE_LENIENT[key] for key in MORE_LENIENT)
+            for own, wide in zip(leaves(ours), leaves(in_widest_dtype(row, dtype)), strict=True):
+                assert_same(own, as_array(wide).astype(as_array(own).dtype))
+        else:
+            for kind in (RuntimeError, TypeError):
+                assert isinstance(ours, kind) == isinstance(theirs, kind), dtype
 
 
 def spoil_inputs(inputs, results):
@@ -196,7 +226,7 @@ def gradients_after(disturb, row, library):
 
 # Where fastad needs a saved value that torch happens to have copied, or does without.
 STRICTER = {
-    spoil_inputs: r"cube\[:, None\], cube.mT",
+    spoil_inputs: r"cube\[:, None\], cube.mT|attention\(cube, matrix\[None\]|kron",
     differentiate_early: r"mean|alpha|%|cube\[k\]|tri[lu]|unfold",
 }
 

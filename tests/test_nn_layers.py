@@ -1,11 +1,12 @@
 """Every layer, with torch's weights, against torch: values, gradients, keys and repr."""
 
 import inspect
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from layer_checks import assert_parity, assert_same, normal, tensors, twins
+from layer_checks import assert_parity, assert_same, normal, tensors, twins, with_gradients
 from scipy.stats import ks_2samp
 
 import fastad
@@ -47,7 +48,7 @@ LAYERS = {
             "Conv2d(4, 2, 2, padding=(1, 2), padding_mode='reflect')", "ConvTranspose2d(4, 1, 2)",
             "MaxPool2d(2, ceil_mode=True)", "AvgPool2d(3, 2, 1, False, False)", "Flatten()",
             "AdaptiveMaxPool2d((2, 3))", "AdaptiveAvgPool2d((None, 2))", "BatchNorm2d(4)",
-            "Dropout2d(0.0)",
+            "Dropout2d(0.0)", "Upsample((3, 7), None, 'bilinear', True)", "Upsample(None, 2.0)",
         ],
         (IMAGES,),
     ),
@@ -86,7 +87,7 @@ def test_layer(source):
     assert repr(ours) == repr(theirs)
     assert list(ours.state_dict()) == list(theirs.state_dict())
     for name, value in vars(theirs).items():
-        if not name.startswith("_") and not source.startswith("ReLU6"):
+        if not name.startswith("_") and name != "name" and not source.startswith("ReLU6"):
             assert getattr(ours, name) == value, name
     # Torch's derivative of the hard sigmoid is a sixth in float32.
     tolerance = 1e-7 if source == "Hardsigmoid()" else 1e-10
@@ -94,7 +95,7 @@ def test_layer(source):
 
 
 def test_every_module_is_tested():
-    elsewhere = ("Module", "Parameter", "Buffer", "RNN", "GRU", "LSTM", "MultiheadAttention")
+    elsewhere = ("Module", "Parameter", "Buffer", "RNN", "GRU", "LSTM", "Multihead", "Transformer")
     names = {name for name in nn.__all__ if name[0].isupper() and not name.startswith(elsewhere)}
     assert names == {source.partition("(")[0] for source in LAYERS}
 
@@ -156,6 +157,52 @@ def test_attention(options, shapes, keywords):
     assert list(ours.state_dict()) == list(theirs.state_dict())
     inputs = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     assert_parity(make, (inputs, keywords), lambda _, layer, given, named: layer(*given, **named))
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Transformer(4, 2, 2, 1, 3, 0.0, batch_first=True)",
+        "Transformer(4, 1, 1, 1, 3, 0.0, 'gelu', None, None, 0.1, True, True, False)",
+    ],
+)
+def test_transformer(source):
+    def call(nn, model, src, tgt, padding):
+        causal = nn.Transformer.generate_square_subsequent_mask(3, dtype=src.dtype)
+        return model(src, tgt, None, causal, None, padding, memory_key_padding_mask=padding)
+
+    ours, theirs = twins(maker(source))
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    assert_parity(maker(source), (normal(2, 5, 4), normal(2, 3, 4), PADDING), call)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["Linear(6, 2)", "Conv2d(4, 2, 3)", "Conv2d(4, 4, 1, groups=4, bias=False)", "MaxPool2d(2)",
+     "MaxPool2d(1)", "MaxPool2d(5, 1, 1)", "AvgPool2d(1)", "AdaptiveAvgPool2d(1)", "BatchNorm2d(4)",
+     "BatchNorm2d(4, affine=False).eval()", "LayerNorm(6)", "GroupNorm(2, 4, affine=False)",
+     "ConvTranspose2d(4, 1, 2, bias=False)", "Upsample(None, 1)", "Dropout(1.0)", "GELU()"],
+)  # fmt: skip
+def test_a_result_may_be_changed_in_place(source):
+    def call(nn, layer, x):
+        y = layer(x)
+        y += 0.5 * y.detach().sin()
+        return nn.ReLU(inplace=True)(y), x * x
+
+    ours, theirs = twins(maker(source))
+    assert_same(
+        with_gradients(fastad, partial(call, nn, ours), ours, [tensors(fastad, IMAGES)]),
+        with_gradients(torch, partial(call, torch.nn, theirs), theirs, [tensors(torch, IMAGES)]),
+    )
+
+
+def test_a_sparse_embedding_has_the_same_gradient_in_a_dense_tensor():
+    ours, theirs = twins(maker("Embedding(4, 2, sparse=True)"))
+    for layer, library in (ours, fastad), (theirs, torch):
+        layer(library.tensor([3, 0, 3])).sin().sum().backward()
+    assert repr(ours) == repr(theirs)
+    assert_same(ours.weight.grad, theirs.weight.grad.to_dense())
 
 
 def test_a_transposed_convolution_meets_an_output_size():

@@ -330,3 +330,10 @@ def test_stacked_state_matches_torch():
     assert all(each.is_leaf and each.requires_grad for each in parameters.values())
     with pytest.raises(RuntimeError, match="one mode"):
         stack_module_state([ours[0], ours[1].eval()])
+
+
+def test_type_casts_integers_and_to_leaves_them():
+    layer = nn.BatchNorm1d(2).to("cpu", fastad.float64)
+    assert (layer.weight.dtype, layer.num_batches_tracked.dtype) == ("float64", "int64")
+    layer.type(fastad.FloatTensor)
+    assert layer.weight.dtype == layer.num_batches_tracked.dtype == "float32"

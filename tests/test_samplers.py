@@ -151,6 +151,16 @@ def test_gamma_draws_have_the_derivatives_of_their_quantiles(shape):
     np.testing.assert_allclose(second, curvature, rtol=1e-3, atol=1e-5 / shape)
 
 
+@pytest.mark.parametrize("source", ["Gamma(v, 1.0)", "Beta(v, 0.5)", "StudentT(v)"])
+def test_a_third_derivative_of_a_draw_raises(source):
+    v = fastad.tensor([0.5, 3.0], requires_grad=True)
+    value = eval(source, {**vars(d), "v": v}).rsample()
+    for _ in range(2):
+        (value,) = fastad.autograd.grad(value.sum(), v, create_graph=True)
+    with pytest.raises(NotImplementedError, match="only two derivatives"):
+        value.sum().backward()
+
+
 @pytest.mark.parametrize(
     "source", ["Gamma(v / 9, v)", "Beta(v, 0.5)", "StudentT(3 * v, v, v)", "LogNormal(v, v / 9)"]
 )

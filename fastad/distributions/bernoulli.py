@@ -16,7 +16,6 @@ from fastad.distributions.utils import (
 )
 from fastad.dtypes import Size
 from fastad.nn.functional import logsigmoid
-from fastad.ops.creation import arange
 
 __all__ = ["Bernoulli"]
 
@@ -71,4 +70,4 @@ class Bernoulli(Distribution):
         return -self._mean_log_prob(self.probs)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._along_batch(arange(2, dtype=self.probs.dtype), expand)
+        return self._along_batch(self.probs.new_tensor([0, 1]), expand)

@@ -76,4 +76,4 @@ class Categorical(Distribution):
         return -weighted_log(self.probs, self.logits).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._along_batch(arange(self._num_events), expand)
+        return self._along_batch(arange(self._num_events, device=self.probs.device), expand)

@@ -41,7 +41,7 @@ class Dirichlet(Distribution):
     def mode(self) -> Tensor:
         """Where every corner is a mode, the first."""
         excess = (self.concentration - 1).clamp(min=0)
-        corner = eye(1, excess.shape[-1], dtype=excess.dtype)[0]
+        corner = eye(1, excess.shape[-1], dtype=excess.dtype, device=excess.device)[0]
         is_at_corners = (self.concentration < 1).all(-1, keepdim=True)
         return corner.where(is_at_corners, excess / excess.sum(-1, keepdim=True))
 

@@ -3,12 +3,13 @@
 import functools
 import operator
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from fastad.autograd.modes import no_grad
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.distributions.constraints import Constraint, is_dependent
 from fastad.distributions.utils import derived, expanded, lazy_property
 from fastad.dtypes import Size
@@ -92,9 +93,11 @@ class Distribution:
             )
 
     def _checked(self, value: Any) -> Tensor:
-        """The argument of `log_prob` or `cdf`, as a tensor."""
+        """The argument of `log_prob` or `cdf`, as a tensor. Unvalidated, it may be a number."""
         if self._validate_args:
             self._validate_sample(value)
+        elif isinstance(value, Real):
+            return constant(np.array(float(value)), weak=True)
         return to_tensor(type(self).__name__, value)
 
     @property

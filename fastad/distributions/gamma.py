@@ -45,7 +45,7 @@ class Gamma(Distribution):
         return (standard / self.rate).to(dtype).clamp(min=finfo(dtype).tiny)
 
     def log_prob(self, value: Any) -> Tensor:
-        value = self._checked(as_tensor(value, self._dtype()))
+        value = self._checked(as_tensor(value, self._dtype(), self.rate.device))
         concentration, rate = self.concentration, self.rate
         log_normaliser = concentration.lgamma() - concentration.xlogy(rate)
         return (concentration - 1).xlogy(value) - rate * value - log_normaliser

@@ -6,12 +6,13 @@ Gauss-Legendre rule. So every parameter takes the same steps, and one tape serve
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
-from fastad.core.tensor import Tensor
+from fastad.autograd.function import Function
+from fastad.core.tensor import Tensor, constant
 from fastad.distributions.utils import expanded
-from fastad.ops.conversion import tensor
 from fastad.ops.environment import result_type
 from fastad.ops.random import open_uniform
 from fastad.ops.sampling import log_gamma_draws
@@ -39,7 +40,7 @@ def _tail(shape: Tensor, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
     root = (linear**2 + 8 * _DEPTH * x.maximum(shape).detach()).sqrt()
     distance = 4 * _DEPTH / (linear + root)
     distance = distance.where(gap > 0, -distance)
-    nodes, weights = (tensor(each, dtype="float64") for each in _gauss_legendre(count))
+    nodes, weights = (constant(np.array(each)) for each in _gauss_legendre(count))
     steps = distance * nodes
     return steps, distance * weights * (shape * steps - x * steps.expm1()).exp()
 
@@ -59,6 +60,29 @@ def _slope(shape: Tensor, log_x: Tensor) -> Tensor:
     return (masses * ((log_x - shape.digamma()).unsqueeze(-1) + steps)).sum(-1)
 
 
+class _Remainder(Function):
+    """What a Taylor polynomial leaves out: zero up to a derivative of `order`, and then unknown."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, order: int) -> Tensor:
+        return x.new_zeros(x.shape)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, int], output: Tensor) -> None:
+        x, ctx.order = inputs
+        ctx.save_for_backward(x)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor, None]:
+        if not ctx.order:
+            raise NotImplementedError(
+                "rsample: a draw has only two derivatives in a concentration or degrees of freedom"
+            )
+        return g * _Remainder.apply(*ctx.saved_tensors, ctx.order - 1), None
+
+
 def log_standard_gamma(concentration: Tensor, size: tuple[int, ...]) -> Tensor:
     """The logarithms of draws, in float64, with their first two derivatives."""
     concentration = concentration.double()
@@ -71,5 +95,5 @@ def log_standard_gamma(concentration: Tensor, size: tuple[int, ...]) -> Tensor:
         # One step of the midpoint rule along the quantile. It has length zero, but derivatives.
         change = shape - fixed
         midpoint = logs + change / 2 * _slope(fixed, logs)
-        logs = logs + change * _slope(fixed + change / 2, midpoint)
+        logs = logs + change * _slope(fixed + change / 2, midpoint) + _Remainder.apply(change, 2)
     return logs + (open_uniform(size).log() / concentration).where(is_small, 0)

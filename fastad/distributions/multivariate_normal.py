@@ -36,7 +36,8 @@ def mahalanobis(factor: Tensor, offsets: Tensor) -> Tensor:
 
 
 def _inverse(factor: Tensor) -> Tensor:
-    return linalg.solve_triangular(factor, eye(factor.shape[-1], dtype=factor.dtype), upper=False)
+    identity = eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
+    return linalg.solve_triangular(factor, identity, upper=False)
 
 
 def _factor_from_precision(precision: Tensor) -> Tensor:
@@ -120,7 +121,7 @@ class MultivariateNormal(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         factor = self._unbroadcasted_scale_tril
-        rows = randn(self._extended_shape(sample_shape), dtype=factor.dtype)
+        rows = randn(self._extended_shape(sample_shape), dtype=factor.dtype, device=factor.device)
         return self.loc + (rows.unsqueeze(-2) @ factor.mT).squeeze(-2)
 
     def _log_normaliser(self) -> Tensor:

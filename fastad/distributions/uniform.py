@@ -45,7 +45,8 @@ class Uniform(Distribution):
         return (self.high - self.low) ** 2 / 12
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        draws = self.icdf(rand(self._extended_shape(sample_shape), dtype=self.low.dtype))
+        shape = self._extended_shape(sample_shape)
+        draws = self.icdf(rand(shape, dtype=self.low.dtype, device=self.low.device))
         return draws.where(draws < self.high, self.low)  # rounding may reach the excluded end
 
     def log_prob(self, value: Tensor) -> Tensor:

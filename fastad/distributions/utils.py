@@ -39,14 +39,17 @@ def _is_number(value: Any) -> bool:
 
 
 def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
-    """Tensors of one shape. Numbers take the dtype of the first floating point tensor."""
+    """Tensors of one shape. Numbers join the device and floating dtype of the first tensor."""
     try:
         operands: list[Any] = [to_operand("broadcast_all", value) for value in values]
     except TypeError as error:
         raise ValueError(f"{error}; parameters must be numbers or tensors") from None
-    dtypes = [each.dtype for each in operands if not _is_number(each)]
-    dtype = next((each for each in dtypes if each.is_floating_point), get_default_dtype())
-    tensors = [as_tensor(each, dtype).to(dtype) if _is_number(each) else each for each in operands]
+    given = [each for each in operands if not _is_number(each)]
+    dtype = next((each.dtype for each in given if each.is_floating_point()), get_default_dtype())
+    device = given[0].device if given else None
+    tensors = [
+        as_tensor(each, dtype, device).to(dtype) if _is_number(each) else each for each in operands
+    ]
     shape = broadcast_shapes("broadcast_all", *(tensor.shape for tensor in tensors))
     return tuple(expanded(tensor, shape) for tensor in tensors)
 

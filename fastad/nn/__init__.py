@@ -19,9 +19,12 @@ from fastad.nn.modules.normalization import *
 from fastad.nn.modules.pooling import *
 from fastad.nn.modules.rnn import *
 from fastad.nn.modules.sparse import *
+from fastad.nn.modules.transformer import *
+from fastad.nn.modules.upsampling import *
 from fastad.nn.parameter import Buffer, Parameter
 
 __all__ = ["Buffer", "Parameter", "functional", "init", "modules", "parameter", "utils"]
 for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.nn.modules."):
         __all__ += getattr(_module, "__all__", [])
+vars(modules).update({name: globals()[name] for name in __all__ if name[0].isupper()})

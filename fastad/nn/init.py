@@ -59,7 +59,7 @@ def ones_(tensor: Tensor) -> Tensor:
 @no_grad
 def eye_(tensor: Tensor) -> Tensor:
     _check_matrix("eye_", tensor)
-    return tensor.copy_(eye(*tensor.shape))
+    return tensor.copy_(eye(*tensor.shape, device=tensor.device))
 
 
 @no_grad
@@ -72,7 +72,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
         raise ValueError(f"dirac_: {outputs} output channels do not divide into {groups} groups")
     centre = tensor.zero_()[(..., *(size // 2 for size in window))]
     for group in centre.chunk(groups):
-        group.copy_(eye(outputs // groups, inputs))
+        group.copy_(eye(outputs // groups, inputs, device=tensor.device))
     return tensor
 
 

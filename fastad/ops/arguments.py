@@ -34,6 +34,11 @@ def numpy_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
     return renaming
 
 
+def is_empty_list(value: Any) -> bool:
+    """Comparing with `()` would not do, since NumPy's integers compare element by element."""
+    return isinstance(value, Sequence) and not value
+
+
 def to_int(operation: str, value: Any) -> int:
     try:
         return operator.index(value)

@@ -11,7 +11,7 @@ from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.ops.conversion import check_fits, number_as
-from fastad.ops.pointwise import alias, attach, binary, check_broadcast, in_floats
+from fastad.ops.pointwise import alias, attach, binary, check_broadcast, export_in_place, in_floats
 from fastad.ops.writing import attach_in_place
 
 __all__ = [
@@ -153,3 +153,4 @@ for _function in (masked_fill, clamp, clamp_min, clamp_max, heaviside, nan_to_nu
     attach_in_place(_function)
 
 clip = alias("clip", clamp)
+export_in_place(globals(), "clamp clamp_max clamp_min clip nan_to_num")

@@ -10,7 +10,7 @@ from fastad.graph import decompositions as d
 from fastad.graph import factorisations as f
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
-from fastad.ops.conversion import number_as
+from fastad.ops.conversion import kept_safe, number_as
 from fastad.ops.joining import cat
 from fastad.ops.matrices import holds_vectors, identity_for, require_each, to_matrices
 from fastad.ops.products import checked_product
@@ -83,6 +83,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
     (m, n), full = a.shape[-2:], mode == "complete"
     if full and not n:
         return QR(identity_for(a, m), a.clone())
+    a = kept_safe(a) if n > m else a
     leading = a[..., :m]  # the columns that decide Q
     q, r = d.unpacked("qr", d.qr(leading, param=full), leading.shape, full)
     r = r[..., : q.shape[-1], :].triu()

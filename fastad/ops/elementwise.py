@@ -11,7 +11,16 @@ from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
 from fastad.ops.arguments import to_int
 from fastad.ops.conversion import kept_safe, number_as
-from fastad.ops.pointwise import Unary, alias, attach, binary, check_broadcast, in_floats, unary
+from fastad.ops.pointwise import (
+    Unary,
+    alias,
+    attach,
+    binary,
+    check_broadcast,
+    export_in_place,
+    in_floats,
+    unary,
+)
 from fastad.ops.reading import require
 from fastad.ops.writing import attach_in_place
 
@@ -268,3 +277,12 @@ sgn, fix = alias("sgn", sign), alias("fix", trunc)
 arcsin, arccos, arctan = alias("arcsin", asin), alias("arccos", acos), alias("arctan", atan)
 arcsinh, arccosh = alias("arcsinh", asinh), alias("arccosh", acosh)
 arctanh, arctan2 = alias("arctanh", atanh), alias("arctan2", atan2)
+
+export_in_place(
+    globals(),
+    """
+    abs acos acosh arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh ceil cos cosh
+    deg2rad exp exp2 expm1 fix floor frac log log10 log1p log2 neg negative rad2deg reciprocal relu
+    round rsqrt sin sinh sqrt square tan tanh trunc
+    """,
+)

@@ -11,6 +11,7 @@ from fastad.graph import factorisations as f
 from fastad.graph import primitives as p
 from fastad.graph.factorisations import Triangle
 from fastad.ops.arguments import to_int
+from fastad.ops.conversion import kept_safe
 from fastad.ops.products import check_same_dtype, reshaped
 from fastad.ops.reading import peek, require
 from fastad.ops.views import along, broadcast
@@ -178,7 +179,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 
 
 def inv(A: Tensor) -> Tensor:
-    a = to_matrices("linalg.inv", A)
+    a = kept_safe(to_matrices("linalg.inv", A))
     return f.solve(a, _invertible_factors("linalg.inv", a), f.identity_like(a), param=False)
 
 

@@ -11,7 +11,7 @@ from fastad.dtypes import FLOAT32, INT64
 from fastad.graph import primitives as p
 from fastad.graph import scans
 from fastad.graph.primitive import Primitive
-from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis, to_int
+from fastad.ops.arguments import Dims, is_empty_list, numpy_keywords, to_axes, to_axis, to_int
 from fastad.ops.conversion import number_as
 from fastad.ops.lookup import checked_index, positions_along, take_along
 from fastad.ops.reductions import Axes, count_of, kept, numeric, with_axes
@@ -55,7 +55,7 @@ def _extreme_values(
     operation: str, primitive: Primitive, input: Tensor, dim: Dims, keepdim: bool
 ) -> Tensor:
     x, axes = with_axes(operation, input, dim)
-    if dim in (None, (), []) and not x.numel():
+    if (dim is None or is_empty_list(dim)) and not x.numel():
         raise RuntimeError(
             f"{operation}: the tensor is empty, so a reduction dim must be specified"
         )

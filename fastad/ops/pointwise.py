@@ -5,7 +5,7 @@ from typing import Any
 
 from fastad.core.apply import apply, broadcast_shapes, cast
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
-from fastad.core.tensor import Function, Tensor, method
+from fastad.core.tensor import Function, Tensor, method, to_tensor
 from fastad.dtypes import FLOAT16, FLOAT32, FLOAT64, defaults
 from fastad.graph.primitive import Primitive
 from fastad.ops.arguments import named
@@ -33,6 +33,20 @@ def alias(name: str, function: Function) -> Function:
         if original := getattr(Tensor, function.__name__ + suffix, None):
             setattr(Tensor, name + suffix, original)
     return function
+
+
+def export_in_place(namespace: dict[str, Any], names: str) -> None:
+    """Make the in-place methods of these operations public functions of a module too."""
+
+    def as_function(name: str) -> Callable[..., Tensor]:
+        def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            return getattr(to_tensor(name, input), name)(*args, **kwargs)
+
+        return named(name, in_place)
+
+    for name in names.split():
+        namespace[f"{name}_"] = as_function(f"{name}_")
+        namespace["__all__"].append(f"{name}_")
 
 
 def check_broadcast(operation: str, *operands: Tensor | Number) -> None:

@@ -11,7 +11,7 @@ from fastad.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype, defaults
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
 from fastad.graph.scans import Walk, cumprod
-from fastad.ops.arguments import Dims, numpy_keywords, to_axes
+from fastad.ops.arguments import Dims, is_empty_list, numpy_keywords, to_axes
 
 __all__ = ["all", "any", "count_nonzero", "mean", "nanmean", "nansum", "prod", "sum"]
 
@@ -102,7 +102,7 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any =
 
 def _truth(operation: str, primitive: Primitive, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     x, axes = with_axes(operation, input, dim)
-    axes = () if dim in ((), []) else axes
+    axes = () if is_empty_list(dim) else axes
     if count_of(x, axes):
         result = primitive(cast(x, BOOL), param=axes)
     else:

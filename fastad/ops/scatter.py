@@ -13,6 +13,7 @@ from fastad.ops.conversion import number_as
 from fastad.ops.indexing import with_picked
 from fastad.ops.joining import cat
 from fastad.ops.lookup import bool_mask, checked_grid, checked_vector, flat_positions, take_on
+from fastad.ops.pointwise import export_in_place
 from fastad.ops.reading import require
 from fastad.ops.views import broadcast, broadcast_tensors, with_an_axis
 from fastad.ops.writing import attach_in_place
@@ -162,3 +163,4 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 for _name in __all__:
     attach_in_place(globals()[_name], saves_nothing=True)
+export_in_place(globals(), "index_put")

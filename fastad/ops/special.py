@@ -10,7 +10,8 @@ from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.ops.arguments import to_int
 from fastad.ops.comparisons import isinf
-from fastad.ops.pointwise import attach, in_floats, unary
+from fastad.ops.conversion import kept_safe
+from fastad.ops.pointwise import attach, export_in_place, in_floats, unary
 from fastad.ops.writing import attach_in_place
 
 __all__ = [
@@ -20,9 +21,14 @@ __all__ = [
 
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(9)]
 
-erf, erfc, erfinv = unary("erf", p.erf), unary("erfc", p.erfc), unary("erfinv", p.erfinv)
+erf, erfc = unary("erf", p.erf), unary("erfc", p.erfc)
 lgamma, digamma = unary("lgamma", p.lgamma), unary("digamma", p.digamma)
 sigmoid = unary("sigmoid", p.sigmoid)
+
+
+@method
+def erfinv(input: Operand) -> Tensor:
+    return kept_safe(p.erfinv(input))
 
 
 def erfcx(input: Operand) -> Tensor:
@@ -145,3 +151,4 @@ def sinc(input: Operand) -> Tensor:
 
 for _function in (erf, erfc, erfinv, lgamma, digamma, mvlgamma, sigmoid, logit, xlogy, sinc):
     attach_in_place(_function)
+export_in_place(globals(), "erf erfc logit sigmoid sinc xlogy")

@@ -9,6 +9,11 @@ SMALL = "tan asin acos"
 ARITHMETIC = "add sub mul div fmod remainder floor_divide"
 BITWISE = "bitwise_and bitwise_or bitwise_xor"
 COMPARISONS = "eq ne lt le gt ge"
+IN_PLACE = """
+    abs acos arccos arcsin arcsinh arctan arctanh asin asinh atan atanh ceil cos cosh deg2rad erf
+    erfc exp exp2 expm1 fix floor frac log log10 log1p log2 logit nan_to_num neg negative rad2deg
+    reciprocal round rsqrt sigmoid sin sinc sinh sqrt square tan tanh trunc
+"""
 SYMBOLS = "+ - * / // % & | ^"
 
 INPUTS = {"probability": numbers((2, 3), 0.05, 0.45)}
@@ -71,6 +76,11 @@ ROWS = [
     *together("mvlgamma", "(positive.detach() + 1)", "3"),
     "z = positive.detach(); t.polygamma(0, z), t.special.psi(z), t.special.multigammaln(z + 1, 2)",
     "t.polygamma(2, positive + 1), (positive + 1).polygamma_(3)",
+    # In place, as functions
+    ", ".join(each(IN_PLACE, "t.{}_(small.detach().abs())")),
+    "z = x.clone(); t.clamp_(z[0], max=2); t.clamp_min_(z, 1); t.xlogy_(z, positive); z",
+    "t.clip_(x + 0, 1), t.clamp_max_(x + 0, v), t.index_put_(x + 0, (k,), v)",
+    "t.relu_(x + 0), t.acosh_(positive + 1), t.arccosh_(positive + 1)",
     # Aliases
     ", ".join(together("absolute negative sgn fix", "x")),
     ", ".join(together("arcsin arccos arctan arcsinh arctanh", "small")),

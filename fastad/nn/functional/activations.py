@@ -14,7 +14,7 @@ from fastad.nn.functional.encoding import is_class
 from fastad.ops.arguments import named, to_axis
 from fastad.ops.conversion import number_as
 from fastad.ops.random import rand
-from fastad.ops.reductions import in_working_dtype
+from fastad.ops.reductions import in_working_dtype, numeric
 
 Activation = Callable[..., Tensor]
 
@@ -141,7 +141,9 @@ def hardtanh(
 ) -> Tensor:
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
-    x = to_tensor("hardtanh", input)
+    x = numeric("hardtanh", input)
+    if x.dtype == "uint8" and min_val < 0:
+        raise RuntimeError(f"hardtanh: uint8 cannot hold the negative limit {min_val}")
     low, high = (
         number_as("hardtanh", bound, x._storage.array.dtype) for bound in (min_val, max_val)
     )
@@ -172,7 +174,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
-    x = to_tensor("threshold", input)
+    x = numeric("threshold", input)
     limit, fill = (
         number_as("threshold", each, x._storage.array.dtype) for each in (threshold, value)
     )
@@ -230,7 +232,7 @@ def gumbel_softmax(
         warnings.warn("gumbel_softmax: eps is deprecated and has no effect", stacklevel=2)
     x, dtype = in_working_dtype("gumbel_softmax", logits)
     # A draw of exactly zero would be infinitely unlikely noise.
-    noise = -(-rand(x.shape, dtype=x.dtype).clamp(min=2.0**-64).log()).log()
+    noise = -(-rand(x.shape, dtype=x.dtype, device=x.device).clamp(min=2.0**-64).log()).log()
     soft = ((x + noise) / tau).softmax(dim)
     if not hard:
         return cast(soft, dtype)

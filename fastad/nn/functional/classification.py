@@ -1,6 +1,8 @@
 """Losses over scores for classes, which lie along the second axis, or the only one."""
 
+from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, to_tensor
+from fastad.dtypes import promote_types
 from fastad.graph import primitives as p
 from fastad.nn.functional.arguments import to_parameter
 from fastad.nn.functional.encoding import is_class
@@ -34,12 +36,12 @@ class _Scores:
         return values * self.weight.reshape(self.classes, *[1] * (values.ndim - 1 - self.axis))
 
     def against_probabilities(self, target: Tensor, smoothing: float, reduction: str) -> Tensor:
-        shares = target.to(self.logs.dtype)
+        shares = target.to(result_type(target, self.logs))
         if smoothing > 0:
             shares = shares * (1 - smoothing) + smoothing / self.classes
         # A class that is impossible in the target costs nothing, even with a score of -inf.
         losses = -p.zero_wins(self.weighted(shares), self.logs).sum(self.axis)
-        return reduced(losses, reduction, self.dtype)
+        return reduced(losses, reduction, promote_types(self.dtype, target._storage.array.dtype))
 
     def against_labels(
         self, target: Tensor, ignored: int, smoothing: float, reduction: str

@@ -19,7 +19,7 @@ def _dropped(
         return input
     x, dtype = in_working_dtype(operation, input)
     shape = x.shape[: x.ndim - shared_axes] + (1,) * shared_axes
-    kept = (rand(shape, dtype=FLOAT32) >= p).to(x.dtype)
+    kept = (rand(shape, dtype=FLOAT32, device=x.device) >= p).to(x.dtype)
     return stored(input, cast(x * (kept if p == 1 else kept * (1 / (1 - p))), dtype), inplace)
 
 

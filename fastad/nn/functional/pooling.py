@@ -16,7 +16,7 @@ from fastad.graph.tasks import Shape
 from fastad.nn.functional.arguments import Sizes, as_numbers, per_axis, to_images
 from fastad.nn.functional.padding import with_borders
 from fastad.nn.functional.sliding import FEW_TAPS, are_tiles, slidings, taps_of, tiled
-from fastad.ops.arguments import named, to_int
+from fastad.ops.arguments import is_empty_list, named, to_int
 from fastad.ops.lookup import take_along, take_on
 from fastad.ops.reductions import in_working_dtype
 
@@ -46,7 +46,8 @@ class _Windows:
     ) -> None:
         rank = len(sizes)
         taps = per_axis(operation, "kernel_size", kernel_size, rank)
-        strides = taps if stride in (None, (), []) else per_axis(operation, "stride", stride, rank)
+        is_tiling = stride is None or is_empty_list(stride)
+        strides = taps if is_tiling else per_axis(operation, "stride", stride, rank)
         dilations = per_axis(operation, "dilation", dilation, rank)
         widths = per_axis(operation, "padding", padding, rank, 0)
         if any(width > count // 2 for width, count in zip(widths, taps, strict=True)):

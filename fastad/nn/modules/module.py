@@ -141,14 +141,22 @@ class Module(Registry):
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """As `Tensor.to`, for the floating point parameters and buffers."""
+        """As `Tensor.to`, but parameters and buffers of integers or bools keep their dtype."""
         if not (sample := empty(0).to(*args, **kwargs)).is_floating_point():
             raise TypeError(
                 f"Module.to: only floating point dtypes are accepted, not {sample.dtype}"
             )
-        return self._apply(
-            lambda each: each.to(*args, **kwargs) if each.is_floating_point() else each
-        )
+
+        def convert(each: Tensor) -> Tensor:
+            if each.is_floating_point():
+                return each.to(*args, **kwargs)
+            return each.to(each.new_empty(0, dtype=sample.dtype).to(*args, **kwargs).device)
+
+        return self._apply(convert)
+
+    def type(self, dst_type: Any) -> Self:
+        """Unlike `to`, this casts integers and bools too."""
+        return self._apply(lambda each: each.type(dst_type))
 
     def half(self) -> Self:
         return self.to("float16")
@@ -163,7 +171,7 @@ class Module(Registry):
         return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
-        return self.to(device=f"cuda:{device}" if isinstance(device, int) else device or "cuda")
+        return self.to(device="cuda" if device is None else device)
 
     # Showing
 

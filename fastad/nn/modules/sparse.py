@@ -29,8 +29,6 @@ class Embedding(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        if sparse:
-            raise NotImplementedError("Embedding: sparse gradients are not supported")
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise AssertionError(f"Embedding: {padding_idx=} is not within {num_embeddings=}")
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
@@ -66,6 +64,11 @@ class Embedding(Module):
 
     def extra_repr(self) -> str:
         options = unusual(
-            self, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False
+            self,
+            padding_idx=None,
+            max_norm=None,
+            norm_type=2,
+            scale_grad_by_freq=False,
+            sparse=False,
         )
         return f"{self.num_embeddings}, {self.embedding_dim}{options}"

@@ -51,7 +51,12 @@ class PackedSequence(_Fields):
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
-        return self._replace(data=to_tensor("to", self.data).to(*args, **kwargs))
+        """The indices follow the data to its device, and `batch_sizes` stays where it is."""
+        data = to_tensor("to", self.data).to(*args, **kwargs)
+        indices = (
+            None if each is None else to_tensor("to", each).to(data.device) for each in self[2:]
+        )
+        return type(self)(data, self.batch_sizes, *indices)
 
     def double(self) -> PackedSequence:
         return self.to("float64")
@@ -67,6 +72,9 @@ class PackedSequence(_Fields):
 
     def cpu(self) -> PackedSequence:
         return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> PackedSequence:
+        return self.to(device="cuda" if device is None else device)
 
 
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
