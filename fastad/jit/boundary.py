@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.autograd.anomaly import is_recording
 from fastad.autograd.modes import grad_mode
 from fastad.core.mode import mode, next_serial
 from fastad.core.node import Leaf
@@ -47,15 +48,47 @@ class Transform:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        # As a decorator, this took the name under which pickle would look for the function.
-        name = getattr(self, "__qualname__", "")
-        try:
-            if attrgetter(name)(sys.modules[self.__module__]) is self:
-                return name
-        except (AttributeError, KeyError):
-            pass
-        return type(self), (self.__wrapped__, *self._options)
+    def __reduce_ex__(self, protocol: Any) -> str | tuple[Any, ...]:
+        if _find(self.__module__, name := getattr(self, "__qualname__", "")) is not self:
+            return type(self), (self.__wrapped__, *self._options)
+        if protocol < 4:  # cannot name an attribute without pickling its owner
+            return name
+        # As a decorator, this took the name under which pickle would look for the function. So two
+        # plain functions stand in, and the pickler does with them what it would have done with that
+        # one: it saves their names, or, like cloudpickle for `__main__`, their contents. The recipe
+        # comes second, since the function may refer to itself.
+        return _found_or_blank, (self._marker, type(self)), self._recipe
+
+    def __setstate__(self, recipe: Callable[[], tuple[Any, ...]]) -> None:
+        if "__wrapped__" not in vars(self):
+            type(self).__init__(self, *recipe())
+
+    @functools.cached_property
+    def _marker(self) -> Callable[[], Any]:
+        return self._as_attribute("_marker", lambda: None)
+
+    @functools.cached_property
+    def _recipe(self) -> Callable[[], Any]:
+        arguments = self.__wrapped__, *self._options
+        return self._as_attribute("_recipe", lambda: arguments)
+
+    def _as_attribute(self, name: str, function: Callable[[], Any]) -> Callable[[], Any]:
+        function.__module__ = self.__module__
+        function.__qualname__ = f"{vars(self)['__qualname__']}.{name}"
+        return function
+
+
+def _find(module: str, name: str) -> Any:
+    try:
+        return attrgetter(name)(sys.modules[module])
+    except (AttributeError, KeyError):
+        return None
+
+
+def _found_or_blank(marker: Callable[[], Any], kind: type[Transform]) -> Transform:
+    """The transform that `marker` belongs to, or one to fill in if the marker is a copy."""
+    owner = _find(marker.__module__, marker.__qualname__.removesuffix("._marker"))
+    return owner if isinstance(owner, Transform) and owner._marker is marker else kind.__new__(kind)
 
 
 def argument_array(value: Any) -> np.ndarray:
@@ -130,9 +163,10 @@ class Call:
             return value if is_new_leaf else p.clone(value, param="C")
 
     def gives_arrays(self, results: Any) -> bool:
-        if self._tensors_given or not self._arrays_given or mode.recorder or mode.levels:
+        if self._tensors_given or not self._arrays_given or is_recording() or mode.levels:
             return False
-        return not any(leaf.requires_grad for leaf in leaves(results) if isinstance(leaf, Tensor))
+        tensors = [leaf for leaf in leaves(results) if isinstance(leaf, Tensor)]
+        return not any(each.requires_grad or each.is_cuda for each in tensors)
 
     def returned(self, results: Any) -> Any:
         """`results` as NumPy arrays, if those went in and no result needs grad."""
@@ -140,7 +174,7 @@ class Call:
 
         def convert(value: Any) -> Any:
             if isinstance(value, ArrayResult):
-                return value.tensor if mode.recorder else value.tensor._storage.array
+                return value.tensor if is_recording() else value.tensor._storage.array
             return value._storage.array if as_arrays and isinstance(value, Tensor) else value
 
         return tree_map(convert, results)
