@@ -6,7 +6,7 @@ class GuardError(RuntimeError):
 
 
 class ReplayError(RuntimeError):
-    """A strict function cannot be replayed, or a checked replay differed from Python."""
+    """A strict function cannot be replayed, a checked replay differed, or a tape grew too long."""
 
 
 class ReplayWarning(UserWarning):

@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.errors import ReplayError
 from fastad.graph import primitives as p
 from fastad.graph.primitive import PRIMITIVES, Primitive
 from fastad.graph.tasks import Shape
+
+# A row takes about 0.5 KB with its autograd node, and 1.5 KB or more while the passes run.
+MAX_ROWS = 4_000_000
 
 
 class Line(NamedTuple):
@@ -77,6 +81,12 @@ class Tape:
         dtype: np.dtype,
         line: Line = NOWHERE,
     ) -> int:
+        if (row := len(self.opcodes)) >= MAX_ROWS:
+            place = "" if line is NOWHERE else f" at {line}"
+            raise ReplayError(
+                f"the recording passed the limit of {MAX_ROWS:,} rows{place}. Loops are unrolled "
+                "on a tape: compile the body of the loop instead, or compute on whole arrays"
+            )
         self.opcodes.append(primitive.opcode)
         self.operands.extend(operands)
         self.operand_ends.append(len(self.operands))
@@ -84,7 +94,7 @@ class Tape:
         self.shapes.codes.append(self.shapes.code_of[shape])
         self.dtypes.codes.append(self.dtypes.code_of[dtype])
         self.lines.codes.append(self.lines.code_of[line])
-        return len(self.opcodes) - 1
+        return row
 
     def add_input(self, shape: Shape, dtype: np.dtype) -> int:
         self.inputs.append(self.append(p.argument, (), len(self.inputs), shape, dtype))
