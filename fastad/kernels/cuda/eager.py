@@ -29,7 +29,7 @@ def compute(primitive: Primitive, operands: Sequence[Any], param: Any) -> Device
     exponent = _plain_exponent(arrays[1]) if primitive is p.power else None
     replayer = _replayer(primitive, param, exponent, *forms)
     if replayer is None:
-        on_host = [each.to_host() if type(each) is DeviceArray else each for each in arrays]
+        on_host = [each.to_host() if isinstance(each, DeviceArray) else each for each in arrays]
         return DeviceArray.from_host(on_cpu(primitive, on_host, param))
     shape, dtype, _ = replayer.program.outputs[0]
     replayer.run([*arrays, result := DeviceArray.empty(shape, dtype)])

@@ -5,6 +5,7 @@ it, even though kernels that use it have yet to run.
 """
 
 import ctypes
+import gc
 import threading
 from collections import deque
 
@@ -13,7 +14,6 @@ import numpy as np
 from fastad.kernels.cuda.gpu import gpu
 
 _SMALLEST_BLOCK = 512
-_CACHED_SHARE = 4  # idle blocks may hold one part in this many of the GPU's memory
 STAGE_BYTES = 1 << 22
 
 
@@ -35,7 +35,10 @@ class Block:
 
 
 class Pool:
-    """The driver is slow to allocate, and waits for the GPU to free, so idle blocks are kept."""
+    """The driver is slow to allocate, and waits for the GPU to free, so idle blocks are kept.
+
+    After any allocation they hold at most half of the GPU's memory.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -48,20 +51,24 @@ class Pool:
         unit = max(_SMALLEST_BLOCK, (1 << nbytes.bit_length()) // 16)
         size, driver = max(nbytes + -nbytes % unit, unit), gpu()
         with self._lock:
-            self.trim(driver.total_bytes // _CACHED_SHARE)
+            self._take_back()
             if self._idle.get(size):
                 address = self._idle[size].pop()
                 self.idle_bytes -= size
             else:
                 address = self._fresh(size)
             self.used_bytes += size
-            return Block(address, size, self._returned)
+            block = Block(address, size, self._returned)
+            if self.idle_bytes > driver.total_bytes // 2:
+                self.trim(driver.total_bytes // 2)
+            return block
 
     def _fresh(self, size: int) -> int:
         driver = gpu()
         if size <= driver.total_bytes:
             if address := driver.allocate(size):
                 return address
+            gc.collect()
             self.trim(0)
             if address := driver.allocate(size):
                 return address
@@ -71,15 +78,18 @@ class Pool:
             "smaller batch, or drop tensors that are no longer needed"
         )
 
+    def _take_back(self) -> None:
+        while self._returned:
+            address, size = self._returned.popleft()
+            self._idle[size] = addresses = self._idle.pop(size, [])
+            addresses.append(address)
+            self.idle_bytes += size
+            self.used_bytes -= size
+
     def trim(self, most: int) -> None:
         """Give idle blocks back to the driver until they hold no more than `most` bytes."""
         with self._lock:
-            while self._returned:
-                address, size = self._returned.popleft()
-                self._idle[size] = addresses = self._idle.pop(size, [])
-                addresses.append(address)
-                self.idle_bytes += size
-                self.used_bytes -= size
+            self._take_back()
             while self.idle_bytes > most:
                 size, addresses = next(iter(self._idle.items()))
                 if addresses:

@@ -20,7 +20,7 @@ from fastad.kernels.cuda.gpu import gpu
 from fastad.kernels.cuda.kernel import ABSOLUTE
 from fastad.kernels.cuda.loading import Operand
 from fastad.kernels.cuda.memory import download, pool, staging
-from fastad.kernels.cuda.schedule import Guard, HostCall, schedule
+from fastad.kernels.cuda.schedule import Call, Guard, HostCall, schedule
 
 _WORD = 8
 _SLOT_MASK = (1 << MEMORY_BITS) - 1
@@ -72,7 +72,7 @@ class Replayer:
         self.device_ports = [i for i, is_there in enumerate(on_device) if is_there]
         self.mailbox = Mailbox(program, on_device)
         self.constants = DeviceArray.from_host(np.frombuffer(program.constants, np.uint8))
-        scratches = [item.kernel.scratch_bytes for item in self.items if type(item) is not HostCall]
+        scratches = [item.kernel.scratch_bytes for item in self.items if isinstance(item, Call)]
         self.arena_at = _rounded(self.mailbox.nbytes)
         self.scratch_at = self.arena_at + _rounded(program.arena_bytes)
         self.frame_bytes = self.scratch_at + max(scratches, default=0)

@@ -52,12 +52,13 @@ class _StridedLowering(_Lowering):
 
     def __init__(self, tape: Tape, strides: Mapping[int, Shape]) -> None:
         super().__init__(tape)
-        self.strides = strides
+        self.strides = dict(strides)
 
     def allocate(self, row: Row) -> Region:
         region = super().allocate(row)
         if row.primitive is p.argument and row.param in self.strides:
-            return region._replace(strides=self.strides[row.param])
+            # Only the first time is it the input itself. Later it is a contiguous copy.
+            return region._replace(strides=self.strides.pop(row.param))
         return region
 
 

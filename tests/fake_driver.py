@@ -1,0 +1,168 @@
+"""A stand-in for `cuda.bindings.driver` that, like a GPU, does its work as late as it may.
+
+Kernels run in the simulator, but only once the host waits for them. So a buffer that is reused too
+early, or a result that is read too early, gives a wrong number.
+"""
+
+import ctypes
+import threading
+from collections import Counter, deque
+from functools import partial
+from types import SimpleNamespace
+
+from cuda.bindings import driver as real
+
+from fastad.kernels.cuda.kernel import ENTRY, simulate
+from fastad.kernels.cuda.simulated_driver import SimulatedDriver
+
+LEGACY = 1
+CONTEXT = "the primary context"
+NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush")
+
+
+class Refusal(Exception):
+    """Holds the name of the code that a call gives."""
+
+
+class FakeApi:
+    """`failures` has the code to give for a function's name. A module's image is its `Launch`."""
+
+    def __init__(self):
+        self.calls, self.failures = Counter(), {}
+        self.pending, self.live = deque(), Counter()
+        self.memory, self.thread, self.lock = (
+            SimulatedDriver(),
+            threading.local(),
+            threading.RLock(),
+        )
+
+    def __getattr__(self, name):
+        return partial(self.call, name) if name.startswith("cu") else getattr(real, name)
+
+    def call(self, name, *arguments):
+        assert hasattr(real, name)
+        assert name.startswith(NEED_NO_CONTEXT) or self.contexts == [CONTEXT]
+        with self.lock:
+            self.calls[name] += 1
+            try:
+                if name in self.failures:
+                    raise Refusal(self.failures[name])
+                return real.CUresult.CUDA_SUCCESS, getattr(self, name[2:])(*arguments)
+            except Refusal as refusal:
+                return getattr(real.CUresult, f"CUDA_ERROR_{refusal}"), None
+
+    @property
+    def contexts(self):
+        return vars(self.thread).setdefault("contexts", [])
+
+    def enqueue(self, stream, work):
+        if isinstance(stream, SimpleNamespace):
+            stream.captured.append(work)
+        else:
+            assert int(stream) == LEGACY
+            self.pending.append(work)
+
+    def created(self, kind, **fields):
+        self.live[kind] += 1
+        return SimpleNamespace(kind=kind, **fields)
+
+    def destroy(self, handle):
+        self.live[vars(handle).pop("kind")] -= 1
+
+    EventDestroy = StreamDestroy = GraphDestroy = GraphExecDestroy = ModuleUnload = destroy
+
+    def Init(self, flags):
+        assert flags == 0
+
+    def DeviceGet(self, ordinal):
+        return ordinal
+
+    def DevicePrimaryCtxRetain(self, device):
+        return CONTEXT
+
+    def DeviceTotalMem(self, device):
+        return self.memory.total_bytes
+
+    def DeviceGetAttribute(self, attribute, device):
+        return 8 if attribute.name.endswith("MAJOR") else 0
+
+    def CtxPushCurrent(self, context):
+        self.contexts.append(context)
+
+    def CtxPopCurrent(self):
+        return self.contexts.pop()
+
+    def MemAlloc(self, nbytes):
+        if not (address := self.memory.allocate(nbytes)):
+            raise Refusal("OUT_OF_MEMORY")
+        return real.CUdeviceptr(address)
+
+    def MemFree(self, address):
+        assert not self.pending
+        self.memory.free(address)
+
+    def MemHostAlloc(self, nbytes, flags):
+        return self.memory.allocate_pinned(nbytes)
+
+    def PointerGetAttribute(self, attribute, address):
+        if not self.memory.can_reach(address):
+            raise Refusal("INVALID_VALUE")
+        return 0
+
+    def MemcpyAsync(self, target, source, nbytes, stream):
+        self.enqueue(stream, partial(ctypes.memmove, target, source, nbytes))
+
+    def StreamSynchronize(self, stream):
+        assert int(stream) == LEGACY
+        while self.pending:
+            self.pending.popleft()()
+
+    def EventCreate(self, flags):
+        return self.created("event", records=[])
+
+    def EventRecord(self, event, stream):
+        event.stream = int(stream)
+        if event.stream == LEGACY:
+            event.records.append(None)
+            self.enqueue(stream, event.records.pop)
+
+    def EventSynchronize(self, event):
+        while event.records:
+            self.pending.popleft()()
+
+    def StreamWaitEvent(self, stream, event, flags):
+        self.followed = event.stream
+
+    def ModuleLoadData(self, launch):
+        return self.created("module", launch=launch)
+
+    def ModuleGetFunction(self, module, name):
+        assert name == ENTRY.encode()
+        return module
+
+    def LaunchKernel(self, module, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
+        launch, (values, types) = module.launch, parameters
+        assert module.kind == "module"
+        assert (launch.grid, launch.block) == ((gx, gy, gz), (bx, by, bz))
+        assert [ctypes.sizeof(each) for each in types] == [8] * (1 + 2 * launch.operands)
+        assert [type(each) for each in values] == [int] * len(types)
+        self.enqueue(stream, partial(simulate(launch), *values))
+
+    def StreamCreate(self, flags):
+        assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
+        return self.created("stream")
+
+    def StreamBeginCapture(self, stream, mode):
+        assert mode == real.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        stream.captured = []
+
+    def StreamEndCapture(self, stream):
+        return self.created("graph", work=vars(stream).pop("captured"))
+
+    def GraphInstantiate(self, graph, flags):
+        return self.created("instance", work=graph.work)
+
+    def GraphLaunch(self, instance, stream):
+        assert instance.kind == "instance"
+        for work in instance.work:
+            self.enqueue(stream, work)
