@@ -1,59 +1,32 @@
 """From a task, or from one of a program's other instructions, to the plan that runs it."""
 
 from functools import lru_cache
-from importlib import import_module
 from typing import Any
-
-import numpy as np
 
 from fastad.graph.convolution import ROLES
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Routine
+from fastad.kernels.cuda.convolution import plan_convolution
+from fastad.kernels.cuda.instructions import plan_copy, plan_guard, plan_scalars
 from fastad.kernels.cuda.kernel import Plan
+from fastad.kernels.cuda.lookup import plan_lookup, plan_nonzero
+from fastad.kernels.cuda.loop import plan_loop
+from fastad.kernels.cuda.product import plan_product
+from fastad.kernels.cuda.scans import STEPS, plan_scan
 
-_SCANS = ("cumsum", "cumprod", "cummax", "cummin", "recurrence")
-
-
-def _lazily(module: str, name: str) -> Any:
-    return getattr(import_module(f"fastad.kernels.cuda.{module}"), name)
+__all__ = ["plan", "plan_copy", "plan_guard", "plan_scalars"]
 
 
 @lru_cache(maxsize=4096)
 def plan(task: Any) -> Plan | None:
     """None if the task has to go through the CPU. A loop must not have been cut into `blocks`."""
     if isinstance(task, Loop):
-        return _lazily("loop", "plan_loop")(task)
+        return plan_loop(task)
     if isinstance(task, Lookup):
-        return _lazily("lookup", "plan_lookup")(task)
+        return plan_lookup(task)
     if isinstance(task, Nonzero):
-        return _lazily("lookup", "plan_nonzero")(task)
+        return plan_nonzero(task)
     if not isinstance(task, Routine):
-        return _lazily("product", "plan_product")(task)
+        return plan_product(task)
     if task.name in ROLES:
-        return _lazily("convolution", "plan_convolution")(task)
-    return _lazily("scans", "plan_scan")(task) if task.name in _SCANS else None
-
-
-def plan_scalars(instructions: np.ndarray) -> Plan:
-    """One thread runs these rows of `Program.instructions`: scalar opcodes and small copies.
-
-    Its only operand is the plan's `data`. It finds every address through the table, which must
-    therefore hold the arena and the constants too.
-    """
-    return _lazily("instructions", "plan_scalars")(instructions)
-
-
-def plan_copy(nbytes: int, guarded: bool = False) -> Plan:
-    """Operands (destination, source), which do not overlap.
-
-    If `guarded`, a third is the status word of `plan_guard`, and unless that is 0 nothing happens.
-    """
-    return _lazily("instructions", "plan_copy")(nbytes, guarded)
-
-
-def plan_guard(nbytes: int) -> Plan:
-    """Operands (value, expected, status, mark). The mark is a positive number, passed as an
-    `ABSOLUTE` address: the guard's position plus one.
-
-    `status` is an int64 that starts at 0. It ends as the lowest mark of those whose bytes differ.
-    """
-    return _lazily("instructions", "plan_guard")(nbytes)
+        return plan_convolution(task)
+    return plan_scan(task) if task.name in STEPS else None
