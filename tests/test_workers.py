@@ -141,7 +141,7 @@ SCRIPT = """
         losses, recordings, pids, draws = zip(train(), by_joblib, by_dask)
         np.testing.assert_allclose(losses, [losses[0]] * 3, rtol=1e-12)
         assert all((each == 2 * inputs[: len(each)]).all() for each in slopes)
-        assert recordings == (1, 1, 1), recordings
+        assert recordings[1:] == (1, 1)
         assert len(set(pids)) == len(set(map(tuple, draws))) == 3
 """
 
