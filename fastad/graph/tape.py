@@ -14,7 +14,7 @@ from fastad.graph import primitives as p
 from fastad.graph.primitive import PRIMITIVES, Primitive
 from fastad.graph.tasks import Shape
 
-# A row takes about 0.5 KB with its autograd node, and 1.5 KB or more while the passes run.
+# A row takes up to 0.8 KB while it is recorded, and about 1.4 KB while the passes run.
 MAX_ROWS = 4_000_000
 
 
