@@ -118,7 +118,7 @@ def test_writes_to_a_constant_do_not_each_keep_a_copy_of_it():
 def test_a_second_process_compiles_nothing(tmp_path):
     program = """
         import numpy as np, fastad
-        from fastad.kernels import interpreter
+        import sys
         from fastad.kernels.cpu import native
         from fastad.kernels.executable import HOT_REPLAYS
 
@@ -134,7 +134,7 @@ def test_a_second_process_compiles_nothing(tmp_path):
         step = fastad.compile(fastad.grad(loss))
         for _ in range(HOT_REPLAYS + 5):
             step(np.ones((5, 7)), np.ones((9, 5)))
-        print(len(assembled), interpreter._dispatcher().stats.cache_misses.total())
+        print(len(assembled), int("numba" in sys.modules))
     """
     command = [sys.executable, "-c", textwrap.dedent(program)]
     environment = {**os.environ, "FASTAD_CACHE_DIR": str(tmp_path)}

@@ -30,14 +30,16 @@ def test_names_are_torchs_or_documented():
 @pytest.mark.parametrize(
     ("make", "names"),
     [
-        (lambda: fastad.compile(fastad.sin), "explain recordings"),
+        (lambda: fastad.compile(fastad.sin), "draw explain native profile recordings"),
+        (lambda: fastad.compile(fastad.sin).native(1.0), ""),
+        (lambda: fastad.compile(fastad.sin).profile(1.0), "rows"),
         (lambda: fastad.grad(fastad.sin), ""),
         (lambda: fastad.float32, "dtype is_floating_point itemsize"),
         (lambda: fastad.ones(1, requires_grad=True).sin().grad_fn, ""),
         (
             lambda: fastad.record(fastad.sin, 1.0),
-            "backward constants dtypes forward lines opcodes operand_starts operands primitives "
-            "shapes",
+            "backward constants draw dtypes forward lines opcodes operand_starts operands "
+            "primitives shapes",
         ),
     ],
 )

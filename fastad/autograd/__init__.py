@@ -1,6 +1,7 @@
 """Differentiation of eager tensors, as in `torch.autograd`."""
 
 from fastad.autograd import function, functional
+from fastad.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from fastad.autograd.checking import GradcheckError, gradcheck, gradgradcheck
 from fastad.autograd.function import Function
 from fastad.autograd.gradients import backward, grad
@@ -8,7 +9,7 @@ from fastad.autograd.modes import enable_grad, inference_mode, no_grad, set_grad
 from fastad.autograd.samples import batch_jacobian
 
 __all__ = [
-    "Function", "GradcheckError", "backward", "batch_jacobian", "enable_grad", "function",
-    "functional", "grad", "gradcheck", "gradgradcheck", "inference_mode", "no_grad",
-    "set_grad_enabled",
+    "Function", "GradcheckError", "backward", "batch_jacobian", "detect_anomaly", "enable_grad",
+    "function", "functional", "grad", "gradcheck", "gradgradcheck", "inference_mode", "no_grad",
+    "set_detect_anomaly", "set_grad_enabled",
 ]  # fmt: skip

@@ -7,19 +7,27 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from fastad.autograd.anomaly import detector, is_recording, undetected
 from fastad.core.batched import levels_of
+from fastad.core.lines import users_line
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.core.trees import leaves
 from fastad.errors import ReplayError, ReplayWarning
+from fastad.jit import picture
 from fastad.jit.boundary import Transform, name_of, run_eagerly
 from fastad.jit.checking import difference
-from fastad.jit.explain import explain
+from fastad.jit.explain import explain, titled
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.recorder import users_line
 from fastad.jit.recording import Recording, Run, finish
+
+if TYPE_CHECKING:
+    from fastad.jit.native import Native
+    from fastad.jit.profile import Profile
 
 MAX_TAPES = 64
 MAX_FRUITLESS_RECORDINGS = 32
@@ -33,15 +41,24 @@ def _no_tape(args: Any, kwargs: Any, hurried: bool) -> Miss:
 
 
 @contextmanager
-def _without_collecting_garbage() -> Iterator[None]:
+def _while_recording() -> Iterator[None]:
     """A long tape makes a million objects, which the collector would scan many times over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    was_collecting, grad_enabled = gc.isenabled(), mode.grad_enabled
     try:
+        gc.disable()
         yield
+    except KeyboardInterrupt:  # it may have struck just as a `no_grad` block began or ended
+        mode.grad_enabled = grad_enabled
+        raise
     finally:
-        if was_enabled:
+        if was_collecting:
             gc.enable()
+
+
+def _on_cpu(operation: str, tape: Recording, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    if hasattr(tape.executable, "through_cpu"):
+        raise ReplayError(f"{operation}: this tape runs on the GPU, but only the CPU is supported")
+    return inputs
 
 
 class Compiled(Transform):
@@ -84,9 +101,61 @@ class Compiled(Transform):
         """This function's tapes, their kernels and source lines, and why each was recorded."""
         return explain(self._name, self.recordings, self._history, self._tapes, self._given_up)
 
+    def native(self, *examples: Any) -> "Native":
+        """The tape for arguments like `examples`, as a function that `@njit` code can call.
+
+        It reads captured arrays and tensors live, but all other Python state is frozen.
+        """
+        from fastad.jit.native import Native  # Numba is slow to import
+
+        return Native(self, *examples)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """The time of each kernel for these arguments, with its source lines. Print the result.
+
+        The timed replays write to copies. If no tape fits yet, the function is first called once.
+        """
+        from fastad.jit.profile import profile
+
+        return profile(self, args, kwargs)
+
+    def draw(self) -> Any:
+        """A `graphviz.Digraph` of the tape that was used last, and of its backward passes."""
+        if not self._tapes:
+            raise RuntimeError(f"draw: {self._name} has no tape yet; call it first")
+        return picture.draw(titled(self._tapes[:1]))
+
+    def _repr_svg_(self) -> str | None:
+        return picture.svg(list(titled(self._tapes[:1])))
+
+    def _fitting(
+        self, operation: str, args: Any, kwargs: Any, undoes_writes: bool = False
+    ) -> tuple[Recording, list[np.ndarray]]:
+        """A tape on the CPU that fits the arguments, recorded if need be, and its input arrays."""
+        if is_recording() or mode.levels:
+            raise ReplayError(f"{operation}: cannot be used inside a recording or under vmap")
+        with undetected(), self._lock.inner:
+            for tape in self._tapes:
+                inputs = tape.replay(args, kwargs, dry=True)
+                if type(inputs) is not Miss and tape.rehearse(_on_cpu(operation, tape, inputs)):
+                    return tape, inputs
+            with _while_recording():
+                run = Run(self.__wrapped__, args, kwargs)
+                kept = self._keep(run, Miss(Kind.ARGUMENT, f"`{operation}` needed it"))
+            if isinstance(kept, Miss):
+                raise ReplayError(f"{operation}: {self._name} cannot be replayed: {kept}")
+            inputs = _on_cpu(operation, kept, run.initial_inputs)
+            for position in kept.tape.writes if undoes_writes else ():
+                written = run.recorder.inputs[position].array
+                written[...], inputs[position] = inputs[position], written
+            return kept, inputs
+
     def _after_miss(self, args: Any, kwargs: Any, tried: Any, miss: Miss) -> Any:
         if mode.recorder:
-            return run_eagerly(self.__wrapped__, args, kwargs)
+            results = run_eagerly(self.__wrapped__, args, kwargs)
+            if listening := detector():
+                listening.check_results(results)
+            return results
         if miss.kind < Kind.VALUE:  # a hurried call may have missed for another reason first
             tried, miss = None, _FIRST_CALL
         tapes, nearest = self._tapes, miss
@@ -108,7 +177,7 @@ class Compiled(Transform):
                 if not set(self._tapes).issubset(tapes):  # another thread has just recorded
                     return self._after_miss(args, kwargs, None, _FIRST_CALL)
                 if not self._given_up and self._fruitless < MAX_FRUITLESS_RECORDINGS:
-                    with _without_collecting_garbage():
+                    with _while_recording():
                         return self._record(args, kwargs, self._refusal or nearest)
                 self._give_up(self._refusal or nearest)
         return run_eagerly(self.__wrapped__, args, kwargs)
@@ -119,18 +188,21 @@ class Compiled(Transform):
 
     def _record(self, args: Any, kwargs: Any, reason: Miss) -> Any:
         run = Run(self.__wrapped__, args, kwargs)
+        tape = self._keep(run, reason)
+        return run.returned() if isinstance(tape, Miss) else tape.first_results(run)
+
+    def _keep(self, run: Run, reason: Miss) -> Recording | Miss:
         self._recordings += 1
         self._fruitless += 1
         tape = finish(run, self._lock, Compiled)
         self._refusal = tape if isinstance(tape, Miss) else None
         outcome = f"not kept, since {tape.cause}" if isinstance(tape, Miss) else reason.cause
         self._history.append(f"recording {self.recordings}: {outcome}")
-        if isinstance(tape, Miss):
-            if tape.kind is Kind.RANDOM:
-                self._give_up(tape)
-            return run.returned()
-        self._put_first(tape)
-        return tape.first_results(run)
+        if not isinstance(tape, Miss):
+            self._put_first(tape)
+        elif tape.kind is Kind.RANDOM:
+            self._give_up(tape)
+        return tape
 
     def _give_up(self, reason: Miss) -> None:
         is_news, self._given_up = not self._given_up, self._given_up or reason
@@ -171,8 +243,12 @@ class CompiledObject(Transform):
     def __repr__(self) -> str:
         return repr(self._compiled)
 
+    def _repr_svg_(self) -> str | None:
+        return self._compiled._repr_svg_()
+
     def _owner(self, name: str) -> object:
-        return self._compiled if hasattr(Compiled, name) else self.__wrapped__
+        is_models = name not in ("explain", "recordings") and hasattr(self.__wrapped__, name)
+        return self._compiled if hasattr(Compiled, name) and not is_models else self.__wrapped__
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

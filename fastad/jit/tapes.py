@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from fastad.autograd import grad
+from fastad.autograd.anomaly import detector, is_recording, undetected
 from fastad.autograd.modes import grad_mode
 from fastad.core.locks import Lock
-from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
 from fastad.core.trees import leaves, tree_map
 from fastad.dtypes import public_dtype
 from fastad.errors import GuardError, ReplayError
 from fastad.graph.primitive import PRIMITIVES
-from fastad.jit.boundary import Call
+from fastad.jit import picture
+from fastad.jit.boundary import Call, run_eagerly
 from fastad.jit.compiled import Compiled
+from fastad.jit.explain import titled
 from fastad.jit.misses import Miss
 from fastad.jit.recording import Run, finish
 
@@ -31,6 +33,12 @@ def _copy(leaf: Any, variable: bool) -> Any:
     twin = leaf.detach().clone() if variable else leaf.clone()
     twin._weak = leaf._weak
     return twin.requires_grad_(leaf.dtype.is_floating_point) if variable else twin
+
+
+def _snapshot(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return leaf.copy("K")
+    return _copy(leaf, variable=True).detach() if _is_tensor(leaf) else leaf
 
 
 def _store_writes(originals: Any, copies: Any) -> None:
@@ -72,7 +80,10 @@ class Tape:
             return recording.first_results(run)
 
         self._last = threading.local()
-        self._forward(args, record_once)
+        self._function, self._on_copies = function, on_copies
+        self._examples = tree_map(_snapshot, args)
+        with undetected():
+            self._forward(args, record_once)
         tape = self._recording.tape
         self.primitives = [primitive.name for primitive in PRIMITIVES]
         self.opcodes, self.operands = np.array(tape.opcodes), np.array(tape.operands)
@@ -89,12 +100,35 @@ class Tape:
         backward = skeleton.replayed_pull._tapes[:1] if skeleton else ()
         return "\n\nbackward:\n".join(str(each.tape) for each in (self._recording, *backward))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tape, (self._function, *self._examples)
+
+    def draw(self) -> Any:
+        """A `graphviz.Digraph` of the tape with its fused loops, and of its backward passes."""
+        return picture.draw(titled([self._recording]))
+
+    def _repr_svg_(self) -> str | None:
+        return picture.svg(list(titled([self._recording])))
+
     def forward(self, *args: Any) -> Any:
         """The function's results. Raises `GuardError` if the tape does not fit the arguments."""
-        return self._forward(args, lambda variables: self._recording.replay(variables, {}))
+        return self._forward(args, self._replay)
+
+    def _replay(self, variables: Any) -> Any:
+        """While anomalies are detected, Python runs in place of a tape that fits."""
+        recording = self._recording
+        if not (listening := detector()):
+            return recording.replay(variables, {})
+        with undetected():
+            inputs = recording.replay(variables, {}, dry=True)
+            if type(inputs) is Miss or not recording.rehearse(inputs):
+                return recording.replay(variables, {})  # says why
+        results = run_eagerly(self._on_copies, variables, {})
+        listening.check_results(results)
+        return results
 
     def _forward(self, args: Any, run: Callable[[Any], Any]) -> Any:
-        if mode.recorder:
+        if is_recording():
             raise ReplayError("a Tape cannot be used inside a recording; call the function itself")
         self._last.state = None
         call = Call(args, {})

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import importlib
 import math
 import os
 import re
@@ -56,12 +57,17 @@ def _load(description: str, make: Callable[[], bytes]) -> native.Kernel:
         return kernel
 
 
-@cache
-def load_interpreter() -> Callable[[int, int, int], int]:
-    with _compiling:
-        from fastad.kernels.interpreter import compile_interpreter  # Numba is slow to import
+def load_jitted(module: str) -> native.Kernel:
+    """The function `entry` of a module of this package. Only a miss pays for importing Numba."""
 
-        return compile_interpreter()
+    def make() -> bytes:
+        from fastad.kernels.words import as_source
+
+        entry = importlib.import_module(f"fastad.kernels.{module}").entry
+        return native.assemble(as_source(entry), target.host())
+
+    # The interpreter reads Python's objects, whose layout depends on how Python was built.
+    return _load(f"{module} {object.__basicsize__} {tuple.__basicsize__}", make)
 
 
 def _digest(content: bytes) -> bytes:

@@ -10,7 +10,8 @@ from fastad.graph.primitive import HOST
 from fastad.graph.program import MEMORY_BITS, Opcode, Program
 from fastad.graph.sharing import SHARED_WORK
 from fastad.graph.tasks import Routine, Task
-from fastad.kernels.cache import load_interpreter, load_kernel, load_source
+from fastad.kernels.builtin import load_interpreter
+from fastad.kernels.cache import load_kernel, load_source
 from fastad.kernels.callback import Callback
 from fastad.kernels.cpu.stretches import emit_stretches, find_stretches
 from fastad.kernels.frame import Field, Frame, Status, aligned_bytes
@@ -40,15 +41,15 @@ class Executable:
         self._addresses = np.array([kernel.address for kernel in self._kernels], np.int64)
         self._constants = aligned_bytes(len(program.constants))
         self._constants[:] = np.frombuffer(program.constants, np.uint8)
-        self._first = self._new_frame()
+        self._first = self.new_frame()
         self._first.header[Field.REPLAYS_LEFT] = HOT_REPLAYS
         self.address = self._first.address
         self._spares: list[Frame] = []  # for calls that find the first frame in use
-        self._code = program.instructions
+        self._code, self._is_hot = program.instructions, False
 
     def run(self, arrays: tuple[np.ndarray, ...]) -> int:
         """Run on the inputs and then the outputs. Returns what the interpreter does."""
-        status = self._run_in(self._first, arrays)
+        status = self.run_in(self._first, arrays)
         return status and self.recover(status, arrays)
 
     def recover(self, status: int, arrays: tuple[np.ndarray, ...]) -> int:
@@ -60,16 +61,23 @@ class Executable:
             try:
                 frame = self._spares.pop()
             except IndexError:
-                frame = self._new_frame()
+                frame = self.new_frame()
             frame.use_code(self._code)
-            status = self._run_in(frame, arrays)
+            status = self.run_in(frame, arrays)
             self._spares.append(frame)
         return self._run_on_copies(arrays) if status == Status.BAD_LAYOUT else status
 
-    def _new_frame(self) -> Frame:
+    def new_frame(self) -> Frame:
         return Frame(self.program, self._constants, self._addresses)
 
-    def _run_in(self, frame: Frame, arrays: tuple[np.ndarray, ...]) -> int:
+    def hot_frame(self) -> Frame:
+        """A frame with the fastest code that the program will have."""
+        self._promote()
+        frame = self.new_frame()
+        frame.use_code(self._code)
+        return frame
+
+    def run_in(self, frame: Frame, arrays: tuple[np.ndarray, ...]) -> int:
         if self.wants_threads and (threads := get_num_threads()) > 1:
             threads = min(threads, self.program.shared_work // _WORK_PER_THREAD)
             return team().help_with(threads, partial(self.interpret, frame.address, id(arrays)))
@@ -77,14 +85,15 @@ class Executable:
 
     def _promote(self) -> None:
         """Put a jump to native code at the start of each long stretch of instructions."""
-        if stretches := find_stretches(self.program):
+        if not self._is_hot and (stretches := find_stretches(self.program)):
             native = load_source(emit_stretches(self.program, stretches), optimise=False)
-            self._kernels.append(native)
             code = self.program.instructions.copy()
             for number, stretch in enumerate(stretches):
                 code[stretch.start] = Opcode.STRETCH, native.address, number, stretch.stop
+            self._kernels += native, code  # if two threads get here, a call may be using either
             self._code = code
             self._first.use_code(code)
+        self._is_hot = True
 
     def _run_on_copies(self, arrays: tuple[np.ndarray, ...]) -> int:
         written = [i for i, port in enumerate(self.program.inputs) if port.is_written]
@@ -115,7 +124,7 @@ class Executable:
         Python saw NumPy's values, which may round differently. Without this, a guard could fail on
         the very inputs that it was recorded with.
         """
-        arrays, frame = self.rehearse(inputs), self._new_frame()
+        arrays, frame = self.rehearse(inputs), self.new_frame()
         while (failed := self.interpret(frame.address, id(arrays), 0) - 1) >= 0:
             dtype = self.program.guard_dtypes[failed]
             _, _, address, nbytes = self.program.instructions[failed].tolist()

@@ -16,6 +16,7 @@ class Status(IntEnum):
     MISMATCH = -3  # an array has another shape or dtype than its port
     BUSY = -4  # another call is using the frame
     HOT = -5  # the frame has counted its replays down to zero
+    NO_MEMORY = -6  # for the copy of a strided array
 
 
 class Field(IntEnum):
@@ -53,7 +54,7 @@ class Frame:
         self._arena = aligned_bytes(program.arena_bytes)
         memories = np.zeros(FIRST_PORT + len(ports), np.int64)
         memories[:FIRST_PORT] = self._arena.ctypes.data, constants.ctypes.data
-        self._tables = {
+        self.tables = {
             Field.CODE: program.instructions,
             Field.OPERANDS: program.operands,
             Field.KERNELS: kernels,
@@ -65,12 +66,12 @@ class Frame:
             Field.POINTERS: np.zeros(calls[:, 3].max(initial=0), np.int64),
         }
         self.header = np.zeros(len(Field), np.int64)
-        self.header[list(self._tables)] = [table.ctypes.data for table in self._tables.values()]
+        self.header[list(self.tables)] = [table.ctypes.data for table in self.tables.values()]
         self.header[Field.CODE_COUNT] = len(program.instructions)
         self.header[[Field.PORT_COUNT, Field.ORDER_COUNT]] = len(ports), len(order)
         self.address: int = self.header.ctypes.data
 
     def use_code(self, code: np.ndarray) -> None:
         """Switch to equivalent instructions. The program keeps its own alive for a running call."""
-        self._tables[Field.CODE] = code
+        self.tables[Field.CODE] = code
         self.header[Field.CODE] = code.ctypes.data

@@ -1,0 +1,19 @@
+"""Which line of the user's is running."""
+
+import contextlib
+import functools
+import sys
+from pathlib import Path
+from typing import Any
+
+from fastad.graph.tape import NOWHERE, Line
+
+PACKAGE = str(Path(__file__).parent.parent / "_").removesuffix("_")
+_NOT_USERS = (PACKAGE, contextlib.__file__, functools.__file__)
+
+
+def users_line() -> Line:
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(_NOT_USERS):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
