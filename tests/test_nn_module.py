@@ -191,8 +191,8 @@ def test_converting_keeps_parameters_and_converts_their_gradients():
         assert weight.dtype == weight.grad.dtype == net[2].scratch.dtype == dtype
         assert net[1].num_batches_tracked.dtype == "int64"
         net(fastad.tensor(X).to(dtype)).sum().backward()
-    with pytest.raises(RuntimeError, match="cuda"):
-        net.cuda()
+    with pytest.raises(RuntimeError, match="mps"):
+        net.to("mps")
     net.zero_grad(set_to_none=False)
     assert not weight.grad.any()
     net.requires_grad_(False).zero_grad()

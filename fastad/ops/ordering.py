@@ -6,7 +6,7 @@ import numpy as np
 
 from fastad.core.apply import cast
 from fastad.core.promotion import Operand, result_type, to_operand
-from fastad.core.tensor import Tensor, constant, method, to_tensor
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import FLOAT32, INT64
 from fastad.graph import primitives as p
 from fastad.graph import scans
@@ -204,12 +204,12 @@ def _bisect(operation: str, edges: Tensor, input: Operand, right: bool, out_int3
             f"last dimension, but the shapes are {edges.shape} and {given.shape}"
         )
     values, size = given.flatten() if edges.ndim == 1 else given, edges.shape[-1]
-    count = p.expand(constant(np.zeros((), INT64)), param=values.shape)
+    count = edges.new_zeros(values.shape, dtype=INT64)
     for bit in reversed(range(size.bit_length())):
         trial = p.minimum(count + (1 << bit), size)
         edge = take_along(edges, edges.ndim - 1, trial - 1)
         count = p.where(edge > values if right else edge >= values, count, trial)
-    return cast(p.clone(count, param="C"), _INT32 if out_int32 else INT64).reshape(given.shape)
+    return cast(count, _INT32 if out_int32 else INT64).reshape(given.shape)
 
 
 def searchsorted(

@@ -126,6 +126,7 @@ def quantile(
         raise RuntimeError(f"quantile: q must be a scalar or a vector, not of shape {shares.shape}")
     require((shares >= 0) & (shares <= 1), lambda: RuntimeError("quantile: q must be in [0, 1]"))
     rows = sort(x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)).values
+    shares = shares if shares.ndim else shares.to(x.device)
     found = _interpolated(rows, shares.flatten(), interpolation).movedim(-1, 0)
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
     return p.clone(found, param="C").reshape((*shares.shape, *shape))

@@ -24,7 +24,7 @@ __all__ = [
 Mask = Tensor | None
 Block = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS = {"relu": F.relu, "gelu": F.gelu}
+_ACTIVATIONS: dict[str, Block] = {"relu": F.relu, "gelu": F.gelu}
 
 
 def _attending(
