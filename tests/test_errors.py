@@ -227,7 +227,7 @@ def gradients_after(disturb, row, library):
 # Where fastad needs a saved value that torch happens to have copied, or does without.
 STRICTER = {
     spoil_inputs: r"cube\[:, None\], cube.mT|attention\(cube, matrix\[None\]|kron",
-    differentiate_early: r"mean|alpha|%|cube\[k\]|tri[lu]|unfold",
+    differentiate_early: r"mean|alpha|%|cube\[k\]|tri[lu]|unfold|interpolate",
 }
 
 
