@@ -266,11 +266,11 @@ def test_convolution(primitive, case, tiled, monkeypatch):
     first.flat[first.size // 2] = np.inf  # which must reach only the sums that it belongs to
     second[second == 0] = 1
     if tiled:
-        chosen = convolution.plan_contraction
+        chosen, parts = convolution.plan_contraction, 2 if len(axes) == 1 else 1
         monkeypatch.setattr(
             convolution,
             "plan_contraction",
-            lambda task: plan_in_parts(task, 1, TILED) if task.k else chosen(task),
+            lambda task: plan_in_parts(task, parts, TILED) if task.k else chosen(task),
         )
     task = Routine(primitive.name, axes, shapes, (F32,) * 3)
     run(convolution.plan_convolution(task), out, first, second)

@@ -23,9 +23,9 @@ TILES = (
 )
 _MOST_SUM_BYTES = 256  # in the registers of one thread
 
-# A rough picture of a large GPU, from its data sheet. Times are in cycles.
+# A rough picture of a large GPU: estimates, not measurements. Times are in cycles.
 _PROCESSORS = 120
-_BUSY_THREADS = 1024 * _PROCESSORS
+_BUSY_BLOCKS, _BUSY_THREADS = 4 * _PROCESSORS, 1024 * _PROCESSORS
 _MEMORY_LATENCY, _LAUNCH_TIME = 600, 3000
 _DIRECT_PRODUCTS_PER_CYCLE, _BYTES_PER_CYCLE = 10 * _PROCESSORS, 2000
 
@@ -75,13 +75,14 @@ def _place(shape: Shape, strides: Shape, m: int, n: int) -> Index:
 def plan_contraction(task: Contraction) -> Plan:
     if not task.sums:
         return Plan(())
-    tiles = [
-        each for each in TILES if each.height * each.width * task.dtype.itemsize <= _MOST_SUM_BYTES
+    choices = [
+        (tile, parts)
+        for tile in TILES
+        for parts in _PARTS
+        if tile.height * tile.width * task.dtype.itemsize <= _MOST_SUM_BYTES
+        and (parts == 1 or parts * _blocks(task, tile) <= _BUSY_BLOCKS)
     ]
-    tile, parts = min(
-        ((tile, parts) for tile in tiles for parts in _PARTS),
-        key=lambda choice: _tiled_time(task, *choice),
-    )
+    tile, parts = min(choices, key=lambda choice: _tiled_time(task, *choice))
     if _tiled_time(task, tile, parts) < task.sums * task.k / _DIRECT_PRODUCTS_PER_CYCLE:
         return plan_in_parts(task, parts, partial(tiled_launch, tile=tile))
     slices = _slices(task)
@@ -107,12 +108,17 @@ def _slices(task: Contraction) -> int:
     return max(1 << (slices - 1).bit_length(), SECTOR if runs_along_depth(task) else 1)
 
 
+def _blocks(task: Contraction, tile: Tile) -> int:
+    return task.batch * ceil(task.m / tile.rows) * ceil(task.n / tile.columns)
+
+
 def _tiled_time(task: Contraction, tile: Tile, parts: int) -> float:
-    blocks = parts * task.batch * ceil(task.m / tile.rows) * ceil(task.n / tile.columns)
+    # The busiest processor has about half a block more than its share.
+    blocks_each = max(1, parts * _blocks(task, tile) / _PROCESSORS + 0.5)
     # For one warp at one level: multiplying, reading shared memory, and its share of the fetching.
     fetches = (tile.rows + tile.columns) / tile.threads
     level_time = tile.height * tile.width / 4 + (tile.height + tile.width) / 4 + 2 * fetches
-    step_time = ceil(blocks / _PROCESSORS) * tile.threads / WARP * tile.depth * level_time
+    step_time = blocks_each * tile.threads / WARP * tile.depth * level_time
     time = (1 + ceil(task.k / (parts * tile.depth))) * max(step_time, _MEMORY_LATENCY)
     scratch_traffic = 2 * parts * task.sums * task.dtype.itemsize
     return time + (_LAUNCH_TIME + scratch_traffic / _BYTES_PER_CYCLE if parts > 1 else 0)
