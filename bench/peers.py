@@ -47,12 +47,13 @@ def _eager(name, loss, parameters, data):
     return call, library.tensor
 
 
-def _torch_compile(loss, parameters, data):
+def _torch_compile(loss, parameters, data, mode=None):
     import torch
 
     torch.compiler.reset()
     m, argnums = _torch_maths(torch), tuple(range(len(parameters)))
-    both = torch.compile(torch.func.grad_and_value(lambda *a: loss(m, *a), argnums), dynamic=False)
+    both = torch.func.grad_and_value(lambda *a: loss(m, *a), argnums)
+    both = torch.compile(both, dynamic=False, mode=mode)
     return (lambda *args: both(*args)[::-1]), torch.tensor
 
 
@@ -129,6 +130,7 @@ LIBRARIES = {
     "fastad-eager": partial(_eager, "fastad"),
     "torch": partial(_eager, "torch"),
     "torch.compile": _torch_compile,
+    "torch.compile reduce-overhead": partial(_torch_compile, mode="reduce-overhead"),
     "jax": _jax,
     "pytensor": _pytensor,
     "casadi": _casadi,
@@ -139,10 +141,14 @@ def is_installed(library):
     return find_spec(library.replace("-", ".").partition(".")[0]) is not None
 
 
-def prepare(library, workload):
-    """A call without arguments, compiled on other inputs than the ones that it then runs on."""
+def prepare(library, workload, convert=None):
+    """A call without arguments, compiled on other inputs than the ones that it then runs on.
+
+    `convert` replaces the library's own converter, to put the inputs on another device.
+    """
     first, second = (workload.inputs(np.random.default_rng(seed)) for seed in (0, 1))
-    function, convert = LIBRARIES[library](workload.loss, *first)
+    function, own_converter = LIBRARIES[library](workload.loss, *first)
+    convert = convert or own_converter
     for _ in range(3):
         function(*map(convert, first[0] + first[1]))
     return partial(function, *map(convert, second[0] + second[1]))
