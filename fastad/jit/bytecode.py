@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import site
 import sys
 import sysconfig
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
+from fastad.core.mode import next_serial
 from fastad.graph.tape import Line
 
 PACKAGE = str(Path(__file__).parent.parent / "_").removesuffix("_")
@@ -31,6 +33,7 @@ _NAMES = {*_ATTRIBUTES, *_GLOBALS, "LOAD_DEREF"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _INDEXING = {*_CONSTANTS, "LOAD_FAST", "LOAD_FAST_BORROW", "BUILD_SLICE", "BUILD_TUPLE"}
 _PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
+_CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
 _BY_NAME = {"getattr", "setattr", "hasattr", "delattr"}
 _REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "deepcopy"}
 _GENERATORS = {"default_rng", "RandomState", "Random", "SystemRandom"}
@@ -42,6 +45,14 @@ _ARRAY_READERS = set(dir(np.ndarray)) - _VIEWS
 _BUILTIN_READERS = {"bool", "float", "int", "list", "max", "min", "sum", "tuple"}
 WHOLE = object()  # among the keys of a name: its value is used other than as `name[constant]`
 
+Site = tuple[CodeType, int]  # a call, by its offset
+_dispatched: dict[Site, int] = {}  # when tensors last computed a call of NumPy's
+
+
+def note_dispatch(caller: FrameType) -> None:
+    """Tensors have taken over the call that is running, so its arrays are read live."""
+    _dispatched[caller.f_code, caller.f_lasti] = next_serial()
+
 
 @dataclass
 class Usage:
@@ -50,7 +61,10 @@ class Usage:
     imports: set[tuple[str, int]] = field(default_factory=set)
     keys: set[tuple[str, Any]] = field(default_factory=set)
     # Names whose elements NumPy reads, should they be arrays with so many axes (None for any).
-    computed: set[tuple[str | None, int | None]] = field(default_factory=set)
+    read: set[tuple[str | None, int | None]] = field(default_factory=set)
+    # Names among the arguments of NumPy's functions, which it reads unless tensors take over.
+    passed: set[tuple[str, Site]] = field(default_factory=set)
+    made_at: int = field(default_factory=next_serial, compare=False)
     # The names on the two sides of an operator; None is a constant. If neither is a tensor, then
     # NumPy does the arithmetic.
     combined: set[tuple[str | None, str | None]] = field(default_factory=set)
@@ -62,12 +76,19 @@ class Usage:
     random_line: Line | None = None  # the first mention of anything random
     unseeded_line: Line | None = None  # where a generator is made without a seed
 
+    @property
+    def computed(self) -> set[tuple[str | None, int | None]]:
+        """What NumPy has read, in a run since this was made."""
+        kept = (name for name, site in self.passed if _dispatched.get(site, -1) < self.made_at)
+        return self.read | {(name, None) for name in kept}
+
     def absorb(self, other: Usage) -> None:
         self.globals |= other.globals
         self.attributes |= other.attributes
         self.imports |= other.imports
         self.keys |= other.keys
-        self.computed |= other.computed
+        self.read |= other.read
+        self.passed |= other.passed
         self.combined |= other.combined
         self.indexed |= other.indexed
         self.compares_identity |= other.compares_identity
@@ -84,7 +105,10 @@ def usage_of(code: CodeType, filename: str) -> Usage:
     listed = [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
     for position, this in enumerate(listed):
         _note_operands(usage, listed, position)
-        if this.opname == "IMPORT_NAME":
+        if this.opname in _CALLS:
+            names = _numpy_arguments(listed, position)
+            usage.passed.update((name, (code, this.offset)) for name in names)
+        elif this.opname == "IMPORT_NAME":
             usage.imports.add((this.argval, listed[position - 2].argval))
         elif this.opname == "MATCH_CLASS":
             usage.reflects = True
@@ -129,23 +153,64 @@ def _note_reading(
     elif first.opname in _ATTRIBUTES:
         is_read = False  # the attribute decides, in `_note_operands`
     elif len(callee) > 1:
-        is_read = callee[0] in ("np", "numpy") and callee[-1] not in _VIEWS
+        # `_numpy_arguments` sees the rest. A local index may be an array, which would copy.
+        may_copy = first.opname.startswith("LOAD_FAST") and _subscripts(second)
+        is_read = _is_numpy_reader(callee) and (may_copy or _span(first) is None)
     else:
         is_read = not _BUILTIN_READERS.isdisjoint(callee)
     if is_read:
-        usage.computed.add((name, None))
+        usage.read.add((name, None))
     elif _subscripts(second):
         index = first.argval if isinstance(first.argval, tuple) else (first.argval,)
         if not any(isinstance(part, slice) for part in index):  # constants since Python 3.14
-            usage.computed.add((name, len(index)))
+            usage.read.add((name, len(index)))
+
+
+def _is_numpy_reader(callee: list[str]) -> bool:
+    return len(callee) > 1 and callee[0] in ("np", "numpy") and callee[-1] not in _VIEWS
+
+
+def _span(instruction: dis.Instruction) -> tuple[Any, Any] | None:
+    """Where its expression starts and ends in the source, unless Python was told to forget."""
+    at = instruction.positions
+    if at is None or at.col_offset is None:
+        return None
+    return (at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset)
+
+
+def _numpy_arguments(listed: list[dis.Instruction], position: int) -> list[str]:
+    """The names anywhere among the arguments of a call, if it is one of NumPy's that reads."""
+    if (call := _span(listed[position])) is None:
+        return []
+    start = position
+    while start and (span := _span(listed[start - 1])) and call[0] <= span[0] <= span[1] <= call[1]:
+        start -= 1
+    while start < position and listed[start].opname not in _NAMES:
+        start += 1
+    end = start + 1
+    while end < position and listed[end].opname in _ATTRIBUTES:
+        end += 1
+    is_chained = any(
+        each.opname in _CALLS and (_span(each) or call)[0] == call[0]
+        for each in listed[end:position]
+    )  # as the last call of `np.exp(x).sum()` is
+    if is_chained or not _is_numpy_reader([each.argval for each in listed[start:end]]):
+        return []
+    pairs = itertools.pairwise(listed[end : position + 1])
+    return [
+        this.argval
+        for this, following in pairs
+        if this.opname in _NAMES
+        and (following.opname not in _ATTRIBUTES or following.argval in ("T", "mT"))
+    ]
 
 
 def _note_operands(usage: Usage, listed: list[dis.Instruction], position: int) -> None:
     this = listed[position]
     if this.opname in _ATTRIBUTES and this.argval in _ARRAY_READERS:
-        usage.computed.add((_source(listed, position), None))
+        usage.read.add((_source(listed, position), None))
     elif this.opname == "GET_ITER":
-        usage.computed.add((_source(listed, position), 1))
+        usage.read.add((_source(listed, position), 1))
     elif _subscripts(this):
         is_list = listed[position - 1].opname in ("BUILD_LIST", "LIST_EXTEND")
         index = None if is_list else _source(listed, position) or ""

@@ -1,0 +1,219 @@
+"""NumPy hands its calls to tensors here, and they go one of three ways.
+
+An operator is the tensor's own, with torch's meaning. A function is left to NumPy, and gives
+arrays, unless that would lose a gradient, a batch, a device or a place on a tape. Then an entry
+of the table computes it with tensors.
+"""
+
+import dis
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, cast
+
+import numpy as np
+
+from fastad.autograd.derivative import building_graph
+from fastad.autograd.modes import grad_mode
+from fastad.core.mode import mode, next_serial
+from fastad.core.tensor import Tensor, method
+from fastad.core.trees import leaves, tree_map
+from fastad.dtypes import CPU
+from fastad.func.differentiation import Differentiation
+from fastad.interop.numpy.shapes import copy_to, writable
+from fastad.interop.numpy.table import FUNCTIONS, ArrayTensor, Entry, Unsupported, tensors_in
+from fastad.interop.numpy.ufuncs import ufunc_entry
+from fastad.jit.bytecode import note_dispatch
+from fastad.linalg import LinAlgError
+
+ARITHMETIC: dict[str, Any] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
+    "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "and": np.bitwise_and,
+    "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
+}  # fmt: skip
+COMPARISONS: dict[str, Any] = {
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal,
+}  # fmt: skip
+# The tensor's method for `array <operator> tensor`.
+_REFLECTED = {ufunc: f"__r{name}__" for name, ufunc in ARITHMETIC.items()} | {
+    ufunc: f"__{name.translate(str.maketrans('lg', 'gl'))}__" for name, ufunc in COMPARISONS.items()
+}
+_OPERATOR_CODES = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
+_READS_NO_VALUES = {
+    np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast,
+    np.tril_indices_from, np.triu_indices_from, np.diag_indices_from,
+}  # fmt: skip
+# These are called as `np.zeros(3, like=tensor)`, and their entries take that tensor first.
+_TAKES_LIKE = {np.array, np.asarray, np.asanyarray, np.zeros, np.ones, np.empty, np.full, np.eye}
+
+
+@method
+def __array_ufunc__(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    caller = sys._getframe(1)
+    if method == "__call__" and _is_operator(ufunc, inputs, kwargs, caller):
+        left, right = inputs
+        if not isinstance(right, ArrayTensor):
+            is_scalar = not left.ndim and ufunc in COMPARISONS.values()  # NumPy made it an array
+            return getattr(right, _REFLECTED[ufunc])(left[()] if is_scalar else left)
+        if kwargs and _is_private(left, caller):  # so `total += np.exp(x)` can make a new total
+            return np.astype(call_ufunc(ufunc, method, inputs, {}), left.dtype)
+    return call_ufunc(ufunc, method, inputs, kwargs, caller)
+
+
+def _is_operator(ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], caller: FrameType) -> bool:
+    """NumPy spells `array * tensor` and `array *= tensor` as calls, so only the caller can tell.
+
+    Operators also come through `sum` and `operator.mul`, so a call has to name its ufunc.
+    """
+    if ufunc not in _REFLECTED or not isinstance(inputs[0], np.ndarray | np.generic):
+        return False
+    if not isinstance(inputs[1], Tensor):
+        return False
+    code = caller.f_code
+    if code.co_code[caller.f_lasti] in _OPERATOR_CODES:
+        return True
+    if kwargs and (kwargs.keys() != {"out"} or kwargs["out"][0] is not inputs[0]):
+        return False
+    is_named = any(vars(np).get(name) is ufunc for name in code.co_names)
+    return not is_named or "operator" in code.co_names
+
+
+def _is_private(array: np.ndarray, caller: FrameType) -> bool:
+    """Whether one variable of the caller's own is all that seems to refer to an array."""
+    code, recorder = caller.f_code, cast(Any, mode.recorder)
+    names = [name for name, value in caller.f_locals.items() if value is array]
+    is_given = not set(names).isdisjoint(code.co_varnames[: code.co_argcount])
+    is_shared = array.base is not None or (recorder and recorder._can_reach(array))
+    return len(names) == 1 and not is_given and not is_shared
+
+
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any], caller: Any = None
+) -> Any:
+    def compute(*args: Any, **options: Any) -> Any:
+        defaults = {"axis": 0} if method in ("reduce", "accumulate") else {}
+        return _computed(ufunc_entry(ufunc, method), args, defaults | options, method == "__call__")
+
+    name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+    return _dispatch(name, getattr(ufunc, method), compute, inputs, kwargs, caller)
+
+
+@method
+def __array_function__(self: Tensor, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if func in _READS_NO_VALUES:
+        return _with_arrays(
+            func, args, kwargs, lambda t: np.broadcast_to(t.dtype.dtype.type(), t.shape)
+        )
+    if func in (np.squeeze, np.swapaxes) and type(self) is not ArrayTensor:
+        return FUNCTIONS[func](*args, **kwargs)  # NumPy leaves these two to an object's methods
+    like = [self] if func in _TAKES_LIKE else []
+
+    def compute(*args: Any, **options: Any) -> Any:
+        if func not in FUNCTIONS:
+            raise Unsupported("is not supported")
+        return _computed(FUNCTIONS[func], (*like, *args), options)
+
+    # For tensors in a sequence that is no list or tuple, which would come back here for ever.
+    own = func if tensors_in((args, kwargs)) else getattr(func, "_implementation", func)
+    name = f"{func.__module__}.{func.__name__}"
+    return _dispatch(name, own, compute, args, kwargs, sys._getframe(1), self)
+
+
+def _dispatch(
+    name: str,
+    numpys: Callable[..., Any],
+    compute: Callable[..., Any],
+    args: Any,
+    kwargs: dict[str, Any],
+    caller: FrameType | None,
+    *others: Tensor,
+) -> Any:
+    tensors = tensors_in((args, kwargs, others))
+    is_at_stake = any(map(_is_beyond_numpy, tensors))
+    recorder: Any = mode.recorder
+    # A user's `Function` is where NumPy itself is meant to compute, also in a replay.
+    if is_at_stake or (recorder and not recorder.scope) or tensors_in(kwargs.get("out")):
+        try:
+            result = compute(*args, **kwargs)
+        except LinAlgError as error:
+            raise np.linalg.LinAlgError(str(error)) from None
+        except Unsupported as error:
+            if is_at_stake:
+                raise Unsupported(
+                    f"{name} {error} when a tensor requires grad, is under vmap or is on a GPU. "
+                    "Write it with supported functions or as an autograd.Function; or, to do "
+                    "without a gradient, pass tensor.detach().cpu()"
+                ) from None
+        else:
+            if recorder and caller:
+                note_dispatch(caller)
+            return result
+    return _with_arrays(numpys, args, kwargs, np.asarray)
+
+
+def _is_beyond_numpy(tensor: Tensor) -> bool:
+    needs_grad = mode.grad_enabled and tensor.requires_grad
+    return needs_grad or bool(tensor._storage.levels) or tensor.device != CPU
+
+
+def _with_arrays(function: Any, args: Any, kwargs: Any, convert: Callable[[Tensor], Any]) -> Any:
+    def converted(tree: Any) -> Any:
+        if not tensors_in(tree):
+            return tree
+        return tree_map(lambda leaf: convert(leaf) if isinstance(leaf, Tensor) else leaf, tree)
+
+    return function(*map(converted, args), **{key: converted(kwargs[key]) for key in kwargs})
+
+
+def _computed(entry: Entry, args: Any, kwargs: dict[str, Any], masks_out: bool = False) -> Any:
+    out = kwargs.pop("out", None)
+    if out is None:
+        return as_arrays(entry, args, kwargs)
+    targets = [writable(each) for each in leaves(out)]
+    where = kwargs.pop("where", True) if masks_out else True
+    for target, result in zip(targets, leaves(as_arrays(entry, args, kwargs)), strict=True):
+        copy_to(target, result, where=where)
+    return targets[0] if len(targets) == 1 else tuple(targets)
+
+
+def as_arrays(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The entry's results as `ArrayTensor`s, which may be written to as freely as arrays."""
+    start, is_enabled = next_serial(), mode.grad_enabled
+    with building_graph(for_forward_mode=True), grad_mode(is_enabled):  # this saves copies
+        results = entry(*args, **kwargs)
+    given = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor | np.ndarray)]
+    from_numbers = all(getattr(leaf, "_weak", False) for leaf in given)
+
+    def dressed(result: Any) -> Any:
+        if not isinstance(result, Tensor):
+            return result
+        storage = result._storage
+        if entry.is_view and result.ndim:
+            result = result.view(result.shape) if storage.serial < start else result
+        elif storage.serial < start or storage.parent is not None:
+            result = result.clone()
+        # As NumPy's scalars do, a function of float arguments promotes as a number beside tensors.
+        result._weak = from_numbers and not result.ndim
+        result.__class__ = ArrayTensor
+        return result
+
+    return tree_map(dressed, results)
+
+
+_plain_float = Tensor.__float__  # type: ignore[attr-defined]
+
+
+@method
+def __float__(self: Tensor) -> float:
+    """NumPy stores `array[i] = tensor` through this, where nobody has asked to drop a gradient."""
+    if mode.grad_enabled and self.requires_grad:
+        frame: Any = sys._getframe(1)
+        is_stored = frame.f_code.co_code[frame.f_lasti] == dis.opmap["STORE_SUBSCR"]
+        while is_stored and (frame := frame.f_back):
+            if frame.f_code is Differentiation.__init__.__code__:
+                raise RuntimeError(
+                    "a NumPy array cannot hold a tensor's gradient; make the array with "
+                    "np.zeros(shape, like=x), or collect the parts and np.stack them"
+                )
+    return _plain_float(self)

@@ -1,0 +1,151 @@
+"""NumPy's products and `np.linalg`."""
+
+from collections import namedtuple
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad import linalg
+from fastad.core.apply import cast
+from fastad.core.tensor import Tensor
+from fastad.interop.numpy.table import (
+    array,
+    dtype_of,
+    implement,
+    implements,
+    inexact,
+    only,
+    promoted,
+)
+from fastad.ops.einsum import einsum, tensordot
+from fastad.ops.reductions import accumulable
+from fastad.ops.views import broadcast_tensors
+
+# With the names of NumPy's fields.
+EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
+SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
+
+
+def _paired(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda a, b: product(*promoted(a, b))
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    if not a.ndim or not b.ndim:
+        return a * b
+    return a @ b if b.ndim <= 2 else tensordot(a, b, ([a.ndim - 1], [b.ndim - 2]))
+
+
+def _tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
+    dims = [np.atleast_1d(side).tolist() for side in axes] if np.iterable(axes) else axes
+    return tensordot(*promoted(a, b), dims)
+
+
+@implements(np.einsum, arrays=0)
+def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Tensor:
+    """`optimize` only chooses the order of the work."""
+    listed = list(operands)
+    places = slice(1, None) if isinstance(listed[0], str) else slice(0, len(listed) - 1, 2)
+    listed[places] = promoted(*(array(each, dtype) for each in listed[places]))
+    return cast(einsum(*listed), dtype_of(listed[places][0]))
+
+
+def _cross(a: Tensor, b: Tensor, *, axis: int = -1) -> Tensor:
+    u, v = broadcast_tensors(*(each.movedim(axis, -1) for each in promoted(a, b)))
+    if u.shape[-1] == 2:
+        return u[..., 0] * v[..., 1] - u[..., 1] * v[..., 0]
+    return linalg.cross(u, v).movedim(-1, axis)
+
+
+@implements(np.trace)
+def _trace(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    return accumulable(a, dtype).diagonal(offset, axis1, axis2).sum(-1, dtype=dtype)
+
+
+def _solve(a: Tensor, b: Tensor) -> Tensor:
+    """Only a `b` with one axis is a vector, where torch would take a batch of them."""
+    a, b = promoted(inexact(a), inexact(b))
+    return linalg.solve(a, b if b.ndim == 1 else b[(None,) * (a.ndim - b.ndim)])
+
+
+def _lstsq(a: Tensor, b: Tensor, rcond: Any = None) -> tuple[Tensor, ...]:
+    a, b = promoted(inexact(a), inexact(b))
+    solution, residuals, rank, _ = linalg.lstsq(a, b, rcond, driver="gelsd")
+    return solution, residuals, rank.int(), linalg.svdvals(a)
+
+
+@implements(np.linalg.svd)
+def _svd(a: Tensor, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    return linalg.svd(inexact(a), full_matrices) if compute_uv else linalg.svdvals(inexact(a))
+
+
+@implements(np.linalg.qr)
+def _qr(a: Tensor, mode: str = "reduced") -> Any:
+    only("mode", mode, "reduced", "complete", "r")
+    return linalg.qr(inexact(a)).R if mode == "r" else linalg.qr(inexact(a), mode)
+
+
+def _mirrored(a: Tensor, upper: bool) -> Tensor:
+    """NumPy reads one triangle, so only that has a gradient. Torch shares it between the two."""
+    a = inexact(a.mT if upper else a)
+    return a.tril() + a.tril(-1).mT
+
+
+def _eigh(a: Tensor, UPLO: str = "L") -> EighResult:
+    only("UPLO", UPLO, "L", "U", "l", "u")
+    return EighResult(*linalg.eigh(_mirrored(a, UPLO in "Uu")))
+
+
+@implements(np.linalg.pinv)
+def _pinv(a: Tensor, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Tensor:
+    matrix = _mirrored(a, False) if hermitian else inexact(a)
+    return linalg.pinv(matrix, rtol=rtol if rcond is None else rcond)
+
+
+@implements(np.linalg.norm)
+def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+    return linalg.norm(inexact(x), ord, axis, keepdims)
+
+
+@implements(np.linalg.multi_dot, arrays=0)
+def _multi_dot(arrays: Any) -> Tensor:
+    return linalg.multi_dot(promoted(*map(array, arrays)))
+
+
+implement({
+    np.dot: _paired(_dot),
+    np.vdot: _paired(lambda a, b: a.flatten() @ b.flatten()),
+    np.inner: _paired(Tensor.inner),
+    np.outer: _paired(lambda a, b: a.flatten().outer(b.flatten())),
+    np.kron: _paired(Tensor.kron),
+    np.tensordot: _tensordot,
+    np.cross: _cross,
+    np.linalg.matmul: _paired(Tensor.matmul),
+    np.linalg.outer: _paired(Tensor.outer),
+    np.linalg.vecdot: lambda x1, x2, *, axis=-1: linalg.vecdot(
+        *(each.movedim(axis, -1) for each in promoted(x1, x2))
+    ),
+    np.linalg.tensordot: _tensordot,
+    np.linalg.cross: _cross,
+    np.linalg.solve: _solve,
+    np.linalg.lstsq: _lstsq,
+}, arrays=2)  # fmt: skip
+implement({
+    np.linalg.inv: lambda a: linalg.inv(inexact(a)),
+    np.linalg.det: lambda a: linalg.det(inexact(a)),
+    np.linalg.slogdet: lambda a: SlogdetResult(*linalg.slogdet(inexact(a))),
+    np.linalg.cholesky: lambda a, *, upper=False: linalg.cholesky(_mirrored(a, upper), upper=upper),
+    np.linalg.eigh: _eigh,
+    np.linalg.eigvalsh: lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues,
+    np.linalg.svdvals: lambda x: linalg.svdvals(inexact(x)),
+    np.linalg.matrix_power: lambda a, n: linalg.matrix_power(inexact(a) if n < 0 else a, n),
+    np.linalg.matrix_rank: lambda A, tol=None: linalg.matrix_rank(inexact(A), atol=tol),
+    np.linalg.trace: lambda x, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype),
+    np.linalg.vector_norm: lambda x, *, axis=None, keepdims=False, ord=2: linalg.vector_norm(
+        inexact(x), ord, axis, keepdims
+    ),
+    np.linalg.matrix_norm: lambda x, *, keepdims=False, ord="fro": _norm(
+        x, ord, (-2, -1), keepdims
+    ),
+})  # fmt: skip

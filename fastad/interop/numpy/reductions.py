@@ -1,0 +1,276 @@
+"""NumPy's sums, extremes, statistics and sorting."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from fastad.core.apply import cast
+from fastad.core.tensor import Tensor
+from fastad.dtypes import BOOL, FLOAT64, INT64
+from fastad.graph import primitives as p
+from fastad.interop.numpy.table import (
+    Entry,
+    array,
+    dtype_of,
+    implement,
+    implements,
+    inexact,
+    only,
+    positions,
+    promoted,
+)
+from fastad.ops.ordering import searchsorted
+from fastad.ops.reading import require
+from fastad.ops.reductions import Axes, accumulable, count_of, kept
+
+Reduce = Callable[..., Tensor]
+
+
+def _axes(a: Tensor, axis: Any) -> Axes:
+    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+
+
+def _reduced(reduce: Reduce, a: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    """To NumPy no axes mean none, and to torch all."""
+    axes = _axes(a, axis)
+    result = reduce(a, axes) if axes else reduce(a.unsqueeze(0), (0,))
+    return kept(result, a, axes, keepdims)
+
+
+def _masked(a: Tensor, where: Any, filler: Any) -> Tensor:
+    return a if where is True else p.where(array(where).expand(a.shape), a, array(filler, a.dtype))
+
+
+def total(
+    reduce: Reduce,
+    combine: Reduce,
+    identity: int,
+    a: Tensor,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Tensor:
+    a = accumulable(array(a, dtype), dtype)
+    result = _reduced(partial(reduce, dtype=a.dtype), _masked(a, where, identity), axis, keepdims)
+    return result if initial is None else combine(result, array(initial, a.dtype))
+
+
+_sum = implements(np.sum)(partial(total, Tensor.sum, operator.add, 0))
+_prod = implements(np.prod)(partial(total, Tensor.prod, operator.mul, 1))
+
+
+def extreme(
+    reduce: Reduce,
+    combine: Any,
+    a: Tensor,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Tensor:
+    if initial is None:
+        if where is not True:
+            raise ValueError("a maximum or minimum with a where mask needs an initial value")
+        return _reduced(reduce, a, axis, keepdims)
+    initial = array(initial, a.dtype)
+    if not count_of(a, _axes(a, axis)):
+        return initial.expand(_sum(a, axis, keepdims=keepdims).shape)
+    return combine(_reduced(reduce, _masked(a, where, initial), axis, keepdims), initial)
+
+
+_max = implements(np.max, np.amax)(partial(extreme, Tensor.amax, p.maximum))
+_min = implements(np.min, np.amin)(partial(extreme, Tensor.amin, p.minimum))
+
+
+def truth(
+    reduce: Reduce, a: Tensor, axis: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Tensor:
+    return _reduced(reduce, _masked(cast(a, BOOL), where, reduce is Tensor.all), axis, keepdims)
+
+
+def _count(a: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
+    if where is True:
+        return count_of(a, _axes(a, axis))
+    return _sum(array(where).expand(a.shape), axis, keepdims=keepdims)
+
+
+@implements(np.mean)
+def _mean(
+    a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Tensor:
+    a = inexact(a) if dtype is None else array(a, dtype)
+    summed = _sum(
+        a, axis, "float32" if a.dtype == "float16" else None, keepdims=keepdims, where=where
+    )
+    return cast(inexact(summed) / _count(a, axis, keepdims, where), dtype_of(a))
+
+
+@implements(np.var)
+def _var(
+    a: Tensor,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Tensor:
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously")
+    a = inexact(a) if dtype is None else array(a, dtype)
+    spread = _masked(a - _mean(a, axis, keepdims=True, where=where), where, 0)
+    freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
+    squares = _sum(spread**2, axis, keepdims=keepdims)
+    return cast(inexact(squares) / abs(freedom * (freedom > 0)), dtype_of(a))
+
+
+def _root(variance: Tensor) -> Tensor:
+    """Equal values get a zero gradient, as in torch."""
+    return p.where(variance == 0, 0, variance.sqrt())
+
+
+@implements(np.average)
+def _average(
+    a: Tensor,
+    axis: Any = None,
+    weights: Any = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    axes = _axes(a, axis)
+    if weights is None:
+        mean = _mean(a, axis, keepdims=keepdims)
+        return (mean, mean.new_full(mean.shape, count_of(a, axes))) if returned else mean
+    a, weights = promoted(inexact(a), array(weights))
+    if weights.shape != a.shape:
+        if axis is None or weights.shape != tuple(a.shape[each] for each in axes):
+            raise ValueError(f"weights of shape {weights.shape} do not fit {a.shape} along {axis}")
+        weights = weights[(..., *[None] * (a.ndim - len(axes)))].movedim(range(len(axes)), axes)
+    scale = _sum(weights, axis, keepdims=keepdims)
+    require(scale != 0, lambda: ZeroDivisionError("Weights sum to zero, can't be normalized"))
+    mean = _sum(a * weights, axis, keepdims=keepdims) / scale
+    return (mean, scale.expand(mean.shape)) if returned else mean
+
+
+def _rows(a: Tensor, axes: Axes) -> Tensor:
+    """With `axes` merged into a last one."""
+    others = [axis for axis in range(a.ndim) if axis not in axes]
+    shape = (*(a.shape[axis] for axis in others), count_of(a, axes))
+    return a.permute((*others, *axes)).reshape(shape)
+
+
+@implements(np.median)
+def _median(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    rows = _rows(inexact(a), axes := _axes(a, axis)).sort().values
+    size = rows.shape[-1]
+    middle = rows[..., (size - 1) // 2 : size // 2 + 1].mean(-1)
+    return kept(p.where(rows.isnan().any(-1), math.nan, middle), a, axes, keepdims)
+
+
+def _quantile(
+    whole: int,
+    a: Tensor,
+    q: Any,
+    axis: Any = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Tensor:
+    only("method", method, "linear", "lower", "higher", "nearest", "midpoint")
+    axes, shares = _axes(a, axis), array(q, FLOAT64) / whole
+    rows = _rows(cast(a, FLOAT64), axes)
+    found = rows.quantile(shares.flatten(), -1, interpolation=method)
+    shape = kept(found[0], a, axes, keepdims).shape
+    dtype = dtype_of(promoted(inexact(a), q)[0] if method in ("linear", "midpoint") else a)
+    return cast(found.reshape((*shares.shape, *shape)), dtype)
+
+
+def _skipping_nan(reduce: Reduce) -> Reduce:
+    def skipping(a: Tensor, *args: Any, where: Any = True, **options: Any) -> Tensor:
+        return Entry(reduce)(a, *args, where=(a == a) & array(where), **options)
+
+    return skipping
+
+
+def _nan_extreme(
+    reduce: Reduce, worst: float, a: Tensor, axis: Any = None, *, keepdims: bool = False
+) -> Tensor:
+    if not a.dtype.is_floating_point:
+        return reduce(a, axis, keepdims=keepdims)
+    best = reduce(p.where(a == a, a, worst), axis, keepdims=keepdims)
+    return p.where(truth(Tensor.any, a == a, axis, keepdims=keepdims), best, math.nan)
+
+
+def flat_if_none(a: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    a = a.flatten() if axis is None or not a.ndim else a
+    return a, normalize_axis_index(axis or 0, a.ndim)
+
+
+def cumulative(scan: Reduce, a: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
+    a, axis = flat_if_none(array(a, dtype), axis)
+    return scan(a, axis, dtype=dtype)
+
+
+def _ordering(order: Reduce) -> Reduce:
+    """Always stable, which every `kind` allows."""
+    return lambda a, axis=-1, kind=None, *, stable=None: order(*flat_if_none(a, axis))
+
+
+@implements(np.searchsorted)
+def _searchsorted(a: Tensor, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
+    a, v = promoted(a if sorter is None else a[positions(sorter)], array(v))
+    if not a.dtype.is_floating_point:
+        return searchsorted(cast(a, INT64), cast(v, INT64), side=side)
+    # NaN sorts after everything, where torch's search would find it before.
+    numbers = (a == a).sum()
+    found = searchsorted(p.where(a == a, a, math.inf), v, side=side)
+    return p.where((v != v) & (side == "right"), len(a), p.minimum(found, numbers))
+
+
+def _std(a: Tensor, *args: Any, **options: Any) -> Tensor:
+    return _root(Entry(_var)(a, *args, **options))
+
+
+implement({
+    np.std: _std,
+    np.all: partial(truth, Tensor.all),
+    np.any: partial(truth, Tensor.any),
+    np.count_nonzero: lambda a, axis=None, *, keepdims=False: _sum(
+        cast(a, BOOL), axis, keepdims=keepdims
+    ),
+    np.ptp: lambda a, axis=None, *, keepdims=False: (
+        _max(a, axis, keepdims=keepdims) - _min(a, axis, keepdims=keepdims)
+    ),
+    np.argmax: lambda a, axis=None, *, keepdims=False: a.argmax(axis, keepdims),
+    np.argmin: lambda a, axis=None, *, keepdims=False: a.argmin(axis, keepdims),
+    np.quantile: partial(_quantile, 1),
+    np.percentile: partial(_quantile, 100),
+    np.nansum: _skipping_nan(_sum),
+    np.nanprod: _skipping_nan(_prod),
+    np.nanmean: _skipping_nan(_mean),
+    np.nanvar: _skipping_nan(_var),
+    np.nanstd: _skipping_nan(_std),
+    np.nanmax: partial(_nan_extreme, _max, -math.inf),
+    np.nanmin: partial(_nan_extreme, _min, math.inf),
+    np.cumsum: partial(cumulative, Tensor.cumsum),
+    np.cumprod: partial(cumulative, Tensor.cumprod),
+    np.sort: _ordering(lambda a, axis: a.sort(axis).values),
+    np.argsort: _ordering(Tensor.argsort),
+    np.nonzero: lambda a: a.nonzero(as_tuple=True),
+    np.flatnonzero: lambda a: a.flatten().nonzero(as_tuple=True)[0],
+    np.argwhere: lambda a: a.argwhere(),
+    np.bincount: lambda x, weights=None, minlength=0: x.bincount(
+        None if weights is None else array(weights, FLOAT64), minlength
+    ),
+})  # fmt: skip

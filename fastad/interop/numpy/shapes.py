@@ -1,0 +1,333 @@
+"""NumPy's functions that make, reshape, join, split and pick."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fastad.core.apply import cast
+from fastad.core.tensor import Tensor, constant
+from fastad.dtypes import BOOL, FLOAT64
+from fastad.graph import primitives as p
+from fastad.interop.numpy.reductions import flat_if_none
+from fastad.interop.numpy.table import (
+    Unsupported,
+    array,
+    dtype_of,
+    implement,
+    implements,
+    only,
+    positions,
+    promoted,
+    supported,
+)
+from fastad.ops import joining
+from fastad.ops.views import broadcast_tensors
+
+
+def _ints(value: Any) -> tuple[int, ...]:
+    return tuple(map(operator.index, value if np.ndim(value) else (value,)))
+
+
+def _filled(a: Tensor, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
+    only("order", order, "K", "C", "A")
+    filler = array(value, a.dtype if dtype is None else dtype)
+    made = a.new_zeros(a.shape if shape is None else _ints(shape), dtype=filler.dtype)
+    # Under vmap, `made` has room for each example.
+    return p.where(made == 0, filler.expand(made.shape), made)
+
+
+def _like(value: int) -> Callable[..., Tensor]:
+    return lambda a, dtype=None, order="K", *, shape=None: _filled(a, value, dtype, order, shape)
+
+
+def _new(value: int) -> Callable[..., Tensor]:
+    return lambda like, shape, dtype=None: _filled(like, value, np.dtype(dtype), "C", shape)
+
+
+@implements(np.array)
+def _array(like: Tensor, object: Any, dtype: Any = None, *, ndmin: int = 0) -> Tensor:
+    made = array(object, dtype)
+    return made[(None,) * (ndmin - made.ndim)]
+
+
+@implements(np.reshape, is_view=True)
+def _reshape(a: Tensor, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Tensor:
+    only("order", order, "C", "F")
+    sizes = tuple(max(size, -1) for size in _ints(newshape if shape is None else shape))
+    return a.reshape(sizes) if order == "C" else a.T.reshape(sizes[::-1]).T
+
+
+@implements(np.squeeze, is_view=True)
+def _squeeze(a: Tensor, axis: Any = None) -> Tensor:
+    return a.reshape(np.squeeze(np.broadcast_to(0, a.shape), axis).shape)
+
+
+def _reshaping(function: Any) -> Callable[..., Tensor]:
+    """For a function that only adds axes of size one. NumPy finds the shape, from a dummy."""
+    return lambda a, *args, **kwargs: a.reshape(
+        function(np.broadcast_to(0, a.shape), *args, **kwargs).shape
+    )
+
+
+def _at_least(function: Any) -> Callable[..., Any]:
+    def each(*arys: Any) -> Any:
+        results = tuple(_reshaping(function)(array(value)) for value in arys)
+        return results if len(results) != 1 else results[0]
+
+    return each
+
+
+def _gathering(function: Any) -> Callable[..., Tensor]:
+    """For a function that only moves elements. NumPy finds where, by moving their positions."""
+
+    def gather(a: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        places = function(np.arange(a.numel()).reshape(a.shape), *args, **kwargs)
+        return a.flatten()[constant(np.array(places))]
+
+    return gather
+
+
+def _parts(arrays: Any, dtype: Any = None) -> list[Tensor]:
+    return promoted(*(array(part, dtype) for part in arrays))
+
+
+@implements(np.concatenate, arrays=0)
+def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Tensor:
+    parts = _parts(arrays, dtype)
+    return joining.cat([part.flatten() for part in parts] if axis is None else parts, axis or 0)
+
+
+def _stacking(join: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda tup, *, dtype=None: join(_parts(tup, dtype))
+
+
+@implements(np.block, arrays=0)
+def _block(arrays: Any) -> Tensor:
+    def depth(nest: Any) -> int:
+        return 1 + depth(nest[0]) if isinstance(nest, list) else 0
+
+    def joined(nest: Any, level: int) -> Tensor:
+        if depth(nest) != level:
+            raise ValueError("block: the depths of the lists are mismatched")
+        if not level:
+            return array(nest)
+        parts = [joined(part, level - 1) for part in nest]
+        ndim = max(level, *(part.ndim for part in parts))
+        return _concatenate([part[(None,) * (ndim - part.ndim)] for part in parts], -level)
+
+    return joined(arrays, depth(arrays))
+
+
+def _split(is_even: bool, ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    cuts = _ints(indices_or_sections)
+    if np.ndim(indices_or_sections):
+        return list(ary.tensor_split(cuts, axis))
+    if is_even and ary.shape[axis] % cuts[0]:
+        raise ValueError("array split does not result in an equal division")
+    return list(ary.tensor_split(cuts[0], axis))
+
+
+def _splitting(axis: int) -> Callable[..., list[Tensor]]:
+    """`hsplit` alone accepts a vector."""
+    return lambda ary, indices_or_sections: _split(
+        True, ary, indices_or_sections, 0 if axis == 1 == ary.ndim else axis
+    )
+
+
+@implements(np.take)
+def _take(a: Tensor, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
+    only("mode", mode, "raise", "wrap", "clip")
+    (a, axis), index = flat_if_none(a, axis), positions(indices)
+    if mode != "raise":
+        index = index % a.shape[axis] if mode == "wrap" else index.clamp(0, a.shape[axis] - 1)
+    return a[(*[slice(None)] * axis, index)]
+
+
+@implements(np.take_along_axis)
+def _take_along_axis(arr: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
+    (arr, axis), index = flat_if_none(arr, axis), positions(indices)
+    return arr.take_along_dim(p.where(index < 0, index + arr.shape[axis], index), axis)
+
+
+@implements(np.repeat)
+def _repeat(a: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
+    a, axis = flat_if_none(a, axis)
+    return a.repeat_interleave(repeats if type(repeats) is int else positions(repeats), axis)
+
+
+@implements(np.roll)
+def _roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
+    if axis is None:
+        return _roll(a.flatten(), shift, 0).reshape(a.shape)
+    for steps, each in np.broadcast(_ints(shift), _ints(axis)):
+        a = a.roll(int(steps), int(each))
+    return a
+
+
+@implements(np.pad)
+def _pad(
+    array: Tensor, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
+) -> Tensor:
+    only("mode", mode, "constant", "edge", "reflect", "symmetric", "wrap")
+    if mode != "constant":
+        return _gathering(np.pad)(array, pad_width, mode)
+    if isinstance(pad_width, dict):
+        raise Unsupported("is not supported with a dict of widths")
+    return _padded(array, pad_width, constant_values)
+
+
+def _padded(a: Tensor, pad_width: Any, constant_values: Any) -> Tensor:
+    widths = np.broadcast_to(pad_width, (a.ndim, 2))
+    for axis, values in enumerate(array(constant_values, a.dtype).expand(a.ndim, 2)):
+        if min(counts := _ints(widths[axis])) < 0:
+            raise ValueError("pad: widths can't be negative")
+        before, after = (
+            value.expand(*a.shape[:axis], count, *a.shape[axis + 1 :])
+            for value, count in zip(values, counts, strict=True)
+        )
+        a = joining.cat([before, a, after], axis)
+    return a
+
+
+@implements(np.insert)
+def _insert(arr: Tensor, obj: Any, values: Any, axis: int | None = None) -> Tensor:
+    new = array(values, arr.dtype)
+    old_places = np.arange(arr.numel()).reshape(arr.shape)
+    new_places = arr.numel() + np.arange(new.numel()).reshape(new.shape)
+    places = np.insert(old_places, obj, new_places, axis)
+    return joining.cat([arr.flatten(), new.flatten()])[constant(places)]
+
+
+@implements(np.where, arrays=0)
+def _where(condition: Any, *choices: Any) -> Any:
+    holds = cast(array(condition), BOOL)
+    if len(choices) not in (0, 2):
+        raise ValueError("either both or neither of x and y should be given")
+    return p.where(holds, *promoted(*choices)) if choices else holds.nonzero(as_tuple=True)
+
+
+@implements(np.select, arrays=0)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
+    result, *choices = promoted(default, *choicelist)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = _where(condition, choice, result)
+    return result
+
+
+@implements(np.meshgrid, arrays=0)
+def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+    vectors = [array(each) for each in xi]
+    dummies = np.meshgrid(
+        *(np.empty(each.numel()) for each in vectors), sparse=True, indexing=indexing
+    )  # type: ignore[call-overload]
+    grids = [each.reshape(dummy.shape) for each, dummy in zip(vectors, dummies, strict=True)]
+    return tuple(grids) if sparse else broadcast_tensors(*grids)
+
+
+@implements(np.apply_along_axis, arrays=0)
+def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Tensor:
+    rows = (arr := array(arr)).movedim(axis := normalize_axis_index(axis, arr.ndim), -1)
+    # Through NumPy, so that the function gets what behaves as arrays.
+    found = array(
+        [func1d(np.copy(row), *args, **kwargs) for row in rows.reshape(-1, rows.shape[-1])]
+    )
+    outer, inner = rows.ndim - 1, found.ndim - 1
+    found = found.reshape((*rows.shape[:-1], *found.shape[1:]))
+    return found.movedim(range(outer, outer + inner), range(axis, axis + inner))
+
+
+def writable(target: Any) -> Tensor:
+    if not isinstance(target, Tensor):
+        raise Unsupported("cannot write to a NumPy array (make it with np.zeros(shape, like=x))")
+    return target
+
+
+@implements(np.copyto, arrays=0)
+def copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target = writable(dst)
+    value = promoted(src, target)[0]
+    if not np.can_cast(dtype_of(value), dtype_of(target), casting):
+        raise TypeError(f"cannot cast from {value.dtype} to {target.dtype} by the rule {casting!r}")
+    value = cast(value, dtype_of(target))
+    target.copy_(value if where is True else p.where(array(where), value, target))
+
+
+@implements(np.fill_diagonal, arrays=0)
+def _fill_diagonal(a: Any, val: Any) -> None:
+    steps = np.arange(min(writable(a).shape))
+    values = array(val, a.dtype).flatten()
+    array(a)[(constant(steps),) * a.ndim] = values[constant(steps % len(values))]
+
+
+def _flip(m: Tensor, axis: Any = None) -> Tensor:
+    return m.flip(normalize_axis_tuple(range(m.ndim) if axis is None else axis, m.ndim))
+
+
+def _square(v: Tensor) -> Tensor:
+    return v.expand(len(v), -1) if v.ndim == 1 else v
+
+
+implement({
+    np.transpose: lambda a, axes=None: a.T if axes is None else a.permute(_ints(axes)),
+    np.matrix_transpose: lambda x: x.mT,
+    np.linalg.matrix_transpose: lambda x: x.mT,
+    np.swapaxes: lambda a, axis1, axis2: a.transpose(axis1, axis2),
+    np.moveaxis: lambda a, source, destination: a.movedim(source, destination),
+    np.ravel: lambda a, order="C": _reshape(a, -1, order),
+    np.expand_dims: _reshaping(np.expand_dims),
+    np.broadcast_to: lambda array, shape: array.expand(_ints(shape)),
+    np.diagonal: lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2),
+    np.linalg.diagonal: lambda x, *, offset=0: x.diagonal(offset, -2, -1),
+    np.real: lambda val: val,
+    np.split: partial(_split, True),
+    np.array_split: partial(_split, False),
+    np.vsplit: _splitting(0),
+    np.hsplit: _splitting(1),
+    np.dsplit: _splitting(2),
+    np.unstack: lambda x, *, axis=0: x.unbind(axis),
+    **dict.fromkeys((np.asarray, np.asanyarray), lambda like, a, dtype=None: array(a, dtype)),
+}, is_view=True)  # fmt: skip
+implement({
+    **{each: _at_least(each) for each in (np.atleast_1d, np.atleast_2d, np.atleast_3d)},
+    np.broadcast_arrays: lambda *args: broadcast_tensors(*map(array, args)),
+}, arrays=0, is_view=True)  # fmt: skip
+implement({
+    np.stack: lambda arrays, axis=0, *, dtype=None: joining.stack(_parts(arrays, dtype), axis),
+    np.hstack: _stacking(joining.hstack),
+    np.vstack: _stacking(joining.vstack),
+    np.dstack: _stacking(joining.dstack),
+    np.column_stack: _stacking(joining.column_stack),
+    np.append: lambda arr, values, axis=None: _concatenate((arr, values), axis),
+}, arrays=0)  # fmt: skip
+implement({
+    np.copy: lambda a: a,
+    np.astype: lambda x, dtype: cast(x, supported(dtype)),
+    np.imag: lambda val: val.new_zeros(val.shape),
+    np.zeros_like: _like(0), np.ones_like: _like(1),
+    np.empty_like: _like(0),
+    np.full_like: lambda a, fill_value, dtype=None, order="K", *, shape=None: _filled(
+        a, fill_value, dtype, order, shape
+    ),
+    np.zeros: _new(0), np.ones: _new(1), np.empty: _new(0),
+    np.full: lambda like, shape, fill_value, dtype=None: _filled(
+        like, fill_value, array(fill_value, dtype).dtype, "C", shape
+    ),
+    np.eye: lambda like, N, M=None, k=0, dtype=FLOAT64: array(np.eye(N, M, k).tolist(), dtype),
+    np.flip: _flip,
+    np.flipud: lambda m: _flip(m, 0),
+    np.fliplr: lambda m: _flip(m, 1),
+    np.tile: lambda A, reps: A.tile(_ints(reps)),
+    np.diag: lambda v, k=0: v.diag(k),
+    np.diagflat: lambda v, k=0: v.flatten().diag(k),
+    np.tril: lambda m, k=0: _square(m).tril(k),
+    np.triu: lambda m, k=0: _square(m).triu(k),
+    **{
+        each: _gathering(each)
+        for each in (np.rot90, np.rollaxis, np.delete, np.resize, sliding_window_view)
+    },
+})  # fmt: skip

@@ -1,0 +1,178 @@
+"""NumPy's and SciPy's ufuncs, and their methods. Each ufunc itself says which dtypes it uses."""
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from fastad import linalg, special
+from fastad.core.apply import cast
+from fastad.core.tensor import Tensor
+from fastad.graph import primitives as p
+from fastad.interop.numpy.reductions import cumulative, extreme, total, truth
+from fastad.interop.numpy.shapes import writable
+from fastad.interop.numpy.table import (
+    Entry,
+    Unsupported,
+    array,
+    operands,
+    positions,
+    promoter,
+    supported,
+)
+
+
+def _methods(same: str, **renamed: str) -> dict[str, Callable[..., Any]]:
+    names = {name: name for name in same.split()} | renamed
+    return {name: getattr(Tensor, ours) for name, ours in names.items()}
+
+
+def _floats(x: Tensor) -> Tensor:
+    return array(x, np.result_type(x.dtype.dtype, np.float16))
+
+
+def _cbrt(x: Tensor) -> Tensor:
+    return p.copysign(x.abs() ** (1 / 3), x.detach())
+
+
+def _whole(round: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda x: round(x) if x.dtype.is_floating_point else x
+
+
+def _log_expit(x: Tensor) -> Tensor:
+    return -(-x).logaddexp(x.new_zeros(()))
+
+
+def _betaln(a: Tensor, b: Tensor) -> Tensor:
+    return a.lgamma() + b.lgamma() - (a + b).lgamma()
+
+
+def _gamma(x: Tensor) -> Tensor:
+    is_negative = x.signbit() & ((x.floor() % 2 != 0) | (x == 0))
+    size = p.where((x < 0) & (x == x.floor()), math.nan, x.lgamma().exp())
+    return p.where(is_negative, -size, size)
+
+
+def _rel_entr(x: Tensor, y: Tensor) -> Tensor:
+    edge = p.where((x == 0) & (y >= 0), x.new_zeros(()), math.inf)
+    return p.where((x <= 0) | (y <= 0), edge, x * (x / y).log())
+
+
+def _huber(delta: Tensor, r: Tensor) -> Tensor:
+    loss = p.where(r.abs() <= delta, r * r / 2, delta * (r.abs() - delta / 2))
+    return p.where(delta < 0, math.inf, loss)
+
+
+_NUMPY = _methods(
+    """add subtract multiply divide floor_divide remainder fmod float_power negative positive
+    square sqrt exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan
+    arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh deg2rad rad2deg
+    maximum minimum fmax fmin copysign signbit isnan isinf isfinite less less_equal greater
+    greater_equal not_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
+    bitwise_xor matmul""",
+    power="pow", equal="eq", fabs="abs", rint="round", radians="deg2rad", degrees="rad2deg",
+    invert="bitwise_not", left_shift="bitwise_left_shift", right_shift="bitwise_right_shift",
+) | {
+    "absolute": lambda x: x if x.dtype == "bool" else x.abs(),
+    "reciprocal": lambda x: cast(1 / x, x.dtype.dtype),
+    "sign": lambda x: p.where(x != x, x, x.sign()),
+    "heaviside": lambda x, at_zero: p.where(x != x, x, x.heaviside(at_zero)),
+    "floor": _whole(p.floor), "ceil": _whole(p.ceil), "trunc": _whole(p.trunc),
+    "cbrt": _cbrt,
+    "conjugate": lambda x: x,
+    "divmod": lambda a, b: (a // b, a % b),
+    "modf": lambda x: (p.copysign(p.where(x.isinf(), 0, x.frac()), x.detach()), x.trunc()),
+    "vecdot": linalg.vecdot,
+    "matvec": lambda a, v: (a @ v[..., None])[..., 0],
+    "vecmat": lambda v, a: (v[..., None, :] @ a)[..., 0, :],
+}  # fmt: skip
+
+_SCIPY = {
+    name: getattr(special, name)
+    for name in (
+        "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p",
+        "log_ndtr", "logit", "ndtr", "ndtri", "psi", "xlog1py", "xlogy",
+    )
+} | {
+    "log_expit": _log_expit, "betaln": _betaln, "gamma": _gamma, "cbrt": _cbrt, "huber": _huber,
+    "rel_entr": _rel_entr, "exp10": lambda x: 10**x,
+}  # fmt: skip
+
+_REDUCTIONS: dict[Any, Callable[..., Tensor]] = {
+    np.add: partial(total, Tensor.sum, operator.add, 0),
+    np.multiply: partial(total, Tensor.prod, operator.mul, 1),
+    np.maximum: partial(extreme, Tensor.amax, p.maximum),
+    np.minimum: partial(extreme, Tensor.amin, p.minimum),
+    np.logical_and: partial(truth, Tensor.all),
+    np.logical_or: partial(truth, Tensor.any),
+    np.logaddexp: lambda a, axis, keepdims=False: extreme(
+        Tensor.logsumexp, None, _floats(a), axis, keepdims=keepdims
+    ),
+}
+_SCANS: dict[Any, Callable[..., Tensor]] = {
+    np.add: partial(cumulative, Tensor.cumsum),
+    np.multiply: partial(cumulative, Tensor.cumprod),
+    np.maximum: lambda a, axis: a.cummax(axis).values,
+    np.minimum: lambda a, axis: a.cummin(axis).values,
+    np.logaddexp: lambda a, axis: _floats(a).logcumsumexp(axis),
+}
+
+
+def _formula(ufunc: np.ufunc) -> Callable[..., Any]:
+    """Anyone can make a ufunc called `exp`, so the name alone proves nothing."""
+    name = ufunc.__name__
+    for module, table in ((np, _NUMPY), (sys.modules.get("scipy.special"), _SCIPY)):
+        if name in table and getattr(module, name, None) is ufunc:
+            return table[name]
+    raise Unsupported("is not supported")
+
+
+def _call(ufunc: np.ufunc, /, *inputs: Any, dtype: Any = None) -> Any:
+    formula, given = _formula(ufunc), operands(*inputs)
+    kinds = [_loop_kind(promoter(value)) for value in given]
+    chosen = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),)}
+    dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **chosen)  # type: ignore[arg-type]
+    if ufunc is np.power and type(given[1]) in (int, float):  # a number's derivative is simpler
+        return array(given[0], dtypes[0]) ** given[1]
+    try:
+        return formula(*(array(*pair) for pair in zip(given, map(supported, dtypes), strict=False)))
+    except OverflowError as error:
+        raise Unsupported(f"is not supported with such an integer ({error})") from None
+
+
+def _loop_kind(promoter: Any) -> Any:
+    if isinstance(promoter, bool):
+        return np.dtype(bool)
+    return promoter if isinstance(promoter, np.dtype) else type(promoter)
+
+
+def _outer(ufunc: np.ufunc, a: Tensor, b: Tensor, *, dtype: Any = None) -> Any:
+    return _call(ufunc, a.reshape(*a.shape, *[1] * b.ndim) if a.ndim else a, b, dtype=dtype)
+
+
+def _add_at(a: Any, indices: Any, b: Any) -> None:
+    a, picks = writable(a), indices if isinstance(indices, tuple) else (indices,)
+    if any(isinstance(pick, slice | None) or pick is ... for pick in picks):
+        raise Unsupported("is not supported with slices")
+    index = [pick if getattr(pick, "dtype", None) == "bool" else positions(pick) for pick in picks]
+    a.copy_(a.index_put(tuple(index), array(b, a.dtype), accumulate=True))
+
+
+@cache
+def ufunc_entry(ufunc: np.ufunc, method: str) -> Entry:
+    _formula(ufunc)
+    if method == "__call__":
+        return Entry(partial(_call, ufunc), arrays=0)
+    if method == "outer":
+        return Entry(partial(_outer, ufunc), arrays=2)
+    if method == "at" and ufunc is np.add:
+        return Entry(_add_at, arrays=0)
+    if method == "reduce" and ufunc in _REDUCTIONS:
+        return Entry(_REDUCTIONS[ufunc])
+    if method == "accumulate" and ufunc in _SCANS:
+        return Entry(_SCANS[ufunc])
+    raise Unsupported("is not supported")
