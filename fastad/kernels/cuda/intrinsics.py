@@ -123,6 +123,7 @@ VOCABULARY: dict[str, Any] = {
     "like": _uniform(2, _emitting(lambda builder, value, number: number)),
     "product": _libdevice("dmul_rn", "fmul_rn", 2),
     "fma": _libdevice("fma", "fmaf", 3),
+    "sinpi": _libdevice("sinpi", "sinpif", 1),
     "atomic_add": _atomic("add"),
     "atomic_max": _atomic("max"),
     **{name: _libdevice(name, f"{name}f", len(each.rules)) for each, name in LIBDEVICE.items()},

@@ -34,6 +34,7 @@ ENTRY = "fastad_kernel"  # the one function of every PTX module and cubin
 Capability = tuple[int, int]
 
 _TYPES = "bool_ uint8 uint16 uint32 uint64 int8 int16 int32 int64 float32 float64"
+_THREADS_THAT_ALWAYS_FIT = 256  # in a block, however many registers each of them uses
 _simulating = threading.Lock()  # the simulator runs one kernel at a time
 
 # Each simulated thread is a new Python thread, in which NumPy would warn of overflows again.
@@ -203,7 +204,9 @@ def compile_ptx(launch: Launch, capability: Capability) -> str:
 
         signature = types.void(*[types.int64] * (1 + 2 * launch.operands))
         kernel, threads = _defined(launch.source)["kernel"], math.prod(launch.block)
-        ptx, _ = cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=threads)
+        # Told the size of a block, ptxas spills registers so that more blocks fit.
+        bounds = (threads, 1) if threads > _THREADS_THAT_ALWAYS_FIT else None
+        ptx, _ = cuda.compile_ptx(kernel, signature, cc=capability, launch_bounds=bounds)
         (mangled,) = re.findall(r"\.entry (\w+)", ptx)
         return ptx.replace(mangled, ENTRY).encode()
 
@@ -242,6 +245,7 @@ def _compiler_version() -> str:
     from cuda.bindings import nvjitlink
     from numba_cuda import __version__
 
-    files = (Path(__file__).with_stem(stem) for stem in ("kernel", "intrinsics", "library"))
+    stems = "kernel", "simulated", "intrinsics", "library"
+    files = (Path(__file__).with_stem(stem) for stem in stems)
     sources = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
     return f"{__version__} {nvjitlink.version()} {sources}"

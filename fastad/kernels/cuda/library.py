@@ -9,10 +9,10 @@ from typing import Any
 
 from numpy import int64
 
-from fastad.kernels.cuda.simulated import VOCABULARY, like, pointer, select
+from fastad.kernels.cuda.simulated import VOCABULARY, like, pointer, select, sinpi
 
 copysign, exp, fabs, floor = (VOCABULARY[name] for name in ("copysign", "exp", "fabs", "floor"))
-log, log1p, pow, rint, sin = (VOCABULARY[name] for name in ("log", "log1p", "pow", "rint", "sin"))
+log, log1p, pow, rint = (VOCABULARY[name] for name in ("log", "log1p", "pow", "rint"))
 
 _SERIES_FROM = 10  # from here on, the asymptotic series below reach float64's precision
 _LOW_WORD = 0xFFFFFFFF
@@ -39,10 +39,6 @@ def logit(x: Any) -> Any:
     return log(x) - log1p(-x)
 
 
-def _sin_pi(x: Any) -> Any:
-    return sin(x * like(x, math.pi))
-
-
 def digamma(x: Any) -> Any:
     """Reflected to the right, moved up one step at a time, and finished by a series."""
     zero, half, one = like(x, 0), like(x, 0.5), like(x, 1)
@@ -53,7 +49,7 @@ def digamma(x: Any) -> Any:
         if x == floor(x):
             return like(x, math.nan)
         rest = x - rint(x)
-        total, x = like(x, -math.pi) * _sin_pi(half - fabs(rest)) / _sin_pi(rest), one - x
+        total, x = like(x, -math.pi) * sinpi(half - fabs(rest)) / sinpi(rest), one - x
     while x < like(x, _SERIES_FROM):
         total, x = total - one / x, x + one
     z = one / (x * x)
@@ -79,7 +75,7 @@ def trigamma(x: Any) -> Any:
         return _positive_trigamma(x)
     if x == floor(x):
         return like(x, math.inf)
-    pole = like(x, math.pi) / _sin_pi(x - rint(x))
+    pole = like(x, math.pi) / sinpi(x - rint(x))
     return pole * pole - _positive_trigamma(like(x, 1) - x)
 
 

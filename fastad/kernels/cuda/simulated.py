@@ -76,6 +76,10 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
 
 
+def sinpi(x: Any) -> Any:
+    return np.sin(x * np.pi)
+
+
 def widen_half(bits: Any) -> Any:
     return np.float32(bits.view(np.float16))
 
@@ -100,9 +104,9 @@ def _on_scalars(compute: Any) -> Any:
     return lambda *values: compute(*(np.array([value]) for value in values))[0]
 
 
-_WORDS = pointer, small, select, like, product, fma, widen_half, narrow_half, atomic_add, atomic_max
 VOCABULARY: dict[str, Any] = {
     "ALIGNMENT": None,
-    **{word.__name__: word for word in _WORDS},
+    **{word.__name__: word for word in (pointer, small, select, like, widen_half, narrow_half)},
+    **{word.__name__: word for word in (product, fma, sinpi, atomic_add, atomic_max)},
     **{name: _on_scalars(primitive.compute) for primitive, name in LIBDEVICE.items()},
 }

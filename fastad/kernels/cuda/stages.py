@@ -26,6 +26,7 @@ Axes = frozenset[int]
 _SHORT_WALK = 16  # so many steps take less time than a barrier or another launch would save
 _LONGEST_WALK = 256  # a float32 sum of more terms, one after another, would lose digits
 _CACHED_POINTS = 1 << 20
+_WARP, _SECTOR = 32, 8  # memory is read in sectors of so many float32s
 
 
 class Layout(NamedTuple):
@@ -81,9 +82,7 @@ def batch_of(loop: Loop) -> int:
 def stages(loop: Loop, places: tuple[Place, ...], scratch: Scratch) -> list[Stage]:
     reductions = [result for result in loop.results if result.combine]
     if not reductions:
-        size = pieces(math.prod(loop.shape), batch_of(loop))
-        layout = Layout(1, min(size, BLOCK_THREADS), pieces(size, BLOCK_THREADS), True)
-        return [Stage(loop, places, frozenset(range(len(loop.shape))), layout)]
+        return [Stage(loop, places, *_elementwise_layout(loop))]
     groups: dict[Axes, list[Result]] = {}
     for result in sorted(reductions, key=lambda each: len(_reduced_axes(loop, each))):
         axes = _reduced_axes(loop, result)
@@ -99,6 +98,19 @@ def stages(loop: Loop, places: tuple[Place, ...], scratch: Scratch) -> list[Stag
     return first + later
 
 
+def _elementwise_layout(loop: Loop) -> tuple[Axes, Layout]:
+    points, batch = math.prod(loop.shape), batch_of(loop)
+    # Where an operand is transposed, a warp takes a patch that is a few elements wide each way.
+    for axis, size in enumerate(loop.shape[:-1]):
+        is_transposed = any(abs(each[axis]) == 1 < abs(each[-1]) for each in loop.strides)
+        if is_transposed and size >= _SECTOR and points > FEW:
+            columns = min(points // size, BLOCK_THREADS // _SECTOR)
+            return frozenset([axis]), Layout(columns, _SECTOR, pieces(size, _SECTOR * batch), True)
+    threads = pieces(points, batch)
+    layout = Layout(1, min(threads, BLOCK_THREADS), pieces(threads, BLOCK_THREADS), True)
+    return frozenset(range(len(loop.shape))), layout
+
+
 def _reduced_axes(loop: Loop, result: Result) -> Axes:
     return frozenset(axis for axis, stride in enumerate(loop.strides[result.operand]) if not stride)
 
@@ -112,7 +124,7 @@ def _layout(shape: Shape, walked: Axes) -> Layout:
     is_innermost = len(shape) - 1 in walked
     lanes = min(1 << (pieces(length, BATCH) - 1).bit_length(), BLOCK_THREADS)
     if not is_innermost:
-        fewest_columns = min(kept, 8 if points <= _CACHED_POINTS else 32)
+        fewest_columns = min(kept, BLOCK_THREADS, _SECTOR if points <= _CACHED_POINTS else _WARP)
         useful = min(BLOCK_THREADS // fewest_columns, pieces(BUSY_BLOCKS * BLOCK_THREADS, kept))
         lanes = min(lanes, 1 << useful.bit_length() - 1)
     columns, steps, splits = min(kept, BLOCK_THREADS // lanes), pieces(length, lanes), 1
