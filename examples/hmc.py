@@ -13,7 +13,7 @@ TRUTH = {"intercept": 1.0, "slope": 0.05, "noise": 0.5}
 
 @numba.njit
 def transition(density, position, step, scales, rng):
-    """One trajectory of a random length. Returns the next position, and its chance of acceptance."""
+    """One trajectory of a random length. Returns the next position and the chance of a move."""
     start, gradient = density(position)
     momentum, moved, end = rng.standard_normal(len(position)), position.copy(), start
     energy = (momentum * momentum).sum() / 2 - start
@@ -31,7 +31,7 @@ def transition(density, position, step, scales, rng):
 
 @numba.njit
 def chain(density, position, step, scales, rng, draws, adapts):
-    """Fills `draws`. If it `adapts`, it returns a step at which 80% of trajectories are accepted."""
+    """Fills `draws`. If it `adapts`, it returns a step that accepts 80% of trajectories."""
     for t in range(len(draws)):
         position, chance = transition(density, position, step, scales, rng)
         if adapts:

@@ -67,7 +67,8 @@ def test_tapes_that_are_already_recorded_are_checked_and_replayed_afterwards():
     replayed = fastad.compile(square_then_root)(variable(0, 0))
     with detect_anomaly():
         for call in step, tape.forward:
-            assert type(result := call(good)) is np.ndarray
+            result = call(good)
+            assert type(result) is np.ndarray
             assert_allclose(result, expected)
             with blames(forward_nan):
                 call(bad)

@@ -125,7 +125,7 @@ class Detector:
         return outcome
 
     def _follow_elements(self, primitive: Primitive, operands: Any, result: Storage) -> None:
-        origins = [
+        origins: list[Any] = [
             self._blame.of(each._storage) if isinstance(each, Tensor) else NO_NAN
             for each in operands
         ]

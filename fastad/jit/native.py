@@ -10,7 +10,7 @@ import numpy as np
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container, tree_map
-from fastad.dtypes import FLOAT16
+from fastad.dtypes import FLOAT16, SUPPORTED
 from fastad.errors import GuardError, ReplayError
 from fastad.jit.boundary import LIVE_TYPES, argument_array, name_of
 from fastad.jit.numba_call import Argument, make_dispatcher
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fastad.jit.compiled import Compiled
 
 _NUMBERS = (bool, int, np.bool_, np.integer)
+_NUMBA_DTYPES = SUPPORTED - {FLOAT16}
 
 # Numba never unloads machine code, and does not say when the last of its callers has gone.
 _in_use: list[Any] = []
@@ -62,7 +63,7 @@ class Native:
     def __call__(self, *args: Any) -> Any:
         if mode.recorder:
             mode.recorder.refuse("it calls a native function", "call the compiled function itself")
-        return self._dispatcher(*_for_numba(args))
+        return self._dispatcher(*map(_for_numba, args))
 
     def __repr__(self) -> str:
         return f"<fastad.native({self._name})>"
@@ -87,6 +88,8 @@ def _plain(leaf: Any) -> Any:
 
 
 def _for_numba(value: Any) -> Any:
+    if type(value) is float or (type(value) is np.ndarray and value.dtype in _NUMBA_DTYPES):
+        return value
     if isinstance(value, tuple | list):
         return tuple(map(_for_numba, value))
     value = _plain(value)

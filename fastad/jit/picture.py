@@ -115,10 +115,10 @@ class _Drawing:
 
     def sources(self, region: Region) -> list[str]:
         """The nodes that the region's values come from. Constants have none."""
-        buffer = region.buffer
-        is_input = buffer.port is not None and buffer.port < self.input_count
-        if is_input and buffer not in self.writers and self.budget > -_MOST_EDGES_IN:
-            self.writers[buffer] = [self.node([self.ports[buffer.port]], (), fillcolor="lightblue")]
+        buffer, port = region.buffer, region.buffer.port
+        is_drawn = buffer in self.writers or self.budget <= -_MOST_EDGES_IN
+        if port is not None and port < self.input_count and not is_drawn:
+            self.writers[buffer] = [self.node([self.ports[port]], (), fillcolor="lightblue")]
         return self.writers.get(buffer, [])
 
     def write(self, region: Region, node: str) -> None:
@@ -157,6 +157,6 @@ class _Drawing:
                     values.append([self.node([name], sources, box)])
             for term, operand, combine in loop.results:
                 is_moved = loop.terms[term].name in ("load", "constant")
-                name = f"reduce {combine}" if combine else "copy" if is_moved else None
+                name = f"reduce {combine}" if combine else "copy" if is_moved else ""
                 node = self.node([name], values[term], box) if name else values[term][0]
                 self.write(step.operands[operand], node)

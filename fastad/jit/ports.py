@@ -29,7 +29,10 @@ class Ports:
             tensor = leaf.tensor if isinstance(leaf, ArrayResult) else leaf
             return Slot(ports[tensor]) if isinstance(tensor, Tensor) else leaf
 
-        self.arguments = [recorder.positions.get(storage.serial) for storage in run.bound]
+        # None stands for a tensor that is a view of another input.
+        self.arguments: list[Any] = [
+            recorder.positions.get(storage.serial) for storage in run.bound
+        ]
         self.results = tree_map(slot, run.results)
         self.differentiable = [ports[output] for output in run.differentiable]
         self.first_kept = len(recorder.inputs) + len(run.outputs)  # for the backward pass
@@ -45,6 +48,8 @@ def _needs_python(run: Run) -> str | None:
             "it sets `.grad`, `.data` or `requires_grad` of a tensor from outside; use "
             "fastad.grad, and update tensors in place"
         )
+    if run.modes:
+        return "it switches a module between `train` and `eval`; do that outside"
     if any(output.requires_grad for output in run.outputs):
         return "a result requires grad; detach it, or call `native` under no_grad()"
     return None

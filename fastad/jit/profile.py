@@ -96,7 +96,8 @@ def _rows(title: str, tape: Recording, inputs: list[np.ndarray]) -> list[Row]:
     ]
     parts = [list(part) for _, part in groupby(range(len(keys)), keys.__getitem__)]
     times = time_parts(tape.executable, inputs, [part[0] for part in parts])
-    positions, seconds = defaultdict(list), defaultdict[Any, float](float)
+    positions: dict[Any, list[int]] = defaultdict(list)
+    seconds: dict[Any, float] = defaultdict(float)
     for part, time in zip(parts, times.tolist(), strict=True):
         positions[keys[part[0]]] += part
         seconds[keys[part[0]]] += time

@@ -20,6 +20,7 @@ import platformdirs
 from fastad.graph.tasks import Task
 from fastad.kernels.cpu import native, target
 from fastad.kernels.cpu.emit import emit
+from fastad.kernels.interrupts import uninterrupted
 
 _DEFAULT_LIMIT_MB = 256
 _BLOCK = 4096  # a file takes a whole number of these on disk
@@ -53,7 +54,8 @@ def _load(description: str, make: Callable[[], bytes]) -> native.Kernel:
     name = _digest(f"{source_version()} {target.host()} {description}".encode()).hex()
     with _compiling:
         if (kernel := _loaded.get(name)) is None:
-            kernel = _loaded[name] = native.Kernel(stored(name, make))
+            with uninterrupted():
+                kernel = _loaded[name] = native.Kernel(stored(name, make))
         return kernel
 
 

@@ -131,7 +131,7 @@ class Executable:
             bits = ctypes.string_at(int(frame.header[Field.FAILED_VALUE]), nbytes)
             found = np.frombuffer(bits, dtype)
             expected = self._constants[address >> MEMORY_BITS :][:nbytes].view(dtype)
-            if dtype.kind != "f" or not _equal_to_rounding(found, expected):
+            if dtype.kind != "f" or not equal_to_rounding(found, expected):
                 return
             expected[:] = found
 
@@ -141,7 +141,7 @@ def _loaded(task: Task) -> Any:
     return Callback(task) if is_host else load_kernel(task)  # type: ignore[arg-type]
 
 
-def _equal_to_rounding(found: np.ndarray, expected: np.ndarray) -> bool:
+def equal_to_rounding(found: np.ndarray, expected: np.ndarray) -> bool:
     tolerance = min(_ROUNDING * float(np.finfo(found.dtype).eps), 1e-3)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     # Different whole numbers come from a step, such as `floor`, which magnified the rounding.

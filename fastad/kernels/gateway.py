@@ -58,7 +58,7 @@ class Gateway:
         _gateways.add(self)
 
     def strided_views(self) -> list[tuple[int, ...]]:
-        views = []
+        views: list[tuple[int, ...]] = []
         for port, (shape, strides) in self._layouts.items():
             array = self._captured[port]
             place = array.ctypes.data, array.itemsize, array.ndim

@@ -1,6 +1,7 @@
 """The worker threads, which sleep unless a large replay has woken them."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import threading
@@ -18,6 +19,20 @@ _MOST_THREADS = 256
 _PARTS = 8
 
 
+class _Alarm:
+    """A bare lock, since Ctrl-C can leave the lock inside an Event held for ever."""
+
+    def __init__(self) -> None:
+        self._silence = threading.Lock()
+
+    def set(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it is set already
+            self._silence.release()
+
+    def wait(self) -> bool:
+        return self._silence.acquire()
+
+
 class Team:
     def __init__(self) -> None:
         self._code = load_source(SOURCE)
@@ -25,7 +40,7 @@ class Team:
         self._words[:] = 0
         self._words[Word.SHARE] = self._code.address
         self._address = self._words.ctypes.data
-        self._workers: list[tuple[threading.Thread, threading.Event]] = []
+        self._workers: list[tuple[threading.Thread, _Alarm]] = []
         self._in_use = threading.Lock()
         self._dismissed = False
         atexit.register(self._dismiss)
@@ -48,15 +63,14 @@ class Team:
             self._in_use.release()
 
     def _hire(self) -> None:
-        alarm = threading.Event()
+        alarm = _Alarm()
         thread = threading.Thread(target=self._work, args=(alarm,), name="fastad", daemon=True)
         thread.start()
         self._workers.append((thread, alarm))
 
-    def _work(self, alarm: threading.Event) -> None:
+    def _work(self, alarm: _Alarm) -> None:
         serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(self._code.address)
         while alarm.wait():
-            alarm.clear()
             if self._dismissed:
                 return
             serve(self._address, 0, 0)

@@ -59,12 +59,11 @@ def time_whole(executable: Executable, inputs: list[np.ndarray]) -> float:
 
 
 def _median(executable: Executable, inputs: list[np.ndarray], measure: Callable) -> np.ndarray:
-    arrays, rounds, start = executable.rehearse(inputs), [], time.perf_counter()
+    arrays, deadline = executable.rehearse(inputs), time.perf_counter() + _SECONDS
+    rounds: list[float | np.ndarray] = []
     written = [i for i, port in enumerate(executable.program.inputs) if port.is_written]
-    while len(rounds) < (
-        _MOST_ROUNDS if time.perf_counter() < start + _SECONDS else _FEWEST_ROUNDS
-    ):
+    while len(rounds) < (_MOST_ROUNDS if time.perf_counter() < deadline else _FEWEST_ROUNDS):
         rounds.append(measure(arrays))
         for position in written:
             arrays[position][...] = inputs[position]
-    return np.median(rounds, axis=0)
+    return np.median(np.array(rounds), axis=0)
