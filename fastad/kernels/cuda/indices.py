@@ -18,7 +18,7 @@ FEW = 128
 class Point(NamedTuple):
     """The name of an index that is safe to load from, and the condition on which it counts."""
 
-    index: str
+    name: str
     condition: str | None
 
 
@@ -92,7 +92,7 @@ class Sweep(Source):
     @contextlib.contextmanager
     def each(self) -> Iterator[str]:
         with self.batches(1) as (point,):
-            yield point.index
+            yield point.name
 
     def finish(self) -> Launch:
         return self.launch(self.blocks, self.threads)

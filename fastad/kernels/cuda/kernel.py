@@ -13,6 +13,7 @@ What Numba writes as an overload, such as `min`, may need a driver to compile: u
 
 import contextlib
 import hashlib
+import importlib.metadata
 import math
 import re
 import threading
@@ -145,7 +146,7 @@ def numba_cuda() -> Any:
     if "row_stack" not in vars(np):  # numba-cuda still names it
         vars(np)["row_stack"] = np.vstack
     try:
-        import numba_cuda  # noqa: F401  (without it, Numba would offer an older module of its own)
+        importlib.import_module("numba_cuda")  # without it, Numba offers an older module of its own
         from numba import cuda
     except ImportError as error:
         raise RuntimeError(
@@ -243,9 +244,8 @@ def _cache_name(form: str, launch: Launch, capability: Capability) -> str:
 def _compiler_version() -> str:
     numba_cuda()
     from cuda.bindings import nvjitlink
-    from numba_cuda import __version__
 
     stems = "kernel", "simulated", "intrinsics", "library"
     files = (Path(__file__).with_stem(stem) for stem in stems)
     sources = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
-    return f"{__version__} {nvjitlink.version()} {sources}"
+    return f"{importlib.metadata.version('numba-cuda')} {nvjitlink.version()} {sources}"

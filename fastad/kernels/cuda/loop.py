@@ -155,7 +155,7 @@ class _Writer:
 
     def names(self, point: Point | None) -> list[str]:
         return [
-            f"t{number}{point.index if point and number in self.varying else ''}{self.suffix}"
+            f"t{number}{point.name if point and number in self.varying else ''}{self.suffix}"
             for number in range(len(self.loop.terms))
         ]
 
@@ -176,7 +176,7 @@ class _Writer:
     def index(self, operand: int, point: Point | None) -> str:
         """Of an operand's element. Operands with the same strides share its name."""
         shape, strides = map(self.stage.along_walked, (self.loop.shape, self.loop.strides[operand]))
-        parts = self.kept_offset(operand), offset(point.index, shape, strides) if point else "0"
+        parts = self.kept_offset(operand), offset(point.name, shape, strides) if point else "0"
         value = " + ".join(part for part in parts if part != "0") or "0"
         if " " not in value:
             return value
