@@ -6,9 +6,24 @@ their objects that have no leading underscore.
 
 # ruff: noqa: F403
 import sys as _sys
+from functools import partial as _partial
 from math import e, inf, nan, pi
+from types import FunctionType as _FunctionType
+from types import ModuleType as _ModuleType
 
-from fastad import autograd, cuda, distributions, func, jit, linalg, nn, optim, special, testing
+from fastad import (
+    autograd,
+    backends,
+    cuda,
+    distributions,
+    func,
+    jit,
+    linalg,
+    nn,
+    optim,
+    special,
+    testing,
+)
 from fastad.autograd.modes import (
     enable_grad,
     inference_mode,
@@ -25,6 +40,7 @@ from fastad.interop import *
 from fastad.jit.compiled import compile
 from fastad.jit.tapes import Tape, record
 from fastad.kernels.threads import get_num_threads, set_num_threads
+from fastad.nn.functional import conv1d, conv2d, cosine_similarity, layer_norm, max_pool2d, selu
 from fastad.ops import indexing as _indexing  # noqa: F401  (these only attach methods)
 from fastad.ops import operators as _operators  # noqa: F401
 from fastad.ops import rebinding as _rebinding  # noqa: F401
@@ -60,55 +76,43 @@ float16 = half = _dtype("float16")
 float32 = float = _dtype("float32")
 float64 = double = _dtype("float64")
 
-__all__ = [
-    "GuardError",
-    "ReplayError",
-    "ReplayWarning",
-    "Tape",
-    "Tensor",
-    "autograd",
-    "bool",
-    "compile",
-    "cuda",
-    "distributions",
-    "double",
-    "dtype",
-    "e",
-    "enable_grad",
-    "float",
-    "float16",
-    "float32",
-    "float64",
-    "func",
-    "get_num_threads",
-    "grad",
-    "half",
-    "inf",
-    "inference_mode",
-    "int",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "is_grad_enabled",
-    "jit",
-    "linalg",
-    "long",
-    "nan",
-    "nn",
-    "no_grad",
-    "optim",
-    "pi",
-    "record",
-    "set_grad_enabled",
-    "set_num_threads",
-    "short",
-    "special",
-    "testing",
-    "uint8",
-    "value_and_grad",
-    "vmap",
+__all__ = [  # noqa: RUF022
+    "GuardError", "ReplayError", "ReplayWarning", "Tape", "Tensor", "autograd", "backends", "bool", "compile",
+    "cuda", "distributions", "double", "dtype", "e", "enable_grad", "float", "float16", "float32",
+    "float64", "func", "get_num_threads", "grad", "half", "inf", "inference_mode", "int", "int16",
+    "int32", "int64", "int8", "is_grad_enabled", "jit", "linalg", "long", "nan", "nn", "no_grad",
+    "optim", "pi", "record", "set_grad_enabled", "set_num_threads", "short", "special", "testing",
+    "uint8", "value_and_grad", "vmap",
 ]  # fmt: skip
+__all__ += ["conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"]
 for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.ops.") or _name == "fastad.interop":
         __all__ += getattr(_module, "__all__", [])
+
+
+def _unsupported(module: _ModuleType, name: str) -> object:
+    message = f"{module.__name__}.{name} is not supported; docs/coverage.md lists what is"
+    raise AttributeError(message, name=name, obj=module)
+
+
+_modules = autograd, cuda, distributions, func, jit, linalg, nn, nn.functional, optim, special
+for _module in (_sys.modules[__name__], *_modules):
+    vars(_module)["__getattr__"] = _partial(_unsupported, _module)
+
+
+# Pickle finds a function by its module's name, and a generated one is not in the module that made
+# it. Otherwise cloudpickle would send workers a copy of it, with copies of its primitives.
+for _name in __all__:
+    if type(_function := globals()[_name]) is _FunctionType and _function.__qualname__ == _name:
+        _function.__module__ = __name__
+
+
+def _moved(name: str) -> object:
+    """Old pickles name an operation by the module that defined it then."""
+    if name not in __all__:
+        raise AttributeError(f"fastad has no operation {name!r}")
+    return globals()[name]
+
+
+for _name in "elementwise", "reductions", "views":
+    vars(_sys.modules[f"fastad.ops.{_name}"])["__getattr__"] = _moved

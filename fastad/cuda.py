@@ -1,21 +1,48 @@
-"""What programs ask before they choose a device, as in `torch.cuda` on a machine with no GPU."""
+"""The GPU, as in `torch.cuda`. Nothing of CUDA's is imported until one of these needs it."""
 
-from fastad.ops.arguments import to_int
+from typing import Any
 
-__all__ = ["device_count", "is_available", "manual_seed", "manual_seed_all"]
+from fastad.core.devices import checked_device
+from fastad.kernels.cuda import array as _gpu
+from fastad.kernels.cuda.array import OutOfMemoryError
+from fastad.kernels.cuda.memory import pool
+from fastad.ops.generator import manual_seed as _seed
+
+__all__ = [
+    "OutOfMemoryError", "current_device", "device_count", "empty_cache", "is_available", "manual_seed",
+    "manual_seed_all", "synchronize",
+]  # fmt: skip
 
 
 def device_count() -> int:
-    return 0
+    """One if fastad can use a GPU, and otherwise zero."""
+    return _gpu.device_count()
 
 
 def is_available() -> bool:
     return device_count() > 0
 
 
+def current_device() -> int:
+    checked_device("current_device", "cuda")
+    return 0
+
+
+def synchronize(device: Any = None) -> None:
+    """Wait for all the work that has been started on the GPU."""
+    checked_device("synchronize", "cuda" if device is None else device)
+    _gpu.synchronize()
+
+
+def empty_cache() -> None:
+    """Give the memory that no tensor is using back to the driver."""
+    pool.trim(0)
+
+
 def manual_seed(seed: int) -> None:
-    """There is no GPU generator to seed. `fastad.manual_seed` seeds the CPU's."""
-    to_int("cuda.manual_seed", seed)
+    """One generator serves both devices. As in torch, this does nothing without a GPU."""
+    if is_available():
+        _seed(seed)
 
 
 manual_seed_all = manual_seed

@@ -6,6 +6,7 @@ Inside fastad a dtype is NumPy's. `DType` is the face that users see.
 import math
 import operator
 import re
+import sys
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any, ClassVar
@@ -21,12 +22,6 @@ SUPPORTED = INTEGERS.union((BOOL, FLOAT16, FLOAT32, FLOAT64))
 DEVICE_NAME = re.compile(r"(cpu|cuda|mps|meta|xpu|xla)(:(0|[1-9]\d*))?")
 
 _RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
-
-
-class defaults:
-    """Every replay checks that these are as they were when it was recorded."""
-
-    float: np.dtype = FLOAT32  # of Python's floats in a tensor, and of `zeros` and its kin
 
 
 class DType:
@@ -147,4 +142,16 @@ class device(str):
         return f"device(type={self.type!r}{index})"
 
 
-CPU = device("cpu")
+CPU, CUDA = device("cpu"), device("cuda:0")
+
+
+class defaults:
+    """What `zeros` and its kin make. Every replay checks the `stamp`, which stands for both."""
+
+    float: np.dtype = FLOAT32  # of Python's floats in a tensor, too
+    device = CPU
+    stamp = sys.intern("float32 cpu")
+
+    @classmethod
+    def choose(cls, dtype: np.dtype, device: Any) -> None:
+        cls.float, cls.device, cls.stamp = dtype, device, sys.intern(f"{dtype} {device}")

@@ -23,13 +23,14 @@ def assert_close(
     equal_nan: bool = False,
     check_device: bool = True,
     check_dtype: bool = True,
+    check_layout: bool = True,
     check_stride: bool = False,
     msg: str | Callable[[str], str] | None = None,
 ) -> None:
     """Assert that `|actual - expected| <= atol + rtol * |expected|`, and that the shapes match.
 
     Both are tensors, arrays or numbers, or nested sequences and mappings of them. The tolerances
-    are by default torch's for the dtype. There is one device, so `check_device` always holds.
+    are by default torch's for the dtype. Every layout is strided, so `check_layout` always holds.
     """
     __tracebackhide__ = True
     if (rtol is None) != (atol is None):
@@ -37,7 +38,7 @@ def assert_close(
     tolerances = None if rtol is None or atol is None else (rtol, atol)
     for path, ours, theirs in _pairs("", actual, expected):
         fault = ours if isinstance(ours, str) else None
-        fault = fault or _unlike(ours, theirs, check_dtype, check_stride)
+        fault = fault or _unlike(ours, theirs, check_device, check_dtype, check_stride)
         if fault := fault or _far(_array(ours), _array(theirs), tolerances, equal_nan):
             text = f"{fault}\n\nThe failure occurred for item {path}" if path else fault
             raise AssertionError(text if msg is None else msg(text) if callable(msg) else msg)
@@ -76,7 +77,12 @@ def _array(value: Any) -> np.ndarray:
     return value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
 
 
-def _unlike(actual: Any, expected: Any, check_dtype: bool, check_stride: bool) -> str | None:
+def _unlike(
+    actual: Any, expected: Any, check_device: bool, check_dtype: bool, check_stride: bool
+) -> str | None:
+    devices = [each.device for each in (actual, expected) if isinstance(each, Tensor)]
+    if check_device and len(set(devices)) > 1:
+        return "The values for attribute 'device' do not match: {} != {}".format(*devices)
     # Beside a tensor or an array, a Python number has no dtype.
     numbers = sum(not hasattr(each, "dtype") for each in (actual, expected))
     checks = {"shape": True, "dtype": check_dtype and numbers != 1, "strides": check_stride}

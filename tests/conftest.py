@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -11,3 +13,4 @@ def private_kernel_cache(tmp_path_factory):
 
 
 torch.set_num_threads(1)
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # set it to 0 to test on a real GPU

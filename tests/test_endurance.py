@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from processes import run_program
+from replay_checks import assert_close, parameter
 
 import fastad
+from fastad.graph import primitives as p
 from fastad.graph import tape
+from fastad.graph.program import build_program
 
 
 def test_four_threads_share_a_function_from_the_first_call_of_a_process():
@@ -88,6 +91,21 @@ def test_a_chain_of_100_000_operations_is_differentiated_and_freed(shape, wrappe
     """)
 
 
+@pytest.mark.parametrize("shape", [(3,), (2, 3)])
+def test_a_long_chain_keeps_its_values_for_backward_in_few_arrays(shape):
+    def chain(x):
+        for _ in range(700):
+            x = x.sin() * 1.001
+        return x.sum()
+
+    f = fastad.compile(chain, strict=True)
+    for seed in range(2):
+        x = parameter(seed, shape)
+        assert_close(fastad.autograd.grad(f(x), x), fastad.autograd.grad(chain(x), x))
+    assert f.recordings == 1
+    assert len(f._tapes[0].tape.outputs) < 5
+
+
 def test_an_endless_recording_stops_and_leaves_the_function_usable(monkeypatch):
     @fastad.compile
     def count(x, end):
@@ -107,8 +125,12 @@ IMPOSSIBLE = {
     "zeros": lambda: fastad.zeros(HUGE),
     "arange": lambda: fastad.arange(HUGE),
     "rand": lambda: fastad.rand(HUGE),
+    "rand of short axes": lambda: fastad.rand([100] * 8),
     "eye": lambda: fastad.eye(10**8),
     "broadcast": lambda: fastad.ones(1, 1).expand(10**8, 1) * fastad.ones(1).expand(10**8),
+    "uncountable": lambda: fastad.randn(10**10, 10**10),
+    "uncountable range": lambda: fastad.arange(1e30),
+    "sum": lambda: fastad.ones(1).expand(HUGE).sum(),
     "contiguous": lambda: fastad.ones(1).expand(HUGE).contiguous(),
     "recorded": lambda: fastad.compile(lambda x: x + fastad.zeros(HUGE))(np.ones(1)),
     "result": lambda: fastad.compile(lambda x: x.expand(HUGE))(np.ones(1)),
@@ -119,3 +141,13 @@ IMPOSSIBLE = {
 def test_an_impossible_allocation_is_a_memory_error(name):
     with pytest.raises(MemoryError):
         IMPOSSIBLE[name]()
+
+
+def test_an_impossible_arena_is_a_memory_error():
+    huge, dtype, shape = tape.Tape(), np.dtype("f8"), (10**7, 10**7)
+    row = huge.append(p.expand, [huge.add_input((), dtype)], shape, shape, dtype)
+    for _ in range(3):
+        row = huge.append(p.matmul, [row, row], None, shape, dtype)
+    huge.outputs = [huge.append(p.total, [row], (0, 1), (), dtype)]
+    with pytest.raises(MemoryError):
+        build_program(huge)

@@ -304,6 +304,11 @@ def test_batch_jacobian_against_finite_differences(function):
     assert compiled.recordings == 1
 
 
+def test_batch_jacobian_finds_samples_that_are_coupled_far_apart():
+    own = fastad.autograd.batch_jacobian(lambda a: a + a.roll(1024, 0), np.ones((2048, 1)))
+    assert_same(own, np.ones((2048, 1, 1)))
+
+
 def test_batch_jacobian_nests_and_differentiates():
     x, w = inputs(fastad, requires_grad=True)[2:]
     batch_jacobian = fastad.autograd.batch_jacobian

@@ -373,3 +373,52 @@ def test_gradcheck_wants_a_float64_variable():
         gradcheck(fastad.sin, (fastad.ones(1),))
     with pytest.warns(UserWarning, match="float64"):
         gradcheck(fastad.sin, (fastad.ones(1, requires_grad=True),), raise_exception=False)
+
+
+class Solver:
+    residual = 0.0
+
+
+def solve(ctx, a, solver):
+    solver.residual = float(a)
+    return a * 2
+
+
+SOLVE, CALL = simple(solve, None), simple(lambda ctx, a, f: f(a.numpy()) * 1, None)
+CAPTURED, MODEL, STEPS = Solver(), fastad.nn.Identity(), [0]
+
+
+def closures_over_a_loop(x):
+    for step in range(3):
+        x = CALL(x, lambda a: a + step)  # noqa: B023
+    return x
+
+
+def in_another_mode(x):
+    MODEL.eval()
+    y = CALL(x, lambda a: a * (1 + MODEL.training))
+    MODEL.train()
+    return y
+
+
+def counted(a):
+    STEPS[0] += 1
+    return a + STEPS[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        closures_over_a_loop,
+        in_another_mode,
+        lambda x: SOLVE(x, solver := Solver()) * solver.residual,
+        lambda x: SOLVE(x, CAPTURED) * CAPTURED.residual,
+        lambda x: y if (y := CALL(x, counted)).item() % 2 else -y,
+    ],
+)
+def test_python_state_passes_in_and_out_of_a_host_call_as_in_eager(function):
+    def results(each):
+        STEPS[0] = 0
+        return [each(fastad.tensor(x).double()).item() for x in (1, 1, 1, 2, 4, 4)]
+
+    assert results(fastad.compile(function)) == results(function)

@@ -17,7 +17,7 @@ LAYERS = [
     {"core"},
     {"ops", "autograd"},
     {"jit"},
-    {"linalg", "special", "cuda", "testing"},
+    {"linalg", "special", "cuda", "testing", "backends"},
     {"nn"},
     {"func", "optim", "distributions"},
     {"interop", "utils"},

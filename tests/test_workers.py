@@ -12,7 +12,7 @@ from types import ModuleType
 import cloudpickle
 import numpy as np
 import pytest
-from processes import output_of
+from processes import output_of, run_program
 from replay_checks import assert_close, vector
 
 import fastad
@@ -104,6 +104,27 @@ def test_plain_pickle_and_copy_keep_a_decorated_function_with_its_tapes(protocol
     assert function.recordings == 1
 
 
+def test_an_operation_imported_by_name_arrives_as_itself():
+    functions = [getattr(fastad, name) for name in fastad.__all__]
+    for function in filter(callable, functions):
+        assert pickle.loads(cloudpickle.dumps(function)) is function
+
+
+def test_forked_workers_draw_differently_unless_seeded():
+    draws = run_program("""
+        import os, fastad
+
+        for _ in range(2):
+            for _ in range(2):
+                if os.fork() == 0:
+                    print(fastad.rand((), dtype=fastad.float64).item(), flush=True)
+                    os._exit(0)
+                os.wait()
+            fastad.manual_seed(0)
+    """).split()
+    assert draws[0] != draws[1] != draws[2] == draws[3]
+
+
 SCRIPT = """
     import os
     import joblib, numpy as np, fastad
@@ -180,3 +201,9 @@ def test_old_pickles_load():
         assert_close([old["compiled"](X), old["object"](X)], [X.sum(), np.tanh(X)])
         assert_close([old["grad"](X, WEIGHTS), old["both"](X, WEIGHTS)], [X, X @ WEIGHTS, WEIGHTS])
     assert [old[name].recordings for name in ("compiled", "object", "both")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("place", ["elementwise sigmoid", "reductions softmax", "views flip"])
+def test_old_pickles_find_an_operation_that_has_moved(place):
+    module, name = place.split()
+    assert pickle.loads(f"cfastad.ops.{module}\n{name}\n.".encode()) is getattr(fastad, name)

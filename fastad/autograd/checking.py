@@ -9,6 +9,7 @@ import numpy as np
 from fastad.autograd.derivative import Derivative, building_graph, or_zeros
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.dtypes import FLOAT64
+from fastad.ops.reading import peek
 
 Blocks = list[list[np.ndarray]]  # for each output and input, a matrix over their elements
 
@@ -79,7 +80,7 @@ def gradgradcheck(
         rng = np.random.default_rng(0)
         with building_graph():
             grad_outputs = tuple(
-                constant(rng.uniform(-1, 1, y.shape).astype(y.dtype.dtype)).requires_grad_()
+                constant(rng.uniform(-1, 1, y.shape)).to(y).requires_grad_()
                 for y in _floats(func(*args))
             )
 
@@ -104,7 +105,7 @@ def _prepared(inputs: Any) -> list[Any]:
     def nudgeable(value: Any) -> Any:
         if not isinstance(value, Tensor) or not value.requires_grad:
             return value
-        array = value._storage.array
+        array = value._storage.layout
         is_fit = array.flags.writeable and 0 not in array.squeeze().strides
         return value if is_fit else value.detach().contiguous().clone().requires_grad_()
 
@@ -130,18 +131,18 @@ def _floats(outputs: Any) -> list[Tensor]:
 def _differences(
     evaluate: Callable[[], list[Tensor]], variables: list[Tensor], eps: float
 ) -> Blocks:
-    def nudged(array: np.ndarray, index: tuple[int, ...], step: float) -> list[np.ndarray]:
-        original = array[index]
+    def nudged(element: Tensor, step: float) -> list[np.ndarray]:
+        original = element.clone()
         try:
-            array[index] = original + step
-            return [y._storage.array.astype(FLOAT64).ravel() for y in evaluate()]
+            element.add_(step)
+            return [peek(y).astype(FLOAT64).ravel() for y in evaluate()]
         finally:
-            array[index] = original
+            element.copy_(original)
 
     blocks = [[np.empty((y.numel(), x.numel())) for x in variables] for y in evaluate()]
     for position, x in enumerate(variables):
         for column, index in enumerate(np.ndindex(x.shape)):
-            above, below = (nudged(x._storage.array, index, step) for step in (eps, -eps))
+            above, below = (nudged(x.data[index], step) for step in (eps, -eps))
             with np.errstate(all="ignore"):
                 for row, high, low in zip(blocks, above, below, strict=True):
                     row[position][:, column] = (high - low) / (2 * eps)
@@ -152,7 +153,7 @@ def _analytical(derivative: Any, forward: bool = False, chunk_size: int | None =
     blocks = derivative.filled(derivative.jacobians(forward, chunk_size))
     return [
         [
-            block._storage.array.reshape(y.numel(), x.numel())
+            peek(block).reshape(y.numel(), x.numel())
             for block, x in zip(row, derivative.inputs, strict=True)
         ]
         for row, y in zip(blocks, derivative.outputs, strict=True)

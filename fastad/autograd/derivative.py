@@ -17,6 +17,7 @@ from fastad.autograd.engine import propagate, reachable
 from fastad.autograd.modes import grad_mode
 from fastad.core.apply import cast
 from fastad.core.batched import Level, hide, reveal
+from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Node
 from fastad.core.tensor import Tensor, constant, wrap
@@ -82,9 +83,9 @@ class Derivative:
 
     def pull(self, cotangents: Tensors, retain_graph: bool = True) -> list[Tensor | None]:
         """A cotangent for each input, or None if no output depends on it."""
-        pairs = zip(self.roots, cotangents, strict=True)
-        seeds = [(root, each) for root, each in pairs if root and each is not None]
-        return self._pull([(root, cast(each, root.dtype)) for root, each in seeds], retain_graph)
+        given = zip(self.roots, cotangents, self.outputs, strict=True)
+        seeds = [(root, g.to(y)) for root, g, y in given if root and g is not None]
+        return self._pull(seeds, retain_graph)
 
     def _pull(self, seeds: list[tuple[Node, Tensor]], retain_graph: bool) -> list[Tensor | None]:
         targets = [target for target in self.targets if target]
@@ -94,7 +95,9 @@ class Derivative:
     @cached_property
     def transposed(self) -> "Derivative":
         """The derivative whose `pull` takes tangents of the inputs to those of the outputs."""
-        cotangents = [_stand_in(root) if root else None for root in self.roots]
+        cotangents = [
+            _stand_in(y) if root else None for root, y in zip(self.roots, self.outputs, strict=True)
+        ]
         with _switched("transposing", True):
             pulled = self.with_graph(True).pull(cotangents)
         return Derivative(pulled, cotangents, self.create_graph)
@@ -113,19 +116,22 @@ class Derivative:
             return pulled(hide(cotangents, level), lambda each: reveal(each, level))
 
     def blocks(
-        self, root: Node | None, chunk_size: int | None = None, root_last: bool = False
+        self, root: Node | None, output: Any, chunk_size: int | None, root_last: bool = False
     ) -> list[Tensor | None]:
-        """One node's Jacobian in each input. Its own axes come first, unless it is `root_last`."""
+        """The Jacobian in each input of `output`'s node, or of a piece of that.
+
+        The node's own axes come first, unless it is `root_last`.
+        """
         if root is None:
             return [None] * len(self.inputs)
         with grad_mode(self.create_graph):
             if self._is_worth_splitting(root):
-                pieces = [self.blocks(edge, chunk_size, root_last) for edge in root.edges]
+                pieces = [self.blocks(edge, output, chunk_size, root_last) for edge in root.edges]
                 return [_assembled(root, each, root_last) for each in zip(*pieces, strict=True)]
             count = math.prod(root.shape)
             step = chunk_size or count or 1
             parts = (range(count)[start : start + step] for start in range(0, count or 1, step))
-            chunks = [self.pull_each(root, basis(part, root.shape, root.dtype)) for part in parts]
+            chunks = [self.pull_each(root, basis(part, root.shape, output)) for part in parts]
             return [_joined(root, each, root_last) for each in zip(*chunks, strict=True)]
 
     def _is_worth_splitting(self, root: Node) -> bool:
@@ -143,10 +149,10 @@ class Derivative:
         self, forward: bool = False, chunk_size: int | None = None
     ) -> list[list[Tensor | None]]:
         """For each output and each input, a tensor with the axes of both."""
-        if not forward:
-            return [self.blocks(root, chunk_size) for root in self.roots]
-        columns = [self.transposed.blocks(root, chunk_size, True) for root in self.transposed.roots]
-        return [[column[i] for column in columns] for i in range(len(self.outputs))]
+        of = self.transposed if forward else self
+        pairs = zip(of.roots, of.outputs, strict=True)
+        rows = [of.blocks(root, output, chunk_size, forward) for root, output in pairs]
+        return [[row[i] for row in rows] for i in range(len(self.outputs))] if forward else rows
 
     def filled(self, blocks: Sequence[Tensors], forward: bool = False) -> list[list[Tensor]]:
         """Jacobians with zeros for None."""
@@ -184,13 +190,19 @@ def _assembled(root: Node, blocks: Sequence[Tensor | None], root_last: bool) -> 
     return p.assemble(*pieces, param=(shape, windows, disjoint))
 
 
-def _stand_in(root: Node) -> Tensor:
+def _stand_in(output: Any) -> Tensor:
     """A cotangent whose value does not matter."""
-    return p.expand(constant(np.ones((), root.dtype)), param=root.shape).detach().requires_grad_()
+    return (
+        p.expand(
+            moved(constant(np.ones((), output.dtype.dtype)), output.device), param=output.shape
+        )
+        .detach()
+        .requires_grad_()
+    )
 
 
-def basis(positions: range, shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
+def basis(positions: range, shape: tuple[int, ...], like: Tensor) -> Tensor:
     """For each position, a tensor of `shape` with a one there. A tape need not store it."""
     ones, everywhere = np.array(positions, dtype=int), np.arange(math.prod(shape))
-    hot = p.eq(constant(ones.reshape(-1, *[1] * len(shape))), constant(everywhere.reshape(shape)))
-    return cast(hot, dtype)
+    column = moved(constant(ones.reshape(-1, *[1] * len(shape))), like.device)
+    return cast(p.eq(column, constant(everywhere.reshape(shape))), like.dtype.dtype)

@@ -16,6 +16,7 @@ from fastad.autograd.engine import already_freed, reachable, spoiled
 from fastad.autograd.foreign import Outcome, recall, results_of
 from fastad.core.apply import cast
 from fastad.core.batched import Batched, levels_of, own_edge, spread
+from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Node
 from fastad.core.tensor import Tensor, constant, to_tensor, wrap
@@ -26,7 +27,7 @@ from fastad.graph import primitives as p
 from fastad.graph.primitive import Family, Primitive
 from fastad.graph.tasks import Shape
 
-Kind = tuple[Shape, np.dtype]
+Kind = tuple[Shape, np.dtype, Any]  # and a device
 Parts = Sequence[tuple[Tensor, bool] | None]
 
 _LABEL = Primitive("Function", Family.LEAF, np.asarray)
@@ -117,8 +118,8 @@ class _Call(NamedTuple):
 
     function: Any
     needs: tuple[bool, ...]
-    inputs: list[Kind | None]
-    outputs: list[Kind | None]
+    inputs: tuple[Kind | None, ...]
+    outputs: tuple[Kind | None, ...]
     materializes: bool
     context: Any  # None if it must be recalled, by the handle that is the last saved tensor
     checked: int  # so many of the tensors were saved for backward
@@ -127,7 +128,7 @@ class _Call(NamedTuple):
 
 
 def _kind(value: Any) -> Kind | None:
-    return (value.shape, value.dtype.dtype) if isinstance(value, Tensor) else None
+    return (value.shape, value.dtype.dtype, value.device) if isinstance(value, Tensor) else None
 
 
 def _positions(tensors: list[Tensor], among: Sequence[Any]) -> dict[int, int]:
@@ -146,8 +147,8 @@ def link_outputs(function: Any, args: Any, edges: list[Any], outcome: Outcome, s
     call = _Call(
         function,
         tuple(edge is not None for edge in edges),
-        list(map(_kind, args)),
-        list(map(_kind, done.outputs)),
+        tuple(map(_kind, args)),
+        tuple(map(_kind, done.outputs)),
         done.materializes,
         context,
         sum(each is not None for each in outcome.note[0]),
@@ -246,7 +247,9 @@ def _derivative(call: _Call, method: str, tensors: list[Tensor], given: dict[int
     for position, kind in enumerate(sources):
         if values[position] is None and kind and call.materializes:
             values[position] = p.clone(_zeros(kind), param="C")
-    results = results_of(partial(_run, call, method), tensors, *values)
+    results = results_of(
+        partial(_run, call.function, call.needs, call.context, method), tensors, *values
+    )
     if len(results) < len(targets) or any(each is not None for each in results[len(targets) :]):
         raise RuntimeError(
             f"{name}: returned an incorrect number of gradients (expected {len(targets)}, got "
@@ -257,17 +260,19 @@ def _derivative(call: _Call, method: str, tensors: list[Tensor], given: dict[int
     ]
 
 
-def _run(call: _Call, method: str, tensors: list[Tensor], *values: Any) -> Outcome:
-    template = call.context or recall(int(tensors[-1])).note
+def _run(
+    function: Any, needs: Any, context: Any, method: str, tensors: list[Tensor], *values: Any
+) -> Outcome:
+    template = context or recall(int(tensors[-1])).note
     for_backward, for_jvp, attributes = join_tensors(template, tensors)
-    ctx = FunctionCtx(call.needs, for_jvp if method == "jvp" else for_backward)
+    ctx = FunctionCtx(needs, for_jvp if method == "jvp" else for_backward)
     vars(ctx).update(attributes)
-    results = getattr(call.function, method)(ctx, *values)
+    results = getattr(function, method)(ctx, *values)
     return Outcome(tuple(map(as_result, results if isinstance(results, tuple) else (results,))))
 
 
 def _zeros(kind: Kind) -> Tensor:
-    return p.expand(constant(np.zeros((), kind[1])), param=kind[0])
+    return p.expand(moved(constant(np.zeros((), kind[1])), kind[2]), param=kind[0])
 
 
 def _fitted(name: str, position: int, result: Any, kind: Kind | None) -> Tensor | None:
@@ -277,14 +282,14 @@ def _fitted(name: str, position: int, result: Any, kind: Kind | None) -> Tensor 
         raise RuntimeError(
             f"{name}: returned a gradient at position {position}, which has no tensor"
         )
-    result, (shape, dtype) = to_tensor(name, result), kind
+    result, (shape, dtype, device) = to_tensor(name, result), kind
     sizes = zip(reversed(shape), reversed(result.shape), strict=False)
     if result.ndim < len(shape) or any(size not in (1, found) for size, found in sizes):
         raise RuntimeError(
             f"{name}: returned an invalid gradient at position {position}: got shape "
             f"{result.shape}, but expected one that is compatible with {shape}"
         )
-    return cast(p.sum_to(result, shape), dtype)
+    return moved(cast(p.sum_to(result, shape), dtype), device)
 
 
 def _transposable(call: _Call, run: Any, cotangents: dict[int, Tensor]) -> Any:

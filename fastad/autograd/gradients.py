@@ -143,5 +143,5 @@ def _seeds(operation: str, outputs: Tensors, cotangents: Any) -> list[tuple[Node
                 f"{operation}: mismatch in shape: output {position} has shape {output.shape} but "
                 f"its gradient has {seed.shape}"
             )
-        seeds.append((node, seed.to(output.dtype)))
+        seeds.append((node, seed.to(output)))
     return seeds

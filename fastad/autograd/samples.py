@@ -51,15 +51,15 @@ def batch_jacobian(
 
 def _own_blocks(derivative: Derivative, output: Tensor) -> list[Tensor | None]:
     """One cotangent serves every sample at once, unless an output depends on another's input."""
-    (batch, *shape), dtype = output.shape, output.dtype.dtype
+    batch, *shape = output.shape
     if (root := output._edge()) is None:
         return [None] * len(derivative.inputs)
     count = math.prod(shape)
     if _keeps_samples_apart(derivative, root, output):
-        cotangents = basis(range(count), (1, *shape), dtype).expand(count, batch, *shape)
+        cotangents = basis(range(count), (1, *shape), output).expand(count, batch, *shape)
         rows = derivative.pull_each(root, cotangents)
         return [None if each is None else _batch_first(each.movedim(0, 1), shape) for each in rows]
-    whole = derivative.blocks(root, chunk_size=count)
+    whole = derivative.blocks(root, output, chunk_size=count)
     return [
         None if each is None else each.diagonal(0, 0, output.ndim).movedim(-1, 0) for each in whole
     ]
@@ -72,18 +72,20 @@ def _batch_first(rows: Tensor, shape: list[int]) -> Tensor:
 def _keeps_samples_apart(derivative: Derivative, root: Node, output: Tensor) -> bool:
     """A probe: scaling each sample's cotangent must scale that sample's gradient, and no other.
 
-    The factors are powers of two, which round nothing, and no 32 neighbours have the same one.
+    The factors are 32 signed powers of two, which round nothing. There is a probe for each digit
+    of a sample's number in that base, so any two samples get different factors in one.
     """
     samples, dtype = np.arange(len(output)), output.dtype.dtype
-    kinds = (samples + (samples // 32) ** 2) % 32
-    factors = (-1.0) ** kinds * 2.0 ** (kinds // 2 - 8)
+    places = 32 ** np.arange(max(-(-(len(output) - 1).bit_length() // 5), 1))
+    digits = samples // places[:, None] % 32
+    factors = (-1.0) ** digits * 2.0 ** (digits // 2 - 8)
     plain = (1 + np.arange(output.numel()) * _GOLDEN % 1).reshape(output.shape)
-    cotangents = constant(np.stack([plain, (plain.T * factors).T]).astype(dtype))
+    cotangents = constant(np.stack([plain, *((plain.T * each).T for each in factors)])).to(output)
     for pulled in derivative.with_graph(False).pull_each(root, cotangents):
         if pulled is not None and pulled.numel():
-            first, second = pulled.reshape(2, len(output), -1)
-            gaps = (second / constant(factors[:, None]).to(second.dtype) - first).abs()
-            rounding = _ROUNDING * float(np.finfo(dtype).eps) * first.abs().amax(1, keepdim=True)
+            first, scaled = pulled.reshape(len(pulled), len(output), -1).split([1, len(factors)])
+            gaps = (scaled / constant(factors[..., None]).to(scaled.dtype) - first).abs()
+            rounding = _ROUNDING * float(np.finfo(dtype).eps) * first.abs().amax(2, keepdim=True)
             if not everywhere(~(gaps > rounding)):
                 return False
     return True

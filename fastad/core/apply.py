@@ -6,10 +6,11 @@ import numpy as np
 
 from fastad.core.batch_rules import BATCH_RULES
 from fastad.core.batched import Batched, levels_of, shared_edge
+from fastad.core.devices import brought_together, computed, is_portable, transfer
 from fastad.core.mode import mode
 from fastad.core.node import Node
 from fastad.core.promotion import Number, is_weak, result_type, to_operand
-from fastad.core.storage import Storage
+from fastad.core.storage import GPU, HOST, PORTABLE, Storage
 from fastad.core.tensor import Tensor, constant, wrap
 from fastad.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, defaults
 from fastad.graph import primitives as p
@@ -21,6 +22,8 @@ _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
 def apply(primitive: Primitive, *operands: Any, param: Any = None) -> Tensor:
     if primitive.family is Family.VIEW:
         return _view(primitive, operands[0], param)
+    if primitive is transfer:
+        return _compute_anywhere(primitive, operands, param)
     if primitive.dtypes is None or _needs_no_promotion(primitive.dtypes, operands):
         return _compute(primitive, operands, param)
     return _promote_and_compute(primitive, operands, param)
@@ -101,8 +104,8 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
     arguments, edges, linked, recorder = [], [], False, mode.recorder
     for operand in operands:
         if isinstance(operand, Tensor):
-            if (storage := operand._storage).levels:
-                return _compute_batched(primitive, operands, param)
+            if (storage := operand._storage).place:
+                return _compute_anywhere(primitive, operands, param)
             arguments.append(storage.array)
             # The common case of `_edge`, spelled out because every operation comes through here.
             is_plain = operand._base is None and (not recorder or storage.serial > recorder.start)
@@ -127,20 +130,35 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
     return wrap(storage, node)
 
 
-def _compute_batched(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
-    levels, recorder = levels_of(operands), mode.recorder
-    if primitive.family is Family.ELEMENTWISE:
-        broadcast_shapes(primitive.name, *map(np.shape, operands))
+def _compute_anywhere(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
+    """`_compute`, for operands that may be batched, portable or on the GPU."""
+    operands, recorder = brought_together(primitive.name, operands), mode.recorder
+    levels, tensors = levels_of(operands), [each for each in operands if isinstance(each, Tensor)]
+    if primitive.family is Family.ELEMENTWISE and len({each.shape for each in tensors}) > 1:
+        broadcast_shapes(primitive.name, *(each.shape for each in tensors))
     edges = [shared_edge(each, levels) if isinstance(each, Tensor) else None for each in operands]
-    whole = BATCH_RULES[primitive.family](primitive, operands, param, levels)
-    storage, node = Batched(whole._storage, levels), None
-    if any(edges) and mode.grad_enabled and whole.dtype.is_floating_point:
-        saved, line = (
-            _saved_values(primitive, operands, edges, storage),
-            recorder.here() if recorder else None,
-        )
-        node = Node(primitive, edges, param, storage.array.shape, whole.dtype.dtype, saved, line)
-    return wrap(storage, node)
+    if levels:
+        whole = BATCH_RULES[primitive.family](primitive, operands, param, levels)
+        storage: Storage = Batched(whole._storage, levels)
+    else:
+        storage = _result(primitive, operands, param, [each._storage for each in tensors])
+        if recorder:
+            recorder.applied(primitive, operands, param, storage)
+    if not (any(edges) and mode.grad_enabled and storage.array.dtype.kind == "f"):
+        return wrap(storage)
+    saved, array = _saved_values(primitive, operands, edges, storage), storage.array
+    line = recorder.here() if recorder else None
+    return wrap(storage, Node(primitive, edges, param, array.shape, array.dtype, saved, line))
+
+
+def _result(primitive: Primitive, operands: Any, param: Any, storages: list[Storage]) -> Storage:
+    arguments = [each._storage.array if isinstance(each, Tensor) else each for each in operands]
+    if primitive is transfer or any(each.place == GPU for each in storages):
+        return Storage(computed(primitive, arguments, param))
+    arguments += [] if param is None else [param]
+    storage = Storage(np.asarray(mode.quietly(primitive.compute, *arguments)))
+    storage.place = PORTABLE if is_portable(storages) else HOST
+    return storage
 
 
 def _saved_values(
@@ -174,10 +192,9 @@ def _view(primitive: Primitive, source: Tensor, param: Any) -> Tensor:
 
 
 def can_view(source: Tensor, shape: tuple[int, ...]) -> bool:
-    array = source._storage.array
-    if not array.flags.c_contiguous:
+    if not source._storage.array.flags.c_contiguous:
         try:
-            array.reshape(shape, copy=False)
+            source._storage.layout.reshape(shape, copy=False)
         except ValueError:
             return False
     return True

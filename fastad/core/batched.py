@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 
 from fastad.core.mode import mode, next_serial
 from fastad.core.node import Node
-from fastad.core.storage import Storage
+from fastad.core.storage import MAPPED, Storage, viewed
 from fastad.core.tensor import Tensor, wrap
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Family, Primitive
@@ -52,9 +52,10 @@ class Batched(Storage):
     def __init__(self, whole: Storage, levels: Levels, *step: Any) -> None:
         array, count = whole.array, len(levels)
         shape, is_empty = array.shape[count:], 0 in array.shape[:count]
-        first = np.zeros(shape, array.dtype) if is_empty else array[(0,) * count + (...,)]
+        first = np.zeros(shape, array.dtype) if is_empty else viewed(array, _first(count))
         super().__init__(first, *step)
         self.whole, self.levels, self.clock = whole, levels, whole.clock  # type: ignore[misc]
+        self.place = MAPPED
 
     def view(
         self, primitive: Primitive, param: Any, array: Any = None, index: Any = None
@@ -78,6 +79,10 @@ class Batched(Storage):
 
     def way_back(self) -> tuple[Primitive, Any]:
         return (_REVEAL, self.param) if self.primitive is _HIDE else super().way_back()
+
+
+def _first(count: int) -> Any:
+    return itemgetter((0,) * count + (...,))
 
 
 def batched(whole: Storage, levels: Levels) -> Storage:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastad.core.mode import next_serial
-from fastad.dtypes import CPU
+from fastad.dtypes import CPU, CUDA, device
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
+
+# Where a storage is. A portable one is a constant on the CPU that an operation made for itself, and
+# may meet operands on any device. One that is mapped has its elements in another, its `whole`.
+HOST, PORTABLE, GPU, MAPPED = range(4)
 
 
 class Storage:
@@ -20,13 +25,12 @@ class Storage:
     that went through `.data`, which autograd overlooks.
     """
 
-    __slots__ = ("array", "clock", "index", "param", "parent", "primitive", "serial")
-    device = CPU
+    __slots__ = ("array", "clock", "index", "param", "parent", "place", "primitive", "serial")
     levels: tuple[Any, ...] = ()  # of `vmap`; see `Batched`
 
     def __init__(
         self,
-        array: np.ndarray,
+        array: Any,  # a NumPy array, or a `DeviceArray`
         parent: Storage | None = None,
         primitive: Primitive = p.argument,
         param: Any = None,
@@ -34,7 +38,21 @@ class Storage:
     ) -> None:
         self.array, self.parent, self.serial = array, parent, next_serial()
         self.primitive, self.param, self.index = primitive, param, index
-        self.clock: list[int] = [0, 0] if parent is None else parent.clock
+        self.clock: list[int]
+        self.place: int
+        if parent is None:
+            self.clock, self.place = [0, 0], HOST if type(array) is np.ndarray else GPU
+        else:
+            self.clock, self.place = parent.clock, parent.place
+
+    @property
+    def device(self) -> device:
+        return CUDA if self.whole.place == GPU else CPU
+
+    @property
+    def layout(self) -> np.ndarray:
+        """An array at the same address and strides, which may not be read."""
+        return getattr(self.array, "layout", self.array)
 
     @property
     def version(self) -> int:
@@ -49,12 +67,22 @@ class Storage:
         self, primitive: Primitive, param: Any, array: Any = None, index: Any = None
     ) -> Storage:
         """The result of one step. A step that NumPy cannot take comes with its `whole` array."""
-        array = primitive.compute(self.array, param) if array is None else array
+        if array is None and self.place == GPU:
+            array = self.array.viewed(lambda layout: primitive.compute(layout, param))
+        elif array is None:
+            array = primitive.compute(self.array, param)
         return Storage(array, self, primitive, param, index)
 
     def alias(self, versioned: bool = True) -> Storage:
         kind = Storage if versioned else Unversioned
         return kind(self.array, self, p.reshape, self.array.shape)
+
+    def is_like(self, other: Storage, in_strides: bool = False) -> bool:
+        """Whether a tape that reads one could read the other."""
+        ours, theirs = self.array, other.array
+        is_same_kind = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        is_same_place = max(self.place, PORTABLE) == max(other.place, PORTABLE)
+        return is_same_kind and is_same_place and (not in_strides or ours.strides == theirs.strides)
 
     def is_alias_of(self, other: Storage) -> bool:
         steps = self.lineage(other)
@@ -89,3 +117,8 @@ class Unversioned(Storage):
     """Writes to this or its views do not spoil the values that autograd has saved."""
 
     __slots__ = ()
+
+
+def viewed(array: Any, view: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """A NumPy view of an array on either device."""
+    return view(array) if isinstance(array, np.ndarray) else array.viewed(view)

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastad.core.mode import mode
 from fastad.core.node import RETAINS_GRAD, GradFn, Hooks, Leaf, Node, view_node
-from fastad.core.storage import Storage
-from fastad.dtypes import SUPPORTED, DType, checked_dtype, public_dtype
+from fastad.core.storage import HOST, PORTABLE, Storage
+from fastad.dtypes import SUPPORTED, DType, checked_dtype, device, public_dtype
 from fastad.graph.tasks import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -54,7 +54,7 @@ class Tensor:
         return public_dtype(self._storage.array.dtype)
 
     @property
-    def device(self) -> str:
+    def device(self) -> device:
         return self._storage.device
 
     @property
@@ -97,10 +97,10 @@ class Tensor:
         if grad is not None:
             if not isinstance(grad, Tensor):
                 raise TypeError(f"grad must be a Tensor or None, not {type(grad).__name__}")
-            if (grad.shape, grad.dtype) != (self.shape, self.dtype):
+            if (grad.shape, grad.dtype, grad.device) != (self.shape, self.dtype, self.device):
                 raise RuntimeError(
-                    f"grad must have the tensor's shape {self.shape} and dtype {self.dtype}, "
-                    f"not {grad.shape} and {grad.dtype}"
+                    f"grad must have the tensor's shape {self.shape} and dtype {self.dtype} on "
+                    f"{self.device}, not {grad.shape} and {grad.dtype} on {grad.device}"
                 )
         if mode.recorder:
             mode.recorder.sets_grad(self)
@@ -157,6 +157,7 @@ def wrap(
 def constant(array: np.ndarray, weak: bool = False) -> Tensor:
     """A tensor that takes over an array which nothing else refers to."""
     storage = Storage(array)
+    storage.place = PORTABLE if array.ndim else HOST
     if mode.recorder:
         mode.recorder.created(storage)
     return wrap(storage, weak=weak)

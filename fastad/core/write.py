@@ -3,9 +3,10 @@
 import numpy as np
 
 from fastad.core.batched import shared_edge, spread
+from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Leaf, Node, view_node
-from fastad.core.storage import Storage, Unversioned
+from fastad.core.storage import GPU, Storage, Unversioned
 from fastad.core.tensor import Tensor
 from fastad.graph import primitives as p
 
@@ -18,6 +19,8 @@ def write(operation: str, target: Tensor, value: Tensor, from_target: bool = Fal
     """
     storage = target._storage
     levels = storage.levels
+    if storage.place or value._storage.place:
+        value = moved(value, target.device)
     old, new = target._edge(), shared_edge(value, levels) if levels else value._edge()
     links = mode.grad_enabled and (old is not None or new is not None)
     if links:
@@ -63,7 +66,12 @@ def _store(operation: str, target: Tensor, value: Tensor) -> None:
     _check_writable(operation, storage)
     if mode.recorder:
         mode.recorder.will_write(target, value)
-    np.copyto(storage.array, value._storage.array)
+    if storage.place == GPU:
+        from fastad.kernels.cuda.eager import store
+
+        store(storage.array, value._storage.array)
+    else:
+        np.copyto(storage.array, value._storage.array)
     storage.clock[0] += 1
     storage.clock[1] += any(type(view) is Unversioned for view in storage.lineage())
 

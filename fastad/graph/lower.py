@@ -6,6 +6,7 @@ expression, unless it has several readers and is too dear to compute for each.
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -35,9 +36,12 @@ _COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
 Value = Expression | Region
 
 
-def lower(tape: Tape) -> list[Statement]:
-    """The statements of a simplified tape. Its ports are its inputs and then its outputs."""
-    return _Lowering(tape).run()
+def lower(tape: Tape, strides: Mapping[int, Shape] | None = None) -> list[Statement]:
+    """The statements of a simplified tape. Its ports are its inputs and then its outputs.
+
+    They are contiguous, except for the inputs that have `strides`.
+    """
+    return _Lowering(tape, strides or {}).run()
 
 
 def _squeezed(shape: Shape) -> Shape:
@@ -55,8 +59,8 @@ def _expression(name: str, dtype: np.dtype, cost: int, arguments: list[Value]) -
 
 
 class _Lowering:
-    def __init__(self, tape: Tape) -> None:
-        self.tape, self.rows = tape, tape.rows()
+    def __init__(self, tape: Tape, strides: Mapping[int, Shape]) -> None:
+        self.tape, self.rows, self.strides = tape, tape.rows(), strides
         self.values: list[Value] = []
         self.statements: list[Statement] = []
         self.line = NOWHERE
@@ -212,6 +216,7 @@ class _Lowering:
         region = self.allocate(row)
         if row.primitive is p.argument:
             region.buffer.port = row.param
+            region = region._replace(strides=self.strides.get(row.param, region.strides))
         else:
             region.buffer.constant = self.tape.constants[row.param]
         return region

@@ -72,6 +72,8 @@ def build_program(recorded: Tape) -> Program:
 def encode_program(tape: Tape, steps: list[Step]) -> Program:
     """The steps of a simplified tape, which each back end gets by passes of its own choice."""
     offsets, arena_bytes = plan_memory(steps)
+    if arena_bytes >= 1 << 63 - MEMORY_BITS:
+        raise MemoryError(f"a replay would need {arena_bytes:,} bytes for its temporary values")
     encoder = _Encoder(offsets)
     instructions = np.array([encoder.encode(step) for step in steps], np.int64).reshape(-1, 4)
     kinds = list(zip(tape.shapes, tape.dtypes, strict=True))

@@ -11,6 +11,7 @@ Array = np.ndarray
 
 # A float32 sum of more terms than this is accumulated in float64.
 LONG_SUM = 256
+_ADDRESSES = 1 << 47
 
 
 def cast(a: Array, dtype: np.dtype) -> Array:
@@ -86,6 +87,8 @@ def philox(key: Array, counter: Array) -> Array:
 
 
 def total(a: Array, axes: tuple[int, ...]) -> Array:
+    if a.size >= _ADDRESSES:  # an expanded view, which NumPy would add up for days
+        raise MemoryError(f"sum: no memory can hold a tensor of shape {a.shape}")
     # NumPy sums pairwise only along a contiguous axis.
     pairwise = a.flags.c_contiguous and axes == tuple(range(a.ndim - len(axes), a.ndim))
     if a.dtype == FLOAT32 and not pairwise and np.prod([a.shape[i] for i in axes]) > LONG_SUM:

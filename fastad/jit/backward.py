@@ -17,11 +17,12 @@ import numpy as np
 from fastad.autograd.engine import already_freed, propagate, spoiled
 from fastad.autograd.function_node import FunctionNode
 from fastad.core.batched import Levels, batched
+from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Hooks, Joint, Leaf, Node
-from fastad.core.storage import Storage
+from fastad.core.storage import GPU, Storage
 from fastad.core.tensor import Tensor, wrap
-from fastad.dtypes import FLOAT64
+from fastad.dtypes import CPU, CUDA, FLOAT64
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
 from fastad.graph.tape import Line
@@ -35,6 +36,7 @@ class _Saved(NamedTuple):
     row: int | None  # None if a write has spoiled it
     shape: Shape
     levels: Levels
+    place: int
 
 
 class _Bone(NamedTuple):
@@ -99,7 +101,8 @@ class Skeleton:
         self._bones = [_bone(recorder, node, places) for node in inner]
         saved = (value for bone in self._bones for value in (bone.saved or {}).values())
         rows = {each.row for each in saved if isinstance(each, _Saved) and each.row is not None}
-        self.stash = Stash(recorder.tape, rows, _saved_inputs(recorder, inner))
+        device = CUDA if recorder.uses_gpu else CPU
+        self.stash = Stash(recorder.tape, rows, _saved_inputs(recorder, inner), device)
         self.saving_bones = frozenset(i for i, bone in enumerate(self._bones) if bone.saved)
         self.replayed_pull = compile(_with_users_code(recorder, inner, self.pull))
         self._demands: dict[Any, tuple[frozenset[int], dict[int, str]]] = {}
@@ -194,7 +197,7 @@ def _bone(recorder: Recorder, node: Node, places: dict[Any, int]) -> _Bone:
             return value
         storage, time = value
         row = recorder.row(storage.whole) if storage.version == time else None
-        return _Saved(row, storage.array.shape, storage.levels)
+        return _Saved(row, storage.array.shape, storage.levels, storage.whole.place)
 
     saved = node.saved and {slot: described(value) for slot, value in node.saved.items()}
     edges = tuple(map(places.get, node.edges))
@@ -216,7 +219,10 @@ def _filled(saved: Any, values: dict[int, Tensor]) -> Any:
         return saved
     if saved.row is None:
         return Storage(np.broadcast_to(0, saved.shape)), -1  # a time that no clock shows
-    storage = batched(values[saved.row]._storage, saved.levels)
+    value = moved(values[saved.row], CUDA if saved.place == GPU else CPU)
+    if value is not values[saved.row]:
+        value._storage.place = saved.place
+    storage = batched(value._storage, saved.levels)
     return storage, storage.version
 
 
@@ -256,7 +262,9 @@ class ReplayNode(Joint):
         for position, operation in savers.items():
             # A write through `.data` counts too, since saved values are computed again from this.
             if self.inputs[position].clock[0] != self.times[position]:
-                raise spoiled(operation, self.inputs[position])
+                error = spoiled(operation, self.inputs[position])
+                error.add_note("A compiled function's inputs are spoiled by writes to `.data` too.")
+                raise error
         inputs = tuple([wrap(storage) for storage in self.inputs])
         kept = tuple([wrap(Storage(array)) for array in self.kept])
         if mode.grad_enabled:

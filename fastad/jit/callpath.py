@@ -17,7 +17,7 @@ from fastad.autograd.engine import reachable
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.core.node import Leaf
-from fastad.core.storage import Storage
+from fastad.core.storage import GPU, Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.core.trees import children, is_container, rebuilt
 from fastad.dtypes import defaults
@@ -28,6 +28,7 @@ from fastad.jit.host import Hosting
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recorder import Outsider
 from fastad.jit.script import Script, compares_by_value, same_items, tuple_of
+from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.frame import Status
 from fastad.kernels.pool import POOLED_BYTES, pooled_empty
 
@@ -67,8 +68,8 @@ def _entangled(tensors: tuple[Tensor, ...], sources: list[int], goals: list[int]
     return bool(targets) and not set(targets).isdisjoint(reachable(edges, oldest))
 
 
-def _is_alike(tensor: Tensor, storage: Storage) -> bool:
-    return (tensor.shape, tensor.dtype) == (storage.array.shape, storage.array.dtype)
+def _allocator(nbytes: int, is_on_gpu: bool) -> Callable[..., Any]:
+    return DeviceArray.empty if is_on_gpu else pooled_empty if nbytes >= POOLED_BYTES else np.empty
 
 
 def _failure(program: Program, status: int) -> Miss:
@@ -110,8 +111,8 @@ class _CallPath:
         state, enabled = script.name(mode), script.name(self.run.grad_enabled)
         grad_mode = f"{state}.recorder is None and {state}.grad_enabled is {enabled}"
         self.require(grad_mode, "the grad mode changed")
-        same_default = f"{script.name(defaults)}.float is {script.name(defaults.float)}"
-        self.require(same_default, "the default dtype changed")
+        same_default = f"{script.name(defaults)}.stamp is {script.name(defaults.stamp)}"
+        self.require(same_default, "the default dtype or device changed")
         if self.recorder.locks:  # it draws random numbers
             self.require(f"not {state}.levels", "it was called under vmap")
         keywords = f"tuple(kwargs) == {script.name(tuple(kwargs))}" if kwargs else "not kwargs"
@@ -192,41 +193,42 @@ class _CallPath:
         if outsider in self.names or not outsider.passed:
             return
         self.names[outsider] = variable
-        same_kind = f"{variable}._weak is {outsider.tensor._weak}"
-        self.require(
-            f"{same_kind} and not {variable}._storage.levels", f"the type of {label} changed"
-        )
+        self.require(f"{variable}._weak is {outsider.tensor._weak}", f"the type of {label} changed")
+        place = f"== {GPU}" if storage.place == GPU else f"< {GPU}"
+        self.require(f"{variable}._storage.place {place}", f"the device of {label} changed")
         self.check_edge(variable, label, outsider)
         position = self.recorder.positions.get(storage.serial)
         if position is not None and self.recorder.inputs[position].passed:
-            self.read_through(variable, label, position)
+            self.read_through(variable, position)
+            self.expected_arrays.append((self.arrays[position], label, storage.array))
 
-    def read_through(self, variable: str, label: str, position: int) -> None:
+    def read_through(self, variable: str, position: int) -> None:
         """Take an input from whatever memory a tensor has at the time of the call."""
         self.storages[position] = self.script.let(f"{variable}._storage")
-        self.arrays[position] = self.script.let(f"{self.storages[position]}.array")
-        recorded = self.recorder.inputs[position].array
-        self.expected_arrays.append((self.arrays[position], label, recorded))
+        self.arrays[position] = f"{self.storages[position]}.array"
 
     def check_captured_memory(self) -> None:
         """Assigning to `.data` gives a tensor other memory, and leaves its views with the old."""
-        script, positions = self.script, self.recorder.positions
+        script, recorder = self.script, self.recorder
         captured = dict(self.run.watch.reach.tensors)
-        for each in self.recorder.outsiders.values():
+        for each in recorder.outsiders.values():
             if each.pinned or not each.passed:
                 captured[each.tensor] = each.storage
         users = Counter(step for storage in captured.values() for step in storage.lineage())
         for tensor, storage in captured.items():
-            name, label = script.name(tensor), f"a captured tensor of shape {storage.array.shape}"
-            position = positions.get(storage.serial)
+            present, recorded = f"{script.name(tensor)}._storage", script.name(storage)
+            position = recorder.positions.get(storage.serial)
+            may_change = not any(step.serial in recorder.positions for step in storage.lineage())
             if position is not None and users[storage] == 1:
-                if position not in self.storages:
-                    self.read_through(name, label, position)
-                continue
-            condition = f"{name}._storage is {script.name(storage)}"
-            if not any(step.serial in positions for step in storage.lineage()):
-                condition += f" or {script.call(_is_alike, name, script.name(storage))}"
-            self.script.require(condition, Miss(Kind.STATE, f"`.data` of {label} was assigned"))
+                if position in self.storages:
+                    continue
+                self.read_through(script.name(tensor), position)
+                present, may_change = self.storages[position], True
+            otherwise = f" or {present}.is_like({recorded}, {recorder.depends_on_layout})"
+            cause = f"`.data` of a captured tensor of shape {storage.array.shape} was assigned"
+            script.require(
+                f"{present} is {recorded}{otherwise * may_change}", Miss(Kind.STATE, cause)
+            )
 
     def check_edge(self, variable: str, label: str, outsider: Outsider) -> None:
         edge, hooks = outsider.edge, outsider.tensor._hooks
@@ -235,9 +237,11 @@ class _CallPath:
             self.require(
                 same if hooks else f"not {variable}._hooks", f"the hooks of {label} changed"
             )
-        present = f"({variable}._node if {variable}._base is None else {variable}._edge())"
+        present = f"{variable}._node"
+        if outsider.passed or outsider.tensor._base is not None:
+            present = f"({present} if {variable}._base is None else {variable}._edge())"
         self.require(
-            f"type({present}) is {self.script.name(type(edge))}",
+            f"type({present}) is {self.script.name(type(edge))}" if edge else f"{present} is None",
             f"requires_grad or is_leaf of {label} changed",
         )
 
@@ -295,16 +299,21 @@ class _CallPath:
         ]
         script.lines.append(f"if dry: return [{', '.join(inputs)}]")
         outputs = []
-        for shape, dtype, _ in program.outputs:
-            empty = pooled_empty if math.prod(shape) * dtype.itemsize >= POOLED_BYTES else np.empty
+        places = self.run.ports_on_gpu[len(inputs) :]
+        for (shape, dtype, _), is_on_gpu in zip(program.outputs, places, strict=True):
+            empty = _allocator(math.prod(shape) * dtype.itemsize, is_on_gpu)
             outputs.append(script.let(script.call(empty, script.name(shape), script.name(dtype))))
         arrays = script.let(tuple_of(inputs + outputs))
         run = script.call(executable.run, arrays)
-        if not executable.wants_threads:
+        if not self.recorder.uses_gpu and not executable.wants_threads:
             first = script.call(executable.interpret, str(executable.address), f"id({arrays})", "0")
             run = f"(status := {first}) and {script.call(executable.recover, 'status', arrays)}"
         held = [f"{script.name(lock)}.inner" for lock in locks]
-        held += [f"{script.call(Hosting)} as hosting"] if self.recorder.has_hosted else []
+        held += (
+            [f"{script.call(Hosting, script.name(self.run.watch.first_change))} as hosting"]
+            if self.recorder.has_hosted
+            else []
+        )
         script.lines.append(
             f"with {', '.join(held)}: status = {run}" if held else f"status = {run}"
         )
@@ -333,6 +342,8 @@ class _CallPath:
         for outsider in run.switched:
             switch = "requires_grad_" if outsider.edge is None else "detach_"
             script.lines.append(f"{self.names[outsider]}.{switch}()")
+        for attributes, training in run.modes:
+            script.lines.append(f"{script.name(attributes)}['training'] = {training}")
         node = ""
         if skeleton:
             edges = tuple_of(f"{self.names[outsider]}._edge()" for outsider in ends)

@@ -16,12 +16,16 @@ import numpy as np
 from fastad.autograd.foreign import Outcome, recall
 from fastad.autograd.modes import grad_mode
 from fastad.core.batched import ExampleRead, levels_of
+from fastad.core.devices import moved
 from fastad.core.mode import mode, next_serial
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.core.trees import join_tensors, split_tensors
 from fastad.graph.primitive import HOST
-from fastad.jit.script import same_tree
+from fastad.jit.reach import Reach
+from fastad.jit.script import IMMUTABLE, same_tree
+from fastad.jit.watch import Watch
+from fastad.ops.reading import peek
 
 if TYPE_CHECKING:
     from fastad.jit.recorder import Recorder
@@ -49,6 +53,53 @@ class Scope:
         return [storage.array.tobytes() for storage in self.given]
 
 
+class Surroundings:
+    """What host calls reach for themselves. A replay finds that as the recording has left it."""
+
+    def __init__(self, captured: Watch) -> None:
+        self.borrowed: set[Storage] = set()
+        self._captured = captured.reach
+        self._watches: dict[tuple[int, ...], tuple[list[Any], Watch]] = {}
+
+    def of_local(self, objects: list[Any]) -> Watch | None:
+        """A snapshot of the objects that the recorded function has made itself."""
+        local = [each for each in objects if id(each) not in self._captured.objects]
+        return _watch(local, self._captured) if local else None
+
+    def note(self, objects: list[Any]) -> None:
+        """A host call has returned. It may have changed what it, or an earlier one, reaches."""
+        key = tuple(map(id, objects))
+        stale = {key: each for key, (each, watch) in self._watches.items() if watch.changed()}
+        for identities, each in (
+            stale if key in self._watches else {**stale, key: objects}
+        ).items():
+            self._watches[identities] = each, _watch(each)
+            self.borrowed.update(self._watches[identities][1].reach.tensors.values())
+
+    def check(self, recorder: Recorder) -> None:
+        for _, watch in self._watches.values():
+            if path := watch.changed() or (watch.switched_modes() and "training"):
+                recorder.refuse(
+                    f"it changes `{path}` after a Function that reads values has used it",
+                    "pass that to `apply` as a tensor or a number",
+                )
+
+
+def _watch(objects: list[Any], beyond: Reach | None = None) -> Watch:
+    return Watch(Reach(_watch, [("an argument", each) for each in objects], beyond=beyond))
+
+
+def _objects(function: Any, template: Any) -> list[Any]:
+    """What is given to a call that could change: its Function, and any Python objects."""
+    pending, found = [*function.args, template], []
+    while pending:
+        if isinstance(value := pending.pop(), tuple):
+            pending += value
+        elif value is not Tensor and not isinstance(value, IMMUTABLE):
+            found.append(value)
+    return found
+
+
 def record_call(recorder: Recorder, function: Callable[..., Outcome], args: Any) -> Outcome:
     if (outer := recorder.scope) and outer.contents is not None:
         return function(*args)
@@ -56,6 +107,9 @@ def record_call(recorder: Recorder, function: Callable[..., Outcome], args: Any)
     for tensor in given:
         recorder.meet(tensor)
         recorder.row(tensor._storage.whole)
+    surroundings, objects = recorder.surroundings, _objects(function, template)
+    surroundings.check(recorder)
+    local = surroundings.of_local(objects)
     scope = recorder.scope = Scope(given)
     try:
         outcome = function(*args)
@@ -75,10 +129,11 @@ def record_call(recorder: Recorder, function: Callable[..., Outcome], args: Any)
     if levels_of(given):
         raise ExampleRead("vmap: a Function that reads values is given batched tensors")
     layout, made = _described(outcome, given)
-    if cause := _unrepeatable(scope, made):
+    if cause := _unrepeatable(scope, made, local):
         recorder.refuse(f"the Function at {recorder.here()} reads values and also {cause}")
         return outcome
-    recorder.borrowed |= scope.borrowed
+    surroundings.borrowed |= scope.borrowed
+    surroundings.note(objects)
     recorder.has_hosted = True
 
     def host_row(kernel: Callable[..., None], operands: list[Tensor], array: np.ndarray) -> Tensor:
@@ -102,11 +157,13 @@ def _described(outcome: Outcome, given: list[Tensor]) -> tuple[Any, list[Tensor]
     known = set(given)
     made = [tensor for tensor in dict.fromkeys(tensors) if tensor not in known]
     places = {tensor: place for place, tensor in enumerate((*given, *made))}
-    kinds = [(tensor.shape, tensor.dtype) for tensor in made]
+    kinds = [(tensor.shape, tensor.dtype, tensor.device) for tensor in made]
     return (template, [places[tensor] for tensor in tensors], kinds), made
 
 
-def _unrepeatable(scope: Scope, made: list[Tensor]) -> str | None:
+def _unrepeatable(scope: Scope, made: list[Tensor], local: Watch | None) -> str | None:
+    if local and (path := local.changed()):
+        return f"changes `{path}`"
     if scope.has_written or scope.snapshot() != scope.contents:
         return "writes to a tensor from outside, or draws random numbers"
     if any(tensor.requires_grad for tensor in made):
@@ -115,9 +172,13 @@ def _unrepeatable(scope: Scope, made: list[Tensor]) -> str | None:
 
 
 class Hosting:
-    """The host calls of one replay. Whatever refers to this keeps their notes alive."""
+    """The host calls of one replay. Whatever refers to this keeps their notes alive.
 
-    def __init__(self) -> None:
+    `first_change` tells if one has changed Python state that the rest of the tape depends on.
+    """
+
+    def __init__(self, first_change: Callable[[], Any] = lambda: None) -> None:
+        self.first_change = first_change
         self.outcomes: list[Outcome] = []
         self.error: BaseException | None = None
 
@@ -143,7 +204,7 @@ class _HostCall:
     def __init__(self, function: Any, template: Any, given: list[Tensor], layout: Any) -> None:
         self._function, self._template, self._layout = function, template, layout
         self._grad_enabled = mode.grad_enabled
-        self._traits = [(tensor._weak, tensor.requires_grad) for tensor in given]
+        self._traits = [(each._weak, each.requires_grad, each.device) for each in given]
         self._firsts = [[id(each) for each in given].index(id(tensor)) for tensor in given]
 
     def __repr__(self) -> str:
@@ -160,8 +221,8 @@ class _HostCall:
 
     def _run(self, arrays: tuple[np.ndarray, ...]) -> Outcome:
         tensors = [
-            wrap(Storage(array.copy()), weak=is_weak).requires_grad_(requires_grad)
-            for array, (is_weak, requires_grad) in zip(arrays, self._traits, strict=True)
+            moved(wrap(Storage(array.copy()), weak=is_weak), device).requires_grad_(requires_grad)
+            for array, (is_weak, requires_grad, device) in zip(arrays, self._traits, strict=True)
         ]
         given = [tensors[first] for first in self._firsts]
         with grad_mode(self._grad_enabled):
@@ -169,10 +230,10 @@ class _HostCall:
         layout, outcome.results = _described(outcome, given)
         pairs = zip(tensors, arrays, strict=True)
         is_intact = all(each._storage.array.tobytes() == array.tobytes() for each, array in pairs)
-        if not is_intact or not same_tree(layout, self._layout):
+        if not is_intact or _running.hosting.first_change() or not same_tree(layout, self._layout):
             raise ValueError("the call did something else than when it was recorded")
         return outcome
 
 
 def _fetch(position: int, result: np.ndarray, number: np.ndarray) -> None:
-    result[...] = recall(int(number)).results[position]._storage.array if number else 0
+    result[...] = peek(recall(int(number)).results[position]) if number else 0

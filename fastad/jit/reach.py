@@ -82,13 +82,19 @@ class Reach:
 
     Bytecode does not say whose attribute a name is, so every name is tried on every object.
     If a tape `hosts` the methods of each `autograd.Function`, what they reach is their own affair.
+    A search `beyond` another leaves out the objects that that one found.
     """
 
     def __init__(
-        self, function: Callable[..., Any], arguments: list[tuple[str, Any]], hosts: bool = False
+        self,
+        function: Callable[..., Any],
+        arguments: list[tuple[str, Any]],
+        hosts: bool = False,
+        beyond: "Reach | None" = None,
     ) -> None:
-        self.usage, self._hosts = Usage(), hosts
-        self.has_functions = False
+        self.usage, self._hosts, self.has_functions = Usage(), hosts, False
+        self._skipped = beyond.objects if beyond else {}
+        self.usage.absorb(beyond.usage if beyond else Usage())
         own = inspect.unwrap(function)
         own = own.func if isinstance(own, functools.partial) else own
         # A library that compiles its own functions is the user here.
@@ -132,7 +138,7 @@ class Reach:
             keys = self._keys.get(name or "", {WHOLE})
             if type(value) is dict and WHOLE not in keys and not self.usage.reflects:
                 self._entries(value, keys, functools.partial("{}[{!r}]".format, path), named=False)
-            elif id(value) not in self.objects:
+            elif id(value) not in self.objects and id(value) not in self._skipped:
                 self.objects[id(value)] = value
                 self._visit(path, value)
 
@@ -173,7 +179,7 @@ class Reach:
         if isinstance(value, Tensor):
             self.tensors[value] = value._storage
             self._follow(f"the hooks of {path}", value._hooks)
-            if own := getattr(value, "__dict__", None):  # as a Parameter may have
+            if (own := getattr(value, "__dict__", None)) is not None:  # as a Parameter may have
                 self._attributes(path, own, self.usage.reflects)
         elif isinstance(value, np.ndarray):
             self.arrays.append((path, value))

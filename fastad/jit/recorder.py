@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fastad.core.devices import on_host, transfer
 from fastad.core.locks import Lock
 from fastad.core.mode import mode, next_serial
 from fastad.core.node import Leaf, Node
-from fastad.core.storage import Storage
+from fastad.core.storage import GPU, Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
@@ -21,9 +21,9 @@ from fastad.graph.tape import NOWHERE, Line, Tape
 from fastad.graph.tasks import Shape
 from fastad.jit.boundary import argument_array
 from fastad.jit.bytecode import PACKAGE
-from fastad.jit.host import Scope, record_call
+from fastad.jit.host import Scope, Surroundings, record_call
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.watch import owner
+from fastad.jit.watch import Watch, owner
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ class Input:
     """What a replay reads for one of the tape's inputs: `array`, or else the argument's own."""
 
     storage: Storage
-    array: np.ndarray
+    array: Any  # on either device
     passed: bool
     before: np.ndarray | None = None  # its contents before the first write
     version: int = 0  # and its version
@@ -62,9 +62,9 @@ def users_line() -> Line:
 
 
 class Recorder:
-    """The function is known to reach the `named` tensors, and the memory of `reachable_owners`."""
+    """The `watch` has what the function was known to reach before it ran."""
 
-    def __init__(self, named: Iterable[Tensor], reachable_owners: set[int]) -> None:
+    def __init__(self, watch: Watch) -> None:
         self.tape, self.start = Tape(), next_serial()
         self.inputs: list[Input] = []
         self.outsiders: dict[int, Outsider] = {}  # this and the next by a storage's serial
@@ -77,14 +77,18 @@ class Recorder:
         self.temporary_shapes: set[Shape] = set()  # of those that were not
         self.locks: list[Lock] = []
         self.scope: Scope | None = None  # of the user's Function that is running
-        self.borrowed: set[Storage] = set()  # what host calls reach for themselves
+        self.surroundings = Surroundings(watch)
+        self.has_read = False  # a value, outside such a Function
         self.has_hosted = self.has_inlined = False  # such a Function
+        self.uses_gpu = False  # for any of its values, and so for all
         self.line: Line | None = None
         self.refusal: Miss | None = None
         self._values: dict[int, int] = {}  # of inputs and results, which views derive from
         self._views: dict[int, tuple[int, int]] = {}  # a row, and the time when it was right
-        self._named = {each.serial for tensor in named for each in tensor._storage.lineage()}
-        self._reachable_owners = reachable_owners
+        self._named = {
+            each.serial for old in watch.reach.tensors.values() for each in old.lineage()
+        }
+        self._reachable_owners = watch.owners
         self._shared: dict[tuple[Any, ...], Storage] = {}
         self._unnamed: dict[int, np.ndarray] = {}  # contents when last read, by input position
         self._exported: list[tuple[np.ndarray, bytes, Line]] = []
@@ -134,6 +138,7 @@ class Recorder:
         return outsider
 
     def _add_input(self, storage: Storage, passed: bool = False) -> None:
+        self.uses_gpu |= storage.place == GPU
         self.positions[storage.serial] = len(self.inputs)
         self.inputs.append(Input(storage, storage.array, passed))
         self._values[storage.serial] = self.tape.add_input(storage.array.shape, storage.array.dtype)
@@ -224,7 +229,8 @@ class Recorder:
                 model = operands[-1] if isinstance(operands[-1], Tensor) else operands[-2]
                 number = mode.quietly(np.array, operand, model._storage.array.dtype)
                 rows.append(self.tape.add_constant(number))
-        if primitive is not p.clone:
+        self.uses_gpu |= result.place == GPU
+        if primitive is not p.clone and primitive is not transfer:
             rows = [self.tape.append(primitive, rows, param, array.shape, array.dtype, line)]
         self._values[result.serial] = rows[0]
         return line
@@ -259,6 +265,7 @@ class Recorder:
         """Python is reading a value, and if it is `exported`, keeps the array."""
         if self.scope:
             self.scope.reads()
+        self.has_read |= not self.scope
         self.checks(tensor)
         if exported and not self.scope:
             array = tensor._storage.array
@@ -267,7 +274,7 @@ class Recorder:
     def checks(self, tensor: Tensor) -> None:
         """A replay must find the value that the tensor has now."""
         self.meet(tensor)
-        operands = self.row(tensor._storage), self.tape.add_constant(tensor._storage.array)
+        operands = self.row(tensor._storage), self.tape.add_constant(on_host(tensor._storage.array))
         if not self._is_on_host:
             self.tape.append(p.guard, operands, None, (), BOOL, users_line())
 
@@ -330,7 +337,9 @@ class Recorder:
         return not is_own and position not in self.tape.writes
 
     def finish(self) -> None:
-        if self.borrowed and (self.rebound or not all(map(self.is_as_captured, self.borrowed))):
+        self.surroundings.check(self)
+        borrowed = self.surroundings.borrowed
+        if borrowed and (self.rebound or not all(map(self.is_as_captured, borrowed))):
             self.refuse(
                 "a Function that reads values uses a tensor that changes during the call",
                 "pass that tensor to `apply`",

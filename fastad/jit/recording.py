@@ -7,43 +7,28 @@ import inspect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from enum import Enum
 from typing import Any
 
 import numpy as np
 
+from fastad.core.devices import on_host
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.core.node import Leaf
-from fastad.core.storage import Storage
+from fastad.core.storage import GPU, Storage
 from fastad.core.tensor import Tensor
 from fastad.core.trees import leaves, tree_map
-from fastad.dtypes import DType
 from fastad.graph.program import build_program
 from fastad.jit.backward import Skeleton, walk
 from fastad.jit.boundary import LIVE_TYPES, ArrayResult, Call
 from fastad.jit.callpath import generate_replay
 from fastad.jit.host import Hosting
 from fastad.jit.misses import Kind, Miss
+from fastad.jit.ports import Ports
 from fastad.jit.reach import Reach
 from fastad.jit.recorder import Outsider, Recorder
+from fastad.jit.script import IMMUTABLE
 from fastad.jit.watch import Watch
-
-_IMMUTABLE = (
-    type(None),
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    np.generic,
-    np.dtype,
-    DType,
-    Enum,
-    range,
-    slice,
-    type,
-)
 
 
 def _labels(function: Callable[..., Any], count: int, keywords: Any) -> list[str]:
@@ -71,14 +56,16 @@ class Run:
         self.watch = lean = Watch(Reach(function, roots))
         if self.watch.reach.has_functions:
             lean = Watch(Reach(function, roots, hosts=True))
-        self.recorder = recorder = Recorder(self.watch.reach.tensors, self.watch.owners)
+        self.recorder = recorder = Recorder(self.watch)
         self.bound: list[Storage] = []  # of the live arguments, in order
         outer, mode.recorder = mode.recorder, recorder
         try:
             self.call = Call(args, kwargs, self._bind)
             self.results = self.call.fresh(self.call.run(function))
-            if recorder.has_hosted and not recorder.has_inlined:
+            # Host calls may keep state of their own, unless a failed guard could repeat them.
+            if recorder.has_hosted and not recorder.has_inlined and not recorder.has_read:
                 self.watch = lean
+            self.modes = self.watch.switched_modes()
             self._collect_effects()
         finally:
             mode.recorder = outer
@@ -123,7 +110,10 @@ class Run:
         for leaf in (*leaves(self.results), *computed, *self.new_data.values()):
             if isinstance(leaf, Tensor | ArrayResult):
                 outputs.append(leaf if isinstance(leaf, Tensor) else leaf.tensor)
-            elif not isinstance(leaf, _IMMUTABLE) and id(leaf) not in self.watch.reach.objects:
+            elif (
+                not isinstance(leaf, (*IMMUTABLE, type))
+                and id(leaf) not in self.watch.reach.objects
+            ):
                 recorder.refuse(
                     f"it returns a new {type(leaf).__name__}, which a tape cannot rebuild",
                     "return tensors in tuples, lists, dicts or named tuples",
@@ -141,7 +131,7 @@ class Run:
         ]
         by_base = defaultdict(list)
         for tensor in tensors:
-            by_base[tensor._storage.lineage()[-1]].append(tensor._storage.array)
+            by_base[tensor._storage.lineage()[-1]].append(tensor._storage.layout)
         for base, arrays in by_base.items():
             is_outside = base.serial < self.recorder.start or base.serial in self.recorder.positions
             if is_outside or any(
@@ -151,14 +141,13 @@ class Run:
                     "it sets a `.grad` or `.data` that shares memory", "assign a clone"
                 )
         for outsider, data in self.new_data.items():
-            if (data.shape, data.dtype) != (
-                outsider.storage.array.shape,
-                outsider.storage.array.dtype,
-            ):
-                self.recorder.refuse("it changes the shape or dtype of a tensor from outside")
+            if not data._storage.is_like(outsider.storage):
+                self.recorder.refuse(
+                    "it changes the shape, dtype or device of a tensor from outside"
+                )
 
     def _changed_state(self) -> Miss | None:
-        written = [self.recorder.inputs[position].array for position in self.recorder.tape.writes]
+        written = [self.recorder.inputs[at].storage.layout for at in self.recorder.tape.writes]
         if path := self.watch.changed(written):
             return Miss(
                 Kind.REFUSED,
@@ -175,12 +164,26 @@ class Run:
 
     @property
     def has_effects(self) -> bool:
-        changes = self.recorder.tape.writes, self.new_grads, self.new_data, self.switched
+        changes = (
+            self.recorder.tape.writes,
+            self.new_grads,
+            self.new_data,
+            self.switched,
+            self.modes,
+        )
         return any(changes) or self.recorder.has_hosted
 
     @property
     def initial_inputs(self) -> list[np.ndarray]:
         return [each.array if each.before is None else each.before for each in self.recorder.inputs]
+
+    @property
+    def ports_on_gpu(self) -> list[bool]:
+        """For each input and output. What is only kept for a backward pass stays where it is made."""
+        storages = [each.storage for each in self.recorder.inputs]
+        storages += [output._storage for output in self.outputs]
+        kept = len(self.recorder.tape.outputs) - len(self.outputs)
+        return [each.place == GPU for each in storages] + [self.recorder.uses_gpu] * kept
 
     def returned(self) -> Any:
         return self.call.returned(self.results)
@@ -195,14 +198,13 @@ class Recording:
     def __init__(
         self, run: Run, skeleton: Skeleton | None, ends: list[Outsider], lock: Lock
     ) -> None:
-        from fastad.kernels.executable import Executable  # LLVM is slow to import
-
         self.tape, self.skeleton = run.recorder.tape, skeleton
-        self.executable = Executable(build_program(self.tape))
+        self.executable = _executable(run)
         if any(dtype.kind == "f" for dtype in self.executable.program.guard_dtypes.values()):
             with Hosting():
                 self.executable.calibrate(run.initial_inputs)
         self.replay = generate_replay(run, self.executable, skeleton, ends, lock)
+        self.ports = Ports(run)
         self._output_count = len(run.outputs)
         self._statics = tree_map(
             lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.results
@@ -221,7 +223,19 @@ class Recording:
             if self.executable.run(arrays):
                 return None
         outputs = arrays[len(inputs) :][: self._output_count]
-        return self._statics, [*outputs, *(arrays[position] for position in self.tape.writes)]
+        written = (arrays[position] for position in self.tape.writes)
+        return self._statics, list(map(on_host, (*outputs, *written)))
+
+
+def _executable(run: Run) -> Any:
+    """Each back end is slow to import."""
+    if run.recorder.uses_gpu:
+        from fastad.kernels.cuda.split import SplitExecutable
+
+        return SplitExecutable(run.recorder.tape, run.ports_on_gpu)
+    from fastad.kernels.executable import Executable
+
+    return Executable(build_program(run.recorder.tape))
 
 
 def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Miss:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from operator import is_
 from types import MethodType
 from typing import Any
@@ -10,9 +11,13 @@ from typing import Any
 import numpy as np
 
 from fastad.core.trees import children, is_container
+from fastad.dtypes import DType, Size
 from fastad.jit.misses import Miss
 
 _BY_VALUE = (int, str, bytes, range, MethodType)
+IMMUTABLE = (
+    type(None), int, float, complex, str, bytes, np.generic, np.dtype, DType, Size, Enum, range, slice,
+)  # fmt: skip
 
 
 def same(first: Any, second: Any) -> bool:

@@ -3,10 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fastad.autograd.modes import grad_mode
+from fastad.core.devices import moved
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant
 from fastad.graph import primitives as p
@@ -14,6 +16,9 @@ from fastad.graph.lower import RECOMPUTE_COST
 from fastad.graph.primitive import Family
 from fastad.graph.tape import Row, Tape
 from fastad.graph.tasks import Shape
+
+# Each array adds checks to the call path, which take far longer to compile than its row does.
+_MANY = 256
 
 
 class Stash:
@@ -23,10 +28,10 @@ class Stash:
     may be read later, since the caller is free to write to them.
     """
 
-    def __init__(self, tape: Tape, saved: set[int], inputs: list[int]) -> None:
+    def __init__(self, tape: Tape, saved: set[int], inputs: list[int], device: Any) -> None:
         rows, self.inputs = tape.rows(), inputs
         self._input_rows = [tape.inputs[position] for position in self.inputs]
-        self._constants = tape.constants
+        self._constants, self._device = tape.constants, device
         costs: list[float] = []
         kept = []
         for number, row in enumerate(rows):
@@ -57,19 +62,22 @@ class Stash:
             self.sources[number] = set().union(*(self.sources.get(i, ()) for i in row.operands))
 
     def _keep(self, tape: Tape, rows: list[Row], kept: list[int]) -> None:
-        """Make outputs of the kept rows. Scalars share an array, or there could be thousands."""
-        self._arrays = [number for number in kept if rows[number].shape]
-        scalars = defaultdict(list)
+        """Make outputs of the kept rows. Scalars share an array, as do many rows of one kind."""
+        kinds = defaultdict(list)
         for number in kept:
-            if not rows[number].shape:
-                scalars[rows[number].dtype].append(number)
-        self._packs = list(scalars.values())
+            kinds[rows[number].shape, rows[number].dtype].append(number)
+        packs = {kind: each for kind, each in kinds.items() if not kind[0] or len(each) >= _MANY}
+        self._arrays = [i for i in kept if (rows[i].shape, rows[i].dtype) not in packs]
+        self._packs = list(packs.values())
         tape.outputs += self._arrays
-        for dtype, pack in scalars.items():
-            param = ((len(pack),), tuple((i,) for i in range(len(pack))), True)
+        for (shape, dtype), pack in packs.items():
+            whole = tuple(map(range, shape))
+            param = ((len(pack), *shape), tuple((i, *whole) for i in range(len(pack))), True)
             tape.outputs.append(tape.append(p.assemble, tuple(pack), param, param[0], dtype))
 
     def restore(self, inputs: Sequence[Tensor], kept: Sequence[Tensor]) -> dict[int, Tensor]:
+        """Every value, on the one device that the tape ran on."""
+        inputs = [moved(each, self._device) for each in inputs]
         values = dict(zip(self._input_rows, inputs, strict=True))
         values.update(zip(self._arrays, kept, strict=False))
         with grad_mode(False):
@@ -77,7 +85,7 @@ class Stash:
                 values.update(zip(pack, packed.unbind(), strict=True))
             for number, row in self._recipe:
                 if row.primitive is p.constant:
-                    values[number] = constant(self._constants[row.param])
+                    values[number] = moved(constant(self._constants[row.param]), self._device)
                 else:
                     values[number] = row.primitive(*map(values.get, row.operands), param=row.param)
         return values

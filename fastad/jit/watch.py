@@ -4,14 +4,15 @@ import pickle
 import random
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastad.graph.tasks import Shape
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.reach import Reach
+from fastad.jit.reach import Check, Reach
 from fastad.jit.script import Script, same_items
 
 # The contents of an array that only NumPy computed with are compared on every call up to the first
@@ -66,15 +67,30 @@ class Watch:
             return Miss(Kind.RANDOM, f"it draws from NumPy's or Python's random generator{place}")
         return None
 
-    def changed(self, written: list[np.ndarray]) -> str | None:
+    def changed(self, written: Sequence[np.ndarray] = ()) -> str | None:
         """The path of something that differs from the snapshot, other than in `written`."""
-        self._write_checks(script := Script(), lambda path: Miss(Kind.STATE, path))
-        if miss := script.function("")():
+        if miss := self.first_change():
             return miss.cause
         for (path, array), before in zip(self.reach.arrays, self._fingerprints, strict=True):
             if _fingerprint(array) != before and not _shares(array, written):
                 return path
         return None
+
+    @cached_property
+    def first_change(self) -> Callable[[], Miss | None]:
+        """A quick check, of everything but modes and the contents of arrays."""
+        script = Script()
+        checks = (check for check in self.reach.checks if not _is_mode(check))
+        _write_checks(script, checks, lambda path: Miss(Kind.STATE, path))
+        return script.function("")
+
+    def switched_modes(self) -> list[tuple[dict[str, Any], Any]]:
+        """The attributes of each module whose `training` has changed, with its new value.
+
+        Steps that call `train()` or `eval()` are so common that a replay repeats this one change.
+        """
+        modes = [(check.objects[0], check.value) for check in self.reach.checks if _is_mode(check)]
+        return [(space, space["training"]) for space, was in modes if space["training"] is not was]
 
     def write_guards(self, script: Script, live: list[np.ndarray], temporary: set[Shape]) -> None:
         """Check the snapshot on each call, except for the arrays that a tape reads `live`.
@@ -86,7 +102,7 @@ class Watch:
         def miss(path: str) -> Miss:
             return Miss(Kind.STATE, f"`{path}` changed")
 
-        self._write_checks(script, miss)
+        _write_checks(script, self.reach.checks, miss)
         computed = self.reach.computed_by_numpy()
         for (path, array), before in zip(self.reach.arrays, self._fingerprints, strict=True):
             name = script.name(array)
@@ -101,12 +117,19 @@ class Watch:
                 contents = script.call(np.ndarray.tobytes, name)
                 script.require(f"{contents} == {script.name(before)}", miss(path))
 
-    def _write_checks(self, script: Script, miss: Callable[[str], Miss]) -> None:
-        for path, template, objects, value in self.reach.checks:
-            script.require_same(template.format(*map(script.name, objects)), value, miss(path))
+
+def _is_mode(check: Check) -> bool:
+    is_entry = check.template == "{}[{}]" and type(space := check.objects[0]) is dict
+    is_mode = is_entry and check.objects[1] == "training" and "_modules" in space
+    return is_mode and type(space.get("training")) is bool
 
 
-def _shares(array: np.ndarray, others: list[np.ndarray]) -> bool:
+def _write_checks(script: Script, checks: Iterable[Check], miss: Callable[[str], Miss]) -> None:
+    for path, template, objects, value in checks:
+        script.require_same(template.format(*map(script.name, objects)), value, miss(path))
+
+
+def _shares(array: np.ndarray, others: Sequence[np.ndarray]) -> bool:
     return any(
         np.may_share_memory(array, each) and np.shares_memory(array, each) for each in others
     )

@@ -1,6 +1,7 @@
 """Reading the arguments that many operations share: axes and sizes."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -80,6 +81,8 @@ def to_shape(operation: str, sizes: tuple[Any, ...], keyword: Any = None) -> Sha
     shape = to_ints(operation, sizes, keyword)
     if min(shape, default=0) < 0:
         raise RuntimeError(f"{operation}: sizes must be non-negative, but got {shape}")
+    if math.prod(shape) >= 1 << 60:  # NumPy could not even count the bytes
+        raise MemoryError(f"{operation}: no memory can hold a tensor of shape {shape}")
     return shape
 
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastad.core.apply import cast
+from fastad.core.devices import checked_device, moved, settled
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type, to_operand
+from fastad.core.storage import GPU, Storage
 from fastad.core.tensor import Tensor, constant, method, to_tensor, wrap
 from fastad.dtypes import (
     DEVICE_NAME,
@@ -30,15 +32,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def check_device(operation: str, device: Any) -> None:
-    if device is not None and (device := to_device(device)).type != "cpu":
-        raise RuntimeError(
-            f"{operation}: device '{device}' is not supported; fastad has no back end but 'cpu'"
-        )
-
-
-def chosen_dtype(operation: str, dtype: Any, device: Any, default: np.dtype) -> np.dtype:
-    check_device(operation, device)
+def chosen_dtype(operation: str, dtype: Any, default: np.dtype) -> np.dtype:
     return default if dtype is None else checked_dtype(operation, dtype)
 
 
@@ -51,22 +45,21 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
 
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """`data` itself, or a tensor over its memory, if its dtype allows; otherwise a copy."""
-    check_device("as_tensor", device)
     wanted = None if dtype is None else checked_dtype("as_tensor", dtype)
-    return _convert("as_tensor", data, wanted)
+    return settled("as_tensor", _convert("as_tensor", data, wanted), device)
 
 
 def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A copy of `data`, with no history. Arrays keep their dtype, and floats get the default."""
-    check_device("tensor", device)
     wanted = None if dtype is None else checked_dtype("tensor", dtype)
-    return p.clone(_convert("tensor", data, wanted).detach(), param="C").requires_grad_(
-        requires_grad
-    )
+    copy = p.clone(_convert("tensor", data, wanted).detach(), param="C")
+    return settled("tensor", copy, device).requires_grad_(requires_grad)
 
 
 def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
-    if not isinstance(data, Tensor) and hasattr(data, "__array__"):
+    if not isinstance(data, Tensor | np.ndarray) and hasattr(data, "__cuda_array_interface__"):
+        data = _over_gpu_memory(data)
+    elif not isinstance(data, Tensor) and hasattr(data, "__array__"):
         data = np.asanyarray(data)
         if dtype is not None and data.dtype.kind in "uf" and data.dtype not in SUPPORTED:
             data = data.astype(dtype)
@@ -86,6 +79,27 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
         raise RuntimeError(f"{operation}: a value would overflow {dtype}: {error}") from None
     except ValueError as error:
         raise ValueError(f"{operation}: the data does not form an array: {error}") from None
+
+
+def _over_gpu_memory(source: Any) -> Tensor:
+    from fastad.kernels.cuda.array import DeviceArray
+
+    if mode.recorder:
+        mode.recorder.refuse("it reads another library's GPU array", "call as_tensor on it outside")
+    return wrap(Storage(DeviceArray.from_interface(source)))
+
+
+def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
+    if self._storage.place != GPU:
+        raise AttributeError("__cuda_array_interface__: the tensor is not on the GPU; use .cuda()")
+    if self.requires_grad:
+        raise RuntimeError("__cuda_array_interface__: the tensor requires grad; use .detach()")
+    if mode.recorder:
+        mode.recorder.refuse("it hands GPU memory to another library")
+    return self._storage.array.__cuda_array_interface__
+
+
+Tensor.__cuda_array_interface__ = property(_cuda_array_interface)  # type: ignore[attr-defined]
 
 
 def _leaves(operation: str, data: Any) -> list[Any]:
@@ -162,7 +176,7 @@ def to(
 ) -> Tensor:
     """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(tensor)`, and then the two flags.
 
-    On the CPU every copy is done at once, so `non_blocking` changes nothing.
+    A copy is safe to use on return, which `non_blocking` allows too.
     """
     flags = [target for target in targets if isinstance(target, bool)]
     if len(flags) > 2 or len(targets) - len(flags) > 2:
@@ -170,12 +184,13 @@ def to(
     copy = flags[1] if len(flags) == 2 else copy
     for target in targets[: len(targets) - len(flags)]:
         if isinstance(target, Tensor | np.ndarray):
-            dtype = target.dtype
+            dtype, device = target.dtype, target.device
         elif isinstance(target, int) or (isinstance(target, str) and DEVICE_NAME.match(target)):
             device = target
         elif target is not None:
             dtype = target
-    result = cast(self, chosen_dtype("to", dtype, device, self._storage.array.dtype))
+    result = cast(self, chosen_dtype("to", dtype, self._storage.array.dtype))
+    result = result if device is None else moved(result, checked_device("to", device))
     if memory_order("to", memory_format) == "C":
         result = result.contiguous()
     # Once given a dtype, a Python float no longer promotes as a number.
@@ -199,7 +214,9 @@ for _name, _target in {
 
 @method
 def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
-    raise RuntimeError("cuda: fastad has no CUDA back end; ask cuda.is_available() first")
+    if device is not None and to_device(device).type != "cuda":
+        raise RuntimeError(f"cuda: expected a CUDA device, not '{device}'")
+    return moved(self, checked_device("cuda", "cuda" if device is None else device))
 
 
 @method

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastad.core.apply import cast
 from fastad.core.batched import for_each_example
+from fastad.core.devices import checked_device, moved, settled
 from fastad.core.promotion import result_type, to_operand
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import FLOAT64, INT64, defaults, promote_types
@@ -30,15 +31,16 @@ def single_number(operation: str, value: Any, dtype: np.dtype) -> Tensor:
     return p.clone(number, param="C") if number._weak else number
 
 
-def _filled(operation: str, shape: Shape, value: Any, dtype: np.dtype) -> Tensor:
-    return p.clone(p.expand(single_number(operation, value, dtype), param=shape), param="C")
+def _filled(operation: str, shape: Shape, value: Any, dtype: np.dtype, device: Any) -> Tensor:
+    number = moved(single_number(operation, value, dtype), checked_device(operation, device))
+    return settled(operation, p.clone(p.expand(number, param=shape), param="C"), number.device)
 
 
 def scalar_tensor(
     s: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
-    dtype = chosen_dtype("scalar_tensor", dtype, device, defaults.float)
-    return _filled("scalar_tensor", (), s, dtype).requires_grad_(requires_grad)
+    dtype = chosen_dtype("scalar_tensor", dtype, defaults.float)
+    return _filled("scalar_tensor", (), s, dtype, device).requires_grad_(requires_grad)
 
 
 def full(
@@ -50,10 +52,8 @@ def full(
     requires_grad: bool = False,
 ) -> Tensor:
     own = result_type(to_operand("full", fill_value))
-    dtype = chosen_dtype(
-        "full", dtype, device, {"b": own, "f": defaults.float}.get(own.kind, INT64)
-    )
-    return _filled("full", to_shape("full", (size,)), fill_value, dtype).requires_grad_(
+    dtype = chosen_dtype("full", dtype, {"b": own, "f": defaults.float}.get(own.kind, INT64))
+    return _filled("full", to_shape("full", (size,)), fill_value, dtype, device).requires_grad_(
         requires_grad
     )
 
@@ -66,12 +66,19 @@ def _constant_maker(name: str, value: int) -> Callable[..., Tensor]:
         device: Any = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        dtype = chosen_dtype(name, dtype, device, defaults.float)
-        return _filled(name, to_shape(name, sizes, size), value, dtype).requires_grad_(
+        dtype = chosen_dtype(name, dtype, defaults.float)
+        return _filled(name, to_shape(name, sizes, size), value, dtype, device).requires_grad_(
             requires_grad
         )
 
     return named(name, make)
+
+
+def _made_like(model: Tensor, make: Any, args: Any, dtype: Any, options: dict[str, Any]) -> Tensor:
+    dtype = model._storage.array.dtype if dtype is None else dtype
+    if options.get("device") is None:
+        options["device"] = model.device
+    return for_each_example(make(*args, dtype=dtype, **options), model)
 
 
 def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -82,8 +89,7 @@ def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     ) -> Tensor:
         memory_order(make_like.__name__, memory_format)
         model = to_tensor(make_like.__name__, input)
-        made = make(model.shape, *args, dtype=model.dtype if dtype is None else dtype, **options)
-        return for_each_example(made, model)
+        return _made_like(model, make, (model.shape, *args), dtype, options)
 
     make_like.__module__ = make.__module__
     return named(f"{make.__name__.lstrip('_')}_like", make_like)
@@ -91,8 +97,7 @@ def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _attach_new(make: Callable[..., Tensor]) -> None:
     def new(self: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
-        made = make(*args, dtype=self._storage.array.dtype if dtype is None else dtype, **options)
-        return for_each_example(made, self)
+        return _made_like(self, make, args, dtype, options)
 
     method(named(f"new_{make.__name__}", new))
 
@@ -123,11 +128,12 @@ def arange(
 ) -> Tensor:
     bounds = (0, start, step) if end is None else (start, end, step)
     start, end, step = numbers = [_python_number("arange", bound) for bound in bounds]
-    dtype = chosen_dtype("arange", dtype, device, promote_types(result_type(*numbers), INT64))
+    dtype = chosen_dtype("arange", dtype, promote_types(result_type(*numbers), INT64))
     if not all(map(math.isfinite, numbers)) or step == 0 or (end - start) * step < 0:
         raise RuntimeError(f"arange: cannot get from {start} to {end} in steps of {step}")
-    values = start + step * np.arange(math.ceil((end - start) / step))
-    return cast(constant(values), dtype).requires_grad_(requires_grad)
+    (count,) = to_shape("arange", (math.ceil((end - start) / step),))
+    values = start + step * np.arange(count)
+    return settled("arange", cast(constant(values), dtype), device).requires_grad_(requires_grad)
 
 
 def _evenly_spaced(operation: str, start: Any, end: Any, steps: int) -> Tensor:
@@ -147,8 +153,9 @@ def linspace(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    dtype = chosen_dtype("linspace", dtype, device, defaults.float)
-    return cast(_evenly_spaced("linspace", start, end, steps), dtype).requires_grad_(requires_grad)
+    dtype = chosen_dtype("linspace", dtype, defaults.float)
+    values = cast(_evenly_spaced("linspace", start, end, steps), dtype)
+    return settled("linspace", values, device).requires_grad_(requires_grad)
 
 
 def logspace(
@@ -161,10 +168,10 @@ def logspace(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    dtype = chosen_dtype("logspace", dtype, device, defaults.float)
+    dtype = chosen_dtype("logspace", dtype, defaults.float)
     exponents = _evenly_spaced("logspace", start, end, steps)
     powers = p.power(single_number("logspace", base, FLOAT64), exponents)
-    return cast(powers, dtype).requires_grad_(requires_grad)
+    return settled("logspace", cast(powers, dtype), device).requires_grad_(requires_grad)
 
 
 def eye(
@@ -176,5 +183,5 @@ def eye(
     requires_grad: bool = False,
 ) -> Tensor:
     rows, columns = to_shape("eye", (n, n if m is None else m))
-    values = np.eye(rows, columns, dtype=chosen_dtype("eye", dtype, device, defaults.float))
-    return constant(values).requires_grad_(requires_grad)
+    values = np.eye(rows, columns, dtype=chosen_dtype("eye", dtype, defaults.float))
+    return settled("eye", constant(values), device).requires_grad_(requires_grad)

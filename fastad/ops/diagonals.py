@@ -1,11 +1,13 @@
 """Diagonals and triangles. In a flattened matrix, a diagonal is an evenly spaced slice."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastad.core.apply import can_view
 from fastad.core.promotion import Operand
+from fastad.core.storage import viewed
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import INT64
 from fastad.graph import primitives as p
@@ -50,9 +52,14 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     array = matrices._storage.whole.array
     stand_in = np.broadcast_to(np.zeros((), array.dtype), (*array.shape[:-2], shape[-1]))
     flat = matrices._viewed_as(matrices._storage.view(p.reshape, shape, stand_in))
+    line = viewed(array, partial(_diagonal, offset))
+    return flat._viewed_as(flat._storage.view(p.window, window, line))
+
+
+def _diagonal(offset: int, array: np.ndarray) -> np.ndarray:
     line = array.diagonal(offset, -2, -1)
     line.flags.writeable = array.flags.writeable
-    return flat._viewed_as(flat._storage.view(p.window, window, line))
+    return line
 
 
 @method

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastad import dtypes
 from fastad.core import promotion
+from fastad.core.devices import checked_device
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, method
 from fastad.dtypes import CPU, DType, Size, Symbol, checked_dtype, defaults, device, public_dtype
-from fastad.ops.conversion import check_device
 from fastad.ops.typed import (
     BoolTensor,
     ByteTensor,
@@ -89,17 +89,22 @@ def set_default_dtype(d: Any) -> None:
     """Choose the dtype of Python's floats in a tensor, and of `zeros` and its kin."""
     if (dtype := checked_dtype("set_default_dtype", d)).kind != "f":
         raise TypeError(f"set_default_dtype: expected a floating point dtype, not {dtype}")
-    if mode.recorder:
-        mode.recorder.refuse("it sets the default dtype", "set it before the call")
-    defaults.float = dtype
+    _choose(dtype, defaults.device)
 
 
 def get_default_device() -> device:
-    return CPU
+    return defaults.device
 
 
 def set_default_device(device: Any) -> None:
-    check_device("set_default_device", device)
+    """Choose where `zeros`, `tensor` and their kin put a tensor. None is the CPU."""
+    _choose(defaults.float, checked_device("set_default_device", device or CPU))
+
+
+def _choose(dtype: np.dtype, device: device) -> None:
+    if mode.recorder:
+        mode.recorder.refuse("it sets the default dtype or device", "set it before the call")
+    defaults.choose(dtype, device)
 
 
 @method
@@ -107,5 +112,5 @@ def element_size(self: Tensor) -> int:
     return self.dtype.itemsize
 
 
-Tensor.is_cuda = property(lambda self: self.device == "cuda")  # type: ignore[attr-defined]
-Tensor.is_cpu = property(lambda self: self.device == "cpu")  # type: ignore[attr-defined]
+Tensor.is_cuda = property(lambda self: self.device is not CPU)  # type: ignore[attr-defined]
+Tensor.is_cpu = property(lambda self: self.device is CPU)  # type: ignore[attr-defined]

@@ -1,21 +1,23 @@
 """The source of random bits: a key and a counter, which a tape treats like any tensors."""
 
-import math
+import os
 import secrets
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastad.core.apply import cast
 from fastad.core.batched import hide
+from fastad.core.devices import checked_device, moved
 from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant, to_tensor
-from fastad.dtypes import CPU, INT64
+from fastad.dtypes import CPU, INT64, device
 from fastad.graph import primitives as p
+from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
-from fastad.ops.conversion import check_device
+from fastad.ops.writing import assign
 
 _UNSEEDED = 67280421310721  # what torch's new generators report
 _BYTE_WEIGHTS = 256 ** np.arange(8, dtype=INT64)
@@ -32,10 +34,8 @@ def _exclusively() -> Any:
 class Generator:
     """A stream of draws. Its two tensors only ever change in place, so every tape sees it live."""
 
-    device = CPU
-
     def __init__(self, device: Any = "cpu") -> None:
-        check_device("Generator", device)
+        self.device = checked_device("Generator", device)  # though its draws may be made on either
         self._key, self._counter = constant(np.array(_UNSEEDED)), constant(np.array(0))
 
     def manual_seed(self, seed: int) -> "Generator":
@@ -43,8 +43,8 @@ class Generator:
         if not -(2**63) <= (seed := int(seed)) < 2**64:
             raise ValueError(f"manual_seed: the seed {seed} would overflow 64 bits")
         with _exclusively():
-            self._key.fill_((seed + 2**63) % 2**64 - 2**63)
-            self._counter.zero_()
+            assign("manual_seed", self._key, (seed + 2**63) % 2**64 - 2**63)
+            assign("manual_seed", self._counter, 0)
         return self
 
     def seed(self) -> int:
@@ -80,11 +80,42 @@ class Generator:
 
 
 default_generator = Generator()
-default_generator.seed()
+_system_seed = default_generator.seed()
 
 
-def _bits(shape: Shape, generator: Generator | None = None) -> Tensor:
+def _reseed_unless_seeded() -> None:
+    """Or forked workers would all make the same draws."""
+    global _system_seed
+    if (key := default_generator._key._storage.array) == _system_seed:
+        key[...] = _system_seed = secrets.randbits(63)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reseed_unless_seeded)
+
+
+class Stream(NamedTuple):
+    """A generator, and where to compute its draws. They are the same on every device."""
+
+    generator: Generator | None
+    device: device
+
+
+Source = Generator | Stream | None
+
+
+def _positions(shape: Shape, device: device) -> Tensor:
+    """Each element's own number, from short constants so that a tape need not store them all."""
+    np.empty(shape, np.uint8)  # an impossible shape fails here, before the sums below fill memory
+    offsets = constant(np.zeros((), INT64))
+    for grid, stride in zip(np.indices(shape, sparse=True), contiguous_strides(shape), strict=True):
+        offsets = offsets + moved(constant(grid * stride), device)
+    return moved(offsets, device)
+
+
+def _bits(shape: Shape, source: Source) -> Tensor:
     """64 random bits for each element. Every draw comes from here."""
+    generator, device = source if isinstance(source, Stream) else (source, CPU)
     generator = default_generator if generator is None else generator
     if not isinstance(generator, Generator):
         raise TypeError(f"generator must be a fastad.Generator, not {type(generator)}")
@@ -95,21 +126,36 @@ def _bits(shape: Shape, generator: Generator | None = None) -> Tensor:
         )
     apart = [level for level in mode.levels if level.randomness == "different"]
     shape = (*(level.size for level in apart), *shape)
-    offsets = constant(np.arange(math.prod(shape)).reshape(shape))
+    offsets = _positions(shape, device)
     with _exclusively():
         key, counters = generator._key.clone(), generator._counter + offsets
         generator._counter.add_(offsets.numel())
     return reduce(hide, apart, p.philox(key, counters))
 
 
-def low_bits(count: int, shape: Shape, generator: Generator | None) -> Tensor:
+def low_bits(count: int, shape: Shape, generator: Source) -> Tensor:
     """Integers of `count` random bits. With all 64, half of them are negative."""
     bits = _bits(shape, generator)
     return bits if count == 64 else bits & 2**count - 1
 
 
-manual_seed, seed = default_generator.manual_seed, default_generator.seed
-initial_seed, get_rng_state = default_generator.initial_seed, default_generator.get_state
+# These are not bound methods, whose pickles would take a copy of the generator to a worker.
+
+
+def manual_seed(seed: int) -> Generator:
+    return default_generator.manual_seed(seed)
+
+
+def seed() -> int:
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    return default_generator.get_state()
 
 
 def set_rng_state(new_state: Tensor) -> None:

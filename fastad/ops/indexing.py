@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.devices import moved
 from fastad.core.promotion import Operand
+from fastad.core.storage import viewed
 from fastad.core.tensor import Tensor, constant, method
 from fastad.core.write import write
 from fastad.dtypes import BOOL, INT64
@@ -21,6 +23,7 @@ from fastad.graph.primitive import Primitive
 from fastad.graph.tasks import Shape
 from fastad.ops.conversion import as_tensor
 from fastad.ops.lookup import checked_index, take_on, true_positions
+from fastad.ops.reading import peek
 from fastad.ops.views import out_of_bounds
 from fastad.ops.writing import assign, fitted
 
@@ -46,7 +49,8 @@ def _normalised(item: Any) -> Any:
     if isinstance(item, bool | np.bool):
         return constant(np.array(item))
     if isinstance(item, Tensor | np.ndarray | Sequence) and not isinstance(item, str):
-        index = as_tensor(item, INT64 if getattr(item, "dtype", None) in _WIDE_UNSIGNED else None)
+        dtype = INT64 if getattr(item, "dtype", None) in _WIDE_UNSIGNED else None
+        index = as_tensor(item, dtype, getattr(item, "device", "cpu"))
         if index.dtype == "uint8" and isinstance(item, Tensor):
             return cast(index, BOOL)  # as in torch
         if index.dtype.is_floating_point and (index.numel() or not isinstance(item, Sequence)):
@@ -103,6 +107,7 @@ def _apply_basic(source: Tensor, index: Any) -> tuple[Tensor, list[_Pick]]:
             shape.append(1)
         else:
             covered = sizes[axis : axis + _axes_used(item)]
+            item = moved(item, source.device)  # as in torch, an index may come from the CPU
             if item.dtype != BOOL:
                 item = checked_index("index", item, axis, sizes[axis])
             elif item.shape != covered:
@@ -127,8 +132,9 @@ def _apply_scalar_picks(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[
             remaining.append(_Pick(axis - dropped, index))
             continue
         axis, position = axis - dropped, index.reshape(1)._storage
-        at, whole = position.array[0], view._storage.whole.array
-        row = whole[(slice(None),) * (whole.ndim - view.ndim + axis) + (slice(at, at + 1),)]
+        at, whole = peek(index).item(), view._storage.whole.array
+        key = (slice(None),) * (whole.ndim - view.ndim + axis) + (slice(at, at + 1),)
+        row = viewed(whole, operator.itemgetter(key))
         view = view._viewed_as(view._storage.view(p.take, axis, row, position)).squeeze(axis)
         dropped += 1
     return view, remaining

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.devices import checked_device, settled
 from fastad.core.promotion import to_operand
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import BOOL, FLOAT64, INT64, defaults
@@ -17,6 +18,8 @@ from fastad.ops.conversion import chosen_dtype, number_as
 from fastad.ops.creation import like, single_number
 from fastad.ops.generator import (
     Generator,
+    Source,
+    Stream,
     default_generator,
     get_rng_state,
     initial_seed,
@@ -35,7 +38,10 @@ __all__ = [
     "set_rng_state",
 ]  # fmt: skip
 
-Source = Generator | None
+
+def _on(operation: str, generator: Any, device: Any) -> Stream:
+    """Without this, draws are made on the CPU and moved to where they are used."""
+    return Stream(generator, checked_device(operation, device))
 
 
 def _uniform(shape: Shape, generator: Source, dtype: np.dtype = FLOAT64) -> Tensor:
@@ -55,8 +61,8 @@ def standard_normal(shape: Shape, generator: Source = None, dtype: np.dtype = FL
     return cast(p.sqrt(-2 * p.log(1 - first)) * p.cos(2 * math.pi * second), dtype)
 
 
-def floating(operation: str, dtype: Any, device: Any = None) -> np.dtype:
-    if (dtype := chosen_dtype(operation, dtype, device, defaults.float)).kind != "f":
+def floating(operation: str, dtype: Any) -> np.dtype:
+    if (dtype := chosen_dtype(operation, dtype, defaults.float)).kind != "f":
         raise NotImplementedError(f"{operation}: expected a floating point dtype, but got {dtype}")
     return dtype
 
@@ -89,8 +95,9 @@ def _shaped_draw(name: str, draw: Callable[..., Tensor]) -> Callable[..., Tensor
         device: Any = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        dtype = floating(name, dtype, device)
-        return draw(to_shape(name, sizes, size), generator, dtype).requires_grad_(requires_grad)
+        source = _on(name, generator, device)
+        draws = draw(to_shape(name, sizes, size), source, floating(name, dtype))
+        return settled(name, draws, device).requires_grad_(requires_grad)
 
     return named(name, make)
 
@@ -141,8 +148,9 @@ def randint(
     """`randint(high, size)` or `randint(low, high, size)`."""
     if size is None or high is None:
         low, high, size = 0, low, high if size is None else size
-    shape, dtype = to_shape("randint", (size,)), chosen_dtype("randint", dtype, device, INT64)
-    return _integers("randint", low, high, shape, dtype, generator).requires_grad_(requires_grad)
+    shape, dtype = to_shape("randint", (size,)), chosen_dtype("randint", dtype, INT64)
+    draws = _integers("randint", low, high, shape, dtype, _on("randint", generator, device))
+    return settled("randint", draws, device).requires_grad_(requires_grad)
 
 
 def _randint(size: Shape, low: Any = 0, high: Any = None, **options: Any) -> Tensor:
@@ -179,8 +187,8 @@ def normal(
         dtype = tensors[0].dtype if dtype is None else dtype
     else:
         raise TypeError("normal: with numbers for both mean and std, a size is needed")
-    dtype = floating("normal", dtype, device)
-    draws = cast(_normal("normal", mean, std, shape, generator), dtype)
+    draws = cast(_normal("normal", mean, std, shape, generator), floating("normal", dtype))
+    draws = settled("normal", draws, draws.device if size is None else device)
     draws = with_zero_gradient(draws, mean, std)
     return draws.requires_grad_() if requires_grad else draws
 
@@ -197,13 +205,15 @@ def _coin_flips(operation: str, chance: Any, shape: Shape, generator: Source) ->
 def bernoulli(input: Tensor, p: Any = None, *, generator: Source = None) -> Tensor:
     """Ones with the probabilities in `input`, or with `p` in the shape of `input`."""
     input = to_tensor("bernoulli", input)
-    flips = _coin_flips("bernoulli", input if p is None else p, input.shape, generator)
+    source = _on("bernoulli", generator, input.device)
+    flips = _coin_flips("bernoulli", input if p is None else p, input.shape, source)
     return with_zero_gradient(flips.to(input.dtype), input)
 
 
 @method
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
-    return assign("bernoulli_", self, _coin_flips("bernoulli_", p, self.shape, generator))
+    source = _on("bernoulli_", generator, self.device)
+    return assign("bernoulli_", self, _coin_flips("bernoulli_", p, self.shape, source))
 
 
 def _parameters(operation: str, target: Tensor, *values: Any) -> list[Tensor]:
@@ -247,7 +257,8 @@ def random_(self: Tensor, *bounds: Any, generator: Source = None, **keywords: An
 @method
 def normal_(self: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Source = None) -> Tensor:
     mean, std = _parameters("normal_", self, mean, std)
-    return assign("normal_", self, _normal("normal_", mean, std, self.shape, generator))
+    source = _on("normal_", generator, self.device)
+    return assign("normal_", self, _normal("normal_", mean, std, self.shape, source))
 
 
 @method

@@ -8,9 +8,10 @@ import numpy as np
 
 from fastad.core.apply import cast
 from fastad.core.batched import ExampleRead
+from fastad.core.devices import on_host, settled
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant, method, wrap
-from fastad.dtypes import BOOL, INT64, defaults
+from fastad.dtypes import BOOL, CPU, INT64, defaults
 
 
 def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
@@ -22,12 +23,12 @@ def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
         )
     if mode.recorder:
         mode.recorder.reads(tensor, exported)
-    return tensor._storage.array
+    return on_host(tensor._storage.array)
 
 
 def peek(tensor: Tensor) -> np.ndarray:
     """The values behind an error's message, of every example under `vmap`. Nothing guards them."""
-    return tensor._storage.whole.array
+    return on_host(tensor._storage.whole.array)
 
 
 def everywhere(holds: Tensor) -> bool:
@@ -65,7 +66,9 @@ def tolist(self: Tensor) -> Any:
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
     if self.requires_grad and mode.grad_enabled and not force:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy() instead")
-    return read(self, exported=True).view()
+    if self.device is not CPU and not force:
+        raise TypeError(f"numpy: the tensor is on {self.device}; copy it with .cpu() first")
+    return read(self, exported=self.device is CPU).view()
 
 
 @method
@@ -93,7 +96,7 @@ def __float__(self: Tensor) -> float:
 @method
 def __int__(self: Tensor) -> int:
     # Guarding the integer rather than the float lets more inputs share a tape.
-    fits = math.fabs(_single("int", self, ValueError)._storage.array.item()) < 2**63
+    fits = math.fabs(peek(_single("int", self, ValueError)).flat[0]) < 2**63
     return int(read(cast(self, INT64) if fits else self).item())
 
 
@@ -107,7 +110,7 @@ def __index__(self: Tensor) -> int:
 @method
 def __format__(self: Tensor, spec: str) -> str:
     if self.ndim == 0 and not self._storage.levels:
-        return format(self._storage.array.item(), spec)
+        return format(peek(self).item(), spec)
     return object.__format__(self, spec)
 
 
@@ -121,6 +124,8 @@ def __repr__(self: Tensor) -> str:
     ]
     if not array.size and array.ndim > 1:
         parts.append(f"size={array.shape}")
+    if self.device is not CPU:
+        parts.append(f"device='{self.device}'")
     if levels := self._storage.levels:
         parts.append(f"batched={tuple(level.size for level in levels)}")
     if array.dtype not in (defaults.float, INT64, BOOL):
@@ -132,11 +137,12 @@ def __repr__(self: Tensor) -> str:
 
 @method
 def __reduce__(self: Tensor) -> tuple[Any, ...]:
-    return _unpickle, (read(self), self.requires_grad, self.grad if self.is_leaf else None)
+    grad, device = self.grad if self.is_leaf else None, str(self.device)
+    return _unpickle, (read(self), self.requires_grad, grad, device)
 
 
-def _unpickle(array: np.ndarray, requires_grad: bool, grad: Tensor | None) -> Tensor:
-    tensor = constant(array.copy()).requires_grad_(requires_grad)
+def _unpickle(array: np.ndarray, requires_grad: bool, grad: Any, device: str = "cpu") -> Tensor:
+    tensor = settled("unpickle", constant(array.copy()), device).requires_grad_(requires_grad)
     tensor.grad = grad
     return tensor
 

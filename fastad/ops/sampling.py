@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastad.core.apply import cast
+from fastad.core.devices import settled
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.dtypes import FLOAT64, INT64
 from fastad.graph import primitives as p
@@ -42,9 +43,10 @@ def randperm(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    (n,), dtype = to_shape("randperm", (n,)), chosen_dtype("randperm", dtype, device, INT64)
+    (n,), dtype = to_shape("randperm", (n,)), chosen_dtype("randperm", dtype, INT64)
     check_range("randperm", 0, max(n, 1), dtype)
-    return cast(low_bits(64, (n,), generator).argsort(), dtype).requires_grad_(requires_grad)
+    order = cast(low_bits(64, (n,), generator).argsort(), dtype)
+    return settled("randperm", order, device).requires_grad_(requires_grad)
 
 
 def _bins(edges: Tensor, points: Tensor) -> Tensor:

@@ -7,18 +7,17 @@ import numpy as np
 from fastad.core.tensor import Tensor, method
 from fastad.dtypes import DType, Size, defaults, public_dtype
 from fastad.ops.arguments import named
-from fastad.ops.conversion import as_tensor, check_device, to
+from fastad.ops.conversion import as_tensor, to
 from fastad.ops.creation import zeros
 
 
 def _from_sizes_or_data(given: tuple[Any, ...], dtype: Any, device: Any) -> Tensor:
-    check_device("Tensor", device)
     if all(isinstance(size, int | np.integer) for size in given):
-        return zeros(given or (0,), dtype=dtype)
+        return zeros(given or (0,), dtype=dtype, device=device)
     data = given[0] if len(given) == 1 else given
     if isinstance(data, Size):
-        return zeros(data, dtype=dtype)
-    converted = as_tensor(data, dtype)
+        return zeros(data, dtype=dtype, device=device)
+    converted = as_tensor(data, dtype, device)
     return converted.view(converted.shape) if converted is data else converted
 
 
@@ -34,7 +33,7 @@ Tensor.__new__ = staticmethod(_construct)  # type: ignore[assignment]
 
 @method
 def new(self: Tensor, *given: Any, device: Any = None) -> Tensor:
-    return _from_sizes_or_data(given, self.dtype, device)
+    return _from_sizes_or_data(given, self.dtype, self.device if device is None else device)
 
 
 class TensorType(type):

@@ -8,10 +8,12 @@ from fastad.core.apply import broadcast_shapes as common_shape
 from fastad.core.apply import can_view
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.dtypes import Size
 from fastad.graph import primitives as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import (
     Dims,
+    is_empty_list,
     memory_order,
     numpy_keywords,
     to_axes,
@@ -33,7 +35,7 @@ __all__ = [
 def size(self: Tensor, dim: int | None = None) -> Any:
     if dim is not None and self.ndim == 0:
         raise IndexError(f"size: dimension {dim} was given, but the tensor has no dimensions")
-    return self.shape if dim is None else self.shape[to_axis("size", dim, self.ndim)]
+    return Size(self.shape) if dim is None else self.shape[to_axis("size", dim, self.ndim)]
 
 
 @method
@@ -143,7 +145,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 @numpy_keywords
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     input = to_tensor("squeeze", input)
-    axes = () if dim in ((), []) else to_axes("squeeze", dim, input.ndim)
+    axes = () if is_empty_list(dim) else to_axes("squeeze", dim, input.ndim)
     shape = tuple(size for axis, size in enumerate(input.shape) if size != 1 or axis not in axes)
     return p.reshape(input, param=shape)
 

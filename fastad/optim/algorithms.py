@@ -53,7 +53,7 @@ class _Elementwise(Optimizer):
     def _count_step(self, param: Tensor) -> Scalar:
         state = self.state[param]
         if not isinstance(count := state.get("step", 0), Tensor):
-            count = state["step"] = tensor(count, FLOAT64)
+            count = state["step"] = tensor(count, FLOAT64, "cpu")
         return scalar(count.copy_(scalar(count) + 1))
 
     def _buffer(self, param: Tensor, name: str) -> Tensor:

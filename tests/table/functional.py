@@ -15,6 +15,8 @@ ELSEWHERE = "dropout dropout1d dropout2d gumbel_softmax"
 
 # fmt: off
 ROWS = [
+    "t.selu(x), t.layer_norm(x, (3,)), t.cosine_similarity(x, y)",
+    "t.conv1d(x, cube.mT[:, :2, :2]), t.max_pool2d(t.conv2d(cube, cube[None, :, :2, :2]), 2)",
     "F.elu(x), F.elu(x, 0.5), F.selu(x), F.celu(x, 2.0), F.mish(x), F.softmin(x, 1)",
     "F.hardtanh(x, -1, 2), F.relu6(3 * x), F.threshold(x, 1, 5)",
     "F.hardsigmoid(2 * x), F.hardswish(2 * x), F.hardshrink(x, 1.0), F.softshrink(x, 1.0)",

@@ -13,7 +13,7 @@ from fastad.kernels.cuda.copying import copy_into
 from fastad.kernels.cuda.memory import download, staging
 from fastad.kernels.cuda.replay import Frame, Replayer
 from fastad.kernels.cuda.schedule import Guard, HostCall, build_gpu_program
-from fastad.kernels.executable import _equal_to_rounding
+from fastad.kernels.executable import equal_to_rounding
 from fastad.kernels.frame import Status
 
 
@@ -114,7 +114,7 @@ class GpuExecutable:
         home = self._replayer.constants.address + (guard.addresses[1] >> MEMORY_BITS)
         found, expected = (download(np.empty(count, dtype), at) for at in (address, home))
         if found.tobytes() != expected.tobytes():
-            if dtype.kind != "f" or not _equal_to_rounding(found, expected):
+            if dtype.kind != "f" or not equal_to_rounding(found, expected):
                 return guard.position + 1
             staging.upload(home, found)
         return Status.DONE

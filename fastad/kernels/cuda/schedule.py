@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.graph import primitives as p
 from fastad.graph.fuse import fuse
 from fastad.graph.in_place import write_in_place
-from fastad.graph.lower import _Lowering
+from fastad.graph.lower import lower
 from fastad.graph.primitive import HOST
 from fastad.graph.program import Opcode, Program, encode_program
 from fastad.graph.simplify import simplify
-from fastad.graph.statements import Region
-from fastad.graph.tape import Row, Tape
+from fastad.graph.tape import Tape
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cuda import generate
 from fastad.kernels.cuda.epilogue import fuse_epilogues
@@ -47,26 +45,11 @@ class HostCall(NamedTuple):
 Item = Call | Guard | HostCall
 
 
-class _StridedLowering(_Lowering):
-    """Reads some inputs where they lie, at strides that count elements."""
-
-    def __init__(self, tape: Tape, strides: Mapping[int, Shape]) -> None:
-        super().__init__(tape)
-        self.strides = dict(strides)
-
-    def allocate(self, row: Row) -> Region:
-        region = super().allocate(row)
-        if row.primitive is p.argument and row.param in self.strides:
-            # Only the first time is it the input itself. Later it is a contiguous copy.
-            return region._replace(strides=self.strides.pop(row.param))
-        return region
-
-
 def build_gpu_program(recorded: Tape, strides: Mapping[int, Shape]) -> Program:
     """`strides` are those of the inputs that are not contiguous, none of which is written."""
     tape = simplify(recorded, widens_sums=False)
     # Epilogues come first, since they tell memories apart by buffer and not by port.
-    steps = fuse_epilogues(fuse(_StridedLowering(tape, strides).run()))
+    steps = fuse_epilogues(fuse(lower(tape, strides)))
     return encode_program(tape, write_in_place(steps, tape.writes))
 
 

@@ -1,0 +1,43 @@
+"""Write coverage.md from the public names in the code."""
+
+import textwrap
+from operator import attrgetter
+from pathlib import Path
+
+import fastad
+
+PAGE = Path(__file__).with_suffix(".md")
+MODULES = """
+    autograd autograd.function autograd.functional func jit linalg special nn nn.functional nn.init
+    nn.utils nn.utils.rnn optim optim.lr_scheduler distributions distributions.constraints
+    distributions.transforms cuda backends testing utils.dlpack
+"""
+INTRODUCTION = """# What is covered
+
+Every public name, as `python docs/coverage.py` finds them in the code. Any other name raises
+`AttributeError`. [Tensors and operations](operations.md) and [Models](models.md) list the
+differences from torch.
+"""
+
+
+def section(title, names):
+    listed = " ".join(f"`{name}`" for name in sorted(names, key=str.lower))
+    return f"## {title}\n\n{textwrap.fill(listed, 100)}\n"
+
+
+def text():
+    functions = set(fastad.__all__) - {name.partition(".")[0] for name in MODULES.split()}
+    methods = {name for name in dir(fastad.Tensor) if not name.startswith("_")}
+    in_place = {name for name in methods if name.endswith("_")}
+    sections = [
+        section("In `fastad`, and methods of `Tensor` too", functions & methods),
+        section("In `fastad` alone", functions - methods),
+        section("Methods and attributes of `Tensor` alone", methods - functions - in_place),
+        section("Methods that work in place", in_place - functions),
+        *(section(f"`{name}`", attrgetter(name)(fastad).__all__) for name in MODULES.split()),
+    ]
+    return "\n".join([INTRODUCTION, *sections])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(text())

@@ -1,0 +1,61 @@
+"""Keep on the CPU the writes that need nothing from the GPU, so that no replay waits for them.
+
+A generator's counter and an optimiser's count of steps are such writes.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from fastad.graph import primitives as p
+from fastad.graph.primitive import HOST
+from fastad.graph.program import build_program
+from fastad.graph.tape import Tape
+from fastad.kernels.cuda.executable import GpuExecutable
+from fastad.kernels.executable import Executable
+
+
+class SplitExecutable(GpuExecutable):
+    def __init__(self, tape: Tape, on_device: Sequence[bool]) -> None:
+        host, self._host_inputs, self._host_writes = _host_part(tape, on_device)
+        rest = copy(tape)
+        rest.writes = {at: row for at, row in tape.writes.items() if at not in self._host_writes}
+        super().__init__(rest, on_device)
+        self._host = Executable(build_program(host)) if self._host_writes else None
+
+    def run(self, arrays: tuple[Any, ...]) -> int:
+        if self._host is None:
+            return super().run(arrays)
+        values = [np.empty(port.shape, port.dtype) for port in self._host.program.outputs]
+        inputs = [arrays[position] for position in self._host_inputs]
+        if not (status := self._host.run((*inputs, *values)) or super().run(arrays)):
+            for position, value in zip(self._host_writes, values, strict=True):
+                arrays[position][...] = value
+        return status
+
+    def rehearse(self, inputs: list[Any]) -> tuple[Any, ...]:
+        safe = [a.copy() if at in self._host_writes else a for at, a in enumerate(inputs)]
+        return super().rehearse(safe)
+
+
+def _host_part(tape: Tape, on_device: Sequence[bool]) -> tuple[Tape, list[int], list[int]]:
+    """A tape that returns those new values, and the positions that it reads and that they go to."""
+    host, renamed, inputs = Tape(), {}, []
+    for number, (primitive, operands, param, shape, dtype, line) in enumerate(tape.rows()):
+        if primitive is p.argument and not on_device[param]:
+            renamed[number] = host.add_input(shape, dtype)
+            inputs.append(param)
+        elif primitive is p.constant:
+            renamed[number] = host.add_constant(tape.constants[param])
+        elif primitive not in (p.argument, p.guard, HOST) and all(
+            map(renamed.__contains__, operands)
+        ):
+            sources = map(renamed.__getitem__, operands)
+            renamed[number] = host.append(primitive, sources, param, shape, dtype, line)
+    writes = [at for at, row in tape.writes.items() if row in renamed and not on_device[at]]
+    host.outputs = [renamed[tape.writes[position]] for position in writes]
+    # Storing each in itself changes nothing, but has the interpreter check that it may be written.
+    host.writes = {i: host.inputs[i] for i, position in enumerate(inputs) if position in writes}
+    return host, inputs, writes

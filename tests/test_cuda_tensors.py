@@ -1,0 +1,233 @@
+"""Tensors on the GPU, or on Numba's simulator of one, give what they do on the CPU."""
+
+import copy
+import os
+import pickle
+import re
+import subprocess
+import sys
+import zlib
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
+import pytest
+import random_programs
+from operations import (
+    FLOAT_ROWS,
+    ROWS,
+    assert_same,
+    differentiable,
+    function_of,
+    inputs_of,
+    leaves,
+)
+
+import fastad
+from fastad import nn
+
+MAKES_TENSORS = (
+    r"t\.(\w*[tT]ensor|zeros|ones|full|empty|eye|arange|\w+space|rand\w*|normal|\w+_indices)\("
+)
+
+
+def on(device, values):
+    return [
+        fastad.as_tensor(each).detach().to(device).requires_grad_(len(differentiable(each)) > 0)
+        for each in values
+    ]
+
+
+def on_cpu(results):
+    return [each.cpu() if fastad.is_tensor(each) else each for each in leaves(results)]
+
+
+def with_gradients(row):
+    def run(*inputs):
+        results = leaves(function_of(row, fastad)(*inputs))
+        if row not in FLOAT_ROWS or not (outputs := differentiable(results)):
+            return results
+        seeds = [each.detach() for each in outputs]
+        found = fastad.autograd.grad(outputs, differentiable(inputs), seeds, allow_unused=True)
+        return [each.detach() for each in (*outputs, *found) if each is not None]
+
+    return run
+
+
+@contextmanager
+def default_device(name):
+    fastad.set_default_device(name)
+    try:
+        yield
+    finally:
+        fastad.set_default_device(None)
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_a_row_of_the_table(row):
+    """Each row in one dtype and one way, since the simulator is slow."""
+    choice, function = zlib.crc32(row.encode()), with_gradients(row)
+    dtype = ("float32", "float64")[choice % 2] if row in FLOAT_ROWS else "int32"
+    inputs = inputs_of(row, fastad, dtype, requires_grad=True)
+    expected = function(*on("cpu", inputs))
+    function = fastad.compile(function, strict=True) if choice % 4 > 1 else function
+    # An operation must find its device from its operands, so the default stays unless a row makes some.
+    with default_device("cuda") if re.search(MAKES_TENSORS, row) else nullcontext():
+        found = function(*on("cuda", inputs))
+    assert_same(on_cpu(found), expected, dtype)
+    if not re.search("cpu|from_numpy", row):
+        assert all(each.is_cuda for each in leaves(found) if fastad.is_tensor(each))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_program(seed, monkeypatch):
+    monkeypatch.setattr(random_programs, "SIZES", [0, 1, 2, 2, 3, 3, 5])
+    monkeypatch.setattr(random_programs, "LONG_SIZES", [7])
+    program = random_programs.generate(seed)
+    eager = program.differentiated(fastad, forward := program.forward(fastad))
+    compiled = fastad.compile(eager if seed % 2 else forward, strict=True)
+    replay, paths = compiled if seed % 2 else program.differentiated(fastad, compiled), set()
+    for draw in 0, 1:
+        expected, observed = eager(*(arguments := program.tensors(fastad, draw)))
+        paths.add(tuple(each.item() for each in observed))
+        with default_device("cuda"):
+            found, _ = replay(*(moved := program.tensors(fastad, draw)))
+        for ours, theirs in zip((*found, *moved), (*expected, *arguments), strict=True):
+            theirs, tolerance = theirs.detach().numpy(), 1e-4 if program.is_coarse else 1e-11
+            scale = max(1, np.abs(theirs.astype(float)).max(initial=0))
+            np.testing.assert_allclose(ours.numpy(force=True), theirs, 0, tolerance * scale)
+    assert compiled.recordings == len(paths)
+
+
+def test_a_packed_lstm():
+    def run(device):
+        fastad.manual_seed(0)
+        model = nn.LSTM(3, 2, bidirectional=True).to(device)
+        sequences = [fastad.randn(length, 3).to(device) for length in (1, 3, 2)]
+        packed, state = model(nn.utils.rnn.pack_sequence(sequences, enforce_sorted=False))
+        padded, lengths = nn.utils.rnn.pad_packed_sequence(packed)
+        (padded.square().sum() + state[1].sum()).backward()
+        assert (padded.device.type, lengths.device.type) == (device, "cpu")
+        return padded, state, [each.grad for each in model.parameters()]
+
+    assert_same(on_cpu(run("cuda")), run("cpu"), "float32")
+
+
+def test_a_compiled_training_step_that_moves_to_the_gpu():
+    def run(device):
+        fastad.manual_seed(0)
+        layers = nn.Linear(3, 5), nn.BatchNorm1d(5), nn.Tanh(), nn.Dropout(0.3), nn.Linear(5, 2)
+        model, rng = nn.Sequential(*layers), np.random.default_rng(0)
+        predict = fastad.compile(lambda x: model(x))
+        predict(fastad.randn(4, 3)), model.to(device)
+        optimizer = fastad.optim.Adam(model.parameters(), eps=1e-3)
+
+        @fastad.compile(strict=True)
+        def step(x, labels):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(x.to(device)), labels.to(device))
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            return loss.detach()
+
+        losses = []
+        for count in range(1, 6):
+            optimizer.param_groups[0]["lr"] = 0.1 / count
+            losses.append(step(fastad.randn(4, 3), fastad.tensor(rng.integers(2, size=4))))
+        with pytest.raises(IndexError, match="out of bounds"):
+            step(fastad.randn(4, 3), fastad.tensor([0, 1, 2, 0]))
+        assert (step.recordings, losses[-1].device.type) == (2, device)
+        return losses, [*model.state_dict().values()], predict(fastad.randn(4, 3).to(device))
+
+    assert_same(on_cpu(run("cuda")), run("cpu"), "float32")
+
+
+class Doubled(fastad.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return fastad.from_numpy(x.detach().cpu().numpy() * 2).to(x.device)
+
+    @staticmethod
+    def backward(ctx, g):
+        return g.cpu().numpy() * 2
+
+
+TRANSFORMS = {
+    "vmap": lambda x, s: fastad.vmap(fastad.grad(lambda a: (a * s).sin().prod()))(x),
+    "jacobians": lambda x, s: fastad.func.hessian(lambda a: (a[0] * a[1] + s).exp().sum())(x),
+    "identity": lambda x, s: fastad.func.jacfwd(lambda a: a)(x) * s,
+    "host": lambda x, s: Doubled.apply(x.sin()) * s,
+    "guard": lambda x, s: x.sort().values * s if x.sum() > 0 else x,
+    "both devices": lambda x, s: ((x.cpu().exp() * s).to(x.device) * x)[[1, 0], np.array([0, 2])],
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_compiled_node_with_a_number_on_the_cpu(name):
+    compiled = fastad.compile(TRANSFORMS[name], strict=True)
+
+    def run(function, device, seed):
+        x = fastad.tensor(np.random.default_rng(seed).random((2, 3)), device=device)
+        x, s = x.requires_grad_(), fastad.tensor(np.float64(seed + 0.5), requires_grad=True)
+        (y := function(x, s)).square().sum().backward()
+        assert (y.device, s.grad.device) == (x.device, "cpu")
+        return y, s.grad, x if x.grad is None else x.grad
+
+    for seed, device in enumerate(("cuda", "cpu", "cuda")):
+        assert_same(on_cpu(run(compiled, device, seed)), run(TRANSFORMS[name], "cpu", seed))
+    assert compiled.recordings == 2
+    assert ("CPU" in compiled.explain()) == (name == "guard") or name == "host"
+
+
+def test_tensors_move_copy_and_share_memory():
+    x = fastad.arange(6.0, device="cuda").reshape(2, 3)
+    assert (x.cuda() is x, x.is_cuda, x.device, fastad.cuda.device_count()) == (
+        True,
+        True,
+        "cuda:0",
+        1,
+    )
+    assert repr(x[0]) == "tensor([0., 1., 2.], device='cuda:0')"
+    for twin in pickle.loads(pickle.dumps(x.T)), copy.deepcopy(x.T), x.T.cpu().to(x):
+        fastad.testing.assert_close(twin, x.T)
+
+    class Foreign:
+        __cuda_array_interface__ = x[:, 1:].__cuda_array_interface__
+
+    fastad.as_tensor(Foreign()).mul_(-1)
+    x[0, 0], x.T.diagonal(-1)[1] = 7, fastad.tensor(9)
+    fastad.cuda.synchronize(), fastad.cuda.empty_cache()
+    assert x.tolist() == [[7, -1, -2], [3, -4, 9]]
+    assert not hasattr(x.cpu(), "__cuda_array_interface__")
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "message"),
+    [
+        ("x + t.ones(3)", RuntimeError, r"same device.*\.cuda\(\)"),
+        ("t.arange(3.0) @ x", RuntimeError, "same device"),
+        ("t.cat([x, t.rand(3)])", RuntimeError, "same device"),
+        ("x * np.ones(3)", RuntimeError, "same device"),
+        ("t.compile(t.add)(x, t.eye(3))", RuntimeError, "same device"),
+        ("x.numpy()", TypeError, r"\.cpu\(\)"),
+        ("np.asarray(x)", TypeError, r"\.cpu\(\)"),
+        ("x.to('cuda:1')", RuntimeError, "CUDA_VISIBLE_DEVICES"),
+        ("x.to('mps')", RuntimeError, "not supported"),
+        ("x + x[:2]", RuntimeError, "do not broadcast"),
+        ("t.zeros(10**15, device='cuda')", fastad.cuda.OutOfMemoryError, "memory"),
+    ],
+)
+def test_errors_name_the_cause(source, error, message):
+    with pytest.raises(error, match=message):
+        eval(source, {"t": fastad, "np": np, "x": fastad.ones(3, device="cuda")})
+
+
+@pytest.mark.parametrize(
+    ("prelude", "message"),
+    [("", "no usable NVIDIA GPU"), ("sys.modules['numba.cuda'] = None", "[cuda]")],
+)
+def test_without_a_gpu_or_the_extra(prelude, message):
+    script = f"import sys, fastad\n{prelude}\nassert not fastad.cuda.is_available()\nfastad.ones(1).cuda()"
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "0", "CUDA_VISIBLE_DEVICES": ""}
+    run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert message in run.stderr.decode().splitlines()[-1]
