@@ -62,7 +62,7 @@ np.hstack([v, 1, v[0]]), np.vstack([m, v]), np.dstack([m, m]), np.column_stack([
 np.block([[m, K], [s, s]]), np.block([v, 1]), np.insert(v, 1, v[0]), np.insert(m, 1, v, 0), np.delete(m, 1, 1)
 np.split(v, 2), np.split(m, [1, 3], 1), np.array_split(v, 3), np.hsplit(v, 2), np.vsplit(m, 3), np.unstack(m)
 np.take(m, [0, -1]), np.take(c, K, 2), np.take(v, [5, -6], mode="wrap"), np.take(v, np.uint32([9]), mode="clip")
-np.take_along_axis(m, K - 2, 1), np.take(v, 2)
+np.take_along_axis(m, K - 2, 1), np.take(v, 2), np.delete(v, np.argmax(v)), np.insert(v, np.argmin(v), 1)
 np.tile(v, 2), np.tile(m, (2, 1, 2)), np.repeat(m, 2), np.repeat(m, [1, 0, 2], 0), np.resize(v, (2, 3))
 np.roll(m, 1), np.roll(m, (1, -1), (0, 1)), np.flip(m), np.flip(c, 1), np.fliplr(m), np.flipud(m), np.rot90(m)
 np.pad(v, 1), np.pad(m, ((1, 0), (2, 1)), constant_values=(v[0], 2)), np.pad(m, (1, 5), "reflect")
@@ -96,7 +96,8 @@ np.exp(m).std(), np.exp(m).var(0), np.abs(m).max(axis=0), np.sqrt(c).min(1), np.
 np.sort(v)[::-1], np.exp(c)[..., None, 3:0:-2], np.exp(c)[0, :, [1, 2]], np.exp(m)[K > 1], np.exp(v)[1:2:-1]
 np.exp(c).transpose(1, 2, 0), np.exp(m).reshape(-1, 2).flatten("F"), (np.exp(m) > 1.5).astype(float)
 (np.argsort(v) / 3), K / np.exp(m), np.exp(v) * [1, 2, 3, 4], np.float64(2) * np.sum(v), sum(np.exp(m)).std()
-np.shape(m), np.ndim(c), np.size(m), np.size(m, 1), m.astype(np.float64), m.copy()
+np.shape(m), np.ndim(c), np.size(m), np.size(m, 1), m.astype(np.float64), m.copy(), m / m.size, np.exp(m) / v.size
+np.linalg.cond(s), np.cumulative_sum(m, axis=1), np.logspace(v[0], 1, 3), np.copy(m, order="K")
 """.strip().splitlines()
 
 

@@ -223,6 +223,11 @@ def test_operators_keep_torchs_meaning():
     assert (counts > t).tolist() == [True, False] and np.float64(0.1) == t[0]
 
 
+def test_size_is_a_number_and_a_method():
+    x = fastad.ones(2, 3)
+    assert (x.size, x.size(), x.size(dim=1), fastad.Tensor.size(x, 0)) == (6, (2, 3), 3, 2)
+
+
 def test_fastads_functions_take_numpys_results():
     x = fastad.tensor([[0.5, 1.0, 3.0], [2.0, 0.1, 0.2]], requires_grad=True)
     for function in (fastad.std, fastad.ravel, fastad.median, lambda a: a.max(dim=1).values):

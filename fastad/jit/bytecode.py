@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -46,12 +47,13 @@ _BUILTIN_READERS = {"bool", "float", "int", "list", "max", "min", "sum", "tuple"
 WHOLE = object()  # among the keys of a name: its value is used other than as `name[constant]`
 
 Site = tuple[CodeType, int]  # a call, by its offset
-_dispatched: dict[Site, int] = {}  # when tensors last computed a call of NumPy's
+# When tensors last computed each call of NumPy's.
+_dispatched: WeakKeyDictionary[CodeType, dict[int, int]] = WeakKeyDictionary()
 
 
 def note_dispatch(caller: FrameType) -> None:
     """Tensors have taken over the call that is running, so its arrays are read live."""
-    _dispatched[caller.f_code, caller.f_lasti] = next_serial()
+    _dispatched.setdefault(caller.f_code, {})[caller.f_lasti] = next_serial()
 
 
 @dataclass
@@ -79,8 +81,11 @@ class Usage:
     @property
     def computed(self) -> set[tuple[str | None, int | None]]:
         """What NumPy has read, in a run since this was made."""
-        kept = (name for name, site in self.passed if _dispatched.get(site, -1) < self.made_at)
-        return self.read | {(name, None) for name in kept}
+        return self.read | {
+            (name, None)
+            for name, (code, offset) in self.passed
+            if _dispatched.get(code, {}).get(offset, -1) < self.made_at
+        }
 
     def absorb(self, other: Usage) -> None:
         self.globals |= other.globals
@@ -183,7 +188,7 @@ def _numpy_arguments(listed: list[dis.Instruction], position: int) -> list[str]:
     if (call := _span(listed[position])) is None:
         return []
     start = position
-    while start and (span := _span(listed[start - 1])) and call[0] <= span[0] <= span[1] <= call[1]:
+    while start and call[0] <= (span := _span(listed[start - 1]) or call)[0] <= span[1] <= call[1]:
         start -= 1
     while start < position and listed[start].opname not in _NAMES:
         start += 1

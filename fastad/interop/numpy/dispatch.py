@@ -20,8 +20,15 @@ from fastad.core.tensor import Tensor, method
 from fastad.core.trees import leaves, tree_map
 from fastad.dtypes import CPU
 from fastad.func.differentiation import Differentiation
-from fastad.interop.numpy.shapes import copy_to, writable
-from fastad.interop.numpy.table import FUNCTIONS, ArrayTensor, Entry, Unsupported, tensors_in
+from fastad.interop.numpy.making import copy_to, writable
+from fastad.interop.numpy.table import (
+    FUNCTIONS,
+    ArrayTensor,
+    Entry,
+    Unsupported,
+    tensors_in,
+    with_arrays,
+)
 from fastad.interop.numpy.ufuncs import ufunc_entry
 from fastad.jit.bytecode import note_dispatch
 from fastad.linalg import LinAlgError
@@ -57,7 +64,8 @@ def __array_ufunc__(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **
             is_scalar = not left.ndim and ufunc in COMPARISONS.values()  # NumPy made it an array
             return getattr(right, _REFLECTED[ufunc])(left[()] if is_scalar else left)
         if kwargs and _is_private(left, caller):  # so `total += np.exp(x)` can make a new total
-            return np.astype(call_ufunc(ufunc, method, inputs, {}), left.dtype)
+            total = np.array(left, like=right)
+            return ufunc(total, right, out=total)
     return call_ufunc(ufunc, method, inputs, kwargs, caller)
 
 
@@ -102,7 +110,7 @@ def call_ufunc(
 @method
 def __array_function__(self: Tensor, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if func in _READS_NO_VALUES:
-        return _with_arrays(
+        return with_arrays(
             func, args, kwargs, lambda t: np.broadcast_to(t.dtype.dtype.type(), t.shape)
         )
     if func in (np.squeeze, np.swapaxes) and type(self) is not ArrayTensor:
@@ -149,21 +157,12 @@ def _dispatch(
             if recorder and caller:
                 note_dispatch(caller)
             return result
-    return _with_arrays(numpys, args, kwargs, np.asarray)
+    return with_arrays(numpys, args, kwargs)
 
 
 def _is_beyond_numpy(tensor: Tensor) -> bool:
     needs_grad = mode.grad_enabled and tensor.requires_grad
     return needs_grad or bool(tensor._storage.levels) or tensor.device != CPU
-
-
-def _with_arrays(function: Any, args: Any, kwargs: Any, convert: Callable[[Tensor], Any]) -> Any:
-    def converted(tree: Any) -> Any:
-        if not tensors_in(tree):
-            return tree
-        return tree_map(lambda leaf: convert(leaf) if isinstance(leaf, Tensor) else leaf, tree)
-
-    return function(*map(converted, args), **{key: converted(kwargs[key]) for key in kwargs})
 
 
 def _computed(entry: Entry, args: Any, kwargs: dict[str, Any], masks_out: bool = False) -> Any:

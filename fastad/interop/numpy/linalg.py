@@ -18,7 +18,8 @@ from fastad.interop.numpy.table import (
     only,
     promoted,
 )
-from fastad.ops.einsum import einsum, tensordot
+from fastad.ops import products
+from fastad.ops.einsum import einsum, inner, tensordot
 from fastad.ops.reductions import accumulable
 from fastad.ops.views import broadcast_tensors
 
@@ -39,7 +40,8 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 def _tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     dims = [np.atleast_1d(side).tolist() for side in axes] if np.iterable(axes) else axes
-    return tensordot(*promoted(a, b), dims)
+    a, b = promoted(a, b)
+    return tensordot(a, b, dims)
 
 
 @implements(np.einsum, arrays=0)
@@ -116,13 +118,13 @@ def _multi_dot(arrays: Any) -> Tensor:
 implement({
     np.dot: _paired(_dot),
     np.vdot: _paired(lambda a, b: a.flatten() @ b.flatten()),
-    np.inner: _paired(Tensor.inner),
+    np.inner: _paired(inner),
     np.outer: _paired(lambda a, b: a.flatten().outer(b.flatten())),
-    np.kron: _paired(Tensor.kron),
+    np.kron: _paired(products.kron),
     np.tensordot: _tensordot,
     np.cross: _cross,
-    np.linalg.matmul: _paired(Tensor.matmul),
-    np.linalg.outer: _paired(Tensor.outer),
+    np.linalg.matmul: _paired(products.matmul),
+    np.linalg.outer: _paired(products.outer),
     np.linalg.vecdot: lambda x1, x2, *, axis=-1: linalg.vecdot(
         *(each.movedim(axis, -1) for each in promoted(x1, x2))
     ),
@@ -138,6 +140,7 @@ implement({
     np.linalg.cholesky: lambda a, *, upper=False: linalg.cholesky(_mirrored(a, upper), upper=upper),
     np.linalg.eigh: _eigh,
     np.linalg.eigvalsh: lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues,
+    np.linalg.cond: lambda x: _norm(x, 2, (-2, -1)) / _norm(x, -2, (-2, -1)),
     np.linalg.svdvals: lambda x: linalg.svdvals(inexact(x)),
     np.linalg.matrix_power: lambda a, n: linalg.matrix_power(inexact(a) if n < 0 else a, n),
     np.linalg.matrix_rank: lambda A, tol=None: linalg.matrix_rank(inexact(A), atol=tol),

@@ -1,4 +1,4 @@
-"""The methods and operators of an `ArrayTensor`, which are an array's.
+"""An array's attributes: all of them on an `ArrayTensor`, and on any tensor those that fit in.
 
 Without a gradient `np.exp(x)` is an array, so `np.exp(x).std()` must mean the same with one.
 """
@@ -12,8 +12,9 @@ import numpy as np
 
 from fastad.core.tensor import Tensor, method
 from fastad.interop.numpy.dispatch import ARITHMETIC, COMPARISONS, as_arrays, call_ufunc
-from fastad.interop.numpy.table import ArrayTensor, Entry, array, positions
+from fastad.interop.numpy.table import ArrayTensor, Count, Entry, array, positions
 from fastad.jit.bytecode import PACKAGE
+from fastad.ops import views
 
 _FUNCTIONS = """all any argmax argmin argsort astype clip conj copy cumprod cumsum diagonal dot max
     mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
@@ -27,6 +28,18 @@ def astype(self: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
 @method
 def copy(self: Tensor) -> Tensor:
     return self.clone()
+
+
+class _Size:
+    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
+        if tensor is None:
+            return views.size
+        count = Count(tensor._storage.array.size)
+        count.tensor = tensor
+        return count
+
+
+Tensor.size = _Size()  # type: ignore[attr-defined]
 
 
 class _ForUsers:
@@ -148,7 +161,6 @@ for _name, _attribute in {
     "T": property(np.transpose),
     "mT": property(np.matrix_transpose),
     "real": property(np.real),
-    "size": property(Tensor.numel),
     "reshape": lambda self, *shape, **options: np.reshape(self, _packed(shape), **options),
     "transpose": lambda self, *axes: np.transpose(self, _packed(axes) if axes else None),
     "flatten": lambda self, order="C": np.copy(np.ravel(self, order)),

@@ -19,7 +19,9 @@ from fastad.interop.numpy.table import (
     only,
     promoted,
 )
+from fastad.ops import choosing
 from fastad.ops.comparisons import isclose
+from fastad.ops.elementwise import pow
 from fastad.ops.joining import cat, stack, vstack
 from fastad.ops.ordering import searchsorted
 
@@ -29,7 +31,7 @@ def _clip(
     a: Tensor, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Tensor:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    for bound, clamp in ((low, Tensor.clamp_min), (high, Tensor.clamp_max)):
+    for bound, clamp in ((low, choosing.clamp_min), (high, choosing.clamp_max)):
         a = a if bound is None else clamp(*promoted(a, bound))
     return a
 
@@ -42,7 +44,8 @@ def _round(a: Tensor, decimals: int = 0) -> Tensor:
 
 @implements(np.isclose, arrays=0)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
-    return isclose(*map(inexact, promoted(a, b)), rtol, atol, equal_nan)
+    a, b = map(inexact, promoted(a, b))
+    return isclose(a, b, rtol, atol, equal_nan)
 
 
 @implements(np.allclose, arrays=0)
@@ -122,11 +125,16 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Te
     return p.where(counts == gaps, stop, values) if gaps > 0 else values
 
 
+@implements(np.logspace, arrays=0)
+def _logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Tensor:
+    return pow(10, _linspace(start, stop, num, endpoint))
+
+
 @implements(np.polyval, arrays=2)
 def _polyval(p: Tensor, x: Tensor) -> Tensor:
     p, x = promoted(p, x)
     value = x.new_zeros(x.shape)
-    for coefficient in p:
+    for coefficient in p.unbind():
         value = value * x + coefficient
     return value
 
@@ -183,14 +191,16 @@ def _corrcoef(x: Tensor, y: Any = None, rowvar: bool = True) -> Tensor:
     return (covariance / deviations[:, None] / deviations).clamp(-1, 1)
 
 
+@implements(np.nan_to_num)
+def _nan_to_num(x: Tensor, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
+    return x.nan_to_num(nan, posinf, neginf)
+
+
 implement({
     np.fix: lambda x: x.trunc(),
     np.sinc: lambda x: inexact(x).sinc(),
     np.isposinf: lambda x: x.isposinf(),
     np.isneginf: lambda x: x.isneginf(),
     np.isreal: lambda x: x.new_ones(x.shape, dtype=BOOL),
-    np.nan_to_num: lambda x, *, nan=0.0, posinf=None, neginf=None: x.nan_to_num(
-        nan, posinf, neginf
-    ),
     np.ediff1d: lambda ary: ary.flatten().diff(),
 })  # fmt: skip

@@ -24,7 +24,7 @@ from fastad.interop.numpy.table import (
     positions,
     promoted,
 )
-from fastad.ops.ordering import searchsorted
+from fastad.ops import ordering, reductions, scans
 from fastad.ops.reading import require
 from fastad.ops.reductions import Axes, accumulable, count_of, kept
 
@@ -63,8 +63,8 @@ def total(
     return result if initial is None else combine(result, array(initial, a.dtype))
 
 
-_sum = implements(np.sum)(partial(total, Tensor.sum, operator.add, 0))
-_prod = implements(np.prod)(partial(total, Tensor.prod, operator.mul, 1))
+_sum = implements(np.sum)(partial(total, reductions.sum, operator.add, 0))
+_prod = implements(np.prod)(partial(total, reductions.prod, operator.mul, 1))
 
 
 def extreme(
@@ -87,14 +87,14 @@ def extreme(
     return combine(_reduced(reduce, _masked(a, where, initial), axis, keepdims), initial)
 
 
-_max = implements(np.max, np.amax)(partial(extreme, Tensor.amax, p.maximum))
-_min = implements(np.min, np.amin)(partial(extreme, Tensor.amin, p.minimum))
+_max = implements(np.max, np.amax)(partial(extreme, ordering.amax, p.maximum))
+_min = implements(np.min, np.amin)(partial(extreme, ordering.amin, p.minimum))
 
 
 def truth(
     reduce: Reduce, a: Tensor, axis: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Tensor:
-    return _reduced(reduce, _masked(cast(a, BOOL), where, reduce is Tensor.all), axis, keepdims)
+    return _reduced(reduce, _masked(cast(a, BOOL), where, reduce is reductions.all), axis, keepdims)
 
 
 def _count(a: Tensor, axis: Any, keepdims: bool, where: Any) -> Any:
@@ -198,7 +198,7 @@ def _quantile(
 
 def _skipping_nan(reduce: Reduce) -> Reduce:
     def skipping(a: Tensor, *args: Any, where: Any = True, **options: Any) -> Tensor:
-        return Entry(reduce)(a, *args, where=(a == a) & array(where), **options)
+        return Entry(reduce)(a, *args, where=p.eq(a, a) & array(where), **options)
 
     return skipping
 
@@ -209,7 +209,7 @@ def _nan_extreme(
     if not a.dtype.is_floating_point:
         return reduce(a, axis, keepdims=keepdims)
     best = reduce(p.where(a == a, a, worst), axis, keepdims=keepdims)
-    return p.where(truth(Tensor.any, a == a, axis, keepdims=keepdims), best, math.nan)
+    return p.where(truth(reductions.any, p.eq(a, a), axis, keepdims=keepdims), best, math.nan)
 
 
 def flat_if_none(a: Tensor, axis: int | None) -> tuple[Tensor, int]:
@@ -231,10 +231,10 @@ def _ordering(order: Reduce) -> Reduce:
 def _searchsorted(a: Tensor, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
     a, v = promoted(a if sorter is None else a[positions(sorter)], array(v))
     if not a.dtype.is_floating_point:
-        return searchsorted(cast(a, INT64), cast(v, INT64), side=side)
+        return ordering.searchsorted(cast(a, INT64), cast(v, INT64), side=side)
     # NaN sorts after everything, where torch's search would find it before.
-    numbers = (a == a).sum()
-    found = searchsorted(p.where(a == a, a, math.inf), v, side=side)
+    numbers = p.eq(a, a).sum()
+    found = ordering.searchsorted(p.where(a == a, a, math.inf), v, side=side)
     return p.where((v != v) & (side == "right"), len(a), p.minimum(found, numbers))
 
 
@@ -244,8 +244,8 @@ def _std(a: Tensor, *args: Any, **options: Any) -> Tensor:
 
 implement({
     np.std: _std,
-    np.all: partial(truth, Tensor.all),
-    np.any: partial(truth, Tensor.any),
+    np.all: partial(truth, reductions.all),
+    np.any: partial(truth, reductions.any),
     np.count_nonzero: lambda a, axis=None, *, keepdims=False: _sum(
         cast(a, BOOL), axis, keepdims=keepdims
     ),
@@ -263,10 +263,11 @@ implement({
     np.nanstd: _skipping_nan(_std),
     np.nanmax: partial(_nan_extreme, _max, -math.inf),
     np.nanmin: partial(_nan_extreme, _min, math.inf),
-    np.cumsum: partial(cumulative, Tensor.cumsum),
-    np.cumprod: partial(cumulative, Tensor.cumprod),
+    np.cumsum: partial(cumulative, scans.cumsum),
+    np.cumprod: partial(cumulative, scans.cumprod),
+    np.cumulative_sum: lambda x, *, axis=None, dtype=None: cumulative(scans.cumsum, x, axis, dtype),
     np.sort: _ordering(lambda a, axis: a.sort(axis).values),
-    np.argsort: _ordering(Tensor.argsort),
+    np.argsort: _ordering(ordering.argsort),
     np.nonzero: lambda a: a.nonzero(as_tuple=True),
     np.flatnonzero: lambda a: a.flatten().nonzero(as_tuple=True)[0],
     np.argwhere: lambda a: a.argwhere(),

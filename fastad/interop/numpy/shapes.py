@@ -1,6 +1,5 @@
-"""NumPy's functions that make, reshape, join, split and pick."""
+"""NumPy's functions that reshape, join, split and pick."""
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,54 +10,28 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, constant
-from fastad.dtypes import BOOL, FLOAT64
+from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.interop.numpy.reductions import flat_if_none
 from fastad.interop.numpy.table import (
     Unsupported,
     array,
-    dtype_of,
     implement,
     implements,
+    ints,
     only,
     positions,
     promoted,
-    supported,
+    with_arrays,
 )
 from fastad.ops import joining
 from fastad.ops.views import broadcast_tensors
 
 
-def _ints(value: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, value if np.ndim(value) else (value,)))
-
-
-def _filled(a: Tensor, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
-    only("order", order, "K", "C", "A")
-    filler = array(value, a.dtype if dtype is None else dtype)
-    made = a.new_zeros(a.shape if shape is None else _ints(shape), dtype=filler.dtype)
-    # Under vmap, `made` has room for each example.
-    return p.where(made == 0, filler.expand(made.shape), made)
-
-
-def _like(value: int) -> Callable[..., Tensor]:
-    return lambda a, dtype=None, order="K", *, shape=None: _filled(a, value, dtype, order, shape)
-
-
-def _new(value: int) -> Callable[..., Tensor]:
-    return lambda like, shape, dtype=None: _filled(like, value, np.dtype(dtype), "C", shape)
-
-
-@implements(np.array)
-def _array(like: Tensor, object: Any, dtype: Any = None, *, ndmin: int = 0) -> Tensor:
-    made = array(object, dtype)
-    return made[(None,) * (ndmin - made.ndim)]
-
-
 @implements(np.reshape, is_view=True)
 def _reshape(a: Tensor, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Tensor:
     only("order", order, "C", "F")
-    sizes = tuple(max(size, -1) for size in _ints(newshape if shape is None else shape))
+    sizes = tuple(max(size, -1) for size in ints(newshape if shape is None else shape))
     return a.reshape(sizes) if order == "C" else a.T.reshape(sizes[::-1]).T
 
 
@@ -86,7 +59,8 @@ def _gathering(function: Any) -> Callable[..., Tensor]:
     """For a function that only moves elements. NumPy finds where, by moving their positions."""
 
     def gather(a: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        places = function(np.arange(a.numel()).reshape(a.shape), *args, **kwargs)
+        start = np.arange(a.numel()).reshape(a.shape)
+        places = with_arrays(function, (start, *args), kwargs)
         return a.flatten()[constant(np.array(places))]
 
     return gather
@@ -124,7 +98,7 @@ def _block(arrays: Any) -> Tensor:
 
 
 def _split(is_even: bool, ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    cuts = _ints(indices_or_sections)
+    cuts = ints(indices_or_sections)
     if np.ndim(indices_or_sections):
         return list(ary.tensor_split(cuts, axis))
     if is_even and ary.shape[axis] % cuts[0]:
@@ -144,7 +118,8 @@ def _take(a: Tensor, indices: Any, axis: int | None = None, *, mode: str = "rais
     only("mode", mode, "raise", "wrap", "clip")
     (a, axis), index = flat_if_none(a, axis), positions(indices)
     if mode != "raise":
-        index = index % a.shape[axis] if mode == "wrap" else index.clamp(0, a.shape[axis] - 1)
+        size = a.shape[axis]
+        index = index.remainder(size) if mode == "wrap" else index.clamp(0, size - 1)
     return a[(*[slice(None)] * axis, index)]
 
 
@@ -164,7 +139,7 @@ def _repeat(a: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
 def _roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
     if axis is None:
         return _roll(a.flatten(), shift, 0).reshape(a.shape)
-    for steps, each in np.broadcast(_ints(shift), _ints(axis)):
+    for steps, each in np.broadcast(ints(shift), ints(axis)):
         a = a.roll(int(steps), int(each))
     return a
 
@@ -184,7 +159,7 @@ def _pad(
 def _padded(a: Tensor, pad_width: Any, constant_values: Any) -> Tensor:
     widths = np.broadcast_to(pad_width, (a.ndim, 2))
     for axis, values in enumerate(array(constant_values, a.dtype).expand(a.ndim, 2)):
-        if min(counts := _ints(widths[axis])) < 0:
+        if min(counts := ints(widths[axis])) < 0:
             raise ValueError("pad: widths can't be negative")
         before, after = (
             value.expand(*a.shape[:axis], count, *a.shape[axis + 1 :])
@@ -199,7 +174,7 @@ def _insert(arr: Tensor, obj: Any, values: Any, axis: int | None = None) -> Tens
     new = array(values, arr.dtype)
     old_places = np.arange(arr.numel()).reshape(arr.shape)
     new_places = arr.numel() + np.arange(new.numel()).reshape(new.shape)
-    places = np.insert(old_places, obj, new_places, axis)
+    places = with_arrays(np.insert, (old_places, obj, new_places, axis), {})
     return joining.cat([arr.flatten(), new.flatten()])[constant(places)]
 
 
@@ -241,29 +216,6 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: An
     return found.movedim(range(outer, outer + inner), range(axis, axis + inner))
 
 
-def writable(target: Any) -> Tensor:
-    if not isinstance(target, Tensor):
-        raise Unsupported("cannot write to a NumPy array (make it with np.zeros(shape, like=x))")
-    return target
-
-
-@implements(np.copyto, arrays=0)
-def copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    target = writable(dst)
-    value = promoted(src, target)[0]
-    if not np.can_cast(dtype_of(value), dtype_of(target), casting):
-        raise TypeError(f"cannot cast from {value.dtype} to {target.dtype} by the rule {casting!r}")
-    value = cast(value, dtype_of(target))
-    target.copy_(value if where is True else p.where(array(where), value, target))
-
-
-@implements(np.fill_diagonal, arrays=0)
-def _fill_diagonal(a: Any, val: Any) -> None:
-    steps = np.arange(min(writable(a).shape))
-    values = array(val, a.dtype).flatten()
-    array(a)[(constant(steps),) * a.ndim] = values[constant(steps % len(values))]
-
-
 def _flip(m: Tensor, axis: Any = None) -> Tensor:
     return m.flip(normalize_axis_tuple(range(m.ndim) if axis is None else axis, m.ndim))
 
@@ -273,14 +225,14 @@ def _square(v: Tensor) -> Tensor:
 
 
 implement({
-    np.transpose: lambda a, axes=None: a.T if axes is None else a.permute(_ints(axes)),
+    np.transpose: lambda a, axes=None: a.T if axes is None else a.permute(ints(axes)),
     np.matrix_transpose: lambda x: x.mT,
     np.linalg.matrix_transpose: lambda x: x.mT,
     np.swapaxes: lambda a, axis1, axis2: a.transpose(axis1, axis2),
     np.moveaxis: lambda a, source, destination: a.movedim(source, destination),
     np.ravel: lambda a, order="C": _reshape(a, -1, order),
     np.expand_dims: _reshaping(np.expand_dims),
-    np.broadcast_to: lambda array, shape: array.expand(_ints(shape)),
+    np.broadcast_to: lambda array, shape: array.expand(ints(shape)),
     np.diagonal: lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2),
     np.linalg.diagonal: lambda x, *, offset=0: x.diagonal(offset, -2, -1),
     np.real: lambda val: val,
@@ -290,7 +242,6 @@ implement({
     np.hsplit: _splitting(1),
     np.dsplit: _splitting(2),
     np.unstack: lambda x, *, axis=0: x.unbind(axis),
-    **dict.fromkeys((np.asarray, np.asanyarray), lambda like, a, dtype=None: array(a, dtype)),
 }, is_view=True)  # fmt: skip
 implement({
     **{each: _at_least(each) for each in (np.atleast_1d, np.atleast_2d, np.atleast_3d)},
@@ -305,23 +256,10 @@ implement({
     np.append: lambda arr, values, axis=None: _concatenate((arr, values), axis),
 }, arrays=0)  # fmt: skip
 implement({
-    np.copy: lambda a: a,
-    np.astype: lambda x, dtype: cast(x, supported(dtype)),
-    np.imag: lambda val: val.new_zeros(val.shape),
-    np.zeros_like: _like(0), np.ones_like: _like(1),
-    np.empty_like: _like(0),
-    np.full_like: lambda a, fill_value, dtype=None, order="K", *, shape=None: _filled(
-        a, fill_value, dtype, order, shape
-    ),
-    np.zeros: _new(0), np.ones: _new(1), np.empty: _new(0),
-    np.full: lambda like, shape, fill_value, dtype=None: _filled(
-        like, fill_value, array(fill_value, dtype).dtype, "C", shape
-    ),
-    np.eye: lambda like, N, M=None, k=0, dtype=FLOAT64: array(np.eye(N, M, k).tolist(), dtype),
     np.flip: _flip,
     np.flipud: lambda m: _flip(m, 0),
     np.fliplr: lambda m: _flip(m, 1),
-    np.tile: lambda A, reps: A.tile(_ints(reps)),
+    np.tile: lambda A, reps: A.tile(ints(reps)),
     np.diag: lambda v, k=0: v.diag(k),
     np.diagflat: lambda v, k=0: v.flatten().diag(k),
     np.tril: lambda m, k=0: _square(m).tril(k),

@@ -1,6 +1,7 @@
 """The table of NumPy's functions that tensors can compute, and what its entries share."""
 
 import inspect
+import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,10 +10,11 @@ import numpy as np
 
 from fastad.core.apply import cast
 from fastad.core.tensor import Function, Tensor, constant, to_tensor
-from fastad.core.trees import leaves
+from fastad.core.trees import leaves, tree_map
 from fastad.dtypes import FLOAT64, INT64, SUPPORTED
 from fastad.ops.joining import stack
 from fastad.ops.ordering import Selection
+from fastad.ops.views import size
 
 # Keywords that ask for nothing at these values, so that an entry need not list them.
 _NEUTRAL = {
@@ -29,6 +31,18 @@ class ArrayTensor(Tensor):
     """A tensor where NumPy would have given an array. `methods` makes it behave as one."""
 
     __slots__ = ()
+
+
+class Count(int):
+    """`tensor.size`: the number of elements as in NumPy, and when called, torch's method."""
+
+    tensor: Tensor
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return size(self.tensor, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
 
 
 class Entry(NamedTuple):
@@ -77,6 +91,19 @@ def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def with_arrays(
+    function: Any, args: Any, kwargs: Any, convert: Callable[[Tensor], Any] = np.asarray
+) -> Any:
+    """Call one of NumPy's functions on the values of tensors, which a recording guards."""
+
+    def converted(tree: Any) -> Any:
+        if not tensors_in(tree):
+            return tree
+        return tree_map(lambda leaf: convert(leaf) if isinstance(leaf, Tensor) else leaf, tree)
+
+    return function(*map(converted, args), **{key: converted(kwargs[key]) for key in kwargs})
+
+
 def supported(dtype: Any) -> np.dtype:
     if (dtype := np.dtype(dtype).newbyteorder("=")) not in SUPPORTED:
         raise Unsupported(f"is not supported with dtype {dtype}")
@@ -109,6 +136,10 @@ def array(value: Any, dtype: Any = None) -> Tensor:
     return tensor if dtype is None else cast(tensor, supported(dtype))
 
 
+def ints(value: Any) -> tuple[int, ...]:
+    return tuple(map(operator.index, value if np.ndim(value) else (value,)))
+
+
 def positions(value: Any) -> Tensor:
     """Indices, which may be unsigned."""
     is_unsigned = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "u"
@@ -129,9 +160,8 @@ def promoter(value: Any) -> Any:
 
 def operands(*values: Any) -> list[Any]:
     """Tensors for everything but Python's numbers, which have no dtype yet."""
-    return [
-        value if type(value) in (bool, int, float, Tensor) else array(value) for value in values
-    ]
+    given = [int(value) if isinstance(value, Count) else value for value in values]
+    return [value if type(value) in (bool, int, float, Tensor) else array(value) for value in given]
 
 
 def promoted(*values: Any) -> list[Tensor]:

@@ -13,8 +13,8 @@ from fastad import linalg, special
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
 from fastad.graph import primitives as p
+from fastad.interop.numpy.making import writable
 from fastad.interop.numpy.reductions import cumulative, extreme, total, truth
-from fastad.interop.numpy.shapes import writable
 from fastad.interop.numpy.table import (
     Entry,
     Unsupported,
@@ -24,6 +24,7 @@ from fastad.interop.numpy.table import (
     promoter,
     supported,
 )
+from fastad.ops import ordering, reductions, scans, statistics
 
 
 def _methods(same: str, **renamed: str) -> dict[str, Callable[..., Any]]:
@@ -53,12 +54,12 @@ def _betaln(a: Tensor, b: Tensor) -> Tensor:
 
 def _gamma(x: Tensor) -> Tensor:
     is_negative = x.signbit() & ((x.floor() % 2 != 0) | (x == 0))
-    size = p.where((x < 0) & (x == x.floor()), math.nan, x.lgamma().exp())
+    size = p.where((x < 0) & p.eq(x, x.floor()), math.nan, x.lgamma().exp())
     return p.where(is_negative, -size, size)
 
 
 def _rel_entr(x: Tensor, y: Tensor) -> Tensor:
-    edge = p.where((x == 0) & (y >= 0), x.new_zeros(()), math.inf)
+    edge = p.where(p.eq(x, 0) & (y >= 0), x.new_zeros(()), math.inf)
     return p.where((x <= 0) | (y <= 0), edge, x * (x / y).log())
 
 
@@ -67,7 +68,7 @@ def _huber(delta: Tensor, r: Tensor) -> Tensor:
     return p.where(delta < 0, math.inf, loss)
 
 
-_NUMPY = _methods(
+_NUMPY: dict[str, Any] = _methods(
     """add subtract multiply divide floor_divide remainder fmod float_power negative positive
     square sqrt exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan
     arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh deg2rad rad2deg
@@ -91,7 +92,7 @@ _NUMPY = _methods(
     "vecmat": lambda v, a: (v[..., None, :] @ a)[..., 0, :],
 }  # fmt: skip
 
-_SCIPY = {
+_SCIPY: dict[str, Any] = {
     name: getattr(special, name)
     for name in (
         "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p",
@@ -103,19 +104,19 @@ _SCIPY = {
 }  # fmt: skip
 
 _REDUCTIONS: dict[Any, Callable[..., Tensor]] = {
-    np.add: partial(total, Tensor.sum, operator.add, 0),
-    np.multiply: partial(total, Tensor.prod, operator.mul, 1),
-    np.maximum: partial(extreme, Tensor.amax, p.maximum),
-    np.minimum: partial(extreme, Tensor.amin, p.minimum),
-    np.logical_and: partial(truth, Tensor.all),
-    np.logical_or: partial(truth, Tensor.any),
+    np.add: partial(total, reductions.sum, operator.add, 0),
+    np.multiply: partial(total, reductions.prod, operator.mul, 1),
+    np.maximum: partial(extreme, ordering.amax, p.maximum),
+    np.minimum: partial(extreme, ordering.amin, p.minimum),
+    np.logical_and: partial(truth, reductions.all),
+    np.logical_or: partial(truth, reductions.any),
     np.logaddexp: lambda a, axis, keepdims=False: extreme(
-        Tensor.logsumexp, None, _floats(a), axis, keepdims=keepdims
+        statistics.logsumexp, None, _floats(a), axis, keepdims=keepdims
     ),
 }
 _SCANS: dict[Any, Callable[..., Tensor]] = {
-    np.add: partial(cumulative, Tensor.cumsum),
-    np.multiply: partial(cumulative, Tensor.cumprod),
+    np.add: partial(cumulative, scans.cumsum),
+    np.multiply: partial(cumulative, scans.cumprod),
     np.maximum: lambda a, axis: a.cummax(axis).values,
     np.minimum: lambda a, axis: a.cummin(axis).values,
     np.logaddexp: lambda a, axis: _floats(a).logcumsumexp(axis),

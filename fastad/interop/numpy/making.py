@@ -1,0 +1,94 @@
+"""NumPy's functions that make arrays and write to them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.core.apply import cast
+from fastad.core.tensor import Tensor, constant
+from fastad.dtypes import FLOAT64
+from fastad.graph import primitives as p
+from fastad.interop.numpy.table import (
+    Unsupported,
+    array,
+    dtype_of,
+    implement,
+    implements,
+    ints,
+    only,
+    promoted,
+    supported,
+)
+
+
+def _filled(a: Tensor, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
+    only("order", order, "K", "C", "A")
+    filler = array(value, a.dtype if dtype is None else dtype)
+    made = a.new_zeros(a.shape if shape is None else ints(shape), dtype=filler.dtype)
+    # Under vmap, `made` has room for each example.
+    return p.where(made == 0, filler.expand(made.shape), made)
+
+
+def _like(value: int) -> Callable[..., Tensor]:
+    return lambda a, dtype=None, order="K", *, shape=None: _filled(a, value, dtype, order, shape)
+
+
+def _new(value: int) -> Callable[..., Tensor]:
+    return lambda like, shape, dtype=None: _filled(like, value, np.dtype(dtype), "C", shape)
+
+
+def _copy(a: Tensor, order: str = "K") -> Tensor:
+    only("order", order, "K", "C", "A")
+    return a
+
+
+@implements(np.array)
+def _array(like: Tensor, object: Any, dtype: Any = None, *, ndmin: int = 0) -> Tensor:
+    made = array(object, dtype)
+    return made[(None,) * (ndmin - made.ndim)]
+
+
+def writable(target: Any) -> Tensor:
+    if not isinstance(target, Tensor):
+        raise Unsupported("cannot write to a NumPy array (make it with np.zeros(shape, like=x))")
+    return target
+
+
+@implements(np.copyto, arrays=0)
+def copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target = writable(dst)
+    value = promoted(src, target)[0]
+    if not np.can_cast(dtype_of(value), dtype_of(target), casting):
+        raise TypeError(f"cannot cast from {value.dtype} to {target.dtype} by the rule {casting!r}")
+    value = cast(value, dtype_of(target))
+    target.copy_(value if where is True else p.where(array(where), value, target))
+
+
+@implements(np.fill_diagonal, arrays=0)
+def _fill_diagonal(a: Any, val: Any) -> None:
+    steps = np.arange(min(writable(a).shape))
+    values = array(val, a.dtype).flatten()
+    array(a)[(constant(steps),) * a.ndim] = values[constant(steps % len(values))]
+
+
+implement({
+    np.copy: _copy,
+    np.astype: lambda x, dtype, *, copy=True: cast(x, supported(dtype)),
+    np.imag: lambda val: val.new_zeros(val.shape),
+    np.zeros_like: _like(0), np.ones_like: _like(1),
+    np.empty_like: _like(0),
+    np.full_like: lambda a, fill_value, dtype=None, order="K", *, shape=None: _filled(
+        a, fill_value, dtype, order, shape
+    ),
+    np.zeros: _new(0), np.ones: _new(1), np.empty: _new(0),
+    np.full: lambda like, shape, fill_value, dtype=None: _filled(
+        like, fill_value, array(fill_value, dtype).dtype, "C", shape
+    ),
+    np.eye: lambda like, N, M=None, k=0, dtype=FLOAT64: _filled(
+        like, constant(np.eye(N, M, k)), dtype, "C", (N, N if M is None else M)
+    ),
+})  # fmt: skip
+implement({
+    **dict.fromkeys((np.asarray, np.asanyarray), lambda like, a, dtype=None: array(a, dtype)),
+}, is_view=True)  # fmt: skip
