@@ -15,13 +15,13 @@ MODULES = """
 INTRODUCTION = """# What is covered
 
 Every public name, as `python docs/coverage.py` finds them in the code. Any other name raises
-`AttributeError`. [Tensors and operations](operations.md) and [Models](models.md) list the
-differences from torch.
+`AttributeError`. [Tensors and operations](operations.md), [Derivatives](autograd.md) and
+[Models](models.md) list the differences from torch.
 """
 
 
 def section(title, names):
-    listed = " ".join(f"`{name}`" for name in sorted(names, key=str.lower))
+    listed = " ".join(f"`{name}`" for name in sorted(names, key=lambda name: (name.lower(), name)))
     return f"## {title}\n\n{textwrap.fill(listed, 100)}\n"
 
 

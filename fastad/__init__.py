@@ -77,14 +77,14 @@ float32 = float = _dtype("float32")
 float64 = double = _dtype("float64")
 
 __all__ = [  # noqa: RUF022
-    "GuardError", "ReplayError", "ReplayWarning", "Tape", "Tensor", "autograd", "backends", "bool", "compile",
-    "cuda", "distributions", "double", "dtype", "e", "enable_grad", "float", "float16", "float32",
-    "float64", "func", "get_num_threads", "grad", "half", "inf", "inference_mode", "int", "int16",
-    "int32", "int64", "int8", "is_grad_enabled", "jit", "linalg", "long", "nan", "nn", "no_grad",
-    "optim", "pi", "record", "set_grad_enabled", "set_num_threads", "short", "special", "testing",
-    "uint8", "value_and_grad", "vmap",
+    "GuardError", "ReplayError", "ReplayWarning", "Tape", "Tensor", "autograd", "backends", "bool",
+    "compile", "conv1d", "conv2d", "cosine_similarity", "cuda", "distributions", "double", "dtype",
+    "e", "enable_grad", "float", "float16", "float32", "float64", "func", "get_num_threads", "grad",
+    "half", "inf", "inference_mode", "int", "int16", "int32", "int64", "int8", "is_grad_enabled",
+    "jit", "layer_norm", "linalg", "long", "max_pool2d", "nan", "nn", "no_grad", "optim", "pi",
+    "record", "selu", "set_grad_enabled", "set_num_threads", "short", "special", "testing", "uint8",
+    "value_and_grad", "vmap",
 ]  # fmt: skip
-__all__ += ["conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"]
 for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.ops.") or _name == "fastad.interop":
         __all__ += getattr(_module, "__all__", [])

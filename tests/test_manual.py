@@ -6,14 +6,34 @@ from pathlib import Path
 
 import pytest
 
+from fastad.kernels import threads
+
 ROOT = Path(__file__).parent.parent
+PAGES = [path.relative_to(ROOT) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operations.md", "docs/performance.md"])
-def test_the_code_on_a_page_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec("".join(blocks), {"__name__": "manual"})
+def blocks_of(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=str)
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SCALE", "")  # this and the next so that they are restored
+    monkeypatch.setattr(threads, "_chosen", None)
+    (script := tmp_path / "page.py").write_text("\n".join(blocks_of(page)))
+    exec(compile(script.read_text(), script, "exec"), {"__name__": "manual"})
+
+
+def test_the_list_of_names_is_current():
+    generated = runpy.run_path(str(ROOT / "docs" / "coverage.py"))["text"]()
+    assert generated == (ROOT / "docs" / "coverage.md").read_text(), "run docs/coverage.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=str)
+def test_the_links_on_a_page_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", (ROOT / page).read_text())
+    assert [each for each in targets if not (ROOT / page).parent.joinpath(each).exists()] == []
 
 
 def test_the_demo_fits_both_models_from_one_recording_each():

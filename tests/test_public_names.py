@@ -21,7 +21,7 @@ def public(value):
 def test_names_are_torchs_or_documented():
     own = {"GuardError", "ReplayError", "ReplayWarning", "Tape", "grad", "record", "value_and_grad"}
     assert set(fastad.__all__) - public(torch) == own
-    assert public(fastad.ones(1)) <= public(torch.Tensor)
+    assert public(fastad.ones(1)) - public(torch.Tensor) == {"astype", "copy"}  # NumPy's
     for module in map(attrgetter, MODULES.split()):
         extra = set(module(fastad).__all__) - public(module(torch))
         assert extra <= own | {"GradcheckError", "batch_jacobian"}
@@ -58,3 +58,9 @@ def test_writing_to_what_a_tape_shows_changes_nothing():
     for constant in tape.constants:
         np.copyto(constant, 7)
     assert (tape.forward(3.0), tape.backward()) == (6, (2,))
+
+
+@pytest.mark.parametrize("name", ["fft", "nn.Conv4d", "nn.functional.grid_sample", "optim.LBFGS"])
+def test_an_unsupported_name_says_so(name):
+    with pytest.raises(AttributeError, match=f"fastad.{name} is not supported"):
+        attrgetter(name)(fastad)

@@ -68,3 +68,27 @@ def test_a_write_in_place_waits_for_its_old_value_and_for_guards(size):
             each /= each.abs().max() / 9
         assert_close([compiled(*ours), ours], [shifted(*theirs), theirs])
     assert compiled.recordings <= 2
+
+
+def test_a_compiled_module_stands_in_for_the_module():
+    class Scaled(nn.Sequential):
+        _scale = 1
+
+        def forward(self, x):
+            return super().forward(x) * self._scale
+
+    model = fastad.compile(Scaled(nn.Identity())).eval()
+    model(tensor())
+    model._scale, model[0] = 2, nn.Tanh()
+    assert_close(model(tensor()), 2 * tensor().tanh())
+    assert (len(model), model.training, model.recordings) == (1, False, 2)
+
+
+def test_a_registered_divergence_is_watched():
+    class Odd(fastad.distributions.Normal):
+        pass
+
+    settings = {"weight": 1}
+    fastad.distributions.register_kl(Odd, Odd)(lambda p, q: settings["weight"] * p.loc)
+    divergence = fastad.distributions.kl_divergence
+    assert_follows(lambda x: divergence(Odd(x, 1), Odd(x, 1)), lambda: settings.update(weight=2), 2)

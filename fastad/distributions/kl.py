@@ -54,6 +54,9 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     raise _no_formula(p, q)
 
 
+kl_divergence.registry = _formulas  # type: ignore[attr-defined]  # where a replay looks for code
+
+
 def _no_formula(p: Distribution, q: Distribution, detail: str = "") -> NotImplementedError:
     return NotImplementedError(
         f"No KL(p || q) is implemented for p type {type(p).__name__} and q type "

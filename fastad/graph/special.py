@@ -53,8 +53,9 @@ def zeta(s: Any, q: Any) -> Array:
     result = positive(s, np.abs(q))
     if (q < 0).any():
         # SciPy would take a step for every whole number between q and zero.
+        is_negative, q = q < 0, np.minimum(q, 0)
         floor = np.floor(q)
         below = positive(s, floor + 1 - q) - positive(s, 1 - q)
         reflected = positive(s, q - floor) + (-1) ** s * below
-        result = np.where((q < 0) & (s > 1), np.where(q == floor, np.inf, reflected), result)
+        result = np.where(is_negative & (s > 1), np.where(q == floor, np.inf, reflected), result)
     return result.astype(dtype)

@@ -251,7 +251,7 @@ class CompiledObject(Transform):
         return self._compiled if hasattr(Compiled, name) and not is_models else self.__wrapped__
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if _is_wrappers(name):
             raise AttributeError(f"a compiled object does not forward the attribute {name!r}")
         found = getattr(self._owner(name), name)
         return partial(self._chained, found) if name in _RETURN_SELF and callable(found) else found
@@ -264,14 +264,27 @@ class CompiledObject(Transform):
     def __getitem__(self, index: Any) -> Any:
         return self.__wrapped__[index]  # type: ignore[index]
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.__wrapped__[index] = value  # type: ignore[index]
+
+    def __len__(self) -> int:
+        return len(self.__wrapped__)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return bool(self.__wrapped__)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_"):
+        if _is_wrappers(name):
             super().__setattr__(name, value)
         else:
             setattr(self._owner(name), name, value)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self  # as a class attribute, an object is not a method
+
+
+def _is_wrappers(name: str) -> bool:
+    return name.startswith("__") or name in ("_compiled", "_options")
 
 
 def compile(

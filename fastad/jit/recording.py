@@ -179,7 +179,7 @@ class Run:
 
     @property
     def ports_on_gpu(self) -> list[bool]:
-        """For each input and output. What is only kept for a backward pass stays where it is made."""
+        """For each input and output. What is kept for a backward pass stays where it is made."""
         storages = [each.storage for each in self.recorder.inputs]
         storages += [output._storage for output in self.outputs]
         kept = len(self.recorder.tape.outputs) - len(self.outputs)

@@ -16,7 +16,8 @@ from fastad.jit.misses import Miss
 
 _BY_VALUE = (int, str, bytes, range, MethodType)
 IMMUTABLE = (
-    type(None), int, float, complex, str, bytes, np.generic, np.dtype, DType, Size, Enum, range, slice,
+    type(None), int, float, complex, str, bytes, range, slice, Enum,
+    np.generic, np.dtype, DType, Size,
 )  # fmt: skip
 
 

@@ -38,6 +38,8 @@ def chosen_dtype(operation: str, dtype: Any, default: np.dtype) -> np.dtype:
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor that shares the array's memory."""
+    if isinstance(ndarray, Tensor):  # which is what a NumPy function gives in a recording
+        return ndarray.view(ndarray.shape)
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(ndarray).__name__}")
     return to_tensor("from_numpy", ndarray)

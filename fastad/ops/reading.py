@@ -75,8 +75,9 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
 def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if self.requires_grad and mode.grad_enabled:
         raise RuntimeError(
-            "numpy: the tensor requires grad, and NumPy's functions cannot be differentiated; use "
-            "fastad's, such as fastad.exp for np.exp, or pass tensor.detach().numpy()"
+            "numpy: the tensor requires grad, which an array cannot hold; write np.stack([a, b]) "
+            "for np.array([a, b]), X @ w for X.dot(w) and x for np.asarray(x), or pass "
+            "tensor.detach().numpy()"
         )
     return np.array(numpy(self), dtype, copy=copy)
 
