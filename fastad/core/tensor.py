@@ -24,7 +24,7 @@ class Tensor:
 
     _storage: Storage
     _node: Node | None
-    _grad: Tensor | None
+    _grad: Any  # a tensor or None, or an array that a replay has left
     _base: Tensor | None  # what this is a view of, for autograd
     _hooks: Hooks | None  # those of its node. A leaf keeps them while it requires no grad
     _synced: int  # the storage's version when a view's node was derived
@@ -88,6 +88,9 @@ class Tensor:
 
     @property
     def grad(self) -> Tensor | None:
+        if type(self._grad) is np.ndarray:
+            self._grad = wrap(Storage(self._grad))
+            self._grad._storage.serial *= -1  # it is older than any recording that is running
         if mode.recorder:
             mode.recorder.reads_grad(self)
         return self._grad

@@ -169,7 +169,7 @@ class _CallPath:
             self.arrays[position] = variable
 
     def check_arrays(self) -> None:
-        with self.script.only_if("not hurried"):
+        with self.script.block("if not hurried"):
             self.check_each_array("shape")
             self.check_each_array("dtype")
         if self.recorder.depends_on_layout:
@@ -254,7 +254,7 @@ class _CallPath:
                 self.check_edge(name, label, outsider)
         for outsider, grad in recorder.grads_read.items():
             label = f"`.grad` of a tensor of shape {outsider.tensor.shape}"
-            variable = script.let(f"{self.names[outsider]}._grad")
+            variable = script.let(f"{self.names[outsider]}.grad")
             self.require(
                 f"{variable} is {'not ' * bool(grad)}None", f"whether {label} is None changed"
             )
@@ -358,11 +358,16 @@ class _CallPath:
         for position, root in enumerate(run.differentiable):
             self.edges[root] = f"{node}.result({position}, {self.results[root]})"
         for outsider, grad in run.new_grads.items():
-            made = "None" if grad is None else self.names.get(grad) or self.tensor(grad)
+            made = "None" if grad is None else self.names.get(grad) or self.gradient(grad)
             script.lines.append(f"{self.names[outsider]}._grad = {made}")
         for outsider, data in run.new_data.items():
             script.lines.append(f"{self.names[outsider]}.data = {self.results[data]}")
         script.lines.append(f"return {self.result(run.results)}")
+
+    def gradient(self, output: Tensor) -> str:
+        """Most are never looked at, so one with no history stays an array until it is."""
+        is_plain = not output.requires_grad and not output.is_cuda
+        return self.results[output] if is_plain else self.tensor(output)
 
     def tensor(self, output: Tensor) -> str:
         storage = self.script.call(Storage, self.results[output])

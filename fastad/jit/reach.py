@@ -36,6 +36,7 @@ from fastad.jit.models import is_model_class, model_attributes
 from fastad.jit.script import same_items
 
 MISSING = object()
+HOLDS = object()  # in place of a value: the expression must stay true
 _ATOMS = frozenset((int, float, bool, str, bytes, complex, type(None)))
 _SHORT = 8  # up to this many items are checked one by one, which is faster than a call
 # How wrappers refer to what they wrap.
@@ -170,10 +171,10 @@ class Reach:
         if len(absent) > _SHORT:
             # If every key is watched, none can have appeared while their number is the same.
             count = len(space) if len(fresh) - len(absent) == len(space) else -1
-            template, objects = "(len({}) == {} or {}.isdisjoint({}))", (space, count, space.keys())
-            self.checks.append(Check(path("<new>"), template, (*objects, frozenset(absent)), True))
+            template, objects = "len({}) == {} or {}.isdisjoint({})", (space, count, space.keys())
+            self.checks.append(Check(path("<new>"), template, (*objects, frozenset(absent)), HOLDS))
         else:
-            self.checks += [Check(path(key), "({} in {})", (key, space), False) for key in absent]
+            self.checks += [Check(path(key), "{} not in {}", (key, space), HOLDS) for key in absent]
 
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, Tensor):
@@ -292,7 +293,7 @@ class Reach:
     def _contents(self, path: str, value: Any) -> None:
         if isinstance(value, dict) and len(value) <= _SHORT and all(type(k) is str for k in value):
             template, keys = ("[*{}] == {}", [*value]) if len(value) > 1 else ("len({}) == {}", 0)
-            self.checks.append(Check(path, f"({template})", (value, keys or len(value)), True))
+            self.checks.append(Check(path, template, (value, keys or len(value)), HOLDS))
             for key, item in value.items():
                 # A `defaultdict` would make up the key that it has lost.
                 lookup = "{}.get({}, {})" if hasattr(type(value), "__missing__") else "{}[{}]"
@@ -300,7 +301,7 @@ class Reach:
         elif isinstance(value, dict | MappingProxyType):
             self.has_tensor_keys |= any(isinstance(key, Tensor) for key in value)
             for part in (value.keys(), value.values()):
-                self.checks.append(Check(path, "{}({}, {})", (same_items, part, tuple(part)), True))
+                self.checks.append(Check(path, "{}({}, {})", (same_items, part, tuple(part)), HOLDS))
             for key, item in value.items():
                 self._follow(f"a key of {path}", key)
                 if type(item) not in _ATOMS:
@@ -314,7 +315,7 @@ class Reach:
                 self.has_tensor_keys |= any(isinstance(item, Tensor) for item in value)
             if not isinstance(value, tuple | frozenset):
                 self.checks.append(
-                    Check(path, "{}({}, {})", (same_items, value, tuple(value)), True)
+                    Check(path, "{}({}, {})", (same_items, value, tuple(value)), HOLDS)
                 )
             for position, item in enumerate(value):
                 if type(item) not in _ATOMS:

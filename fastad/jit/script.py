@@ -82,18 +82,14 @@ class Script:
         expected = self.name(value)
         by_value = compares_by_value(value) and not isinstance(value, bool)
         otherwise = f" or {self.call(same, expression, expected)}" if by_value else ""
-        self.lines += [
-            "try:",
-            f"    if not ({expression} is {expected}{otherwise}): return {self.name(miss)}",
-            f"except (KeyError, ValueError): return {self.name(miss)}",  # a deleted key or cell
-        ]
+        self.require(f"{expression} is {expected}{otherwise}", miss)
 
     @contextmanager
-    def only_if(self, condition: str) -> Iterator[None]:
+    def block(self, header: str, ending: str = "") -> Iterator[None]:
         start = len(self.lines)
         yield
         if body := self.lines[start:]:
-            self.lines[start:] = [f"if {condition}:", *(f"    {line}" for line in body)]
+            self.lines[start:] = [f"{header}:", *(f"    {line}" for line in body), ending]
 
     def function(self, parameters: str) -> Callable[..., Any]:
         body = "".join(f"    {line}\n" for line in self.lines or ["pass"])

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastad.graph.tasks import Shape
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.reach import Check, Reach
+from fastad.jit.reach import HOLDS, Check, Reach
 from fastad.jit.script import Script, same_items
 
 # The contents of an array that only NumPy computed with are compared on every call up to the first
@@ -125,8 +125,14 @@ def _is_mode(check: Check) -> bool:
 
 
 def _write_checks(script: Script, checks: Iterable[Check], miss: Callable[[str], Miss]) -> None:
-    for path, template, objects, value in checks:
-        script.require_same(template.format(*map(script.name, objects)), value, miss(path))
+    deleted = script.name(miss("<a deleted variable or key>"))
+    with script.block("try", f"except (KeyError, ValueError): return {deleted}"):
+        for path, template, objects, value in checks:
+            expression = template.format(*map(script.name, objects))
+            if value is HOLDS:
+                script.require(expression, miss(path))
+            else:
+                script.require_same(expression, value, miss(path))
 
 
 def _shares(array: np.ndarray, others: Sequence[np.ndarray]) -> bool:
