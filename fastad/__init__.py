@@ -6,10 +6,7 @@ their objects that have no leading underscore.
 
 # ruff: noqa: F403
 import sys as _sys
-from functools import partial as _partial
 from math import e, inf, nan, pi
-from types import FunctionType as _FunctionType
-from types import ModuleType as _ModuleType
 
 from fastad import (
     autograd,
@@ -24,6 +21,7 @@ from fastad import (
     special,
     testing,
 )
+from fastad import naming as _naming
 from fastad.autograd.modes import (
     enable_grad,
     inference_mode,
@@ -89,30 +87,8 @@ for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.ops.") or _name == "fastad.interop":
         __all__ += getattr(_module, "__all__", [])
 
-
-def _unsupported(module: _ModuleType, name: str) -> object:
-    message = f"{module.__name__}.{name} is not supported; docs/coverage.md lists what is"
-    raise AttributeError(message, name=name, obj=module)
-
-
-_modules = autograd, cuda, distributions, func, jit, linalg, nn, nn.functional, optim, special
-for _module in (_sys.modules[__name__], *_modules):
-    vars(_module)["__getattr__"] = _partial(_unsupported, _module)
-
-
-# Pickle finds a function by its module's name, and a generated one is not in the module that made
-# it. Otherwise cloudpickle would send workers a copy of it, with copies of its primitives.
-for _name in __all__:
-    if type(_function := globals()[_name]) is _FunctionType and _function.__qualname__ == _name:
-        _function.__module__ = __name__
-
-
-def _moved(name: str) -> object:
-    """Old pickles name an operation by the module that defined it then."""
-    if name not in __all__:
-        raise AttributeError(f"fastad has no operation {name!r}")
-    return globals()[name]
-
-
-for _name in "elementwise", "reductions", "views":
-    vars(_sys.modules[f"fastad.ops.{_name}"])["__getattr__"] = _moved
+_package = _sys.modules[__name__]
+_naming.pickle_by_public_name(_package)
+_naming.explain_missing_names(
+    _package, autograd, cuda, distributions, func, jit, linalg, nn, nn.functional, optim, special
+)

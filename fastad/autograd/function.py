@@ -8,8 +8,9 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from fastad.autograd.context import FunctionCtx, as_result, run_forward
 from fastad.autograd.foreign import call_users, one_by_one, varies
-from fastad.autograd.function_node import FunctionCtx, as_result, link_outputs, run_forward
+from fastad.autograd.function_node import link_outputs
 from fastad.autograd.modes import grad_mode
 from fastad.core.batched import ExampleRead, Level, hide, levels_of, reveal, shared_edge
 from fastad.core.mode import mode, next_serial

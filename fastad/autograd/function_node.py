@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.autograd.context import Forward, run_derivative
 from fastad.autograd.engine import already_freed, reachable, spoiled
-from fastad.autograd.foreign import Outcome, recall, results_of
+from fastad.autograd.foreign import Outcome, results_of
 from fastad.core.apply import cast
 from fastad.core.batched import Batched, levels_of, own_edge, spread
 from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Node
 from fastad.core.tensor import Tensor, constant, to_tensor, wrap
-from fastad.core.trees import join_tensors, leaves, split_tensors
+from fastad.core.trees import leaves
 from fastad.core.write import rebase
 from fastad.dtypes import FLOAT64
 from fastad.graph import primitives as p
@@ -31,86 +32,6 @@ Kind = tuple[Shape, np.dtype, Any]  # and a device
 Parts = Sequence[tuple[Tensor, bool] | None]
 
 _LABEL = Primitive("Function", Family.LEAF, np.asarray)
-
-
-class FunctionCtx:
-    """What `forward` leaves for `backward`. It takes any attribute."""
-
-    __slots__ = ("__dict__", "_constant", "_dirty", "_for_jvp", "_materializes", "_needs", "_saved")
-
-    def __init__(self, needs: tuple[bool, ...], saved: tuple[Any, ...] = ()) -> None:
-        self._needs, self._saved, self._materializes = needs, saved, True
-        self._for_jvp: tuple[Any, ...] = ()
-        self._dirty: tuple[Any, ...] = ()
-        self._constant: tuple[Any, ...] = ()
-
-    @property
-    def needs_input_grad(self) -> tuple[bool, ...]:
-        return self._needs
-
-    @property
-    def saved_tensors(self) -> tuple[Any, ...]:
-        return self._saved
-
-    def save_for_backward(self, *tensors: Any) -> None:
-        self._saved = _tensors("save_for_backward", tensors)
-
-    def save_for_forward(self, *tensors: Any) -> None:
-        self._for_jvp = _tensors("save_for_forward", tensors)
-
-    def mark_dirty(self, *tensors: Tensor) -> None:
-        self._dirty = tensors
-
-    def mark_non_differentiable(self, *tensors: Tensor) -> None:
-        self._constant = tensors
-
-    def set_materialize_grads(self, value: bool) -> None:
-        self._materializes = bool(value)
-
-
-def _tensors(operation: str, values: Sequence[Any]) -> tuple[Tensor | None, ...]:
-    return tuple(None if each is None else to_tensor(operation, each) for each in values)
-
-
-class _Forward(NamedTuple):
-    """What a tape can hold of a call. The note is its context, without the `tensors`."""
-
-    outputs: tuple[Any, ...]
-    is_single: bool
-    dirty: tuple[int, ...]  # this and the next are positions among the outputs
-    constant: tuple[int, ...]
-    materializes: bool
-    tensors: list[Tensor]
-    layout: str | None  # of the context, unless it has other values too
-
-
-def run_forward(function: Any, needs: tuple[bool, ...], *args: Any) -> Outcome:
-    ctx = FunctionCtx(needs)
-    if hasattr(function, "setup_context"):
-        function.setup_context(ctx, args, result := function.forward(*args))
-    else:
-        result = function.forward(ctx, *args)
-    given = result if isinstance(result, tuple) else (result,)
-    dirty, constant = (
-        tuple(i for i, output in enumerate(given) if any(output is each for each in marked))
-        for marked in (ctx._dirty, ctx._constant)
-    )
-    if len(dirty) < len(ctx._dirty):
-        raise RuntimeError(
-            f"{function.__name__}: each tensor that is marked dirty must be returned"
-        )
-    context, tensors = split_tensors((ctx._saved, ctx._for_jvp, vars(ctx)))
-    is_plain = all(leaf is Tensor or leaf is None for leaf in leaves(context))
-    outputs, is_single = tuple(map(as_result, given)), not isinstance(result, tuple)
-    marks = dirty, constant, ctx._materializes
-    return Outcome(
-        _Forward(outputs, is_single, *marks, tensors, repr(context) if is_plain else None), context
-    )
-
-
-def as_result(value: Any) -> Any:
-    is_numpy = isinstance(value, np.ndarray | np.floating)
-    return to_tensor("a Function's result", np.asarray(value)) if is_numpy else value
 
 
 class _Call(NamedTuple):
@@ -138,7 +59,7 @@ def _positions(tensors: list[Tensor], among: Sequence[Any]) -> dict[int, int]:
 
 def link_outputs(function: Any, args: Any, edges: list[Any], outcome: Outcome, start: int) -> Any:
     """The results of a call that began at the serial `start`, as the outputs of one node."""
-    done: _Forward = outcome.results
+    done: Forward = outcome.results
     tensors, context = list(done.tensors), outcome.note
     if outcome.handle is not None and done.layout is None:
         tensors, context = [*tensors, outcome.handle], None
@@ -248,7 +169,7 @@ def _derivative(call: _Call, method: str, tensors: list[Tensor], given: dict[int
         if values[position] is None and kind and call.materializes:
             values[position] = p.clone(_zeros(kind), param="C")
     results = results_of(
-        partial(_run, call.function, call.needs, call.context, method), tensors, *values
+        partial(run_derivative, call.function, call.needs, call.context, method), tensors, *values
     )
     if len(results) < len(targets) or any(each is not None for each in results[len(targets) :]):
         raise RuntimeError(
@@ -258,17 +179,6 @@ def _derivative(call: _Call, method: str, tensors: list[Tensor], given: dict[int
     return [
         _fitted(name, *each) for each in zip(range(len(targets)), results, targets, strict=False)
     ]
-
-
-def _run(
-    function: Any, needs: Any, context: Any, method: str, tensors: list[Tensor], *values: Any
-) -> Outcome:
-    template = context or recall(int(tensors[-1])).note
-    for_backward, for_jvp, attributes = join_tensors(template, tensors)
-    ctx = FunctionCtx(needs, for_jvp if method == "jvp" else for_backward)
-    vars(ctx).update(attributes)
-    results = getattr(function, method)(ctx, *values)
-    return Outcome(tuple(map(as_result, results if isinstance(results, tuple) else (results,))))
 
 
 def _zeros(kind: Kind) -> Tensor:

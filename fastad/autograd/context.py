@@ -1,0 +1,102 @@
+"""Running the methods of a user's `Function`, each with its `ctx`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastad.autograd.foreign import Outcome, recall
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.trees import join_tensors, leaves, split_tensors
+
+
+class FunctionCtx:
+    """What `forward` leaves for `backward`. It takes any attribute."""
+
+    __slots__ = ("__dict__", "_constant", "_dirty", "_for_jvp", "_materializes", "_needs", "_saved")
+
+    def __init__(self, needs: tuple[bool, ...], saved: tuple[Any, ...] = ()) -> None:
+        self._needs, self._saved, self._materializes = needs, saved, True
+        self._for_jvp: tuple[Any, ...] = ()
+        self._dirty: tuple[Any, ...] = ()
+        self._constant: tuple[Any, ...] = ()
+
+    @property
+    def needs_input_grad(self) -> tuple[bool, ...]:
+        return self._needs
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        return self._saved
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        self._saved = _tensors("save_for_backward", tensors)
+
+    def save_for_forward(self, *tensors: Any) -> None:
+        self._for_jvp = _tensors("save_for_forward", tensors)
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        self._materializes = bool(value)
+
+
+def _tensors(operation: str, values: Sequence[Any]) -> tuple[Tensor | None, ...]:
+    return tuple(None if each is None else to_tensor(operation, each) for each in values)
+
+
+class Forward(NamedTuple):
+    """What a tape can hold of a call. The note is its context, without the `tensors`."""
+
+    outputs: tuple[Any, ...]
+    is_single: bool
+    dirty: tuple[int, ...]  # this and the next are positions among the outputs
+    constant: tuple[int, ...]
+    materializes: bool
+    tensors: list[Tensor]
+    layout: str | None  # of the context, unless it has other values too
+
+
+def run_forward(function: Any, needs: tuple[bool, ...], *args: Any) -> Outcome:
+    ctx = FunctionCtx(needs)
+    if hasattr(function, "setup_context"):
+        function.setup_context(ctx, args, result := function.forward(*args))
+    else:
+        result = function.forward(ctx, *args)
+    given = result if isinstance(result, tuple) else (result,)
+    dirty, constant = (
+        tuple(i for i, output in enumerate(given) if any(output is each for each in marked))
+        for marked in (ctx._dirty, ctx._constant)
+    )
+    if len(dirty) < len(ctx._dirty):
+        raise RuntimeError(
+            f"{function.__name__}: each tensor that is marked dirty must be returned"
+        )
+    context, tensors = split_tensors((ctx._saved, ctx._for_jvp, vars(ctx)))
+    is_plain = all(leaf is Tensor or leaf is None for leaf in leaves(context))
+    outputs, is_single = tuple(map(as_result, given)), not isinstance(result, tuple)
+    layout = repr(context) if is_plain else None
+    done = Forward(outputs, is_single, dirty, constant, ctx._materializes, tensors, layout)
+    return Outcome(done, context)
+
+
+def run_derivative(
+    function: Any, needs: Any, context: Any, method: str, tensors: list[Tensor], *values: Any
+) -> Outcome:
+    template = context or recall(int(tensors[-1])).note
+    for_backward, for_jvp, attributes = join_tensors(template, tensors)
+    ctx = FunctionCtx(needs, for_jvp if method == "jvp" else for_backward)
+    vars(ctx).update(attributes)
+    results = getattr(function, method)(ctx, *values)
+    return Outcome(tuple(map(as_result, results if isinstance(results, tuple) else (results,))))
+
+
+def as_result(value: Any) -> Any:
+    is_numpy = isinstance(value, np.ndarray | np.floating)
+    return to_tensor("a Function's result", np.asarray(value)) if is_numpy else value
