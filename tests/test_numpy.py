@@ -179,6 +179,7 @@ def adds_to_a_shared_array(x):
         (adds_to_a_shared_array, "like=x"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:x.max")
 def test_what_would_drop_a_gradient_raises(function, message):
     with pytest.raises((TypeError, RuntimeError), match=message):
         fastad.grad(function)(np.ones(2))

@@ -9,17 +9,15 @@ import site
 import sys
 import sysconfig
 from dataclasses import dataclass, field
-from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from fastad.core.lines import PACKAGE
 from fastad.core.mode import next_serial
 from fastad.graph.tape import Line
-
-PACKAGE = str(Path(__file__).parent.parent / "_").removesuffix("_")
 
 _ATTRIBUTES = {
     "LOAD_ATTR",
@@ -103,11 +101,15 @@ class Usage:
         self.unseeded_line = self.unseeded_line or other.unseeded_line
 
 
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
+
+
 @functools.lru_cache(maxsize=1024)
 def usage_of(code: CodeType, filename: str) -> Usage:
     """Of the code and the code nested in it. Equal code can come from different files."""
     usage = Usage()
-    listed = [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
+    listed = _instructions(code)
     for position, this in enumerate(listed):
         _note_operands(usage, listed, position)
         if this.opname in _CALLS:
@@ -183,10 +185,10 @@ def _span(instruction: dis.Instruction) -> tuple[Any, Any] | None:
     return (at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset)
 
 
-def _numpy_arguments(listed: list[dis.Instruction], position: int) -> list[str]:
-    """The names anywhere among the arguments of a call, if it is one of NumPy's that reads."""
+def _function_name(listed: list[dis.Instruction], position: int) -> tuple[list[str], int]:
+    """The dotted name of what the call at `position` calls, and where its arguments start."""
     if (call := _span(listed[position])) is None:
-        return []
+        return [], position
     start = position
     while start and call[0] <= (span := _span(listed[start - 1]) or call)[0] <= span[1] <= call[1]:
         start -= 1
@@ -199,7 +201,21 @@ def _numpy_arguments(listed: list[dis.Instruction], position: int) -> list[str]:
         each.opname in _CALLS and (_span(each) or call)[0] == call[0]
         for each in listed[end:position]
     )  # as the last call of `np.exp(x).sum()` is
-    if is_chained or not _is_numpy_reader([each.argval for each in listed[start:end]]):
+    return [] if is_chained else [each.argval for each in listed[start:end]], end
+
+
+@functools.lru_cache(maxsize=1024)
+def running_call(code: CodeType, offset: int) -> list[str]:
+    """The dotted name of what a frame is calling, if it has one."""
+    listed = _instructions(code)
+    position = next((i for i, each in enumerate(listed) if each.offset >= offset), -1)
+    return _function_name(listed, position)[0] if listed[position].opname in _CALLS else []
+
+
+def _numpy_arguments(listed: list[dis.Instruction], position: int) -> list[str]:
+    """The names anywhere among the arguments of a call, if it is one of NumPy's that reads."""
+    name, end = _function_name(listed, position)
+    if not _is_numpy_reader(name):
         return []
     pairs = itertools.pairwise(listed[end : position + 1])
     return [
@@ -272,6 +288,21 @@ def _callee(listed: list[dis.Instruction], position: int) -> list[str]:
         start -= 1
     is_named = listed[start].opname in _GLOBALS
     return [each.argval for each in listed[start:position]] if is_named else []
+
+
+def library_of(value: Any) -> str:
+    """The top package of a module, or of the one that defines a function or class."""
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    return str(name).partition(".")[0]
+
+
+def names_numpy(code: CodeType, module: dict[str, Any]) -> bool:
+    """Whether code seems to be written for arrays: it names NumPy, and nothing of fastad's."""
+    found = [module[name] for name in code.co_names if name in module]
+    libraries = {
+        library_of(each) for each in found if isinstance(each, ModuleType) or callable(each)
+    }
+    return "numpy" in libraries and "fastad" not in libraries
 
 
 @functools.cache

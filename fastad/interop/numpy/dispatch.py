@@ -19,7 +19,6 @@ from fastad.core.mode import mode, next_serial
 from fastad.core.tensor import Tensor, method
 from fastad.core.trees import leaves, tree_map
 from fastad.dtypes import CPU
-from fastad.func.differentiation import Differentiation
 from fastad.interop.numpy.making import copy_to, writable
 from fastad.interop.numpy.table import (
     FUNCTIONS,
@@ -198,21 +197,3 @@ def as_arrays(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
         return result
 
     return tree_map(dressed, results)
-
-
-_plain_float = Tensor.__float__  # type: ignore[attr-defined]
-
-
-@method
-def __float__(self: Tensor) -> float:
-    """NumPy stores `array[i] = tensor` through this, where nobody has asked to drop a gradient."""
-    if mode.grad_enabled and self.requires_grad:
-        frame: Any = sys._getframe(1)
-        is_stored = frame.f_code.co_code[frame.f_lasti] == dis.opmap["STORE_SUBSCR"]
-        while is_stored and (frame := frame.f_back):
-            if frame.f_code is Differentiation.__init__.__code__:
-                raise RuntimeError(
-                    "a NumPy array cannot hold a tensor's gradient; make the array with "
-                    "np.zeros(shape, like=x), or collect the parts and np.stack them"
-                )
-    return _plain_float(self)

@@ -1,4 +1,4 @@
-"""An array's attributes: all of them on an `ArrayTensor`, and on any tensor those that fit in.
+"""An array's attributes, on an `ArrayTensor`.
 
 Without a gradient `np.exp(x)` is an array, so `np.exp(x).std()` must mean the same with one.
 """
@@ -10,36 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.tensor import Tensor, method
+from fastad.core.lines import PACKAGE
+from fastad.core.tensor import Tensor
 from fastad.interop.numpy.dispatch import ARITHMETIC, COMPARISONS, as_arrays, call_ufunc
-from fastad.interop.numpy.table import ArrayTensor, Count, Entry, array, positions
-from fastad.jit.bytecode import PACKAGE
-from fastad.ops import views
+from fastad.interop.numpy.table import ArrayTensor, Entry, array, positions
 
 _FUNCTIONS = """all any argmax argmin argsort astype clip conj copy cumprod cumsum diagonal dot max
     mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
-
-
-@method
-def astype(self: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
-    return self.to(dtype=dtype, copy=copy)
-
-
-@method
-def copy(self: Tensor) -> Tensor:
-    return self.clone()
-
-
-class _Size:
-    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
-        if tensor is None:
-            return views.size
-        count = Count(tensor._storage.array.size)
-        count.tensor = tensor
-        return count
-
-
-Tensor.size = _Size()  # type: ignore[attr-defined]
+NUMPYS: dict[str, Any] = {}  # each attribute with NumPy's meaning
 
 
 class _ForUsers:
@@ -55,6 +33,7 @@ class _ForUsers:
 
 
 def _attach(name: str, numpys: Any) -> None:
+    NUMPYS[name] = numpys
     setattr(ArrayTensor, name, _ForUsers(name, numpys))
 
 
@@ -67,10 +46,17 @@ def _as_function(name: str) -> Callable[..., Any]:
     return call
 
 
+def _is_key(self: Tensor) -> bool:
+    """NumPy would have given an integer or a bool, which Python takes by value."""
+    return not self.ndim and not self.dtype.is_floating_point
+
+
 def _binary(name: str, ufunc: Any, is_reflected: bool) -> Callable[..., Any]:
     def operate(self: Tensor, other: Any) -> Any:
         if isinstance(other, Tensor) and not isinstance(other, ArrayTensor) and not other._weak:
             return getattr(Tensor, name)(self, other)  # as between an array and a tensor
+        if name in ("__mul__", "__rmul__") and isinstance(other, list | tuple) and _is_key(self):
+            return other * self.item()
         if not isinstance(
             other, Tensor | np.ndarray | np.generic | int | float | complex | list | tuple
         ):
@@ -138,6 +124,11 @@ def _sort(self: Tensor, *args: Any, **kwargs: Any) -> None:
     self.copy_(np.sort(self, *args, **kwargs))
 
 
+def _view(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+    is_torchs = args and isinstance(args[0], int | tuple | list)
+    return self.view(*args, **kwargs) if is_torchs else np.asarray(self).view(*args, **kwargs)
+
+
 def _of_the_array(self: Tensor, name: str) -> Any:
     """Whatever else arrays have reads the values, which is guarded and refuses a gradient."""
     if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -166,6 +157,10 @@ for _name, _attribute in {
     "flatten": lambda self, order="C": np.copy(np.ravel(self, order)),
     "fill": lambda self, value: _setitem(self, ..., value),
     "sort": _sort,
+    "view": _view,
+    "item": lambda self, *place: (self[place] if len(place) != 1 else self.flatten()[place]).item(),
+    "__hash__": lambda self: hash(self.item()) if _is_key(self) else hash(self),
+    "__divmod__": lambda self, other: np.divmod(self, other),
     "__getitem__": _getitem,
     "__setitem__": _setitem,
     "__iter__": lambda self: (_getitem(self, place) for place in range(len(self))),

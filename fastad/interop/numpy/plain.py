@@ -1,0 +1,97 @@
+"""An array's attributes on a plain tensor, which is what a NumPy function gets for its argument.
+
+Torch's meaning comes first. A call that only an array accepts gets NumPy's, and one that the two
+would answer differently gets a warning.
+"""
+
+import contextlib
+import functools
+import sys
+import warnings
+from typing import Any
+
+from fastad.core.tensor import Tensor, method
+from fastad.interop.numpy.callers import expects_arrays, is_numpy_code
+from fastad.interop.numpy.methods import NUMPYS
+from fastad.interop.numpy.table import Count
+from fastad.ops import views
+
+_ONLY_TORCHS = {"dim", "keepdim", "correction", "unbiased", "descending"}
+_DIFFERENCES = {
+    **dict.fromkeys(("var", "std"), "divides by n - 1"),
+    **dict.fromkeys(("max", "min"), "gives values and indices"),
+    "sort": "leaves x as it is",
+    "repeat": "tiles x",
+    "nonzero": "gives one matrix",
+}
+_ACCEPTS_MORE = "__getitem__ cumprod cumsum dot round take transpose"
+
+
+@method
+def astype(self: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
+    return self.to(dtype=dtype, copy=copy)
+
+
+@method
+def copy(self: Tensor) -> Tensor:
+    return self.clone()
+
+
+class _Size:
+    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
+        if tensor is None:
+            return views.size
+        count = Count(tensor._storage.array.size)
+        count.tensor = tensor
+        return count
+
+
+Tensor.size = _Size()  # type: ignore[attr-defined]
+
+
+def _differs(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> bool:
+    if name in ("max", "min") and isinstance(result, Tensor):
+        return False
+    is_torchs = any(isinstance(each, bool) for each in args) or "as_tuple" in kwargs
+    return not is_torchs and _ONLY_TORCHS.isdisjoint(kwargs)
+
+
+def _widen(name: str) -> None:
+    torchs, difference = getattr(Tensor, name), _DIFFERENCES.get(name)
+
+    @functools.wraps(torchs)
+    def either(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = torchs(self, *args, **kwargs)
+        except (TypeError, ValueError, RuntimeError):
+            if expects_arrays(sys._getframe(1)) and _ONLY_TORCHS.isdisjoint(kwargs):
+                with contextlib.suppress(Exception):  # if neither accepts it, torch says why
+                    return NUMPYS[name](self, *args, **kwargs)
+            raise
+        if difference and _differs(name, args, kwargs, result) and is_numpy_code(sys._getframe(1)):
+            warnings.warn(
+                f"x.{name}(...) {difference} here, as in torch, since arrays are passed in as "
+                f"tensors; for NumPy's meaning, write np.{name}(x, ...)",
+                stacklevel=2,
+            )
+        return result
+
+    either.__module__, either.__qualname__ = Tensor.__module__, f"Tensor.{name}"  # for pickle
+    setattr(Tensor, name, either)
+
+
+def _spare_scalars(name: str) -> None:
+    """NumPy's scalars never change, so `total = x[0]; total += 1` must leave `x` alone."""
+    torchs = getattr(Tensor, name)
+
+    def augmented(self: Tensor, other: Any) -> Any:
+        is_scalar = not self.ndim and not self.is_leaf and is_numpy_code(sys._getframe(1))
+        return NotImplemented if is_scalar else torchs(self, other)
+
+    setattr(Tensor, name, augmented)
+
+
+for _name in (*_DIFFERENCES, *_ACCEPTS_MORE.split()):
+    _widen(_name)
+for _name in "add", "sub", "mul", "truediv", "pow":
+    _spare_scalars(f"__i{_name}__")

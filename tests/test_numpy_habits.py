@@ -1,0 +1,116 @@
+"""NumPy code as people write it, where NumPy does not hand the call over to tensors."""
+
+import math
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+import scipy.integrate
+
+import fastad
+
+X = np.random.default_rng(0).normal(size=(6, 4))
+FIRST, SECOND = np.random.default_rng(1).uniform(0.5, 1.5, (2, 4))
+
+
+def assert_differentiated(loss):
+    step = fastad.compile(fastad.value_and_grad(loss))
+    for x in FIRST, SECOND:
+        value, gradient = step(x)
+        differences = [(loss(x + h) - loss(x - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
+        np.testing.assert_allclose(value, loss(x), rtol=1e-12)
+        np.testing.assert_allclose(gradient, differences, atol=1e-6)
+    assert step.recordings == 1
+
+
+def accumulates(x):
+    total = first = x[0] * 2
+    total += np.sum(x)
+    return total * first
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: x[::-1] @ X[0],
+        lambda x: np.sum(x.dot(X.T) ** 2),
+        lambda x: x.std(ddof=1) + x.var(ddof=0),
+        lambda x: np.sum(x.cumsum() ** 2) + x.max(),
+        lambda x: np.sum(x.reshape(2, 2).transpose() * X[:2, :2]),
+        accumulates,
+    ],
+)
+def test_what_torch_would_reject_has_numpys_meaning(loss):
+    assert_differentiated(loss)
+
+
+def test_a_call_with_tensors_keeps_torchs_errors():
+    with pytest.raises(ValueError, match="step must be greater than zero"):
+        fastad.grad(lambda x: np.sum(x[::-1]))(fastad.tensor(FIRST))
+
+
+@pytest.mark.parametrize(
+    ("loss", "cure"),
+    [
+        (lambda x: np.sum(x) / x.std(), r"np\.std\(x"),
+        (lambda x: np.sum(x.max(axis=0)[0]), r"np\.max\(x"),
+        (lambda x: np.sum(x.repeat(2)), r"np\.repeat\(x"),
+        (lambda x: np.exp(float(x[0])) * x[1], "no gradient"),
+        (lambda x: math.exp(x[0]) * x[1], "no gradient"),
+    ],
+)
+def test_another_meaning_than_numpys_warns_at_the_users_line(loss, cure):
+    with pytest.warns(UserWarning, match=cure) as caught:
+        fastad.compile(fastad.grad(loss))(FIRST)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: x.var(),
+        lambda x: fastad.sum(x.var()) * np.ones(()),
+        lambda x: np.sum(x.var(correction=1)),
+        lambda x: x.var() * (float(x[0]) > 0) * math.isfinite(x[0]),
+    ],
+)
+def test_torchs_style_does_not_warn(loss):
+    with warnings.catch_warnings(action="error"):
+        value, _ = fastad.value_and_grad(loss)(FIRST)
+    np.testing.assert_allclose(value, FIRST.var(ddof=1))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda a: np.float64(a),
+        lambda a: (out := np.empty(2), out.fill(a)),
+        lambda a: scipy.integrate.quad(lambda t: a * t, 0, 1),
+    ],
+)
+def test_a_library_may_not_make_a_number_of_a_variable(term):
+    with pytest.raises((RuntimeError, ValueError)) as caught:
+        fastad.grad(lambda x: (term(x[0]), x.sum())[1])(FIRST)
+    assert "lose its gradient" in str(caught.value.__cause__ or caught.value)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * {0: 2, 1: 3, 2: 4, 3: 5}[np.argmax(x)],
+        lambda x: x * len([0] * np.argmax(x)),
+        lambda x: x * np.abs(x).item(1),
+        lambda x: np.abs(x).view(np.int64),
+        lambda x: divmod(np.abs(x), 0.3)[1],
+    ],
+)
+def test_code_for_arrays_can_follow_numpys_functions_in_a_recording(function):
+    compiled = fastad.compile(function)
+    for x in FIRST, SECOND, SECOND[::-1]:
+        np.testing.assert_array_equal(compiled(x), function(x))
+
+
+def test_widened_methods_pickle():
+    assert pickle.loads(pickle.dumps(fastad.Tensor.var)) is fastad.Tensor.var
