@@ -22,15 +22,15 @@ class Evaluation:
         self, operation: str, function: Any, inputs: Any, create_graph: bool, forward: bool = False
     ) -> None:
         self.operation, self.create_graph = operation, create_graph
-        self._has_inputs = isinstance(inputs, tuple)
+        self._has_inputs = isinstance(inputs, tuple | list)
         with building_graph(forward):
             self.inputs = [variable(operation, each, create_graph) for each in self.listed(inputs)]
             outputs = function(*self.inputs)
-        self._has_outputs, self.outputs = isinstance(outputs, tuple), self.listed(outputs)
+        self._has_outputs, self.outputs = isinstance(outputs, tuple | list), self.listed(outputs)
         self.derivative = Derivative(self.outputs, self.inputs, create_graph)
 
     def listed(self, value: Any) -> list[Tensor]:
-        tensors = value if isinstance(value, tuple) else (value,)
+        tensors = value if isinstance(value, tuple | list) else (value,)
         return [to_tensor(self.operation, each) for each in tensors]
 
     def like_inputs(self, values: Sequence[Any]) -> Any:
