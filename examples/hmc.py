@@ -97,3 +97,4 @@ if __name__ == "__main__":
     for column, (name, truth) in zip(draws.T, TRUTH.items(), strict=True):
         print(f"{name:10} {column.mean():7.4f} +- {column.std():.4f}   (truth {truth})")
     plot(x, y, draws, "hmc.png")
+    print("Saved the plot to hmc.png")
