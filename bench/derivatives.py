@@ -113,7 +113,8 @@ def measure(workload):
     import jax
 
     calls = {"fastad": fastad_call(workload)}
-    for name, calls[name], results in jax_calls(workload):
+    for name, timed, results in jax_calls(workload):
+        calls[name] = timed
         # A wrong answer has no speed.
         for ours, theirs in zip(*map(jax.tree.leaves, (calls["fastad"](), results())), strict=True):
             tolerance = 1e-10 if ours.dtype == np.float64 else 1e-4

@@ -59,8 +59,8 @@ def test_other_dtypes_are_refused(dtype):
 
 def test_other_devices_are_refused():
     assert fastad.zeros(1, device="cpu").device == "cpu"
-    with pytest.raises(RuntimeError, match="zeros: device 'cuda'"):
-        fastad.zeros(1, device="cuda")
+    with pytest.raises(RuntimeError, match="zeros: device 'mps'"):
+        fastad.zeros(1, device="mps")
 
 
 @pytest.mark.parametrize("share", [fastad.from_numpy, fastad.as_tensor])

@@ -301,7 +301,9 @@ class Reach:
         elif isinstance(value, dict | MappingProxyType):
             self.has_tensor_keys |= any(isinstance(key, Tensor) for key in value)
             for part in (value.keys(), value.values()):
-                self.checks.append(Check(path, "{}({}, {})", (same_items, part, tuple(part)), HOLDS))
+                self.checks.append(
+                    Check(path, "{}({}, {})", (same_items, part, tuple(part)), HOLDS)
+                )
             for key, item in value.items():
                 self._follow(f"a key of {path}", key)
                 if type(item) not in _ATOMS:
