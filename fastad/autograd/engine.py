@@ -1,5 +1,6 @@
 """The backward pass. It computes with tensors, so it is recorded like any other code."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -19,6 +20,7 @@ from fastad.graph import primitives as p
 from fastad.graph.primitive import RESULT_SLOT, RULE_PARAMETERS, Family, Piece, Window
 
 _G = RULE_PARAMETERS.index("g")
+_ELEMENTWISE = Family.ELEMENTWISE  # a member is slow to look up
 
 
 class Cotangent:
@@ -98,10 +100,10 @@ def propagate(
     if recorder := mode.recorder:
         recorder.differentiates(nodes, visited, goals)
 
-    cotangents: dict[Node, Cotangent] = {}
+    cotangents: dict[Node, Cotangent] = defaultdict(Cotangent)
     with grad_mode(create_graph), _lines_restored(recorder):
         for node, seed in seeds:
-            cotangents.setdefault(node, Cotangent()).add(seed, masked)
+            cotangents[node].add(seed, masked)
         for node in reversed(visited):
             cotangent = cotangents.get(node) if node in goals else cotangents.pop(node, None)
             if cotangent is None:
@@ -111,18 +113,14 @@ def propagate(
             if node.hooks:
                 cotangent = cotangent.after_hooks(node)
             if isinstance(node, Joint):
-                parts = _pull_back_jointly(node, cotangent, needed, retain_graph)
+                _pull_back_jointly(node, cotangent, needed, cotangents, retain_graph)
             else:
-                parts = _pull_back(node, cotangent, needed)
-            for edge, part, part_masked in parts:
-                if edge not in cotangents:
-                    cotangents[edge] = Cotangent()
-                cotangents[edge].add(part, part_masked)
+                _pull_back(node, cotangent, needed, cotangents)
             if node.saved and not retain_graph:
                 node.saved = None
         found = {node: cotangents[node] for node in nodes if node in goals and node in cotangents}
         # As in torch, a target that the pass went on through is given as it was before its hooks.
-        for node in [node for node in found if node.hooks and node not in visited]:
+        for node in [node for node in found if node.hooks and needed.isdisjoint(node.edges)]:
             found[node] = found[node].after_hooks(node)
         return {node: (each.total(node), each.masked) for node, each in found.items()}
 
@@ -138,25 +136,32 @@ def _lines_restored(recorder: Listener | None) -> Iterator[None]:
 
 
 def _pull_back_jointly(
-    node: Joint, cotangent: Cotangent, needed: set[Node | None], retain_graph: bool
-) -> Iterator[tuple[Node, Any, bool]]:
+    node: Joint,
+    cotangent: Cotangent,
+    needed: set[Node | None],
+    cotangents: dict[Node, Cotangent],
+    retain_graph: bool,
+) -> None:
     wanted = tuple([edge in needed for edge in node.edges])
     parts = node.backward(cotangent.pieces, cotangent.masked, wanted, retain_graph)
-    return ((edge, *part) for edge, part in zip(node.edges, parts, strict=True) if edge and part)
+    for edge, part in zip(node.edges, parts, strict=True):
+        if edge and part:
+            cotangents[edge].add(*part)
 
 
 def _pull_back(
-    node: Node, cotangent: Cotangent, needed: set[Node | None]
-) -> Iterator[tuple[Node, Any, bool]]:
-    primitive = node.primitive
+    node: Node, cotangent: Cotangent, needed: set[Node | None], cotangents: dict[Node, Cotangent]
+) -> None:
+    """Add to the cotangents of the node's needed edges."""
+    primitive, rules = node.primitive, node.primitive.rules
     if node.saved is None:
         raise already_freed(primitive.name)
     g, masked = cotangent.total(node), cotangent.masked
-    is_elementwise = primitive.family is Family.ELEMENTWISE
+    is_elementwise = primitive.family is _ELEMENTWISE
     for position, edge in enumerate(node.edges):
         if edge is None or edge not in needed:
             continue
-        rule = primitive.rules[min(position, len(primitive.rules) - 1)]
+        rule = rules[position if position < len(rules) else -1]
         assert rule is not None
         values = [None, None, None, None, g, node.param, edge.shape, edge.dtype, position]
         for slot in rule.saves:
@@ -166,9 +171,9 @@ def _pull_back(
             part = p.zero_wins(g, rule.function(*rule.pick(values)))
         else:
             part = rule.function(*rule.pick(values))
-        if is_elementwise and part.shape != edge.shape:
+        if is_elementwise and part._storage.array.shape != edge.shape:
             part = p.sum_to(part, edge.shape)
-        yield edge, part, masked or primitive.masks
+        cotangents[edge].add(part, masked or primitive.masks)
 
 
 def _restore(node: Node, slot: int, saved: Any) -> Any:

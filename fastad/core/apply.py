@@ -16,11 +16,12 @@ from fastad.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, defaults
 from fastad.graph import primitives as p
 from fastad.graph.primitive import RESULT_SLOT, Family, Primitive
 
+_VIEW = Family.VIEW  # a member is slow to look up
 _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
 
 
 def apply(primitive: Primitive, *operands: Any, param: Any = None) -> Tensor:
-    if primitive.family is Family.VIEW:
+    if primitive.family is _VIEW:
         return _view(primitive, operands[0], param)
     if primitive is transfer:
         return _compute_anywhere(primitive, operands, param)
@@ -165,8 +166,8 @@ def _saved_values(
     primitive: Primitive, operands: tuple[Any, ...], edges: list[Node | None], result: Storage
 ) -> dict[int, Any]:
     saved = {}
-    for rule, edge in zip(primitive.rules, edges, strict=False):
-        if edge is not None and rule is not None:
+    for position, rule in enumerate(primitive.rules):
+        if rule is not None and rule.saves and edges[position] is not None:
             for slot in rule.saves:
                 if slot == RESULT_SLOT:
                     saved[slot] = result, 0

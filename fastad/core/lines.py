@@ -12,8 +12,12 @@ PACKAGE = str(Path(__file__).parent.parent / "_").removesuffix("_")
 _NOT_USERS = (PACKAGE, contextlib.__file__, functools.__file__)
 
 
+# Making a line takes longer than finding it again, and a loop comes back to the same few.
+_line = functools.lru_cache(maxsize=4096)(Line)
+
+
 def users_line() -> Line:
     frame: Any = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_NOT_USERS):
+    while frame and (file := frame.f_code.co_filename).startswith(_NOT_USERS):
         frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+    return _line(file, frame.f_lineno) if frame else NOWHERE

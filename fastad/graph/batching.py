@@ -18,21 +18,23 @@ _SMALLEST_BATCH = 16
 
 def batch_scalars(rows: list[Row], order: list[int]) -> list[int]:
     """A new order for the live rows. Batches are appended to `rows`, and their members replaced."""
-    kinds = {number: kind for number in order if (kind := _kind(rows, rows[number]))}
+    scalars = (number for number in order if not rows[number].shape)
+    kinds = {number: kind for number in scalars if (kind := _kind(rows, rows[number]))}
     counts = Counter(kinds.values())
     kinds = {number: kind for number, kind in kinds.items() if counts[kind] >= _SMALLEST_BATCH}
     # A guard that is put off could let a user's code see values that it never would.
     if not kinds or any(rows[number].primitive is HOST for number in order):
         return order
-    readers: dict[int, list[int]] = {number: [] for number in order}
-    urgency = dict.fromkeys(order, 0)  # the most such calls that follow a row, one after another
+    readers: list[list[int]] = [[] for _ in rows]
+    urgency = [0] * len(rows)  # the most such calls that follow a row, one after another
     for number in reversed(order):
         here = urgency[number] + (number in kinds)
         for operand in rows[number].operands:
             readers[operand].append(number)
-            urgency[operand] = max(urgency[operand], here)
+            if urgency[operand] < here:
+                urgency[operand] = here
 
-    missing = {number: len(rows[number].operands) for number in order}
+    missing = [len(row.operands) for row in rows]
     ready = [number for number in order if not missing[number]]  # a heap
     put_off: list[tuple[int, int]] = []  # another, with the most urgent first
     waiting: dict[Any, set[int]] = defaultdict(set)
@@ -61,9 +63,9 @@ def batch_scalars(rows: list[Row], order: list[int]) -> list[int]:
 
 def _kind(rows: list[Row], row: Row) -> tuple[Any, ...] | None:
     """What scalar rows that need a kernel must have in common to share one."""
-    if row.shape or row.primitive.family is not Family.ELEMENTWISE:
-        return None
     if is_scalar_arithmetic(row.primitive.name, row.dtype):
+        return None
+    if row.primitive.family is not Family.ELEMENTWISE:
         return None
     return row.primitive, row.dtype, rows[row.operands[-1]].dtype
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from fastad.graph import primitives as p
 from fastad.graph.batching import batch_scalars
 from fastad.graph.primitive import HOST, Family, Primitive, Window
-from fastad.graph.tape import NOWHERE, Row, Tape
+from fastad.graph.tape import NOWHERE, Row, Tape, as_row
 from fastad.graph.tasks import Shape
 from fastad.graph.windows import window_shape
 
@@ -35,10 +36,10 @@ class Builder:
         self._copied_for_writes = 0
 
     def add(self, row: Row) -> int:
-        if row.primitive is not p.argument:
-            simpler = self._fold(row)
+        if (primitive := row.primitive) is not p.argument:
+            simpler = None if primitive is HOST else self._fold(row)
             if simpler is None:
-                simpler = self.rewrites[row.primitive.family](self, row)
+                simpler = self.rewrites[primitive.family](self, row)
             if simpler is not None:
                 return simpler
         return self.share(row)
@@ -54,8 +55,6 @@ class Builder:
         return number
 
     def _fold(self, row: Row) -> int | None:
-        if row.primitive is HOST:
-            return None
         if 0 in row.shape:
             return self.constant(np.zeros(row.shape, row.dtype))
         for operand in row.operands:
@@ -75,10 +74,11 @@ class Builder:
     def emit(
         self, primitive: Primitive, operands: tuple[int, ...], param: Any, shape: Shape, dtype: Any
     ) -> int:
-        return self.add(Row(primitive, operands, param, shape, dtype, self.line))
+        return self.add(as_row((primitive, operands, param, shape, dtype, self.line)))
 
     def constant(self, value: np.ndarray) -> int:
-        number = self.share(Row(p.constant, (), value.tobytes(), value.shape, value.dtype, NOWHERE))
+        row = as_row((p.constant, (), value.tobytes(), value.shape, value.dtype, NOWHERE))
+        number = self.share(row)
         self.values[number] = value
         return number
 
@@ -110,14 +110,10 @@ class Builder:
 
     def live_tape(self, outputs: list[int], writes: dict[int, int]) -> Tape:
         """The tape of the inputs and of whatever the guards, outputs and writes depend on."""
-        live = {*outputs, *writes.values()}
-        for number in reversed(range(len(self.rows))):
-            row = self.rows[number]
-            if number in live or row.primitive is p.guard or row.primitive is p.argument:
-                live.add(number)
-                live.update(row.operands)
-        tape, renamed = Tape(), {}
-        for number in _reads_before_writes(self.rows, batch_scalars(self.rows, sorted(live))):
+        live = self._live([*outputs, *writes.values()])
+        order = _reads_before_writes(self.rows, batch_scalars(self.rows, live))
+        tape, renamed = Tape(), [0] * len(self.rows)
+        for number in order:
             primitive, operands, param, shape, dtype, line = self.rows[number]
             if primitive is p.argument:
                 renamed[number] = tape.add_input(shape, dtype)
@@ -130,13 +126,25 @@ class Builder:
         tape.writes = {position: renamed[row] for position, row in writes.items()}
         return tape
 
+    def _live(self, roots: list[int]) -> list[int]:
+        is_live = [False] * len(self.rows)
+        for number in roots:
+            is_live[number] = True
+        for number in reversed(range(len(self.rows))):
+            row = self.rows[number]
+            if is_live[number] or row.primitive is p.guard or row.primitive is p.argument:
+                is_live[number] = True
+                for operand in row.operands:
+                    is_live[operand] = True
+        return list(compress(count(), is_live))
+
 
 def _reads_before_writes(rows: list[Row], order: list[int]) -> list[int]:
     """Move slices and lookups up. A value that is still to be read cannot be written in place."""
-    places: dict[int, int] = {}
+    places = [0] * len(rows)
     first_write: dict[int, int] = {}  # its place, by the row that is written
     for place, number in enumerate(order):
-        primitive, operands, *_ = rows[number]
+        primitive, operands, _, _, _, _ = rows[number]
         if primitive is p.window:
             place = places[operands[0]]
         elif primitive in _WRITES:
@@ -144,4 +152,4 @@ def _reads_before_writes(rows: list[Row], order: list[int]) -> list[int]:
         elif primitive is p.take and places[operands[1]] < first_write.get(operands[0], 0):
             place = first_write[operands[0]] - 1
         places[number] = place
-    return sorted(places, key=places.__getitem__)
+    return sorted(order, key=places.__getitem__)

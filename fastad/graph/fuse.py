@@ -7,8 +7,9 @@ loops of one stage are merged, so merging can never make a cycle.
 from __future__ import annotations
 
 import heapq
-from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from fastad.graph.statements import (
     Step,
     is_scalar_arithmetic,
 )
-from fastad.graph.tasks import Loop, Result, Term
+from fastad.graph.tasks import Loop, Result, Shape, Term
 
 # Beyond these a loop runs out of registers and cache ways, and takes long to compile.
 _LOOP_COST, _LOOP_STATEMENTS = 400, 24
@@ -28,26 +29,27 @@ _LOOP_COST, _LOOP_STATEMENTS = 400, 24
 
 @dataclass(eq=False, slots=True)
 class _Group:
+    """Its members are positions among the statements, and the last of them comes last."""
+
     stage: int
-    members: list[Statement]
+    members: list[int]
     cost: int
     waits_for: int = 0
     followers: list[_Group] = field(default_factory=list)
 
 
 def fuse(statements: list[Statement]) -> list[Step]:
-    position = {statement: i for i, statement in enumerate(statements)}
-    groups = _schedule(statements, _group(statements), position)
-    users = Counter(buffer for group in groups for buffer in _buffers(group))
+    group_of = _group(statements)
+    passed_on = _passed_on(group_of)
     steps = []
-    for group in groups:
-        first = group.members[0]
+    for group in _schedule(group_of):
+        first = statements[group.members[0]]
         if first.steps:
             steps += first.steps
         elif first.kind == "assign" and not first.is_loop and (scalar := _scalar_step(first)):
             steps.append(scalar)
         elif first.kind == "assign":
-            steps.append(_LoopBody(users).step(sorted(group.members, key=position.__getitem__)))
+            steps.append(_LoopBody(passed_on).step([statements[i] for i in sorted(group.members)]))
         elif first.kind != "join":
             operands = [first.target, *first.reads] if first.target else first.reads
             steps.append(Step(first.kind, operands, first.task, [first.line]))
@@ -65,91 +67,109 @@ def _scalar_step(statement: Statement) -> Step | None:
     return None
 
 
-def _buffers(group: _Group) -> set[Buffer]:
-    regions = (region for member in group.members for region in (member.target, *member.reads))
-    return {region.buffer for region in regions if region}
+def _passed_on(group_of: dict[Statement, _Group]) -> set[Buffer]:
+    """The buffers that more than one group uses."""
+    first_user: dict[Buffer, _Group] = {}
+    buffers = set()
+    for statement, group in group_of.items():
+        for region in statement.target, *statement.reads:
+            if region and first_user.setdefault(region.buffer, group) is not group:
+                buffers.add(region.buffer)
+    return buffers
 
 
 def _group(statements: list[Statement]) -> dict[Statement, _Group]:
+    """The group of each statement, in their order."""
     group_of: dict[Statement, _Group] = {}
     last_reader: dict[Region, Statement] = {}
-    for statement in statements:
-        waited = max([group_of[other].stage for other in statement.after], default=0)
-        group = group_of[statement] = _Group(waited, [statement], 0)
+    for position, statement in enumerate(statements):
+        stage = max([group_of[other].stage for other in statement.after] or [0])
         if not statement.is_loop:
+            group_of[statement] = _Group(stage, [position], 0)
             continue
-        if isinstance(statement.value, Expression):
-            group.cost = statement.value.cost
-        producers = [group_of[other] for other in statement.feeds]
-        group.stage = max([waited + 1, *(producer.stage for producer in producers)])
-        partners = [other for other in dict.fromkeys(producers) if other.stage == group.stage]
-        if not _fits(group, *partners):
-            group.stage, partners = group.stage + 1, []
+        cost = statement.value.cost if isinstance(statement.value, Expression) else 0
+        stage, partners = _latest(stage + 1, [group_of[other] for other in statement.feeds])
+        if not _fits(cost, partners):
+            stage, partners = stage + 1, []
         # A loop that reads the same memory is worth joining too, even if it runs later.
-        shared = [region for region in statement.reads if any(region.strides)]
-        for sibling in [group_of[last_reader[each]] for each in shared if each in last_reader]:
-            in_time = sibling.stage == group.stage or (sibling.stage > group.stage and not partners)
-            if in_time and sibling not in partners and _fits(group, sibling, *partners):
-                group.stage = sibling.stage
-                partners.append(sibling)
-        last_reader.update(dict.fromkeys(shared, statement))
+        for region in statement.reads:
+            if not any(region.strides):
+                continue
+            if sibling := group_of.get(last_reader.get(region, statement)):
+                in_time = sibling.stage == stage or (sibling.stage > stage and not partners)
+                if in_time and sibling not in partners and _fits(cost, [sibling, *partners]):
+                    stage = sibling.stage
+                    partners.append(sibling)
+            last_reader[region] = statement
+        group = group_of[statement] = partners.pop() if partners else _Group(stage, [], 0)
         for partner in partners:
             group.members += partner.members
             group.cost += partner.cost
-            group_of.update(dict.fromkeys(partner.members, group))
+            group_of.update((statements[member], group) for member in partner.members)
+        group.members.append(position)
+        group.cost += cost
     return group_of
 
 
-def _fits(*groups: _Group) -> bool:
-    statements = sum(len(group.members) for group in groups)
-    return len(groups) == 1 or (
-        statements <= _LOOP_STATEMENTS and sum(group.cost for group in groups) <= _LOOP_COST
-    )
+def _latest(stage: int, groups: list[_Group]) -> tuple[int, list[_Group]]:
+    """The last of `stage` and the groups' stages, and the distinct groups that have it."""
+    latest: list[_Group] = []
+    for group in groups:
+        if group.stage > stage:
+            stage, latest = group.stage, []
+        if group.stage == stage and group not in latest:
+            latest.append(group)
+    return stage, latest
 
 
-def _schedule(
-    statements: list[Statement], group_of: dict[Statement, _Group], position: dict[Statement, int]
-) -> list[_Group]:
+def _fits(cost: int, partners: list[_Group]) -> bool:
+    """Whether a statement of this cost can make one loop with the groups."""
+    statements = 1
+    for partner in partners:
+        statements += len(partner.members)
+        cost += partner.cost
+    return not partners or (statements <= _LOOP_STATEMENTS and cost <= _LOOP_COST)
+
+
+def _schedule(group_of: dict[Statement, _Group]) -> list[_Group]:
     """As close to the recorded order as dependencies allow, which keeps few values alive."""
-    latest = {}
-    for statement in statements:
-        group = group_of[statement]
-        latest[group] = position[statement]
-        for other in (*statement.after, *statement.feeds):
-            if group_of[other] is not group:
-                group_of[other].followers.append(group)
+    for statement, group in group_of.items():
+        for other in statement.after + statement.feeds:
+            if (earlier := group_of[other]) is not group:
+                earlier.followers.append(group)
                 group.waits_for += 1
-    ready = sorted(latest[group] for group in latest if not group.waits_for)
+    groups = list(group_of.values())
+    ready = sorted({group.members[-1] for group in groups if not group.waits_for})
     order = []
     while ready:
-        order.append(group_of[statements[heapq.heappop(ready)]])
-        for follower in order[-1].followers:
+        order.append(group := groups[heapq.heappop(ready)])
+        for follower in group.followers:
             follower.waits_for -= 1
             if not follower.waits_for:
-                heapq.heappush(ready, latest[follower])
+                heapq.heappush(ready, follower.members[-1])
     return order
 
 
 class _LoopBody:
     """Turns assignments into the terms of one loop. What only this loop reads is never stored."""
 
-    def __init__(self, users: Counter[Buffer]) -> None:
-        self.users = users
+    def __init__(self, passed_on: set[Buffer]) -> None:
+        self.passed_on = passed_on
         self.operands: dict[Region, int] = {}
-        self.terms: dict[Term, int] = {}
-        self.assigned: dict[Region, int] = {}
+        self.terms: dict[tuple[Any, ...], int] = {}
+        self.held: dict[Region, int] = {}  # the term of what has been loaded or assigned
 
     def step(self, statements: list[Statement]) -> Step:
         results = []
         for statement in statements:
             target = statement.target
             assert target is not None and statement.value is not None
-            self.assigned[target] = term = self.term(statement.value)
-            if self.users[target.buffer] > 1 or not target.buffer.is_temporary:
-                results.append(Result(term, self.operand(target), statement.combine))
+            self.held[target] = term = self.term(statement.value)
+            if target.buffer in self.passed_on or not target.buffer.is_temporary:
+                results.append((term, self.operand(target), statement.combine))
+            shape = target.shape
         strides = tuple([region.strides for region in self.operands])
-        shape = next(iter(self.assigned)).shape
-        loop = Loop(shape, strides, tuple(self.terms), tuple(results)).merged()
+        loop = _loop(shape, strides, tuple(self.terms), tuple(results))
         return Step("call", list(self.operands), loop, [each.line for each in statements])
 
     def operand(self, region: Region) -> int:
@@ -157,15 +177,27 @@ class _LoopBody:
 
     def term(self, value: Expression | Region) -> int:
         if isinstance(value, Expression):
-            term = Term(value.name, value.dtype, tuple([self.term(a) for a in value.arguments]))
-        elif value in self.assigned:
-            return self.assigned[value]
-        elif value.shape and _is_zero(value.buffer.constant):
-            term = Term("constant", value.buffer.dtype, (0,))
-        else:
-            # Other constants are operands, so that loops which differ only in them share a kernel.
-            term = Term("load", value.buffer.dtype, (self.operand(value),))
+            arguments = tuple([self.term(each) for each in value.arguments])
+            return self.numbered((value.name, value.dtype, arguments))
+        if (term := self.held.get(value)) is None:
+            term = self.held[value] = self.loaded(value)
+        return term
+
+    def loaded(self, region: Region) -> int:
+        if region.shape and _is_zero(region.buffer.constant):
+            return self.numbered(("constant", region.buffer.dtype, (0,)))
+        # Other constants are operands, so that loops which differ only in them share a kernel.
+        return self.numbered(("load", region.buffer.dtype, (self.operand(region),)))
+
+    def numbered(self, term: tuple[Any, ...]) -> int:
         return self.terms.setdefault(term, len(self.terms))
+
+
+@lru_cache(maxsize=256)
+def _loop(shape: Shape, strides: tuple[Shape, ...], terms: Any, results: Any) -> Loop:
+    """From plain tuples. An unrolled loop asks for the same few again and again."""
+    terms, results = tuple(map(Term._make, terms)), tuple(map(Result._make, results))
+    return Loop(shape, strides, terms, results).merged()
 
 
 def _is_zero(constant: np.ndarray | None) -> bool:

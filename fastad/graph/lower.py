@@ -8,6 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,18 @@ from fastad.graph.statements import (
     Region,
     Statement,
     Step,
+    as_region,
     is_scalar_arithmetic,
 )
 from fastad.graph.tape import NOWHERE, Row, Tape
-from fastad.graph.tasks import Lookup, Nonzero, Product, Routine, Shape, Task
+from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Result, Routine, Shape, Task, Term
 
 # Work of at most this cost is done again rather than stored.
 RECOMPUTE_COST = 8
 _INLINE_COST, _INLINE_REGIONS = 64, 8
 _SHARED_PACKING = 4  # products
+_ELEMENTWISE = Family.ELEMENTWISE  # a member is slow to look up
+_OVERWRITES = (p.update, p.put, p.put_add)
 _COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
 
 Value = Expression | Region
@@ -53,9 +57,31 @@ def _regions(value: Value) -> list[Region]:
 
 
 def _expression(name: str, dtype: np.dtype, cost: int, arguments: list[Value]) -> Expression:
-    cost += sum([each.cost for each in arguments if isinstance(each, Expression)])
-    regions = {region: None for each in arguments for region in _regions(each)}
-    return Expression(name, dtype, arguments, cost, list(regions))
+    regions: list[Region] = []
+    for argument in arguments:
+        if isinstance(argument, Expression):
+            cost += argument.cost
+        for region in _regions(argument):
+            if region not in regions:
+                regions.append(region)
+    return Expression(name, dtype, arguments, cost, regions)
+
+
+def _scalar_step(row: Row, target: Region, sources: list[Region]) -> Step:
+    name = row.primitive.name
+    if is_scalar_arithmetic(name, row.dtype):
+        return Step(name, [target, *sources], None, [row.line])
+    loads = list(dict.fromkeys(sources))
+    dtypes = [each.buffer.dtype for each in loads]
+    loop = _scalar_loop(name, tuple(map(loads.index, sources)), row.dtype, *dtypes)
+    return Step("call", [*loads, target], loop, [row.line])
+
+
+@lru_cache(maxsize=256)
+def _scalar_loop(name: str, arguments: tuple[int, ...], dtype: np.dtype, *loads: np.dtype) -> Loop:
+    terms = [Term("load", each, (i,)) for i, each in enumerate(loads)]
+    terms.append(Term(name, dtype, arguments))
+    return Loop((), ((),) * len(terms), tuple(terms), (Result(len(loads), len(loads), None),))
 
 
 class _Lowering:
@@ -67,10 +93,10 @@ class _Lowering:
         self.writer: dict[Buffer, Statement] = {}
         self.readers: dict[Buffer, list[Statement]] = defaultdict(list)
         self.borrowers: dict[Buffer, list[int]] = defaultdict(list)  # rows that point into it
+        self.first_use = [0] * len(self.rows)  # of rows that are not scalars
         self.last_use = [0] * len(self.rows)
         self.inline_uses = [0] * len(self.rows)
         self.must_store = [False] * len(self.rows)
-        self.sole_reader: dict[int, int | None] = {}
         self.sums: dict[int, Region] = {}  # additions that a product has already done
         self.ordered: list[Statement] = []  # the last host call, and the guards since
         self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
@@ -81,21 +107,25 @@ class _Lowering:
     def count_uses(self) -> None:
         for number in (*self.tape.outputs, *self.tape.writes.values()):
             self.last_use[number], self.must_store[number] = len(self.rows), True
-            self.sole_reader[number] = None
         for number in reversed(range(len(self.rows))):
             row = self.rows[number]
-            for operand in set(row.operands):
+            for operand in row.operands:
                 self.last_use[operand] = self.last_use[operand] or number
-                if not self.rows[operand].shape:
-                    continue
-                self.sole_reader[operand] = None if operand in self.sole_reader else number
-                if self.keeps_points(row):
-                    self.inline_uses[operand] += self.inline_uses[number]
-                    self.must_store[operand] |= self.must_store[number]
-                elif self.reads_each_point_once(row, operand):
-                    self.inline_uses[operand] += 1
-                else:
-                    self.must_store[operand] = True
+                if self.rows[operand].shape and self.first_use[operand] != number:
+                    self.first_use[operand] = number
+                    self.count_use(operand, number, row)
+
+    def count_use(self, operand: int, number: int, row: Row) -> None:
+        if self.keeps_points(row):
+            self.inline_uses[operand] += self.inline_uses[number]
+            self.must_store[operand] |= self.must_store[number]
+        elif self.reads_each_point_once(row, operand):
+            self.inline_uses[operand] += 1
+        else:
+            self.must_store[operand] = True
+
+    def is_sole_reader(self, reader: int, number: int) -> bool:
+        return self.first_use[number] == reader == self.last_use[number]
 
     def keeps_points(self, row: Row) -> bool:
         """Whether the row only adds or drops axes of size 1, which no loop sees."""
@@ -104,18 +134,20 @@ class _Lowering:
         return _squeezed(row.shape) == _squeezed(self.rows[row.operands[0]].shape)
 
     def reads_each_point_once(self, row: Row, operand: int) -> bool:
-        if row.primitive.family is Family.ELEMENTWISE:
-            return math.prod(row.shape) == math.prod(self.rows[operand].shape)
+        if row.primitive.family is _ELEMENTWISE:
+            shape = self.rows[operand].shape
+            return row.shape == shape or math.prod(row.shape) == math.prod(shape)
         if row.primitive is p.update:
             return operand != row.operands[0]
         return row.primitive is p.assemble or row.primitive.family is Family.REDUCTION
 
     def run(self) -> list[Statement]:
+        overwrites = any(row.primitive in _OVERWRITES for row in self.rows)
         for number, row in enumerate(self.rows):
             self.line = row.line
             value = _LOWERINGS[row.primitive.family](self, number, row)
             self.values.append(value)
-            for region in _regions(value):
+            for region in _regions(value) if overwrites else ():
                 self.borrowers[region.buffer].append(number)
         for position, number in enumerate(self.tape.outputs, len(self.tape.inputs)):
             if 0 not in self.rows[number].shape:
@@ -139,11 +171,11 @@ class _Lowering:
 
     def add(self, statement: Statement) -> Statement:
         """Order a statement after those whose memory it reads or overwrites."""
+        is_loop = statement.is_loop
         for region in statement.reads:
             if writer := self.writer.get(region.buffer):
-                same_point = writer.is_loop and not writer.combine and writer.target == region
-                fusable = same_point and statement.is_loop
-                (statement.feeds if fusable else statement.after).append(writer)
+                same_point = writer.target == region and writer.is_loop and not writer.combine
+                (statement.feeds if is_loop and same_point else statement.after).append(writer)
         if statement.target:
             buffer = statement.target.buffer
             statement.after += self.readers.pop(buffer, ())
@@ -166,11 +198,12 @@ class _Lowering:
     def allocate(self, row: Row) -> Region:
         return Region.whole(Buffer(row.dtype, math.prod(row.shape)), row.shape)
 
-    def allocate_for(self, number: int, value: Value, window: Window) -> Region:
-        """Memory for a row that gets `value` in `window`. Outputs have to be contiguous."""
+    def allocate_for(self, number: int, value: Value, window: Window | None = None) -> Region:
+        """Memory for a row that gets `value`, or does in `window`. Outputs are contiguous."""
         row, is_output = self.rows[number], self.last_use[number] == len(self.rows)
         for model in _regions(value) if self.images and not is_output else ():
             if model.buffer in self.images and all(model.strides):
+                window = tuple(map(range, row.shape)) if window is None else window
                 target = ordered_like(model, row.dtype, row.shape, window)
                 self.images.add(target.buffer)
                 return target
@@ -224,7 +257,7 @@ class _Lowering:
     def elementwise(self, number: int, row: Row) -> Value:
         if number in self.sums:
             return self.sums[number]
-        if not row.shape and is_scalar_arithmetic(row.primitive.name, row.dtype):
+        if not row.shape:
             return self.scalar(row)
         arguments = [self.points(operand, row.shape) for operand in row.operands]
         value = _expression(row.primitive.name, row.dtype, row.primitive.cost, arguments)
@@ -234,31 +267,37 @@ class _Lowering:
                     return value
             elif value.cost <= RECOMPUTE_COST and sum(all(r.strides) for r in value.regions) <= 1:
                 return value
-        target = self.allocate_for(number, value, tuple(map(range, row.shape)))
+        target = self.allocate_for(number, value)
         self.assign(target, value)
         return target
 
     def scalar(self, row: Row) -> Region:
-        """Scalar code has rows by the ten thousand, so a run of them shares one statement.
-
-        A row joins the run only if that makes it wait for nothing more than it would alone.
-        """
+        """Scalar code has rows by the ten thousand, so a run of them shares one statement."""
         sources: list[Any] = [self.values[operand] for operand in row.operands]
-        target = Region(Buffer(row.dtype, 1), 0, (), ())
-        writers = {self.writer.get(source.buffer) for source in sources}
-        run = self.statements[-1] if self.statements else None
-        waits = {None, run, *run.after} if run and run.steps else set()
-        if not (run and writers <= waits and (run in writers or not run.after)):
-            run = self.add(Statement("scalars", self.line, None, sources[:], steps=[]))
-        else:
+        target = as_region((Buffer(row.dtype, 1), 0, (), ()))
+        if run := self.run_to_join(sources):
             for source in sources:
                 if self.writer.get(source.buffer) is not run:
                     run.reads.append(source)
                     self.readers[source.buffer].append(run)
+        else:
+            run = self.add(Statement("scalars", self.line, None, sources[:], steps=[]))
         assert run.steps is not None
-        run.steps.append(Step(row.primitive.name, [target, *sources], None, [self.line]))
+        run.steps.append(_scalar_step(row, target, sources))
         self.writer[target.buffer] = run
         return target
+
+    def run_to_join(self, sources: list[Region]) -> Statement | None:
+        """The last run, unless joining makes it or the row wait for more than each would alone."""
+        if not self.statements or not (run := self.statements[-1]).steps:
+            return None
+        waits_anyway = not run.after
+        for source in sources:
+            if (writer := self.writer.get(source.buffer)) is run:
+                waits_anyway = True
+            elif writer is not None and writer not in run.after:
+                return None
+        return run if waits_anyway else None
 
     def reduction(self, number: int, row: Row) -> Region:
         target, shape = self.allocate(row), self.rows[row.operands[0]].shape
@@ -324,12 +363,12 @@ class _Lowering:
         left, right = self.region(row.operands[0]), self.right_operand(row.operands[1])
         *batch, m, n = row.shape
         task = Product(row.dtype, tuple(batch), m, n, left.shape[-1], left.strides, right.strides)
-        reader = self.sole_reader[number]
-        if reader is not None and self.rows[reader].primitive is p.add:
+        reader = self.first_use[number]
+        if self.is_sole_reader(reader, number) and self.rows[reader].primitive is p.add:
             # A sum of products is made in one buffer, as the gradient of a reused weight is.
             other = min(self.rows[reader].operands)
             is_product = other in self.sums or self.rows[other].primitive is p.matmul
-            fits = self.rows[other].shape == row.shape and self.sole_reader[other] == reader
+            fits = self.rows[other].shape == row.shape and self.is_sole_reader(reader, other)
             if other < number and is_product and fits:
                 self.sums[reader] = self.region(other)
                 return self.call(replace(task, accumulates=True), self.region(other), left, right)

@@ -24,19 +24,29 @@ def aligned(offset: int, slot: int) -> int:
     return offset + -offset % min(slot or 1, CACHE_LINE)
 
 
-def plan_memory(steps: list[Step]) -> tuple[dict[Buffer, int], int]:
-    """The byte offset of each temporary buffer, and the size of the arena."""
-    offsets: dict[Buffer, int] = {}
-    last_step = {region.buffer: step for step in steps for region in step.operands}
-    slots = {buffer: slot_bytes(buffer) for buffer in last_step if buffer.is_temporary}
+def plan_memory(steps: list[Step]) -> tuple[int, set[int]]:
+    """Set the offset of each temporary buffer. Gives the arena's size, and the scalars' offsets."""
+    for position, step in enumerate(steps):
+        for region in step.operands:
+            region.buffer.last_step = position
     free: dict[int, list[int]] = defaultdict(list)  # stacks: the slot freed last is still cached
+    scalars: set[int] = set()
     end = 0
-    for step in steps:
-        for buffer, _, _, _ in step.operands:
-            if buffer not in offsets and (slot := slots.get(buffer)):
-                offsets[buffer] = free[slot].pop() if free[slot] else aligned(end, slot)
-                end = max(end, offsets[buffer] + slot)
-        for buffer, _, _, _ in step.operands:
-            if last_step[buffer] is step and buffer in slots:
-                free[slots.pop(buffer)].append(offsets[buffer])
-    return offsets, end
+    for position, step in enumerate(steps):
+        ending = []
+        for region in step.operands:
+            buffer = region.buffer
+            if buffer.offset is None and buffer.is_temporary:
+                if free[slot := slot_bytes(buffer)]:
+                    buffer.offset = free[slot].pop()
+                else:
+                    buffer.offset = aligned(end, slot)
+                    end = buffer.offset + slot
+                    if buffer.size == 1:
+                        scalars.add(buffer.offset)
+            if buffer.last_step == position and buffer not in ending:
+                ending.append(buffer)
+        for buffer in ending:
+            if buffer.offset is not None:
+                free[slot_bytes(buffer)].append(buffer.offset)
+    return end, scalars

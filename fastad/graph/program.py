@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -71,37 +72,43 @@ def build_program(recorded: Tape) -> Program:
 
 def encode_program(tape: Tape, steps: list[Step]) -> Program:
     """The steps of a simplified tape, which each back end gets by passes of its own choice."""
-    offsets, arena_bytes = plan_memory(steps)
+    arena_bytes, scalar_offsets = plan_memory(steps)
     if arena_bytes >= 1 << 63 - MEMORY_BITS:
         raise MemoryError(f"a replay would need {arena_bytes:,} bytes for its temporary values")
-    encoder = _Encoder(offsets)
-    instructions = np.array([encoder.encode(step) for step in steps], np.int64).reshape(-1, 4)
-    kinds = list(zip(tape.shapes, tape.dtypes, strict=True))
+    encoder = _Encoder()
+    words = chain.from_iterable(map(encoder.encode, steps))
+    instructions = np.fromiter(words, np.int64).reshape(-1, 4)
+    inputs, outputs = tape.types(tape.inputs), tape.types(tape.outputs)
     return Program(
         instructions,
         np.array(encoder.operands, np.int64),
         list(encoder.tasks),
         bytes(encoder.constants),
         arena_bytes,
-        [Port(*kinds[row], position in tape.writes) for position, row in enumerate(tape.inputs)],
-        [Port(*kinds[row], False) for row in tape.outputs],
+        [Port(*each, position in tape.writes) for position, each in enumerate(inputs)],
+        [Port(*each, False) for each in outputs],
         [step.lines for step in steps],
         {i: step.operands[0].buffer.dtype for i, step in enumerate(steps) if step.kind == "guard"},
-        frozenset(encoder.starts[buffer] for buffer in offsets if buffer.size == 1),
-        sum(work(step.task) for step in steps if step.task and is_shared(step.task)),
+        frozenset(offset << MEMORY_BITS | ARENA for offset in scalar_offsets),
+        encoder.shared_work,
     )
 
 
 class _Encoder:
-    def __init__(self, arena_offsets: dict[Buffer, int]) -> None:
-        self.starts = {buffer: at << MEMORY_BITS | ARENA for buffer, at in arena_offsets.items()}
+    def __init__(self) -> None:
+        self.starts: dict[Buffer, int] = {}  # outside the arena
+        self.shared_work = 0
         self.constants = bytearray()
         self.operands: list[int] = []
         self.tasks: dict[Task, int] = {}
 
     def address(self, region: Region) -> int:
-        buffer, offset, _, _ = region
-        if (start := self.starts.get(buffer)) is None:
+        buffer, offset = region.buffer, region.offset
+        if buffer.offset is not None:
+            start = buffer.offset << MEMORY_BITS | ARENA
+        elif buffer in self.starts:
+            start = self.starts[buffer]
+        else:
             start = self.starts[buffer] = self.place(buffer)
         return start + (offset * buffer.dtype.itemsize << MEMORY_BITS) if offset else start
 
@@ -114,7 +121,7 @@ class _Encoder:
         return offset << MEMORY_BITS | CONSTANTS
 
     def encode(self, step: Step) -> tuple[int, ...]:
-        addresses = list(map(self.address, step.operands))
+        addresses = [self.address(region) for region in step.operands]
         task, first = step.task, step.operands[0]
         if scalar := SCALAR_OPCODES.get((step.kind, first.buffer.dtype)):
             return scalar, addresses[0], addresses[1], addresses[-1]
@@ -123,5 +130,8 @@ class _Encoder:
             return opcode, *addresses, first.size * first.buffer.dtype.itemsize
         number = self.tasks.setdefault(task, len(self.tasks))
         self.operands += addresses
-        opcode = Opcode.SHARED_CALL if is_shared(task) else Opcode.CALL
-        return opcode, number, len(self.operands) - len(addresses), len(addresses)
+        arguments = number, len(self.operands) - len(addresses), len(addresses)
+        if is_shared(task):
+            self.shared_work += work(task)
+            return Opcode.SHARED_CALL, *arguments
+        return Opcode.CALL, *arguments

@@ -7,6 +7,7 @@ which a second loop combines, so the bits do not depend on which thread took whi
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 from fastad.graph.convolution import ROLES
 from fastad.graph.primitive import COSTS
@@ -39,14 +40,15 @@ def is_shared(task: Task) -> bool:
 
 
 def share(steps: list[Step]) -> Iterator[Step]:
+    is_large = cache(lambda task: work(task) >= SHARED_WORK)
     for step in steps:
         task = step.task
-        if task is None:
+        if task is None or (isinstance(task, Loop) and not task.shape) or not is_large(task):
             yield step
-        elif isinstance(task, Product | Routine) and work(task) >= SHARED_WORK:
-            yield replace(step, task=replace(task, shared=True))
-        elif isinstance(task, Loop) and task.shape and work(task) >= SHARED_WORK:
+        elif isinstance(task, Loop):
             yield from _in_blocks(step, task)
+        elif isinstance(task, Product | Routine):
+            yield replace(step, task=replace(task, shared=True))
         else:
             yield step
 

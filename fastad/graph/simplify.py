@@ -14,7 +14,7 @@ from fastad.graph import primitives as p
 from fastad.graph.builder import COMMUTATIVE, Builder, Rewrite
 from fastad.graph.primitive import Family
 from fastad.graph.reference import LONG_SUM, POWER_SHORTCUTS
-from fastad.graph.tape import Row, Tape
+from fastad.graph.tape import Row, Tape, as_row
 
 # A sum moves up through at most this many views, since each takes a level of recursion.
 _MOST_VIEWS = 4
@@ -25,12 +25,12 @@ def simplify(tape: Tape, widens_sums: bool = True) -> Tape:
     b = Builder(_BY_FAMILY if widens_sums else _BY_FAMILY | {Family.REDUCTION: _reduction})
     renamed: list[int] = []
     with np.errstate(all="ignore"):
-        for primitive, operands, param, shape, dtype, b.line in tape.rows():
+        for (primitive, param, shape, dtype, b.line), operands in tape.in_order():
             if primitive is p.constant:
                 renamed.append(b.constant(tape.constants[param]))
             else:
-                operands = tuple(map(renamed.__getitem__, operands))
-                renamed.append(b.add(Row(primitive, operands, param, shape, dtype, b.line)))
+                operands = tuple([renamed[operand] for operand in operands])
+                renamed.append(b.add(as_row((primitive, operands, param, shape, dtype, b.line))))
     writes = {position: renamed[row] for position, row in tape.writes.items()}
     return b.live_tape([renamed[row] for row in tape.outputs], writes)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +17,17 @@ from fastad.graph.tasks import Shape, Task
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """Memory for `size` elements: an input or output (`port`), a constant, or in the arena."""
+    """Memory for `size` elements: an input or output (`port`), a constant, or in the arena.
+
+    Its `offset` there, in bytes, and the `last_step` that uses it are set by `plan_memory`.
+    """
 
     dtype: np.dtype
     size: int
     port: int | None = None
     constant: np.ndarray | None = None
+    offset: int | None = None
+    last_step: int = 0
 
     @property
     def is_temporary(self) -> bool:
@@ -39,6 +46,9 @@ def contiguous_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
+_whole_strides = lru_cache(maxsize=256)(contiguous_strides)
+
+
 class Region(NamedTuple):
     """Elements of a buffer, at an offset and strides that count elements. Views end up as these."""
 
@@ -49,7 +59,7 @@ class Region(NamedTuple):
 
     @staticmethod
     def whole(buffer: Buffer, shape: Shape) -> Region:
-        return Region(buffer, 0, shape, contiguous_strides(shape))
+        return as_region((buffer, 0, shape, _whole_strides(shape)))
 
     @property
     def size(self) -> int:
@@ -79,17 +89,21 @@ class Region(NamedTuple):
     def expanded(self, shape: Shape) -> Region:
         if shape == self.shape:
             return self
+        if not self.shape:
+            return as_region((self.buffer, self.offset, shape, (0,) * len(shape)))
         own = [stride * (size != 1) for size, stride in zip(self.shape, self.strides, strict=True)]
         return Region(self.buffer, self.offset, shape, (0,) * (len(shape) - len(own)) + tuple(own))
 
     def sliced(self, window: Window) -> Region:
         offset, shape, strides = self.offset, [], []
-        for part, stride in zip(window, self.strides, strict=True):
+        for axis, part in enumerate(window):
+            stride = self.strides[axis]
             if isinstance(part, range):
                 shape.append(len(part))
                 strides.append(stride * part.step if len(part) > 1 else 0)
-            offset += stride * (part.start if isinstance(part, range) else part)
-        return Region(self.buffer, offset, tuple(shape), tuple(strides))
+                part = part.start
+            offset += stride * part
+        return as_region((self.buffer, offset, tuple(shape), tuple(strides)))
 
     def reshaped(self, shape: Shape) -> Region | None:
         """None if no strides describe the elements in this shape."""
@@ -106,6 +120,9 @@ class Region(NamedTuple):
             strides.append(stride)
             left, stride = left // size, stride * size
         return Region(self.buffer, self.offset, shape, tuple(reversed(strides)))
+
+
+as_region: Callable[[tuple[Any, ...]], Region] = partial(tuple.__new__, Region)  # see `as_row`
 
 
 @dataclass(eq=False, slots=True)
@@ -145,7 +162,7 @@ class Statement:
     strides are zero. `feeds` are assignments that it reads only at that same point, so one loop
     can do both. A "call" runs `task` on the target and the reads. A "join" does nothing: it stands
     for the assignments that filled its target between them. A "guard" compares its two reads, and
-    a "copy" stores its read in an input. "scalars" is a run of arithmetic that is already `steps`.
+    a "copy" stores its read in an input. "scalars" is a run of scalar work that is already `steps`.
     """
 
     kind: str

@@ -1,8 +1,8 @@
-"""The tape: a computation as single-assignment rows, in parallel integer arrays."""
+"""The tape: a computation as single-assignment rows, in flat integer arrays."""
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 
 from fastad.errors import ReplayError
 from fastad.graph import primitives as p
-from fastad.graph.primitive import PRIMITIVES, Primitive
+from fastad.graph.primitive import Primitive
 from fastad.graph.tasks import Shape
 
 # A row takes up to 0.8 KB while it is recorded, and about 1.4 KB while the passes run.
@@ -40,29 +40,24 @@ class Row(NamedTuple):
     line: Line
 
 
-class Column:
-    """One integer per row, which stands for one of a few distinct values."""
+as_row: Callable[[tuple[Any, ...]], Row] = partial(tuple.__new__, Row)  # twice as fast as `Row`
 
-    def __init__(self) -> None:
-        self.codes = array("i")
-        self.code_of: dict[Any, int] = defaultdict(count().__next__)
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(list(self.code_of).__getitem__, self.codes)
+_Kind = tuple[Primitive, Any, Shape, np.dtype, Line]
 
 
 class Tape:
     """Rows refer to earlier rows by number.
 
+    All of a row but its operands is its kind, of which a loop has few, so each is stored once.
     An input row's parameter is its position among the inputs, and a constant's is its position in
     `constants`. `writes` maps an input's position to the row that is stored there at the end.
     """
 
     def __init__(self) -> None:
-        self.opcodes = array("i")
+        self.kinds = array("i")
         self.operands = array("i")
         self.operand_ends = array("i")
-        self.params, self.shapes, self.dtypes, self.lines = Column(), Column(), Column(), Column()
+        self._kind_numbers: dict[_Kind, int] = defaultdict(count().__next__)
         self.constants: list[np.ndarray] = []
         self.inputs: list[int] = []
         self.outputs: list[int] = []
@@ -70,7 +65,7 @@ class Tape:
         self._constant_rows: dict[tuple[Any, ...], int] = {}
 
     def __len__(self) -> int:
-        return len(self.opcodes)
+        return len(self.kinds)
 
     def append(
         self,
@@ -81,19 +76,15 @@ class Tape:
         dtype: np.dtype,
         line: Line = NOWHERE,
     ) -> int:
-        if (row := len(self.opcodes)) >= MAX_ROWS:
+        if (row := len(self.kinds)) >= MAX_ROWS:
             place = "" if line is NOWHERE else f" at {line}"
             raise ReplayError(
                 f"the recording passed the limit of {MAX_ROWS:,} rows{place}. Loops are unrolled "
                 "on a tape: compile the body of the loop instead, or compute on whole arrays"
             )
-        self.opcodes.append(primitive.opcode)
+        self.kinds.append(self._kind_numbers[primitive, param, shape, dtype, line])
         self.operands.extend(operands)
         self.operand_ends.append(len(self.operands))
-        self.params.codes.append(self.params.code_of[param])
-        self.shapes.codes.append(self.shapes.code_of[shape])
-        self.dtypes.codes.append(self.dtypes.code_of[dtype])
-        self.lines.codes.append(self.lines.code_of[line])
         return row
 
     def add_input(self, shape: Shape, dtype: np.dtype) -> int:
@@ -106,17 +97,44 @@ class Tape:
         key = (bits, value.shape, value.dtype)
         if (row := self._constant_rows.get(key)) is None:
             row = self.append(p.constant, (), len(self.constants), value.shape, value.dtype)
-            self.constants.append(np.frombuffer(bits, value.dtype).reshape(value.shape))
+            self.constants.append(np.ndarray(value.shape, value.dtype, bits))
             self._constant_rows[key] = row
         return row
 
-    def rows(self) -> list[Row]:
+    def in_order(self) -> Iterator[tuple[_Kind, tuple[int, ...]]]:
+        """The kind and the operands of each row."""
         flat, ends = tuple(self.operands), self.operand_ends
         operands = map(flat.__getitem__, map(slice, [0, *ends], ends))
-        primitives = map(PRIMITIVES.__getitem__, self.opcodes)
-        columns = self.params, self.shapes, self.dtypes, self.lines
-        as_row = partial(tuple.__new__, Row)  # three times faster than `Row._make`
-        return list(map(as_row, zip(primitives, operands, *columns, strict=True)))
+        return zip(self._each_kind(), operands, strict=True)
+
+    def rows(self) -> list[Row]:
+        return [
+            as_row((primitive, operands, param, shape, dtype, line))
+            for (primitive, param, shape, dtype, line), operands in self.in_order()
+        ]
+
+    def types(self, rows: Iterable[int]) -> list[tuple[Shape, np.dtype]]:
+        kinds = list(self._kind_numbers)
+        return [kinds[self.kinds[row]][2:4] for row in rows]
+
+    def _each_kind(self) -> Iterator[_Kind]:
+        return map(list(self._kind_numbers).__getitem__, self.kinds)
+
+    @property
+    def opcodes(self) -> list[int]:
+        return [primitive.opcode for primitive, _, _, _, _ in self._each_kind()]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [shape for _, _, shape, _, _ in self._each_kind()]
+
+    @property
+    def dtypes(self) -> list[np.dtype]:
+        return [dtype for _, _, _, dtype, _ in self._each_kind()]
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for _, _, _, _, line in self._each_kind()]
 
     def __str__(self) -> str:
         lines = [self._describe(number, row) for number, row in enumerate(self.rows())]

@@ -51,6 +51,7 @@ class _Bone(NamedTuple):
     line: Line | None
     kind: type[Node]
     hooks: Hooks | None
+    rows: list[int]  # of its saved values
 
 
 class Graph(NamedTuple):
@@ -81,7 +82,7 @@ def walk(recorder: Recorder, outputs: list[Tensor]) -> Graph:
             recorder.refuse("a result depends on a graph that was built before the call")
         elif node not in graph.inner:
             graph.inner.add(node)
-            pending += [edge for edge in node.edges if edge is not None]
+            pending += filter(None, node.edges)
     return graph
 
 
@@ -99,8 +100,7 @@ class Skeleton:
         self._ends = [(each.tensor.shape, each.tensor.dtype.dtype) for each in outsiders]
         self._roots = [places[root] for root in graph.roots]
         self._bones = [_bone(recorder, node, places) for node in inner]
-        saved = (value for bone in self._bones for value in (bone.saved or {}).values())
-        rows = {each.row for each in saved if isinstance(each, _Saved) and each.row is not None}
+        rows = {row for bone in self._bones for row in bone.rows}
         device = CUDA if recorder.uses_gpu else CPU
         self.stash = Stash(recorder.tape, rows, _saved_inputs(recorder, inner), device)
         self.saving_bones = frozenset(i for i, bone in enumerate(self._bones) if bone.saved)
@@ -120,7 +120,7 @@ class Skeleton:
         values = self.stash.restore(inputs, kept)
         ends = zip(self._ends, edges or [None] * len(wanted), strict=True)
         nodes = [Node(p.clone, (edge,), None, *end, {}) for end, edge in ends]
-        for primitive, places, param, shape, dtype, saved, line, kind, hooks in self._bones:
+        for primitive, places, param, shape, dtype, saved, line, kind, hooks, _ in self._bones:
             filled = saved and {slot: _filled(value, values) for slot, value in saved.items()}
             links = [None if place is None else nodes[place] for place in places]
             nodes.append(kind(primitive, links, param, shape, dtype, filled, line))
@@ -139,15 +139,14 @@ class Skeleton:
             bones = list(enumerate(self._bones, len(wanted)))
             needed.update(place for place, bone in bones if not needed.isdisjoint(bone.edges))
             reached: set[int | None] = {self._roots[seed] for seed in seeds}
-            used, savers = set(), {}
+            used, savers, sources = set(), {}, self.stash.sources
             for place, bone in reversed(bones):
                 if place in reached and place in needed:
                     reached.update(bone.edges)
                     used.add(place - len(wanted))
-                    for row in _rows_read(bone, needed):
-                        savers.update(
-                            dict.fromkeys(self.stash.sources.get(row, ()), bone.primitive.name)
-                        )
+                    if not sources.keys().isdisjoint(bone.rows):
+                        for row in _rows_read(bone, needed):
+                            savers.update(dict.fromkeys(sources.get(row, ()), bone.primitive.name))
             self._demands[seeds, wanted] = self.saving_bones & used, savers
         return self._demands[seeds, wanted]
 
@@ -183,23 +182,22 @@ def _backward_pass(users_objects: Any, pull: Callable[..., Any], *args: Any) -> 
 
 def _saved_inputs(recorder: Recorder, nodes: list[Node]) -> list[int]:
     """The unwritten inputs that the nodes saved. A clone has an input's row but does not count."""
-    saved = (value for node in nodes for value in (node.saved or {}).values())
+    saved = (value for node in nodes if node.saved for value in node.saved.values())
     storages = (
         each for value in saved if type(value) is tuple for each in value[0].whole.lineage()
     )
-    serials = {storage.serial for storage in storages} & recorder.positions.keys()
+    serials = recorder.positions.keys() & (storage.serial for storage in storages)
     return sorted({recorder.positions[serial] for serial in serials} - recorder.tape.writes.keys())
 
 
 def _bone(recorder: Recorder, node: Node, places: dict[Any, int]) -> _Bone:
-    def described(value: Any) -> Any:
-        if not isinstance(value, tuple):
-            return value
-        storage, time = value
-        row = recorder.row(storage.whole) if storage.version == time else None
-        return _Saved(row, storage.array.shape, storage.levels, storage.whole.place)
-
-    saved = node.saved and {slot: described(value) for slot, value in node.saved.items()}
+    saved, rows = dict(node.saved or ()), []
+    for slot, value in saved.items():
+        if isinstance(value, tuple):
+            storage, time = value
+            row = recorder.row(storage.whole) if storage.version == time else None
+            saved[slot] = _Saved(row, storage.array.shape, storage.levels, storage.whole.place)
+            rows += [] if row is None else [row]
     edges = tuple(map(places.get, node.edges))
     return _Bone(
         node.primitive,
@@ -207,10 +205,11 @@ def _bone(recorder: Recorder, node: Node, places: dict[Any, int]) -> _Bone:
         node.param,
         node.shape,
         node.dtype,
-        saved,
+        saved or node.saved,
         node.line,
         type(node),
         node.hooks,
+        rows,
     )
 
 

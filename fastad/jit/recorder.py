@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fastad.core.devices import on_host, transfer
+from fastad.core.lines import users_line
 from fastad.core.locks import Lock
 from fastad.core.mode import mode, next_serial
 from fastad.core.node import Leaf, Node
@@ -17,10 +17,9 @@ from fastad.core.tensor import Tensor, wrap
 from fastad.dtypes import BOOL
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
-from fastad.graph.tape import NOWHERE, Line, Tape
+from fastad.graph.tape import Line, Tape
 from fastad.graph.tasks import Shape
 from fastad.jit.boundary import argument_array
-from fastad.jit.bytecode import PACKAGE
 from fastad.jit.host import Scope, Surroundings, record_call
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.watch import Watch, owner
@@ -54,13 +53,6 @@ class Input:
     version: int = 0  # and its version
 
 
-def users_line() -> Line:
-    frame: Any = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(PACKAGE):
-        frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
-
-
 class Recorder:
     """The `watch` has what the function was known to reach before it ran."""
 
@@ -85,6 +77,7 @@ class Recorder:
         self.refusal: Miss | None = None
         self._values: dict[int, int] = {}  # of inputs and results, which views derive from
         self._views: dict[int, tuple[int, int]] = {}  # a row, and the time when it was right
+        self._numbers: dict[tuple[Any, np.dtype], int] = {}  # the rows of Python's numbers
         self._named = {
             each.serial for old in watch.reach.tensors.values() for each in old.lineage()
         }
@@ -221,19 +214,24 @@ class Recorder:
     # What the function does
 
     def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> Line:
-        rows, array, line = [], result.array, self.here()
+        rows, array, line = [], result.array, self.line or users_line()
         for operand in operands:
             if isinstance(operand, Tensor):
                 rows.append(self.row(operand._storage))
             else:  # a number, in the dtype of the last tensor beside it
                 model = operands[-1] if isinstance(operands[-1], Tensor) else operands[-2]
-                number = mode.quietly(np.array, operand, model._storage.array.dtype)
-                rows.append(self.tape.add_constant(number))
+                rows.append(self._number(operand, model._storage.array.dtype))
         self.uses_gpu |= result.place == GPU
         if primitive is not p.clone and primitive is not transfer:
             rows = [self.tape.append(primitive, rows, param, array.shape, array.dtype, line)]
         self._values[result.serial] = rows[0]
         return line
+
+    def _number(self, number: float, dtype: np.dtype) -> int:
+        key = number or str(number), dtype  # 0.0 equals -0.0
+        if (row := self._numbers.get(key)) is None:
+            row = self._numbers[key] = self.tape.add_constant(mode.quietly(np.array, number, dtype))
+        return row
 
     def will_write(self, target: Tensor, value: Tensor) -> None:
         """A write to a view is a new value of each storage that it is a view of."""

@@ -32,34 +32,22 @@ class Stash:
         rows, self.inputs = tape.rows(), inputs
         self._input_rows = [tape.inputs[position] for position in self.inputs]
         self._constants, self._device = tape.constants, device
-        costs: list[float] = []
-        kept = []
-        for number, row in enumerate(rows):
-            cost = math.inf
-            if row.primitive is p.constant or (row.primitive is p.argument and row.param in inputs):
-                cost = 0
-            elif row.primitive.family in (Family.VIEW, Family.ELEMENTWISE):
-                own = 0 if row.primitive.family is Family.VIEW else row.primitive.cost
-                cost = own + sum(costs[operand] for operand in row.operands)
-            if number in saved and cost > RECOMPUTE_COST:
-                kept.append(number)
-                cost = 0
-            costs.append(cost)
+        kept = _too_dear(rows, saved, set(inputs))
         results = len(tape.outputs)
         self._keep(tape, rows, kept)
         # These stand in for freed values, since paths that save nothing may still run.
-        kinds = list(zip(tape.shapes, tape.dtypes, strict=True))
-        self.blank_inputs = tuple([Storage(_blank(*kinds[row])) for row in self._input_rows])
-        self.blank_kept = tuple([_blank(*kinds[row]) for row in tape.outputs[results:]])
+        self.blank_inputs = tuple([Storage(_blank(*each)) for each in tape.types(self._input_rows)])
+        self.blank_kept = tuple([_blank(*each) for each in tape.types(tape.outputs[results:])])
         needed, given = set(saved), {*kept, *self._input_rows}
         for number in reversed(range(len(rows))):
             if number in needed and number not in given:
                 needed.update(rows[number].operands)
         self._recipe = [(number, rows[number]) for number in sorted(needed - given)]
-        # For each row, the inputs that must still be unchanged for it to be restored.
+        # For each row that has any, the inputs that must be unchanged for it to be restored.
         self.sources = {row: {i} for i, row in enumerate(self._input_rows)}
         for number, row in self._recipe:
-            self.sources[number] = set().union(*(self.sources.get(i, ()) for i in row.operands))
+            if sources := [self.sources[i] for i in row.operands if i in self.sources]:
+                self.sources[number] = set().union(*sources)
 
     def _keep(self, tape: Tape, rows: list[Row], kept: list[int]) -> None:
         """Make outputs of the kept rows. Scalars share an array, as do many rows of one kind."""
@@ -89,6 +77,26 @@ class Stash:
                 else:
                     values[number] = row.primitive(*map(values.get, row.operands), param=row.param)
         return values
+
+
+def _too_dear(rows: list[Row], saved: set[int], inputs: set[int]) -> list[int]:
+    """The saved rows that are not cheap to compute from constants, `inputs` and one another."""
+    view, elementwise = Family.VIEW, Family.ELEMENTWISE
+    costs: list[float] = []
+    kept = []
+    for number, (primitive, operands, param, _, _, _) in enumerate(rows):
+        cost = math.inf
+        if primitive is p.constant or (primitive is p.argument and param in inputs):
+            cost = 0
+        elif primitive.family in (view, elementwise):
+            cost = 0 if primitive.family is view else primitive.cost
+            for operand in operands:
+                cost += costs[operand]
+        if cost > RECOMPUTE_COST and number in saved:
+            kept.append(number)
+            cost = 0
+        costs.append(cost)
+    return kept
 
 
 def _blank(shape: Shape, dtype: np.dtype) -> np.ndarray:
