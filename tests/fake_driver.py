@@ -17,7 +17,7 @@ from fastad.kernels.cuda.simulated_driver import SimulatedDriver
 
 LEGACY = 1
 CONTEXT = "the primary context"
-NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuCtxPush")
+NEED_NO_CONTEXT = ("cuInit", "cuDriver", "cuDevice", "cuCtxPush")
 
 
 class Refusal(Exception):
@@ -27,7 +27,8 @@ class Refusal(Exception):
 class FakeApi:
     """`failures` has the code to give for a function's name. A module's image is its `Launch`."""
 
-    def __init__(self):
+    def __init__(self, version=13000, capability=(8, 0)):
+        self.version, self.capability = version, capability
         self.calls, self.failures = Counter(), {}
         self.pending, self.live = deque(), Counter()
         self.memory, self.thread, self.lock = (
@@ -74,6 +75,9 @@ class FakeApi:
     def Init(self, flags):
         assert flags == 0
 
+    def DriverGetVersion(self):
+        return self.version
+
     def DeviceGet(self, ordinal):
         return ordinal
 
@@ -84,7 +88,7 @@ class FakeApi:
         return self.memory.total_bytes
 
     def DeviceGetAttribute(self, attribute, device):
-        return 8 if attribute.name.endswith("MAJOR") else 0
+        return self.capability[attribute.name.endswith("MINOR")]
 
     def CtxPushCurrent(self, context):
         self.contexts.append(context)

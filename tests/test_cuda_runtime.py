@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fake_driver import FakeApi
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastad.graph import convolution, factorisations, scans
@@ -18,12 +19,10 @@ from fastad.graph import primitives as p
 from fastad.graph.primitive import HOST
 from fastad.graph.tape import Tape
 from fastad.kernels.cuda import copying, driver, eager, gpu, memory
-from fastad.kernels.cuda.array import DeviceArray, OutOfMemoryError, device_count
+from fastad.kernels.cuda.array import DeviceArray, OutOfMemoryError
 from fastad.kernels.cuda.executable import GpuExecutable
 from fastad.kernels.cuda.kernel import is_simulated
 from fastad.kernels.frame import Status
-
-pytestmark = pytest.mark.skipif(not device_count(), reason="no GPU, and no simulator")
 
 on_gpu = DeviceArray.from_host
 F32 = np.dtype(np.float32)
@@ -48,8 +47,6 @@ def api(monkeypatch):
     """The real `Driver`, over a fake of what it calls."""
     if not is_simulated():
         pytest.skip("the fake runs its kernels in the simulator")
-    from fake_driver import FakeApi
-
     fake = FakeApi()
     monkeypatch.setattr(driver, "compile_cubin", lambda launch, capability: launch)
     monkeypatch.setattr(gpu._Connection, "driver", driver.Driver(fake))
@@ -183,27 +180,35 @@ def test_an_array_larger_than_any_gpu_is_out_of_memory():
 # Finding the GPU
 
 _TRY = """
-import os, sys
-from fastad.kernels.cuda import array
+import os, sys, fastad
 assert not {"numba", "llvmlite"} & set(sys.modules)
 %s
 try:
-    array.require_gpu("zeros")
+    fastad.zeros(1, device="cuda")
 except RuntimeError as error:
-    print(array.device_count(), error)
+    print(fastad.cuda.is_available(), error)
 """
 
 
 @pytest.mark.parametrize(
     ("setup", "cure"),
     [
-        ("sys.modules['numba_cuda'] = None", "pip install"),
+        ("sys.modules['numba_cuda'] = None", "fastad[cuda]"),
         ("os.environ.update(NUMBA_ENABLE_CUDASIM='0', CUDA_VISIBLE_DEVICES='')", "nvidia-smi"),
     ],
 )
 def test_without_a_gpu_the_error_names_the_cure(setup, cure):
     output = subprocess.check_output([sys.executable, "-c", _TRY % setup], text=True)
-    assert output.startswith("0 zeros: ") and cure in output
+    assert output.startswith("False zeros: ") and cure in output
+
+
+@pytest.mark.parametrize(
+    ("traits", "message"),
+    [({"version": 12080}, "CUDA 12; update"), ({"capability": (7, 0)}, r"7\.0, below 7\.5")],
+)
+def test_an_old_driver_or_gpu_is_refused(traits, message):
+    with pytest.raises(RuntimeError, match=message):
+        driver.Driver(FakeApi(**traits))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

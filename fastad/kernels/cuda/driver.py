@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from fastad.kernels.cuda.kernel import ENTRY, Launch, compile_cubin
 
 _LEGACY_STREAM = 1
+_OLDEST_CAPABILITY = 7, 5  # that CUDA 13 compiles for
 
 
 class DriverError(RuntimeError):
@@ -46,8 +47,11 @@ class Driver:
         self._api, self._stream = api, api.CUstream(_LEGACY_STREAM)
         self._unreferenced: deque[tuple[str, Any]] = deque()
         self._checked("cuInit", 0)
+        # Machine code runs on any driver of its compiler's major version, and on later ones.
+        found, needed = self._checked("cuDriverGetVersion") // 1000, api.CUDA_VERSION // 1000
+        if found < needed:
+            raise RuntimeError(f"the driver is for CUDA {found}; update it to CUDA {needed}")
         device = self._checked("cuDeviceGet", 0)
-        self._context = self._checked("cuDevicePrimaryCtxRetain", device)
         self.total_bytes: int = self._checked("cuDeviceTotalMem", device)
         traits = api.CUdevice_attribute
         major = traits.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
@@ -55,6 +59,10 @@ class Driver:
         self.capability: Any = tuple(
             self._checked("cuDeviceGetAttribute", trait, device) for trait in (major, minor)
         )
+        if self.capability < _OLDEST_CAPABILITY:
+            versions = *self.capability, *_OLDEST_CAPABILITY
+            raise RuntimeError("GPU 0 has compute capability {}.{}, below {}.{}".format(*versions))
+        self._context = self._checked("cuDevicePrimaryCtxRetain", device)
 
     def _checked(self, function: str, *arguments: Any) -> Any:
         code, *results = getattr(self._api, function)(*arguments)
