@@ -1,7 +1,4 @@
-"""Runs CUDA plans over NumPy arrays, and compiles them, each in a process of its own.
-
-Numba chooses between its simulator and its compiler once, when it is imported.
-"""
+"""Runs CUDA plans over NumPy arrays, and compiles them in a process of their own."""
 
 import multiprocessing
 import os
@@ -26,29 +23,18 @@ STORED = sorted(SUPPORTED, key=str)
 _MARGIN, _POISON = 40, 0xFF  # elements on either side of an operand, and their bytes
 
 
-def _has_gpu():
-    from cuda.bindings import driver
-
-    try:
-        return not driver.cuInit(0)[0]
-    except RuntimeError:
-        return False
-
-
-def _choose(compiles):
-    if compiles:
-        os.environ.pop("NUMBA_ENABLE_CUDASIM", None)
-    elif not _has_gpu():
-        os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+def _stop_simulating():
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "0"
 
 
 @cache
-def _process(compiles):
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _choose, (compiles,))
+def _compiler():
+    """Numba chooses between its simulator and its compiler once, when it is imported."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _stop_simulating)
 
 
 def with_compiler(function, *arguments):
-    return _process(True).submit(function, *arguments).result()
+    return _compiler().submit(function, *arguments).result()
 
 
 def ptx_for_each(launch, capabilities):
@@ -66,17 +52,13 @@ def ptx_for_each(launch, capabilities):
         return [compile_ptx(launch, capability) for capability in capabilities]
 
 
-def _launch(plan, memories, operands):
+def launch(plan, memories, operands):
+    """The memories afterwards."""
     on_device = [DeviceArray.from_host(memory) for memory in memories]
     table = DeviceArray.from_host(np.array([each.address for each in on_device]))
     scratch, loaded = DeviceArray.empty((plan.scratch_bytes + 1,), np.uint8), Loaded(plan)
     gpu().launch(loaded.bound(table.address, operands, scratch.address))
     return [each.to_host() for each in on_device]
-
-
-def launch(plan, memories, operands):
-    """The memories afterwards. It runs on a GPU if there is one, and else in the simulator."""
-    return _process(False).submit(_launch, plan, memories, operands).result()
 
 
 def run(plan, *arrays, strides=None):

@@ -4,23 +4,19 @@ Sums of small whole numbers are exact in any order. In the simulator, every oper
 page that faults.
 """
 
-import re
-import shutil
-import subprocess
 from functools import partial
 
 import numpy as np
 import pytest
 from fences import fenced, needs_fences
 from numpy.testing import assert_allclose, assert_array_equal
-from processes import run_program
 
 import fastad
 from fastad.graph.convolution import ROLES, Sliding, convolve, correlate, spread
 from fastad.graph.statements import Buffer, Region, Step, contiguous_strides
 from fastad.graph.tasks import Loop, Product, Result, Routine, Term
 from fastad.kernels.cuda import convolution, generate
-from fastad.kernels.cuda.array import DeviceArray, device_count
+from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.epilogue import SUM, Fused, fuse_epilogues
 from fastad.kernels.cuda.gpu import gpu
 from fastad.kernels.cuda.kernel import ABSOLUTE, is_simulated
@@ -29,7 +25,7 @@ from fastad.kernels.cuda.product import TILES, as_contraction, plan_in_parts, pl
 from fastad.kernels.cuda.product_direct import direct_launch
 from fastad.kernels.cuda.product_tiled import Tile, tiled_launch
 
-pytestmark = [needs_fences, pytest.mark.skipif(not device_count(), reason="no GPU or simulator")]
+pytestmark = needs_fences
 
 F32, F64 = np.dtype("f4"), np.dtype("f8")
 SMALL_TILE = Tile(16, 16, 8, 4, 2)  # of one warp, which is quick to simulate
@@ -276,29 +272,3 @@ def test_convolution(primitive, case, tiled, monkeypatch):
     run(convolution.plan_convolution(task), out, first, second)
     with np.errstate(invalid="ignore"):
         assert_array_equal(out, primitive.compute(first, second, axes))
-
-
-_COMPILE_LARGE = """
-import numpy as np
-from fastad.graph.tasks import Product
-from fastad.kernels.cuda.kernel import compile_ptx
-from fastad.kernels.cuda.product import plan_product
-
-task = Product(np.dtype("f4"), (), 4096, 4096, 4096, (4096, 1), (4096, 1))
-(launch,) = plan_product(task).launches
-print(compile_ptx(launch, (8, 0)))
-"""
-
-
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
-def test_a_large_product_keeps_its_sums_in_registers(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "0")
-    (tmp_path / "product.ptx").write_text(ptx := run_program(_COMPILE_LARGE))
-    assert ".f64" not in ptx and ".local" not in ptx
-    assert ptx.count("fma.rn.f32") == 8 * 8 * 8
-    for architecture in "sm_80", "sm_90":
-        command = ["ptxas", "-v", f"-arch={architecture}", "product.ptx"]
-        report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-        assert " 0 bytes spill stores" in report.stderr
-        # Any more, and a processor could hold only one block.
-        assert int(re.search(r"Used (\d+) registers", report.stderr)[1]) <= 128

@@ -13,9 +13,10 @@ from cuda_harness import STORED, applications, loop_of, ptx_for_each, with_compi
 
 import fastad
 from fastad.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
+from fastad.graph import fuse
 from fastad.graph.program import Opcode
 from fastad.graph.scans import Walk
-from fastad.graph.tasks import Lookup, Loop, Nonzero, Result, Routine, Term
+from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Result, Routine, Term
 from fastad.kernels.cuda.generate import plan, plan_copy, plan_guard, plan_scalars
 from fastad.kernels.cuda.kernel import ENTRY, compile_cubin
 from fastad.kernels.cuda.schedule import build_gpu_program
@@ -26,22 +27,23 @@ CAPABILITIES = (8, 0), (9, 0)
 
 @cache
 def assembled(launch):
-    """The PTX for each capability, once ptxas has fitted it into registers."""
+    """The PTX for both capabilities, and the most registers that ptxas needs. It spills none."""
     ptxas = find_nvidia_binary_utility("ptxas")
-    assert ptxas, "ptxas is missing: it comes with the test extra"
-    texts = with_compiler(ptx_for_each, launch, CAPABILITIES)
+    assert ptxas, "ptxas is missing: it comes with the test extra, in nvidia-cuda-nvcc"
+    texts, registers = with_compiler(ptx_for_each, launch, CAPABILITIES), []
     for ptx, (major, minor) in zip(texts, CAPABILITIES, strict=True):
         assert f".target sm_{major}{minor}" in ptx
         command = [ptxas, "-v", f"-arch=sm_{major}{minor}", "-o", os.devnull, "-"]
         report = subprocess.run(command, input=ptx, capture_output=True, text=True)
         assert report.returncode == 0, report.stderr
         assert set(re.findall(r"(\d+) bytes spill", report.stderr)) == {"0"}, launch.source
-    return "".join(texts)
+        registers += map(int, re.findall(r"Used (\d+) registers", report.stderr))
+    return "".join(texts), max(registers)
 
 
 def check(plans, may_use_float64):
     for launch in (launch for each in plans for launch in each.launches):
-        ptx = assembled(launch)
+        ptx, _ = assembled(launch)
         assert may_use_float64 or ".f64" not in ptx, launch.source
 
 
@@ -81,16 +83,30 @@ def test_the_other_kernels():
         Nonzero(50, 9),
         Routine("recurrence", Walk(-1, True), ((99,), (98,), (99,)), (FLOAT32,) * 3),
     ]
-    check([*map(plan, tasks), plan_copy(4000, guarded=True), plan_guard(8)], False)
+    check([*map(plan, tasks), plan_copy(4000), plan_guard(8)], False)
     check([plan(Lookup("put_add", FLOAT64, 7, 99, 1))], True)
+
+
+def test_the_most_reductions_that_are_fused_fit_in_shared_memory():
+    count, load = fuse._LOOP_STATEMENTS, Term("load", FLOAT64, (0,))
+    results = tuple(Result(0, 1 + i, "add") for i in range(count))
+    check([plan(Loop((1024,), ((1,), *[(0,)] * count), (load,), results))], True)
 
 
 def test_a_product_is_rounded_before_it_is_added():
     """Or a value that two kernels both compute might not equal itself."""
     terms = Term("load", FLOAT32, (0,)), Term("mul", FLOAT32, (0, 0)), Term("add", FLOAT32, (0, 1))
     (launch,) = plan(Loop((), ((), ()), terms, (Result(2, 1, None),))).launches
-    ptx = assembled(launch)
+    ptx, _ = assembled(launch)
     assert "mul.rn.f32" in ptx and "fma" not in ptx
+
+
+def test_a_large_product_keeps_its_sums_in_registers():
+    (launch,) = plan(Product(FLOAT32, (), 4096, 4096, 4096, (4096, 1), (4096, 1))).launches
+    ptx, registers = assembled(launch)
+    assert ".f64" not in ptx and ".local" not in ptx
+    assert ptx.count("fma.rn.f32") == len(CAPABILITIES) * 8 * 8 * 8
+    assert registers <= 128  # any more, and a processor could hold only one block
 
 
 def test_a_cubin_needs_no_driver():

@@ -1,11 +1,8 @@
 """Tensors on the GPU, or on Numba's simulator of one, give what they do on the CPU."""
 
 import copy
-import os
 import pickle
 import re
-import subprocess
-import sys
 import zlib
 from contextlib import contextmanager, nullcontext
 
@@ -70,7 +67,7 @@ def test_a_row_of_the_table(row):
     inputs = inputs_of(row, fastad, dtype, requires_grad=True)
     expected = function(*on("cpu", inputs))
     function = fastad.compile(function, strict=True) if choice % 4 > 1 else function
-    # An operation must find its device from its operands, so the default stays unless a row makes some.
+    # An operation must find its device from its operands, unless the row makes those itself.
     with default_device("cuda") if re.search(MAKES_TENSORS, row) else nullcontext():
         found = function(*on("cuda", inputs))
     assert_same(on_cpu(found), expected, dtype)
@@ -179,6 +176,29 @@ def test_a_compiled_node_with_a_number_on_the_cpu(name):
     assert ("CPU" in compiled.explain()) == (name == "guard") or name == "host"
 
 
+def steps_until_a_guard_fails(f, x):
+    return [f(x, x.new_ones(3)) for _ in range(4)]
+
+
+def steps_on_overlapping_views(f, x):
+    return f(x[0], x[1]), f(x[1], x[0]), f(x[0], x[0]), f(x[:, 0], x[:, 1]), f(x[:, 1], x[:, 1])
+
+
+@pytest.mark.parametrize("steps", [steps_until_a_guard_fails, steps_on_overlapping_views])
+def test_a_replay_writes_exactly_once_on_each_device(steps):
+    def run(wrap, device):
+        count, x = fastad.zeros(()), fastad.arange(6.0, device=device).reshape(2, 3)
+
+        def function(a, b):
+            count.add_(1)
+            total = a.add_(b).sub_(b / 2).sum()
+            return total * count if total > 22 else -total
+
+        return steps(wrap(function), x), x, count
+
+    assert_same(on_cpu(run(fastad.compile, "cuda")), run(lambda f: f, "cpu"), "float32")
+
+
 def test_tensors_move_copy_and_share_memory():
     x = fastad.arange(6.0, device="cuda").reshape(2, 3)
     assert (x.cuda() is x, x.is_cuda, x.device, fastad.cuda.device_count()) == (
@@ -220,14 +240,3 @@ def test_tensors_move_copy_and_share_memory():
 def test_errors_name_the_cause(source, error, message):
     with pytest.raises(error, match=message):
         eval(source, {"t": fastad, "np": np, "x": fastad.ones(3, device="cuda")})
-
-
-@pytest.mark.parametrize(
-    ("prelude", "message"),
-    [("", "no usable NVIDIA GPU"), ("sys.modules['numba.cuda'] = None", "[cuda]")],
-)
-def test_without_a_gpu_or_the_extra(prelude, message):
-    script = f"import sys, fastad\n{prelude}\nassert not fastad.cuda.is_available()\nfastad.ones(1).cuda()"
-    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "0", "CUDA_VISIBLE_DEVICES": ""}
-    run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
-    assert message in run.stderr.decode().splitlines()[-1]

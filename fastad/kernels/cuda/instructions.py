@@ -55,16 +55,10 @@ def _interpreter(dtypes: frozenset[np.dtype]) -> Launch:
 
 
 @lru_cache(maxsize=1024)
-def plan_copy(nbytes: int, guarded: bool = False) -> Plan:
-    """Operands (destination, source), which do not overlap.
-
-    If `guarded`, a third is the status word of `plan_guard`, and unless that is 0 nothing happens.
-    """
+def plan_copy(nbytes: int) -> Plan:
+    """Operands (destination, source), which do not overlap."""
     widest = min(nbytes & -nbytes, 8)
-    source = Sweep(2 + guarded, nbytes // widest)
-    if guarded:
-        with source.block(f"if {source.pointer('status', 2, INT64)}[0]"):
-            source.line("return")
+    source = Sweep(2, nbytes // widest)
     source.line(f"target, origin = {source.address(0)}, {source.address(1)}")
     # The elements' size is not known here, and their addresses are aligned to nothing more.
     for size in sorted({widest, min(widest, 4), 1}, reverse=True):

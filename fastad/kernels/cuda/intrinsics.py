@@ -39,13 +39,18 @@ def _uniform(count: int, generate: Callable[..., Any]) -> Any:
     return intrinsic(by_count[count])
 
 
-def device_function(function: Any) -> Any:
+def _compiling(function: Any) -> Callable[..., Any]:
     """Numba's own device functions cannot be compiled without a driver."""
+    return lambda context, builder, *call: context.compile_internal(builder, function, *call)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.compile_internal(builder, function, signature, arguments)
 
-    return _uniform(function.__code__.co_argcount, generate)
+def device_function(function: Any) -> Any:
+    return _uniform(function.__code__.co_argcount, _compiling(function))
+
+
+def accumulator(function: Any) -> Any:
+    generate = _compiling(function)
+    return intrinsic(lambda typing, sums, a, i, b, j: (sums(sums, a, i, b, j), generate))
 
 
 def _libdevice(double: str, single: str, count: int) -> Any:
@@ -119,6 +124,7 @@ def _atomic(operation: str) -> Any:
 
 VOCABULARY: dict[str, Any] = {
     "ALIGNMENT": 16,
+    "accumulator": accumulator,
     **{word.__name__: word for word in (pointer, small, select, widen_half, narrow_half)},
     "like": _uniform(2, _emitting(lambda builder, value, number: number)),
     "product": _libdevice("dmul_rn", "fmul_rn", 2),

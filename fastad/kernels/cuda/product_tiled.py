@@ -7,9 +7,9 @@ memory has room for two pairs, so one barrier a step is enough.
 from collections.abc import Iterable
 from dataclasses import replace
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from fastad.kernels.cuda.kernel import Launch, is_simulated
+from fastad.kernels.cuda.kernel import Launch
 from fastad.kernels.cuda.product_contraction import (
     Contraction,
     Point,
@@ -25,30 +25,13 @@ _VECTOR_BYTES = 16
 # The compiler would not unroll a loop over the levels, and Numba is slow to compile them written
 # out. So one level is a function, which is called for each.
 _LEVEL = """\
-from {module} import inlined
-
-@inlined
+@accumulator
 def add_level(sums, rows, row_corner, columns, column_corner):
     {sums} = sums
     {reads}
     return {results}
 
 """
-
-
-def inlined(add_level: Any) -> Any:
-    """Numba's own device functions cannot be compiled without a driver."""
-    if is_simulated():
-        return add_level
-    from numba.cuda.extending import intrinsic
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.compile_internal(builder, add_level, signature, arguments)
-
-    def typed(typing: Any, sums: Any, rows: Any, row: Any, columns: Any, column: Any) -> Any:
-        return sums(sums, rows, row, columns, column), generate
-
-    return intrinsic(typed)
 
 
 class Tile(NamedTuple):
@@ -179,7 +162,6 @@ def _level_function(task: Contraction, left: _Slab, right: _Slab) -> str:
         return _tuple(_tuple(template.format(i=i, j=j) for j in columns) for i in rows)
 
     return _LEVEL.format(
-        module=__name__,
         sums=for_each_sum("sum{i}_{j}"),
         reads="\n    ".join(left.reads() + right.reads()),
         results=for_each_sum(plus_product(task.dtype, "sum{i}_{j}", "row{i}", "column{j}")),

@@ -100,6 +100,11 @@ def atomic_max(memory: pointer, index: int, value: Any) -> None:
         memory[index] = max(memory[index], value)
 
 
+def accumulator(function: Any) -> Any:
+    """Lets a kernel call `function(sums, array, index, array, index)`, which gives new sums."""
+    return function
+
+
 def _on_scalars(compute: Any) -> Any:
     return lambda *values: compute(*(np.array([value]) for value in values))[0]
 
@@ -107,6 +112,6 @@ def _on_scalars(compute: Any) -> Any:
 VOCABULARY: dict[str, Any] = {
     "ALIGNMENT": None,
     **{word.__name__: word for word in (pointer, small, select, like, widen_half, narrow_half)},
-    **{word.__name__: word for word in (product, fma, sinpi, atomic_add, atomic_max)},
+    **{word.__name__: word for word in (product, fma, sinpi, atomic_add, atomic_max, accumulator)},
     **{name: _on_scalars(primitive.compute) for primitive, name in LIBDEVICE.items()},
 }
