@@ -75,6 +75,32 @@ def test_constants_that_differ_in_the_sign_of_zero_are_not_shared():
     assert np.signbit(compiled(np.ones(3))).tolist() == [[False] * 3, [True] * 3, [True] * 3]
 
 
+def test_a_number_is_rounded_anew_for_each_dtype_that_it_meets():
+    def scaled(*tensors):
+        return [each * number for number in (3, 3.0, 0.1) for each in tensors]
+
+    arrays = [np.array([7], dtype) for dtype in ("float16", "float32", "float64", "int64")]
+    compiled = fastad.compile(scaled, strict=True)
+    compiled(*map(fastad.ones_like, map(fastad.tensor, arrays)))
+    expected = scaled(*map(torch.tensor, arrays))
+    for ours, theirs in zip(compiled(*map(fastad.tensor, arrays)), expected, strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy(), strict=True)
+    assert compiled.recordings == 1
+
+
+def test_scalar_kernels_may_repeat_an_operand_and_mix_dtypes():
+    def mixed(library, x, y):
+        angle = library.atan2(x, x) + library.atan2(y, x) * library.atan2(x, y)
+        return library.where(angle > y, angle, x).float().sin().double() + x.long() * y.long()
+
+    compiled = fastad.compile(lambda x, y: mixed(fastad, x, y), strict=True)
+    for point in (0.5, 2.0), (-3.0, 1.5), (4.0, -2.5):
+        ours = compiled(*(fastad.tensor(np.array(each)) for each in point))
+        theirs = mixed(torch, *(torch.tensor(np.array(each)) for each in point))
+        assert ours.item() == pytest.approx(theirs.item(), abs=1e-6)
+    assert compiled.recordings == 1
+
+
 def test_an_elementwise_chain_and_its_gradient_are_one_kernel():
     def loss(x, y):
         return ((x * y + 1).tanh().exp() * x.sin() / (1 + y * y)).sum()

@@ -1,8 +1,7 @@
 """The backward pass. It computes with tensors, so it is recorded like any other code."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from fastad.autograd.hooks import run_hooks
 from fastad.autograd.modes import grad_mode
 from fastad.core.batched import own_edge
-from fastad.core.mode import Listener, mode
+from fastad.core.mode import mode
 from fastad.core.node import Joint, Leaf, Node
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, wrap
@@ -101,38 +100,39 @@ def propagate(
         recorder.differentiates(nodes, visited, goals)
 
     cotangents: dict[Node, Cotangent] = defaultdict(Cotangent)
-    with grad_mode(create_graph), _lines_restored(recorder):
-        for node, seed in seeds:
-            cotangents[node].add(seed, masked)
-        for node in reversed(visited):
-            cotangent = cotangents.get(node) if node in goals else cotangents.pop(node, None)
-            if cotangent is None:
-                continue
-            if recorder:
-                recorder.line = node.line or recorder.line
-            if node.hooks:
-                cotangent = cotangent.after_hooks(node)
-            if isinstance(node, Joint):
-                _pull_back_jointly(node, cotangent, needed, cotangents, retain_graph)
-            else:
-                _pull_back(node, cotangent, needed, cotangents)
-            if node.saved and not retain_graph:
-                node.saved = None
-        found = {node: cotangents[node] for node in nodes if node in goals and node in cotangents}
-        # As in torch, a target that the pass went on through is given as it was before its hooks.
-        for node in [node for node in found if node.hooks and needed.isdisjoint(node.edges)]:
-            found[node] = found[node].after_hooks(node)
-        return {node: (each.total(node), each.masked) for node, each in found.items()}
-
-
-@contextmanager
-def _lines_restored(recorder: Listener | None) -> Iterator[None]:
-    """The rows of a derivative get the line of their forward operation, until the pass ends."""
     try:
-        yield
+        with grad_mode(create_graph):
+            for node, seed in seeds:
+                cotangents[node].add(seed, masked)
+            for node in reversed(visited):
+                cotangent = cotangents.get(node) if node in goals else cotangents.pop(node, None)
+                if cotangent is None:
+                    continue
+                if recorder:  # the rows of a derivative get the line of their forward operation
+                    recorder.line = node.line or recorder.line
+                if node.hooks:
+                    cotangent = cotangent.after_hooks(node)
+                if isinstance(node, Joint):
+                    _pull_back_jointly(node, cotangent, needed, cotangents, retain_graph)
+                else:
+                    _pull_back(node, cotangent, needed, cotangents)
+                if node.saved and not retain_graph:
+                    node.saved = None
+            return _totals([node for node in nodes if node in goals], cotangents, needed)
     finally:
         if recorder:
             recorder.line = None
+
+
+def _totals(
+    goals: list[Node], cotangents: dict[Node, Cotangent], needed: set[Node | None]
+) -> dict[Node, tuple[Tensor, bool]]:
+    found = {node: cotangents[node] for node in goals if node in cotangents}
+    for node, cotangent in found.items():
+        # As in torch, a target that the pass went on through is given as it was before its hooks.
+        if node.hooks and needed.isdisjoint(node.edges):
+            found[node] = cotangent.after_hooks(node)
+    return {node: (each.total(node), each.masked) for node, each in found.items()}
 
 
 def _pull_back_jointly(

@@ -16,8 +16,9 @@ _NOT_USERS = (PACKAGE, contextlib.__file__, functools.__file__)
 _line = functools.lru_cache(maxsize=4096)(Line)
 
 
-def users_line() -> Line:
-    frame: Any = sys._getframe(1)
+def users_line(own_frames: int = 0) -> Line:
+    """The first `own_frames` above this are known to be the package's, and cost nothing."""
+    frame: Any = sys._getframe(1 + own_frames)
     while frame and (file := frame.f_code.co_filename).startswith(_NOT_USERS):
         frame = frame.f_back
     return _line(file, frame.f_lineno) if frame else NOWHERE

@@ -11,7 +11,7 @@ from typing import Any
 from fastad.graph import primitives as p
 from fastad.graph.primitive import HOST, Family
 from fastad.graph.statements import is_scalar_arithmetic
-from fastad.graph.tape import Row
+from fastad.graph.tape import Row, as_row
 
 _SMALLEST_BATCH = 16
 
@@ -53,10 +53,12 @@ def batch_scalars(rows: list[Row], order: list[int]) -> list[int]:
         for number in done:
             for reader in readers[number]:
                 missing[reader] -= 1
-                if not missing[reader] and reader in kinds:
+                if missing[reader]:
+                    continue
+                if reader in kinds:
                     waiting[kinds[reader]].add(reader)
                     heapq.heappush(put_off, (-urgency[reader], reader))
-                elif not missing[reader]:
+                else:
                     heapq.heappush(ready, reader)
     return result
 
@@ -83,6 +85,7 @@ def _together(rows: list[Row], members: list[int]) -> range:
             dtype = rows[column[0]].dtype
             rows.append(Row(p.assemble, column, (shape, windows, True), shape, dtype, first.line))
     rows.append(first._replace(operands=tuple(operands), shape=shape))
+    batch = (len(rows) - 1,)
     for member, window in zip(members, windows, strict=True):
-        rows[member] = Row(p.window, (len(rows) - 1,), window, (), first.dtype, rows[member].line)
+        rows[member] = as_row((p.window, batch, window, (), first.dtype, rows[member].line))
     return range(start, len(rows))

@@ -18,7 +18,7 @@ from fastad.graph.windows import window_shape
 _FOLDED_SIZE = 4096
 # Each folded write keeps a copy of its whole base. After this many elements, replay does the rest.
 _FOLDED_WRITES = 1 << 20
-_WRITES = (p.update, p.put, p.put_add)
+OVERWRITES = (p.update, p.put, p.put_add)
 COMMUTATIVE = (p.add, p.mul)
 
 # Gives an equal row in terms of rows that are already simple, or None if it knows of none.
@@ -30,6 +30,7 @@ class Builder:
         self.rewrites = rewrites
         self.rows: list[Row] = []
         self.values: dict[int, np.ndarray] = {}  # of the constant rows
+        self.numbers: dict[int, float] = {}  # of those with one element
         self.signed_zeros: dict[int, tuple[Window, ...]] = {}  # rows with no -0 outside these
         self.line = NOWHERE
         self._known: dict[tuple[Any, ...], int] = {}
@@ -64,7 +65,7 @@ class Builder:
         limit = 1 if row.primitive is p.expand else _FOLDED_SIZE
         if row.primitive is p.guard or math.prod(row.shape) > max(limit, sum(map(np.size, values))):
             return None
-        if row.primitive in _WRITES:
+        if row.primitive in OVERWRITES:
             if self._copied_for_writes > _FOLDED_WRITES:
                 return None
             self._copied_for_writes += values[0].size
@@ -80,6 +81,8 @@ class Builder:
         row = as_row((p.constant, (), value.tobytes(), value.shape, value.dtype, NOWHERE))
         number = self.share(row)
         self.values[number] = value
+        if value.size == 1:
+            self.numbers[number] = float(value.item())
         return number
 
     def apply(self, primitive: Primitive, *operands: int) -> int:
@@ -147,7 +150,7 @@ def _reads_before_writes(rows: list[Row], order: list[int]) -> list[int]:
         primitive, operands, _, _, _, _ = rows[number]
         if primitive is p.window:
             place = places[operands[0]]
-        elif primitive in _WRITES:
+        elif primitive in OVERWRITES:
             first_write.setdefault(operands[0], place)
         elif primitive is p.take and places[operands[1]] < first_write.get(operands[0], 0):
             place = first_write[operands[0]] - 1

@@ -83,7 +83,9 @@ def _group(statements: list[Statement]) -> dict[Statement, _Group]:
     group_of: dict[Statement, _Group] = {}
     last_reader: dict[Region, Statement] = {}
     for position, statement in enumerate(statements):
-        stage = max([group_of[other].stage for other in statement.after] or [0])
+        stage = 0
+        for other in statement.after:
+            stage = max(stage, group_of[other].stage)
         if not statement.is_loop:
             group_of[statement] = _Group(stage, [position], 0)
             continue

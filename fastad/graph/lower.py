@@ -8,33 +8,25 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fastad.graph import primitives as p
+from fastad.graph.builder import OVERWRITES
 from fastad.graph.convolution import convolve, spread
 from fastad.graph.layout import ordered_like
 from fastad.graph.primitive import HOST, Family, Window
-from fastad.graph.statements import (
-    Buffer,
-    Expression,
-    Region,
-    Statement,
-    Step,
-    as_region,
-    is_scalar_arithmetic,
-)
+from fastad.graph.scalars import scalar_step
+from fastad.graph.statements import Buffer, Expression, Region, Statement, as_region
 from fastad.graph.tape import NOWHERE, Row, Tape
-from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Result, Routine, Shape, Task, Term
+from fastad.graph.tasks import Lookup, Nonzero, Product, Routine, Shape, Task
+from fastad.graph.uses import Uses
 
 # Work of at most this cost is done again rather than stored.
 RECOMPUTE_COST = 8
 _INLINE_COST, _INLINE_REGIONS = 64, 8
 _SHARED_PACKING = 4  # products
-_ELEMENTWISE = Family.ELEMENTWISE  # a member is slow to look up
-_OVERWRITES = (p.update, p.put, p.put_add)
 _COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
 
 Value = Expression | Region
@@ -46,10 +38,6 @@ def lower(tape: Tape, strides: Mapping[int, Shape] | None = None) -> list[Statem
     They are contiguous, except for the inputs that have `strides`.
     """
     return _Lowering(tape, strides or {}).run()
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple([size for size in shape if size != 1])
 
 
 def _regions(value: Value) -> list[Region]:
@@ -67,23 +55,6 @@ def _expression(name: str, dtype: np.dtype, cost: int, arguments: list[Value]) -
     return Expression(name, dtype, arguments, cost, regions)
 
 
-def _scalar_step(row: Row, target: Region, sources: list[Region]) -> Step:
-    name = row.primitive.name
-    if is_scalar_arithmetic(name, row.dtype):
-        return Step(name, [target, *sources], None, [row.line])
-    loads = list(dict.fromkeys(sources))
-    dtypes = [each.buffer.dtype for each in loads]
-    loop = _scalar_loop(name, tuple(map(loads.index, sources)), row.dtype, *dtypes)
-    return Step("call", [*loads, target], loop, [row.line])
-
-
-@lru_cache(maxsize=256)
-def _scalar_loop(name: str, arguments: tuple[int, ...], dtype: np.dtype, *loads: np.dtype) -> Loop:
-    terms = [Term("load", each, (i,)) for i, each in enumerate(loads)]
-    terms.append(Term(name, dtype, arguments))
-    return Loop((), ((),) * len(terms), tuple(terms), (Result(len(loads), len(loads), None),))
-
-
 class _Lowering:
     def __init__(self, tape: Tape, strides: Mapping[int, Shape]) -> None:
         self.tape, self.rows, self.strides = tape, tape.rows(), strides
@@ -91,64 +62,25 @@ class _Lowering:
         self.statements: list[Statement] = []
         self.line = NOWHERE
         self.writer: dict[Buffer, Statement] = {}
+        # Readers and borrowers matter only if some row writes over memory that is in use.
+        self.overwrites = any(row.primitive in OVERWRITES for row in self.rows)
         self.readers: dict[Buffer, list[Statement]] = defaultdict(list)
         self.borrowers: dict[Buffer, list[int]] = defaultdict(list)  # rows that point into it
-        self.first_use = [0] * len(self.rows)  # of rows that are not scalars
-        self.last_use = [0] * len(self.rows)
-        self.inline_uses = [0] * len(self.rows)
-        self.must_store = [False] * len(self.rows)
+        self.uses = Uses(self.rows, (*tape.outputs, *tape.writes.values()))
         self.sums: dict[int, Region] = {}  # additions that a product has already done
         self.ordered: list[Statement] = []  # the last host call, and the guards since
         self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
         self.as_right = Counter(row.operands[1] for row in self.rows if row.primitive is p.matmul)
         self.packed: dict[int, Region] = {}
-        self.count_uses()
-
-    def count_uses(self) -> None:
-        for number in (*self.tape.outputs, *self.tape.writes.values()):
-            self.last_use[number], self.must_store[number] = len(self.rows), True
-        for number in reversed(range(len(self.rows))):
-            row = self.rows[number]
-            for operand in row.operands:
-                self.last_use[operand] = self.last_use[operand] or number
-                if self.rows[operand].shape and self.first_use[operand] != number:
-                    self.first_use[operand] = number
-                    self.count_use(operand, number, row)
-
-    def count_use(self, operand: int, number: int, row: Row) -> None:
-        if self.keeps_points(row):
-            self.inline_uses[operand] += self.inline_uses[number]
-            self.must_store[operand] |= self.must_store[number]
-        elif self.reads_each_point_once(row, operand):
-            self.inline_uses[operand] += 1
-        else:
-            self.must_store[operand] = True
-
-    def is_sole_reader(self, reader: int, number: int) -> bool:
-        return self.first_use[number] == reader == self.last_use[number]
-
-    def keeps_points(self, row: Row) -> bool:
-        """Whether the row only adds or drops axes of size 1, which no loop sees."""
-        if row.primitive is not p.reshape:
-            return False
-        return _squeezed(row.shape) == _squeezed(self.rows[row.operands[0]].shape)
-
-    def reads_each_point_once(self, row: Row, operand: int) -> bool:
-        if row.primitive.family is _ELEMENTWISE:
-            shape = self.rows[operand].shape
-            return row.shape == shape or math.prod(row.shape) == math.prod(shape)
-        if row.primitive is p.update:
-            return operand != row.operands[0]
-        return row.primitive is p.assemble or row.primitive.family is Family.REDUCTION
 
     def run(self) -> list[Statement]:
-        overwrites = any(row.primitive in _OVERWRITES for row in self.rows)
         for number, row in enumerate(self.rows):
             self.line = row.line
             value = _LOWERINGS[row.primitive.family](self, number, row)
             self.values.append(value)
-            for region in _regions(value) if overwrites else ():
-                self.borrowers[region.buffer].append(number)
+            if self.overwrites:
+                for region in _regions(value):
+                    self.borrowers[region.buffer].append(number)
         for position, number in enumerate(self.tape.outputs, len(self.tape.inputs)):
             if 0 not in self.rows[number].shape:
                 region = self.region(number)
@@ -171,25 +103,27 @@ class _Lowering:
 
     def add(self, statement: Statement) -> Statement:
         """Order a statement after those whose memory it reads or overwrites."""
-        is_loop = statement.is_loop
         for region in statement.reads:
             if writer := self.writer.get(region.buffer):
-                same_point = writer.target == region and writer.is_loop and not writer.combine
-                (statement.feeds if is_loop and same_point else statement.after).append(writer)
+                same_point = writer.is_loop and not writer.combine and writer.target == region
+                fusable = same_point and statement.is_loop
+                (statement.feeds if fusable else statement.after).append(writer)
         if statement.target:
             buffer = statement.target.buffer
             statement.after += self.readers.pop(buffer, ())
             if writer := self.writer.get(buffer):
                 statement.after.append(writer)
             self.writer[buffer] = statement
-        for region in statement.reads:
-            self.readers[region.buffer].append(statement)
+        if self.overwrites:
+            for region in statement.reads:
+                self.readers[region.buffer].append(statement)
         self.statements.append(statement)
         return statement
 
     def assign(self, target: Region, value: Value, combine: str | None = None) -> Statement:
-        reads = _regions(value)
-        return self.add(Statement("assign", self.line, target.squeezed(), reads, value, combine))
+        target, reads = target.squeezed(), _regions(value)
+        is_loop = target.shape != ()
+        return self.add(Statement("assign", self.line, target, reads, value, combine, is_loop))
 
     def call(self, task: Task, target: Region, *reads: Region) -> Region:
         self.add(Statement("call", self.line, target, list(reads), task=task))
@@ -200,8 +134,8 @@ class _Lowering:
 
     def allocate_for(self, number: int, value: Value, window: Window | None = None) -> Region:
         """Memory for a row that gets `value`, or does in `window`. Outputs are contiguous."""
-        row, is_output = self.rows[number], self.last_use[number] == len(self.rows)
-        for model in _regions(value) if self.images and not is_output else ():
+        row = self.rows[number]
+        for model in _regions(value) if self.images and not self.uses.is_result(number) else ():
             if model.buffer in self.images and all(model.strides):
                 window = tuple(map(range, row.shape)) if window is None else window
                 target = ordered_like(model, row.dtype, row.shape, window)
@@ -236,7 +170,7 @@ class _Lowering:
         if (base.in_memory_order() if row.primitive is p.update else base).is_whole_temporary:
             borrowers = self.borrowers[base.buffer]
             borrowers[:] = {
-                i for i in borrowers if self.last_use[i] > number or i in row.operands[1:]
+                i for i in borrowers if self.uses.last[i] > number or i in row.operands[1:]
             }
             if sum(math.prod(self.rows[i].shape) for i in borrowers) < base.size:
                 for borrower in self.borrowers.pop(base.buffer):
@@ -261,8 +195,8 @@ class _Lowering:
             return self.scalar(row)
         arguments = [self.points(operand, row.shape) for operand in row.operands]
         value = _expression(row.primitive.name, row.dtype, row.primitive.cost, arguments)
-        if not self.must_store[number] and math.prod(row.shape) > 1:
-            if self.inline_uses[number] == 1:
+        if not self.uses.must_store[number] and math.prod(row.shape) > 1:
+            if self.uses.inline[number] == 1:
                 if value.cost <= _INLINE_COST and len(value.regions) <= _INLINE_REGIONS:
                     return value
             elif value.cost <= RECOMPUTE_COST and sum(all(r.strides) for r in value.regions) <= 1:
@@ -283,7 +217,7 @@ class _Lowering:
         else:
             run = self.add(Statement("scalars", self.line, None, sources[:], steps=[]))
         assert run.steps is not None
-        run.steps.append(_scalar_step(row, target, sources))
+        run.steps.append(scalar_step(row, target, sources))
         self.writer[target.buffer] = run
         return target
 
@@ -363,12 +297,12 @@ class _Lowering:
         left, right = self.region(row.operands[0]), self.right_operand(row.operands[1])
         *batch, m, n = row.shape
         task = Product(row.dtype, tuple(batch), m, n, left.shape[-1], left.strides, right.strides)
-        reader = self.first_use[number]
-        if self.is_sole_reader(reader, number) and self.rows[reader].primitive is p.add:
+        reader = self.uses.sole_reader(number)
+        if reader is not None and self.rows[reader].primitive is p.add:
             # A sum of products is made in one buffer, as the gradient of a reused weight is.
             other = min(self.rows[reader].operands)
             is_product = other in self.sums or self.rows[other].primitive is p.matmul
-            fits = self.rows[other].shape == row.shape and self.is_sole_reader(reader, other)
+            fits = self.rows[other].shape == row.shape and self.uses.sole_reader(other) == reader
             if other < number and is_product and fits:
                 self.sums[reader] = self.region(other)
                 return self.call(replace(task, accumulates=True), self.region(other), left, right)

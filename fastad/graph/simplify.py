@@ -92,21 +92,16 @@ def _beside_constant(b: Builder, row: Row) -> int | None:
     return None if simpler is None else b.view(p.expand, simpler, row.shape)
 
 
-def _number(b: Builder, operand: int) -> float | None:
-    value = b.values.get(operand)
-    return float(value.item()) if value is not None and value.size == 1 else None
-
-
 def _beside_number(b: Builder, row: Row) -> int | None:
-    primitive, (x, y, *_), dtype = row.primitive, row.operands, row.dtype
-    if (first := _number(b, x)) is not None:
+    primitive, (x, y), dtype = row.primitive, row.operands[:2], row.dtype
+    if (first := b.numbers.get(x)) is not None:
         if primitive is p.where:
             return row.operands[1 if first else 2]
         if primitive is p.zero_wins and first != 0:
             return b.apply(p.mul, x, y)
         if primitive in COMMUTATIVE:
             x, y = y, x
-    if (number := _number(b, y)) is None:
+    if (number := b.numbers.get(y)) is None:
         return None
     if primitive is p.add and number == 0 and math.copysign(1, number) > 0:
         return patches.plus_zero(b, row, x)

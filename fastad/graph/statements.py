@@ -171,11 +171,8 @@ class Statement:
     reads: list[Region]
     value: Expression | Region | None = None
     combine: str | None = None
+    is_loop: bool = False  # an assignment to more than one point
     task: Task | None = None
     steps: list[Step] | None = None
     after: list[Statement] = field(default_factory=list)
     feeds: list[Statement] = field(default_factory=list)
-
-    @property
-    def is_loop(self) -> bool:
-        return self.kind == "assign" and self.target is not None and self.target.shape != ()

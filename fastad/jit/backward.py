@@ -136,14 +136,17 @@ class Skeleton:
         """The saving bones that a backward pass uses, and which saved each input that it reads."""
         if (seeds, wanted) not in self._demands:
             needed = {place for place, is_wanted in enumerate(wanted) if is_wanted}
-            bones = list(enumerate(self._bones, len(wanted)))
-            needed.update(place for place, bone in bones if not needed.isdisjoint(bone.edges))
+            first = len(wanted)  # the place of the first bone
+            for place, bone in enumerate(self._bones, first):
+                if not needed.isdisjoint(bone.edges):
+                    needed.add(place)
             reached: set[int | None] = {self._roots[seed] for seed in seeds}
             used, savers, sources = set(), {}, self.stash.sources
-            for place, bone in reversed(bones):
+            for place in reversed(range(first, first + len(self._bones))):
                 if place in reached and place in needed:
+                    bone = self._bones[place - first]
                     reached.update(bone.edges)
-                    used.add(place - len(wanted))
+                    used.add(place - first)
                     if not sources.keys().isdisjoint(bone.rows):
                         for row in _rows_read(bone, needed):
                             savers.update(dict.fromkeys(sources.get(row, ()), bone.primitive.name))

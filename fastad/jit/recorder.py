@@ -214,7 +214,8 @@ class Recorder:
     # What the function does
 
     def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> Line:
-        rows, array, line = [], result.array, self.line or users_line()
+        line = self.line or users_line(own_frames=3)  # this and its two callers
+        rows, array = [], result.array
         for operand in operands:
             if isinstance(operand, Tensor):
                 rows.append(self.row(operand._storage))
@@ -222,9 +223,11 @@ class Recorder:
                 model = operands[-1] if isinstance(operands[-1], Tensor) else operands[-2]
                 rows.append(self._number(operand, model._storage.array.dtype))
         self.uses_gpu |= result.place == GPU
-        if primitive is not p.clone and primitive is not transfer:
-            rows = [self.tape.append(primitive, rows, param, array.shape, array.dtype, line)]
-        self._values[result.serial] = rows[0]
+        if primitive is p.clone or primitive is transfer:
+            row = rows[0]
+        else:
+            row = self.tape.append(primitive, rows, param, array.shape, array.dtype, line)
+        self._values[result.serial] = row
         return line
 
     def _number(self, number: float, dtype: np.dtype) -> int:
