@@ -240,3 +240,30 @@ def test_tensors_move_copy_and_share_memory():
 def test_errors_name_the_cause(source, error, message):
     with pytest.raises(error, match=message):
         eval(source, {"t": fastad, "np": np, "x": fastad.ones(3, device="cuda")})
+
+
+@pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
+def test_an_optimiser_resumes_on_another_device(devices):
+    def stepped(weight, state=None):
+        optimizer = fastad.optim.Adam([weight := weight.detach().requires_grad_()], lr=0.1)
+        optimizer.load_state_dict(state or optimizer.state_dict())
+        weight.square().sum().backward()
+        optimizer.step()
+        return weight, optimizer.state_dict()
+
+    weight, state = stepped(fastad.arange(3.0, device=devices[0]))
+    expected, _ = stepped(*stepped(fastad.arange(3.0)))
+    assert_same(stepped(weight.to(devices[1]), state)[0].cpu(), expected)
+
+
+def test_a_recorded_tape_writes_to_one_of_its_arguments():
+    x, y = fastad.ones(2, device="cuda"), fastad.ones(2, device="cuda")
+    tape = fastad.record(lambda a, b: a.add_(b).sum(), x, y)
+    assert (tape.forward(x, y).item(), x.tolist()) == (6, [3, 3])
+
+
+def test_seeding_the_gpu_seeds_the_one_generator():
+    draws = [
+        (fastad.cuda.manual_seed_all(3), fastad.rand(2, device=each)) for each in ("cuda", "cpu")
+    ]
+    assert draws[0][1].tolist() == draws[1][1].tolist()

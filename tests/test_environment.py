@@ -48,10 +48,8 @@ def test_relations_between_dtypes(first):
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
-        ("t.ones(1).cuda()", RuntimeError, "no CUDA back end"),
-        ("t.ones(1).to(t.device('cuda'))", RuntimeError, "to: device 'cuda' is not supported"),
-        ("t.ones(1).to(0)", RuntimeError, "device 'cuda:0' is not supported"),
-        ("t.Generator('cuda')", RuntimeError, "device 'cuda' is not supported"),
+        ("t.ones(1).cuda('cpu')", RuntimeError, "expected a CUDA device"),
+        ("t.Generator('mps')", RuntimeError, "device 'mps' is not supported"),
         ("t.set_default_device('mps')", RuntimeError, "device 'mps' is not supported"),
         ("t.device('gpu')", RuntimeError, "expected a name"),
         ("t.ones(1, dtype=t.bfloat16)", TypeError, "bfloat16 is not supported"),
@@ -68,13 +66,6 @@ def test_relations_between_dtypes(first):
 def test_what_is_unsupported_says_so(source, error, message):
     with pytest.raises(error, match=message):
         eval(source, {"t": fastad})
-
-
-def test_there_is_no_gpu_to_seed():
-    state = fastad.get_rng_state()
-    fastad.cuda.manual_seed_all(3)
-    assert (fastad.cuda.is_available(), fastad.cuda.device_count()) == (False, 0)
-    assert_same(fastad.get_rng_state(), state)
 
 
 def test_the_default_dtype_reaches_every_constructor_and_replay():

@@ -47,8 +47,8 @@ def _store_writes(originals: Any, copies: Any) -> None:
     ]
     written = [(original, copy) for original, copy in pairs if copy._storage.clock[0]]
     for original, copy in written:
-        others = (other._storage.array for other, twin in pairs if twin is not copy)
-        if any(np.shares_memory(original._storage.array, other) for other in others):
+        others = (other._storage.layout for other, twin in pairs if twin is not copy)
+        if any(np.shares_memory(original._storage.layout, other) for other in others):
             raise GuardError("an argument that the tape writes to shares memory with another")
     with grad_mode(False):
         for original, copy in written:

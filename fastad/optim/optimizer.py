@@ -91,8 +91,7 @@ class Optimizer:
         params = dict(zip(_all_params(saved_groups), _all_params(self.param_groups), strict=True))
         state = {}
         for key, entry in state_dict["state"].items():
-            is_float = key in params and params[key].dtype.is_floating_point
-            state[params.get(key, key)] = _copied(entry, params[key].dtype if is_float else None)
+            state[params.get(key, key)] = _copied(entry, params.get(key))
         _overwrite(self.state, state)
         for group, saved in zip(self.param_groups, saved_groups, strict=True):
             # An option that is newer than the state dict keeps its present value.
@@ -136,16 +135,19 @@ def _parameters(name: str, given: Any) -> dict[str, list[Any]]:
     return {"params": params, "param_names": names} if names else {"params": params}
 
 
-def _copied(value: Any, dtype: Any = None) -> Any:
-    """A deep copy, with a tensor for each array, cast to `dtype` if that is given."""
+def _copied(value: Any, param: Tensor | None = None, name: Any = None) -> Any:
+    """A deep copy with a tensor for each array, made to suit `param` if it is that one's state."""
     if isinstance(value, Mapping):
-        exact = None if dtype is None else FLOAT64  # a narrower count would stop growing
-        return {key: _copied(value[key], exact if key == "step" else dtype) for key in value}
+        return {key: _copied(value[key], param, key) for key in value}
     if type(value) in (list, tuple):
-        return type(value)([_copied(part, dtype) for part in value])
-    if hasattr(value, "__array__") and not isinstance(value, np.generic):
-        return tensor(value, dtype)
-    return copy.deepcopy(value)
+        return type(value)([_copied(part, param) for part in value])
+    if not hasattr(value, "__array__") or isinstance(value, np.generic):
+        return copy.deepcopy(value)
+    if param is None:
+        return tensor(value, device=value.device if isinstance(value, Tensor) else None)
+    if name == "step":  # a narrower count would stop growing
+        return tensor(value, FLOAT64, "cpu")
+    return tensor(value, param.dtype if param.is_floating_point() else None, param.device)
 
 
 def _overwrite(present: dict[Any, Any], wanted: Mapping[Any, Any]) -> None:
@@ -169,4 +171,4 @@ def _update(present: MutableMapping[Any, Any], wanted: Mapping[Any, Any]) -> Non
 
 def _are_alike(old: Any, new: Any) -> bool:
     are_tensors = isinstance(old, Tensor) and isinstance(new, Tensor)
-    return are_tensors and (old.shape, old.dtype) == (new.shape, new.dtype)
+    return are_tensors and old._storage.is_like(new._storage)
