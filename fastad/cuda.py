@@ -9,8 +9,8 @@ from fastad.kernels.cuda.memory import pool
 from fastad.ops.generator import manual_seed as _seed
 
 __all__ = [
-    "OutOfMemoryError", "current_device", "device_count", "empty_cache", "is_available", "manual_seed",
-    "manual_seed_all", "synchronize",
+    "OutOfMemoryError", "current_device", "device_count", "empty_cache", "is_available",
+    "manual_seed", "manual_seed_all", "synchronize",
 ]  # fmt: skip
 
 

@@ -24,8 +24,8 @@ def checked_device(operation: str, name: Any) -> device:
     require_gpu(operation)
     if chosen.index:
         raise RuntimeError(
-            f"{operation}: fastad uses one GPU, 'cuda:0', not '{chosen}'; choose which that is with "
-            "CUDA_VISIBLE_DEVICES"
+            f"{operation}: fastad uses one GPU, 'cuda:0', not '{chosen}'; choose which that is "
+            "with CUDA_VISIBLE_DEVICES"
         )
     return CUDA
 
@@ -62,7 +62,7 @@ def settled(operation: str, tensor: Tensor, name: Any) -> Tensor:
 
 
 def _goes_anywhere(storage: Storage) -> bool:
-    """As in torch, a single number does. So do the constants that operations make for themselves."""
+    """As in torch, a single number does. So do the constants that operations make."""
     is_number = not storage.array.ndim or not storage.lineage()[-1].array.ndim
     return is_number or storage.whole.place == PORTABLE
 

@@ -55,6 +55,11 @@ def _expression(name: str, dtype: np.dtype, cost: int, arguments: list[Value]) -
     return Expression(name, dtype, arguments, cost, regions)
 
 
+def _product(dtype: np.dtype, left: Region, right: Region) -> Product:
+    *batch, m, k = left.shape
+    return Product(dtype, tuple(batch), m, right.shape[-1], k, left.strides, right.strides)
+
+
 class _Lowering:
     def __init__(self, tape: Tape, strides: Mapping[int, Shape]) -> None:
         self.tape, self.rows, self.strides = tape, tape.rows(), strides
@@ -295,9 +300,14 @@ class _Lowering:
 
     def product(self, number: int, row: Row) -> Region:
         left, right = self.region(row.operands[0]), self.right_operand(row.operands[1])
-        *batch, m, n = row.shape
-        task = Product(row.dtype, tuple(batch), m, n, left.shape[-1], left.strides, right.strides)
-        reader = self.uses.sole_reader(number)
+        *batch, rows, columns = range(len(row.shape))
+        reader, swap = self.uses.sole_reader(number), (*batch, columns, rows)
+        if reader is not None and self.rows[reader][:3] == (p.permute, (number,), swap):
+            # It is stored as it will be read, as the gradient of a linear layer's weight is.
+            left, right = right.permuted(swap), left.permuted(swap)
+            target = self.allocate(self.rows[reader])
+            return self.call(_product(row.dtype, left, right), target, left, right).permuted(swap)
+        task = _product(row.dtype, left, right)
         if reader is not None and self.rows[reader].primitive is p.add:
             # A sum of products is made in one buffer, as the gradient of a reused weight is.
             other = min(self.rows[reader].operands)
@@ -311,11 +321,8 @@ class _Lowering:
     def right_operand(self, number: int) -> Region:
         """A product has to rearrange a transposed right operand. Several share that work."""
         region = self.region(number)
-        if (
-            region.strides[-1] == 1
-            or 0 in region.strides
-            or self.as_right[number] < _SHARED_PACKING
-        ):
+        is_transposed = region.strides[-1] != 1 and 0 not in region.strides
+        if not is_transposed or self.as_right[number] < _SHARED_PACKING:
             return region
         if number not in self.packed:
             self.packed[number] = self.copy(number)

@@ -20,6 +20,8 @@ from fastad.kernels.threads import get_num_threads
 
 # A program is worth compiling further once it has run this often.
 HOT_REPLAYS = 100
+# That takes seconds for a program of more instructions than this, so it must run far more often.
+_LONG_PROGRAM, _PATIENCE = 100_000, 30
 # A thread is worth waking for this much work.
 _WORK_PER_THREAD = 4 * SHARED_WORK
 # How far a kernel's result may lie from NumPy's, in units of the dtype's epsilon.
@@ -42,7 +44,8 @@ class Executable:
         self._constants = aligned_bytes(len(program.constants))
         self._constants[:] = np.frombuffer(program.constants, np.uint8)
         self._first = self.new_frame()
-        self._first.header[Field.REPLAYS_LEFT] = HOT_REPLAYS
+        is_long = len(program.instructions) > _LONG_PROGRAM
+        self._first.header[Field.REPLAYS_LEFT] = HOT_REPLAYS * (_PATIENCE if is_long else 1)
         self.address = self._first.address
         self._spares: list[Frame] = []  # for calls that find the first frame in use
         self._code, self._is_hot = program.instructions, False
