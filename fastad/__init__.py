@@ -7,20 +7,9 @@ their objects that have no leading underscore.
 # ruff: noqa: F403
 import sys as _sys
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from fastad import (
-    autograd,
-    backends,
-    cuda,
-    distributions,
-    func,
-    jit,
-    linalg,
-    nn,
-    optim,
-    special,
-    testing,
-)
+from fastad import autograd, backends, cuda, func, jit, linalg, special
 from fastad import naming as _naming
 from fastad.autograd.modes import (
     enable_grad,
@@ -38,7 +27,6 @@ from fastad.interop import *
 from fastad.jit.compiled import compile
 from fastad.jit.tapes import Tape, record
 from fastad.kernels.threads import get_num_threads, set_num_threads
-from fastad.nn.functional import conv1d, conv2d, cosine_similarity, layer_norm, max_pool2d, selu
 from fastad.ops import indexing as _indexing  # noqa: F401  (these only attach methods)
 from fastad.ops import operators as _operators  # noqa: F401
 from fastad.ops import rebinding as _rebinding  # noqa: F401
@@ -66,6 +54,10 @@ from fastad.ops.special import *
 from fastad.ops.statistics import *
 from fastad.ops.views import *
 
+if _TYPE_CHECKING:
+    from fastad import distributions, nn, optim, testing
+    from fastad.nn.functional import conv1d, conv2d, cosine_similarity, layer_norm, max_pool2d, selu
+
 bool, uint8, int8 = _dtype("bool"), _dtype("uint8"), _dtype("int8")
 int16 = short = _dtype("int16")
 int32 = int = _dtype("int32")
@@ -87,8 +79,14 @@ for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.ops.") or _name == "fastad.interop":
         __all__ += getattr(_module, "__all__", [])
 
-_package = _sys.modules[__name__]
-_naming.pickle_by_public_name(_package)
-_naming.explain_missing_names(
-    _package, autograd, cuda, distributions, func, jit, linalg, nn, nn.functional, optim, special
+_LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"
+__getattr__ = _naming.other_names(
+    __name__,
+    **{name: f"fastad.{name}:" for name in ("distributions", "nn", "optim", "testing")},
+    **{name: f"fastad.nn.functional:{name}" for name in _LAYERS},
 )
+_naming.pickle_by_public_name(__name__)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

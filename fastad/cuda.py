@@ -6,12 +6,14 @@ from fastad.core.devices import checked_device
 from fastad.kernels.cuda import array as _gpu
 from fastad.kernels.cuda.array import OutOfMemoryError
 from fastad.kernels.cuda.memory import pool
+from fastad.naming import other_names
 from fastad.ops.generator import manual_seed as _seed
 
 __all__ = [
     "OutOfMemoryError", "current_device", "device_count", "empty_cache", "is_available",
     "manual_seed", "manual_seed_all", "synchronize",
 ]  # fmt: skip
+__getattr__ = other_names(__name__)
 
 
 def device_count() -> int:

@@ -1,6 +1,7 @@
 """Linear algebra, as in `torch.linalg`."""
 
 from fastad.core.tensor import Tensor, to_tensor
+from fastad.naming import other_names
 from fastad.ops.decompositions import eigh, eigvalsh, lstsq, matrix_rank, pinv, qr, svd, svdvals
 from fastad.ops.einsum import multi_dot
 from fastad.ops.matrices import (
@@ -28,3 +29,6 @@ __all__ = [
 
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     return to_tensor("linalg.diagonal", A).diagonal(offset, dim1, dim2)
+
+
+__getattr__ = other_names(__name__)

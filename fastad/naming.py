@@ -1,33 +1,34 @@
-"""What the package says of a name that it lacks, and where pickle finds those that it has."""
+"""The names that a module finds late or lacks, and where pickle finds those that it has."""
 
+import pkgutil
 import sys
-from functools import partial
-from types import FunctionType, ModuleType
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 
-def explain_missing_names(*modules: ModuleType) -> None:
-    for module in modules:
-        vars(module)["__getattr__"] = partial(_unsupported, module)
+def other_names(module: str, **later: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`. It imports each of `later` on first use, to keep imports short."""
+
+    def find(name: str) -> Any:
+        if name not in later:
+            message = f"{module}.{name} is not supported; docs/coverage.md lists what is"
+            raise AttributeError(message, name=name, obj=sys.modules[module])
+        return vars(sys.modules[module]).setdefault(name, pkgutil.resolve_name(later[name]))
+
+    return find
 
 
-def _unsupported(module: ModuleType, name: str) -> Any:
-    message = f"{module.__name__}.{name} is not supported; docs/coverage.md lists what is"
-    raise AttributeError(message, name=name, obj=module)
-
-
-def pickle_by_public_name(package: ModuleType) -> None:
+def pickle_by_public_name(package: str) -> None:
     """A generated function is not in the module that made it, and any function may move.
 
     Otherwise cloudpickle would send workers a copy of it, with copies of its primitives.
     """
-    for name in package.__all__:
-        if type(value := getattr(package, name)) is FunctionType and value.__qualname__ == name:
-            value.__module__ = package.__name__
+    names = vars(sys.modules[package])
+    for name in names["__all__"]:
+        if type(value := names.get(name)) is FunctionType and value.__qualname__ == name:
+            value.__module__ = package
     # Older pickles name operations by these modules, which some have left.
-    for name in "elementwise", "reductions", "views":
-        vars(sys.modules[f"fastad.ops.{name}"])["__getattr__"] = partial(_moved, package)
-
-
-def _moved(package: ModuleType, name: str) -> Any:
-    return getattr(package, name) if name in package.__all__ else _unsupported(package, name)
+    public = {name: f"{package}:{name}" for name in names["__all__"]}
+    for module in (f"{package}.ops.{name}" for name in ("elementwise", "reductions", "views")):
+        vars(sys.modules[module])["__getattr__"] = other_names(module, **public)

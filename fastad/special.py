@@ -1,5 +1,6 @@
 """Special functions, as in `torch.special`."""
 
+from fastad.naming import other_names
 from fastad.ops.elementwise import exp2, expm1, log1p, round
 from fastad.ops.special import (
     digamma,
@@ -30,3 +31,4 @@ __all__ = [
 ]  # fmt: skip
 
 expit, gammaln, multigammaln, psi = sigmoid, lgamma, mvlgamma, digamma
+__getattr__ = other_names(__name__)

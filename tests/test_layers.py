@@ -53,4 +53,14 @@ def test_a_module_imports_neither_a_higher_layer_nor_torch(path):
 def test_importing_fastad_loads_no_compiler_and_no_torch():
     script = "import sys, fastad; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=PACKAGE.parent, text=True)
-    assert not {"torch", "numba", "llvmlite"} & set(loaded.split())
+    assert not {"torch", "numba", "llvmlite", "scipy", "fastad.nn"} & set(loaded.split())
+
+
+def test_a_late_import_inside_a_recording_is_kept():
+    script = """if True:
+        import fastad
+        mean = lambda x: fastad.distributions.Normal(fastad.selu(x), 1).mean
+        f = fastad.compile(mean, strict=True)
+        print(f(0.0), f(0.0), f.recordings)
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0.0 0.0 1\n"

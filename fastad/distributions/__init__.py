@@ -30,6 +30,7 @@ from fastad.distributions.transforms import (
     identity_transform,
 )
 from fastad.distributions.uniform import Uniform
+from fastad.naming import other_names
 
 __all__ = [
     "AbsTransform", "AffineTransform", "Bernoulli", "Beta", "Categorical", "Cauchy",
@@ -39,3 +40,4 @@ __all__ = [
     "TransformedDistribution", "Uniform", "constraints", "identity_transform", "kl",
     "kl_divergence", "register_kl", "transforms", "utils",
 ]  # fmt: skip
+__getattr__ = other_names(__name__)

@@ -1,13 +1,23 @@
 """Transforms, which turn a function into its derivative or its batched form, as in `torch.func`."""
 
+from typing import TYPE_CHECKING
+
 from fastad.func.gradients import _Gradient as _Gradient  # where pickles look for it
 from fastad.func.gradients import grad, grad_and_value, value_and_grad
 from fastad.func.jacobians import hessian, jacfwd, jacrev
 from fastad.func.mapping import vmap
 from fastad.func.products import jvp, linearize, vjp
-from fastad.nn.stateless import functional_call, stack_module_state
+from fastad.naming import other_names
+
+if TYPE_CHECKING:
+    from fastad.nn.stateless import functional_call, stack_module_state
 
 __all__ = [
     "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "linearize",
     "stack_module_state", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
+__getattr__ = other_names(
+    __name__,
+    functional_call="fastad.nn.stateless:functional_call",
+    stack_module_state="fastad.nn.stateless:stack_module_state",
+)

@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 import sys as _sys
 
+from fastad.naming import other_names
 from fastad.nn import functional, init, modules, parameter, utils
 from fastad.nn.modules.activation import *
 from fastad.nn.modules.attention import *
@@ -28,3 +29,4 @@ for _name, _module in sorted(_sys.modules.items()):
     if _name.startswith("fastad.nn.modules."):
         __all__ += getattr(_module, "__all__", [])
 vars(modules).update({name: globals()[name] for name in __all__ if name[0].isupper()})
+__getattr__ = other_names(__name__)
