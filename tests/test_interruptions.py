@@ -88,3 +88,33 @@ def test_a_recording_is_dropped_whole():
             np.testing.assert_allclose([step(x), step(x)], [expected] * 2)
             assert count.item() == before + 2
     """)
+
+
+@pytest.mark.parametrize(
+    "transform", ["fastad.compile", "fastad.grad", "fastad.vmap", "fastad.func.jacfwd"]
+)
+def test_no_mode_outlives_a_with_block_whose_exit_is_struck(transform):
+    run(f"""
+        import itertools, sys
+
+        def function(x):
+            with fastad.no_grad():
+                scale = x.cos()
+            return (x * scale).sum()
+
+        def strike(frame, event, _):
+            if event == "call" and frame.f_code.co_name == "__exit__" and next(exits) == skipped:
+                raise KeyboardInterrupt
+
+        {transform}(function)(np.ones(3))
+        before = vars(mode).copy()
+        for skipped in itertools.count():
+            exits = itertools.count()
+            try:
+                sys.setprofile(strike)
+                {transform}(function)(np.ones(3))
+                break
+            except KeyboardInterrupt:
+                assert vars(mode) == before and gc.isenabled()
+        assert skipped > 1
+    """)

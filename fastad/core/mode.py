@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import itertools
 import threading
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -60,3 +62,19 @@ class _Mode(threading.local):
 
 
 mode = _Mode()
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def interruptible(function: _Function) -> _Function:
+    """Puts the mode back after Ctrl-C, which can strike just as a `with` block begins or ends."""
+
+    @functools.wraps(function)
+    def restoring(*args: Any, **kwargs: Any) -> Any:
+        before = vars(mode).copy()
+        try:
+            return function(*args, **kwargs)
+        except KeyboardInterrupt:
+            vars(mode).update(before)
+            raise
+
+    return cast(_Function, restoring)

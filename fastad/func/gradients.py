@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastad.autograd.derivative import or_zeros
+from fastad.core.mode import interruptible
 from fastad.core.tensor import Tensor
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
 from fastad.jit.boundary import Call, Transform
@@ -16,6 +17,7 @@ class _Gradient(Transform):
         self._maker = "value_and_grad" if with_value else "grad"
         super().__init__(function, checked_argnums(argnums), has_aux, with_value)
 
+    @interruptible
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         argnums, has_aux, with_value = self._options
         at = Differentiation("grad", self.__wrapped__, Call(args, kwargs), argnums, has_aux)

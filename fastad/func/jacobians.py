@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fastad.core.mode import interruptible
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
 from fastad.func.mapping import check_chunk_size, check_randomness
 from fastad.jit.boundary import Call, Transform
@@ -16,6 +17,7 @@ class _Jacobian(Transform):
         check_chunk_size(self._maker, chunk_size)
         super().__init__(function, checked_argnums(argnums), has_aux, forward, chunk_size)
 
+    @interruptible
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         argnums, has_aux, forward, chunk_size = self._options
         call = Call(args, kwargs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastad.core.batched import Level, hide, reveal
+from fastad.core.mode import interruptible
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.core.trees import children, is_container, leaves, tree_map
 from fastad.jit.boundary import Call, Transform
@@ -56,6 +57,7 @@ def _batch_first(leaf: Any, dim: int) -> Tensor:
 class _Mapped(Transform):
     _maker = "vmap"
 
+    @interruptible
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         in_dims, _, _, chunk_size = self._options
         call = Call(args, kwargs)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastad.autograd.derivative import Derivative, or_zeros
-from fastad.core.mode import mode
+from fastad.core.mode import interruptible, mode
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container, leaves, tree_map
 from fastad.func.differentiation import Differentiation
@@ -38,6 +38,7 @@ def _needs_graph(at: Differentiation, vectors: Any) -> bool:
     return mode.grad_enabled and (at.is_nested or any(each.requires_grad for each in vectors))
 
 
+@interruptible
 def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     """The outputs, and a function from their cotangents to a tuple of those of the `primals`.
 
@@ -67,6 +68,7 @@ def _pushed(at: Differentiation, transposed: Derivative, tangents: Any, strict: 
     return at.like_outputs(or_zeros(found, at.outputs)), is_nested
 
 
+@interruptible
 def jvp(
     func: Callable[..., Any],
     primals: Any,
@@ -86,6 +88,7 @@ def jvp(
     return (*results, aux) if has_aux else results
 
 
+@interruptible
 def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
     """The outputs of `func(*primals)`, and a function from tangents to those of the outputs."""
     at = _at("linearize", func, Call(primals, {}), False, forward=True)

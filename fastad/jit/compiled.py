@@ -4,8 +4,7 @@ import gc
 import inspect
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ from fastad.autograd.anomaly import detector, is_recording, undetected
 from fastad.core.batched import levels_of
 from fastad.core.lines import users_line
 from fastad.core.locks import Lock
-from fastad.core.mode import mode
+from fastad.core.mode import interruptible, mode
 from fastad.core.trees import leaves
 from fastad.errors import ReplayError, ReplayWarning
 from fastad.jit import picture
@@ -40,16 +39,15 @@ def _no_tape(args: Any, kwargs: Any, hurried: bool) -> Miss:
     return _FIRST_CALL
 
 
-@contextmanager
-def _while_recording() -> Iterator[None]:
-    """A long tape makes a million objects, which the collector would scan many times over."""
-    was_collecting, grad_enabled = gc.isenabled(), mode.grad_enabled
+def _uncollected(record: Callable[..., Any], *args: Any) -> Any:
+    """A long tape makes a million objects, which the collector would scan many times over.
+
+    This is no context manager, since Ctrl-C can skip the exit of one.
+    """
+    was_collecting = gc.isenabled()
     try:
         gc.disable()
-        yield
-    except KeyboardInterrupt:  # it may have struck just as a `no_grad` block began or ended
-        mode.grad_enabled = grad_enabled
-        raise
+        return record(*args)
     finally:
         if was_collecting:
             gc.enable()
@@ -139,9 +137,8 @@ class Compiled(Transform):
                 inputs = tape.replay(args, kwargs, dry=True)
                 if type(inputs) is not Miss and tape.rehearse(_on_cpu(operation, tape, inputs)):
                     return tape, inputs
-            with _while_recording():
-                run = Run(self.__wrapped__, args, kwargs)
-                kept = self._keep(run, Miss(Kind.ARGUMENT, f"`{operation}` needed it"))
+            reason = Miss(Kind.ARGUMENT, f"`{operation}` needed it")
+            run, kept = _uncollected(self._recorded, args, kwargs, reason)
             if isinstance(kept, Miss):
                 raise ReplayError(f"{operation}: {self._name} cannot be replayed: {kept}")
             inputs = _on_cpu(operation, kept, run.initial_inputs)
@@ -177,8 +174,7 @@ class Compiled(Transform):
                 if not set(self._tapes).issubset(tapes):  # another thread has just recorded
                     return self._after_miss(args, kwargs, None, _FIRST_CALL)
                 if not self._given_up and self._fruitless < MAX_FRUITLESS_RECORDINGS:
-                    with _while_recording():
-                        return self._record(args, kwargs, self._refusal or nearest)
+                    return _uncollected(self._record, args, kwargs, self._refusal or nearest)
                 self._give_up(self._refusal or nearest)
         return run_eagerly(self.__wrapped__, args, kwargs)
 
@@ -187,11 +183,12 @@ class Compiled(Transform):
         self._replay = _no_tape if self._check else tape.replay
 
     def _record(self, args: Any, kwargs: Any, reason: Miss) -> Any:
-        run = Run(self.__wrapped__, args, kwargs)
-        tape = self._keep(run, reason)
+        run, tape = self._recorded(args, kwargs, reason)
         return run.returned() if isinstance(tape, Miss) else tape.first_results(run)
 
-    def _keep(self, run: Run, reason: Miss) -> Recording | Miss:
+    @interruptible
+    def _recorded(self, args: Any, kwargs: Any, reason: Miss) -> tuple[Run, Recording | Miss]:
+        run = Run(self.__wrapped__, args, kwargs)
         self._recordings += 1
         self._fruitless += 1
         tape = finish(run, self._lock, Compiled)
@@ -202,7 +199,7 @@ class Compiled(Transform):
             self._put_first(tape)
         elif tape.kind is Kind.RANDOM:
             self._give_up(tape)
-        return tape
+        return run, tape
 
     def _give_up(self, reason: Miss) -> None:
         is_news, self._given_up = not self._given_up, self._given_up or reason
