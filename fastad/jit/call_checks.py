@@ -56,7 +56,9 @@ class Checks:
         self.check_arguments()
         self.check_outsiders()
         self.check_arrays()
-        run.watch.write_guards(self.script, run.recorder.live_arrays, run.recorder.temporary_shapes)
+        recorder, live = run.recorder, run.recorder.live_arrays
+        read = recorder.array_uses.read_by_numpy(set(recorder.tape.lines)) if live else set()
+        run.watch.write_guards(self.script, live, recorder.temporary_shapes, read)
 
     def require(self, condition: str, cause: str) -> None:
         self.script.require(condition, Miss(Kind.ARGUMENT, cause))

@@ -16,6 +16,7 @@ from importlib.util import resolve_name
 from operator import attrgetter, methodcaller
 from types import (
     BuiltinMethodType,
+    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -78,6 +79,12 @@ def _cell_contents(cell: Any) -> Any:
         return MISSING
 
 
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        yield from _with_nested(each) if isinstance(each, CodeType) else ()
+
+
 class Reach:
     """Follows the names in the user's bytecode, and stops at installed packages.
 
@@ -107,18 +114,6 @@ class Reach:
             known.absorb(self.usage)
             self._walk([(getattr(own, "__name__", "self"), function), *arguments])
 
-    def computed_by_numpy(self) -> set[int]:
-        """The identities of the arrays whose elements NumPy seems to read."""
-        numeric = {None, *(name for name, _ in self._numeric)}
-        arrays = [(name, value) for name, value in self._numeric if isinstance(value, np.ndarray)]
-        indices = {None, *(name for name, _ in arrays)}
-        pairs = [
-            *filter(numeric.issuperset, self.usage.combined),
-            *filter(indices.issuperset, self.usage.indexed),
-        ]
-        reads = self.usage.computed | {(name, None) for pair in pairs for name in pair}
-        return {id(array) for name, array in arrays if {(name, None), (name, array.ndim)} & reads}
-
     def _walk(self, roots: list[tuple[str, Any]]) -> None:
         self.checks: list[Check] = []
         self.objects: dict[int, Any] = {}
@@ -126,7 +121,8 @@ class Reach:
         self.arrays: list[tuple[str, np.ndarray]] = []
         self.generators: list[tuple[str, Any]] = []
         self.iterators: list[str] = []
-        self._numeric: list[tuple[str, Any]] = []  # the arrays and numbers that have a name
+        self.named_arrays: list[tuple[Any, np.ndarray]] = []  # by variable, attribute or key
+        self.codes: dict[int, CodeType] = {}  # the user's, by identity
         self.has_tensor_keys = False
         self._spaces: dict[type, Mapping[str, Any]] = {}  # `vars` makes a new view each time
         self._watched: set[tuple[int, Any]] = set()
@@ -149,9 +145,12 @@ class Reach:
 
     def _watch(self, check: Check, name: str | None = None) -> None:
         self.checks.append(check)
-        if name and isinstance(check.value, np.ndarray | np.number | int | float):
-            self._numeric.append((name, check.value))
+        self._name(name, check.value)
         self._follow(check.path, check.value, name)
+
+    def _name(self, name: Any, value: Any) -> None:
+        if isinstance(value, np.ndarray):
+            self.named_arrays.append((name, value))
 
     def _entries(
         self,
@@ -167,6 +166,7 @@ class Reach:
         for key in sorted((key for key in fresh if key in space), key=str):
             check = Check(path(key), "{}[{}]", (space, key), space[key])
             self._watch(check, key if named else None)
+            self._name(key, space[key])
         absent = [key for key in fresh if key not in space]
         if len(absent) > _SHORT:
             # If every key is watched, none can have appeared while their number is the same.
@@ -184,6 +184,9 @@ class Reach:
                 self._attributes(path, own, self.usage.reflects)
         elif isinstance(value, np.ndarray):
             self.arrays.append((path, value))
+            self._follow(path, getattr(value, "__dict__", None))  # such as a mask
+            for item in value.flat if value.dtype == object else ():
+                self._follow(f"an item of {path}", item)
         elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
             self.generators.append((path, value))
         elif isinstance(value, FunctionType):
@@ -225,6 +228,7 @@ class Reach:
             return
         usage = usage_of(code, code.co_filename)
         self.usage.absorb(usage)
+        self.codes.update((id(each), each) for each in _with_nested(code))
         self.checks.append(Check(f"the code of {path}", "{}.__code__", (function,), code))
         for name, cell in cells:
             if (contents := _cell_contents(cell)) is MISSING:
@@ -291,6 +295,14 @@ class Reach:
         return bool(users)
 
     def _contents(self, path: str, value: Any) -> None:
+        for key, item in value.items() if isinstance(value, dict) else ():
+            self._name(key, item)
+        for key, item in (
+            zip(value._fields, value, strict=True)
+            if isinstance(value, tuple) and hasattr(value, "_fields")
+            else ()
+        ):
+            self._name(key, item)
         if isinstance(value, dict) and len(value) <= _SHORT and all(type(k) is str for k in value):
             template, keys = ("[*{}] == {}", [*value]) if len(value) > 1 else ("len({}) == {}", 0)
             self.checks.append(Check(path, template, (value, keys or len(value)), HOLDS))

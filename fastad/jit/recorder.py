@@ -19,10 +19,11 @@ from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
 from fastad.graph.tape import Line, Tape
 from fastad.graph.tasks import Shape
+from fastad.jit.arrays import ArrayUses, owner
 from fastad.jit.boundary import argument_array
 from fastad.jit.host import Scope, Surroundings, record_call
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.watch import Watch, owner
+from fastad.jit.watch import Watch
 
 
 @dataclass(eq=False)
@@ -67,6 +68,7 @@ class Recorder:
         self.goals: set[Node] = set()
         self.live_arrays: list[np.ndarray] = []  # NumPy operands that were reachable beforehand
         self.temporary_shapes: set[Shape] = set()  # of those that were not
+        self.array_uses = ArrayUses(watch.reach)
         self.locks: list[Lock] = []
         self.scope: Scope | None = None  # of the user's Function that is running
         self.surroundings = Surroundings(watch)
@@ -150,7 +152,9 @@ class Recorder:
     def share(self, array: np.ndarray) -> Storage:
         """A storage over the memory of a NumPy array that the function got hold of."""
         key = (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
-        if key not in self._shared and self._is_on_host and not self._can_reach(array):
+        if self._can_reach(array):
+            self.array_uses.note_live(array)
+        elif key not in self._shared and self._is_on_host:
             self.created(storage := Storage(array))  # only a row that will die reads it
             return storage
         if key not in self._shared:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastad.graph.tasks import Shape
+from fastad.jit.arrays import owner
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.reach import HOLDS, Check, Reach
 from fastad.jit.script import Script, same_items
@@ -18,13 +19,6 @@ from fastad.jit.script import Script, same_items
 # The contents of an array that only NumPy computed with are compared on every call up to the first
 # size, and across one recording up to the second.
 _GUARDED_BYTES, _SUMMED_BYTES = 1 << 16, 1 << 26
-
-
-def owner(array: np.ndarray) -> int:
-    """The identity of whatever owns an array's memory."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return id(array if array.base is None else array.base)
 
 
 def _generator_state(generator: Any) -> Any:
@@ -92,22 +86,23 @@ class Watch:
         modes = [(check.objects[0], check.value) for check in self.reach.checks if _is_mode(check)]
         return [(space, space["training"]) for space, was in modes if space["training"] is not was]
 
-    def write_guards(self, script: Script, live: list[np.ndarray], temporary: set[Shape]) -> None:
+    def write_guards(
+        self, script: Script, live: list[np.ndarray], temporary: set[Shape], read: set[int]
+    ) -> None:
         """Check the snapshot on each call, except for the arrays that a tape reads `live`.
 
         NumPy may have computed with one of those as well, as in `y * a + (1 - y) * b`. The signs
-        are the bytecode, and a `temporary` array of the same shape.
+        are that its owner seems to be `read`, and a `temporary` array of the same shape.
         """
 
         def miss(path: str) -> Miss:
             return Miss(Kind.STATE, f"`{path}` changed")
 
         _write_checks(script, self.reach.checks, miss)
-        computed = self.reach.computed_by_numpy()
         for (path, array), before in zip(self.reach.arrays, self._fingerprints, strict=True):
             name = script.name(array)
             script.require(f"{name}.shape == {script.name(array.shape)}", miss(path))
-            is_computed = id(array) in computed or array.shape in temporary
+            is_computed = owner(array) in read or array.shape in temporary
             if array.nbytes > _GUARDED_BYTES or (not is_computed and _shares(array, live)):
                 continue
             if array.dtype.hasobject:

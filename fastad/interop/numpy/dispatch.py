@@ -29,7 +29,6 @@ from fastad.interop.numpy.table import (
     with_arrays,
 )
 from fastad.interop.numpy.ufuncs import ufunc_entry
-from fastad.jit.bytecode import note_dispatch
 from fastad.linalg import LinAlgError
 
 ARITHMETIC: dict[str, Any] = {
@@ -65,7 +64,7 @@ def __array_ufunc__(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **
         if kwargs and _is_private(left, caller):  # so `total += np.exp(x)` can make a new total
             total = np.array(left, like=right)
             return ufunc(total, right, out=total)
-    return call_ufunc(ufunc, method, inputs, kwargs, caller)
+    return call_ufunc(ufunc, method, inputs, kwargs)
 
 
 def _is_operator(ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], caller: FrameType) -> bool:
@@ -95,15 +94,13 @@ def _is_private(array: np.ndarray, caller: FrameType) -> bool:
     return len(names) == 1 and not is_given and not is_shared
 
 
-def call_ufunc(
-    ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any], caller: Any = None
-) -> Any:
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     def compute(*args: Any, **options: Any) -> Any:
         defaults = {"axis": 0} if method in ("reduce", "accumulate") else {}
         return _computed(ufunc_entry(ufunc, method), args, defaults | options, method == "__call__")
 
     name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-    return _dispatch(name, getattr(ufunc, method), compute, inputs, kwargs, caller)
+    return _dispatch(name, getattr(ufunc, method), compute, inputs, kwargs)
 
 
 @method
@@ -124,7 +121,7 @@ def __array_function__(self: Tensor, func: Any, types: Any, args: Any, kwargs: A
     # For tensors in a sequence that is no list or tuple, which would come back here for ever.
     own = func if tensors_in((args, kwargs)) else getattr(func, "_implementation", func)
     name = f"{func.__module__}.{func.__name__}"
-    return _dispatch(name, own, compute, args, kwargs, sys._getframe(1), self)
+    return _dispatch(name, own, compute, args, kwargs, self)
 
 
 def _dispatch(
@@ -133,7 +130,6 @@ def _dispatch(
     compute: Callable[..., Any],
     args: Any,
     kwargs: dict[str, Any],
-    caller: FrameType | None,
     *others: Tensor,
 ) -> Any:
     tensors = tensors_in((args, kwargs, others))
@@ -142,7 +138,7 @@ def _dispatch(
     # A user's `Function` is where NumPy itself is meant to compute, also in a replay.
     if is_at_stake or (recorder and not recorder.scope) or tensors_in(kwargs.get("out")):
         try:
-            result = compute(*args, **kwargs)
+            return compute(*args, **kwargs)
         except LinAlgError as error:
             raise np.linalg.LinAlgError(str(error)) from None
         except Unsupported as error:
@@ -152,10 +148,9 @@ def _dispatch(
                     "Write it with supported functions or as an autograd.Function; or, to do "
                     "without a gradient, pass tensor.detach().cpu()"
                 ) from None
-        else:
-            if recorder and caller:
-                note_dispatch(caller)
-            return result
+    for leaf in leaves((args, kwargs)) if recorder else ():
+        if isinstance(leaf, np.ndarray):  # an entry may have taken it before it gave up
+            recorder.array_uses.note_read(leaf)
     return with_arrays(numpys, args, kwargs)
 
 
