@@ -11,13 +11,16 @@ import scipy.integrate
 import fastad
 
 X = np.random.default_rng(0).normal(size=(6, 4))
+COUNTS = np.arange(8).reshape(2, 4)
 FIRST, SECOND = np.random.default_rng(1).uniform(0.5, 1.5, (2, 4))
 
 
 def assert_differentiated(loss):
-    step = fastad.compile(fastad.value_and_grad(loss))
+    step, alone = fastad.compile(fastad.value_and_grad(loss)), fastad.compile(loss)
     for x in FIRST, SECOND:
         value, gradient = step(x)
+        np.testing.assert_allclose(alone(given := x.copy()), value, rtol=1e-12)
+        np.testing.assert_array_equal(given, x)
         differences = [(loss(x + h) - loss(x - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
         np.testing.assert_allclose(value, loss(x), rtol=1e-12)
         np.testing.assert_allclose(gradient, differences, atol=1e-6)
@@ -39,11 +42,60 @@ def accumulates(x):
         lambda x: x.std(ddof=1) + x.var(ddof=0),
         lambda x: np.sum(x.cumsum() ** 2) + x.max(),
         lambda x: np.sum(x.reshape(2, 2).transpose() * X[:2, :2]),
+        lambda x: np.sum((1 - (x > 1)) * x) * (x > 1).mean(),
+        lambda x: np.sum((COUNTS @ x) ** 2) + np.sum(x @ COUNTS.T) + (X[0] > 0) @ x,
         accumulates,
     ],
 )
 def test_what_torch_would_reject_has_numpys_meaning(loss):
     assert_differentiated(loss)
+
+
+def sums_from_an_element(x):
+    total = x[0]
+    for each in x[1:]:
+        total += each
+    return total * x[0]
+
+
+def swaps(x):
+    z = x.copy()
+    z[0], z[1] = z[1], z[0]
+    z[2] *= z[3]
+    return z @ X[0]
+
+
+def steps_in_place(x):
+    state, path = x[:2] * 1.0, []
+    for _ in range(3):
+        u, v = state
+        state[0] = u + x[2] * v
+        state[1] = v - x[3] * np.sin(u)
+        path.append(state[0])
+    return np.sum(np.stack(path) ** 2)
+
+
+@pytest.mark.parametrize("loss", [sums_from_an_element, swaps, steps_in_place])
+def test_an_element_is_a_copy_that_never_changes(loss):
+    assert_differentiated(loss)
+
+
+def test_an_element_is_a_view_in_code_for_tensors():
+    counts, x, zero = fastad.zeros(2), np.zeros(2), np.zeros(())
+
+    def count(zero):
+        first = counts[0]
+        first += 1
+        zero += 1
+
+    def shift(x):
+        first = x[0]
+        first += 1
+
+    fastad.compile(count)(zero)
+    fastad.compile(lambda x: x[1].add_(2))(x)
+    fastad.compile(shift)(fastad.from_numpy(x))
+    assert (counts.tolist(), zero, x.tolist()) == ([1, 0], 1, [1, 2])
 
 
 def test_a_call_with_tensors_keeps_torchs_errors():

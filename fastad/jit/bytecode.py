@@ -157,13 +157,9 @@ def library_of(value: Any) -> str:
     return str(name).partition(".")[0]
 
 
-def names_numpy(code: CodeType, module: dict[str, Any]) -> bool:
-    """Whether code seems to be written for arrays: it names NumPy, and nothing of fastad's."""
+def libraries_named(code: CodeType, module: dict[str, Any]) -> set[str]:
     found = [module[name] for name in code.co_names if name in module]
-    libraries = {
-        library_of(each) for each in found if isinstance(each, ModuleType) or callable(each)
-    }
-    return "numpy" in libraries and "fastad" not in libraries
+    return {library_of(each) for each in found if isinstance(each, ModuleType) or callable(each)}
 
 
 @functools.cache

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from fastad.core.lines import PACKAGE
+from fastad.core.tensor import Tensor
 from fastad.jit.boundary import Call
-from fastad.jit.bytecode import library_of, names_numpy, running_call
+from fastad.jit.bytecode import libraries_named, library_of, running_call
 
 
 def running(method: Callable[..., Any], frame: FrameType | None) -> list[Any]:
@@ -27,11 +30,25 @@ def callee(frame: FrameType) -> tuple[str, str]:
     return library_of(first), names[-1]
 
 
-def expects_arrays(frame: FrameType) -> bool:
-    """Whether this is a user's code, under a transform that was given arrays and no tensor."""
+def array_call(frame: FrameType) -> Call | None:
+    """The outermost call of a transform around a user's code, if it got arrays and no tensor."""
     calls = [] if frame.f_code.co_filename.startswith(PACKAGE) else running(Call.run, frame)
-    return bool(calls) and calls[-1]._arrays_given and not calls[-1]._tensors_given
+    return calls[-1] if calls and calls[-1]._arrays_given and not calls[-1]._tensors_given else None
 
 
 def is_numpy_code(frame: FrameType) -> bool:
-    return names_numpy(frame.f_code, frame.f_globals) and expects_arrays(frame)
+    """Whether it also names NumPy, and nothing of fastad's."""
+    named = libraries_named(frame.f_code, frame.f_globals)
+    return "numpy" in named and "fastad" not in named and bool(array_call(frame))
+
+
+def expects_scalars(frame: FrameType, tensor: Tensor) -> bool:
+    """Whether the code would have had NumPy's scalars here, which are copies and never change."""
+    if not (call := array_call(frame)) or tensor._storage.lineage()[-1].serial < call._start:
+        return False
+    if not tensor.ndim and isinstance(call._originals.get(id(tensor)), np.ndarray):
+        return False
+    code = frame.f_code
+    writes = (name for name in code.co_names if name == "grad" or name.endswith("_"))
+    is_torchs = any(hasattr(Tensor, name) and not name.endswith("__") for name in writes)
+    return not is_torchs and "fastad" not in libraries_named(code, frame.f_globals)

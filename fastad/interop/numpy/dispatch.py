@@ -19,6 +19,7 @@ from fastad.core.mode import mode, next_serial
 from fastad.core.tensor import Tensor, method
 from fastad.core.trees import leaves, tree_map
 from fastad.dtypes import CPU
+from fastad.interop.numpy.callers import array_call
 from fastad.interop.numpy.making import copy_to, writable
 from fastad.interop.numpy.table import (
     FUNCTIONS,
@@ -58,6 +59,9 @@ def __array_ufunc__(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **
     caller = sys._getframe(1)
     if method == "__call__" and _is_operator(ufunc, inputs, kwargs, caller):
         left, right = inputs
+        # Torch would reject a design matrix of integers, say.
+        if ufunc is np.matmul and right.dtype != left.dtype and array_call(caller):
+            return call_ufunc(ufunc, method, inputs, kwargs)
         if not isinstance(right, ArrayTensor):
             is_scalar = not left.ndim and ufunc in COMPARISONS.values()  # NumPy made it an array
             return getattr(right, _REFLECTED[ufunc])(left[()] if is_scalar else left)

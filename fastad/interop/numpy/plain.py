@@ -8,10 +8,13 @@ import contextlib
 import functools
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from fastad.core.tensor import Tensor, method
-from fastad.interop.numpy.callers import expects_arrays, is_numpy_code
+from fastad.interop.numpy.callers import array_call, expects_scalars, is_numpy_code
 from fastad.interop.numpy.methods import NUMPYS
 from fastad.interop.numpy.table import Count
 from fastad.ops import views
@@ -24,7 +27,9 @@ _DIFFERENCES = {
     "repeat": "tiles x",
     "nonzero": "gives one matrix",
 }
-_ACCEPTS_MORE = "__getitem__ cumprod cumsum dot round take transpose"
+_ACCEPTS_MORE = "__getitem__ __matmul__ __rsub__ cumprod cumsum dot mean round take transpose"
+_ARRAYS = NUMPYS | {"__matmul__": np.matmul}  # an `ArrayTensor` leaves a plain operand to torch
+_plain_iter = Tensor.__iter__  # type: ignore[attr-defined]
 
 
 @method
@@ -35,6 +40,13 @@ def astype(self: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
 @method
 def copy(self: Tensor) -> Tensor:
     return self.clone()
+
+
+@method
+def __iter__(self: Tensor) -> Iterator[Tensor]:
+    parts = _plain_iter(self)
+    is_copied = self.ndim == 1 and expects_scalars(sys._getframe(1), self)
+    return map(Tensor.clone, parts) if is_copied else parts  # type: ignore[attr-defined]
 
 
 class _Size:
@@ -64,10 +76,12 @@ def _widen(name: str) -> None:
         try:
             result = torchs(self, *args, **kwargs)
         except (TypeError, ValueError, RuntimeError):
-            if expects_arrays(sys._getframe(1)) and _ONLY_TORCHS.isdisjoint(kwargs):
+            if array_call(sys._getframe(1)) and _ONLY_TORCHS.isdisjoint(kwargs):
                 with contextlib.suppress(Exception):  # if neither accepts it, torch says why
-                    return NUMPYS[name](self, *args, **kwargs)
+                    return _ARRAYS[name](self, *args, **kwargs)
             raise
+        if name == "__getitem__" and not result.ndim and expects_scalars(sys._getframe(1), self):
+            return result.clone()
         if difference and _differs(name, args, kwargs, result) and is_numpy_code(sys._getframe(1)):
             warnings.warn(
                 f"x.{name}(...) {difference} here, as in torch, since arrays are passed in as "
@@ -81,11 +95,11 @@ def _widen(name: str) -> None:
 
 
 def _spare_scalars(name: str) -> None:
-    """NumPy's scalars never change, so `total = x[0]; total += 1` must leave `x` alone."""
+    """NumPy's scalars never change, so `total = first; total += 1` must leave `first` alone."""
     torchs = getattr(Tensor, name)
 
     def augmented(self: Tensor, other: Any) -> Any:
-        is_scalar = not self.ndim and not self.is_leaf and is_numpy_code(sys._getframe(1))
+        is_scalar = not self.ndim and expects_scalars(sys._getframe(1), self)
         return NotImplemented if is_scalar else torchs(self, other)
 
     setattr(Tensor, name, augmented)
@@ -93,5 +107,5 @@ def _spare_scalars(name: str) -> None:
 
 for _name in (*_DIFFERENCES, *_ACCEPTS_MORE.split()):
     _widen(_name)
-for _name in "add", "sub", "mul", "truediv", "pow":
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or":
     _spare_scalars(f"__i{_name}__")
