@@ -38,6 +38,21 @@ def test_tensors_and_arrays_can_be_nested_in_lists():
     assert_same(fastad.tensor(nested), np.array([[1, 2], [3, 4]], np.float32))
 
 
+@pytest.mark.parametrize("maker", ["tensor", "as_tensor", "FloatTensor"])
+def test_a_tensor_of_one_element_in_a_list_is_a_number(maker):
+    def made(t):
+        x, make = t.tensor(GRID), getattr(t, maker)
+        return make([x[0, :1], x[1, :1]]), make([[x[:1, :1], 2.0]])
+
+    assert_same(made(fastad), made(torch))
+
+
+def test_assigned_lists_keep_the_axes_of_their_tensors():
+    ours, expected = fastad.zeros(2, 2, dtype=fastad.float64), np.zeros((2, 2))
+    ours[:], expected[:] = list(fastad.tensor(GRID[:2, :1])), list(GRID[:2, :1])
+    assert_same(ours, expected)
+
+
 def test_float64_keeps_every_digit_of_a_python_float():
     assert fastad.tensor([0.1], dtype=fastad.float64).item() == 0.1
     assert fastad.full((), 0.1, dtype=fastad.float64).item() == 0.1
@@ -156,3 +171,44 @@ def test_a_subclass_raises_rather_than_giving_a_plain_tensor():
 
 def test_columns_print_with_equal_digits():
     assert repr(fastad.tensor([1 / 3, 1])) == repr(torch.tensor([1 / 3, 1]))
+
+
+FLATTENED = """
+    turned.sum(1); turned.amax(1); turned.argmax(1); turned.var(1); turned.softmax(1);
+    turned.log_softmax(1); turned.tril(); t.cdist(turned, turned); x[0].expand(4, 4, 4).clone();
+    x[:, :1].expand(4, 4, 4).float(); t.einsum("ij,jk->ki", x[0], x[1]); F.layer_norm(turned, [4]);
+    F.group_norm(turned, 2); F.batch_norm(turned, None, None, training=True);
+    F.max_pool1d(turned, 2); F.avg_pool2d(turned[None], 2); F.one_hot(turned.long() % 3, 3);
+    F.conv1d(turned, x[:, :1, :2], groups=4);
+    rnn.pad_packed_sequence(rnn.pack_sequence([x[0, :2], x[1]], False), True)[0];
+    t.autograd.grad(F.linear(x.detach(), x[0]).sin().sum(), x)[0];
+    t.autograd.grad(F.linear(x, w := x[0] * 1).sin().sum(), w)[0];
+    t.autograd.grad(F.conv1d(x, x.detach()).sin().sum(), x, create_graph=True)[0];
+    t.autograd.grad(x.mean(1).sin().sum(), x)[0]
+"""
+
+
+@pytest.mark.parametrize("source", [each.strip() for each in FLATTENED.split(";")])
+def test_view_works_on_a_result_where_it_does_in_torch(source):
+    def flattened(t):
+        x = t.tensor(np.arange(64.0).reshape(4, 4, 4) % 7, requires_grad=True)
+        names = {"t": t, "F": t.nn.functional, "rnn": t.nn.utils.rnn, "turned": x.permute(2, 1, 0)}
+        return eval(source, {**names, "x": x}).view(-1)
+
+    assert_same(flattened(fastad), flattened(torch))
+
+
+def test_view_works_on_the_gradient_given_to_a_hook_or_a_function():
+    def seen(t):
+        class Spy(t.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x.clone())
+            backward = staticmethod(lambda ctx, gradient: found.append(gradient.view(-1)))
+
+        found, x = [], t.tensor(GRID, requires_grad=True)
+        weights = x * 2, Spy.apply(x)
+        weights[0].register_hook(lambda gradient: found.append(gradient.view(-1)))
+        for weight in weights:
+            t.nn.functional.linear(x.detach(), weight).sin().sum().backward()
+        return found
+
+    assert_same(seen(fastad), seen(torch))

@@ -15,7 +15,7 @@ import numpy as np
 from fastad.autograd.context import Forward, run_derivative
 from fastad.autograd.engine import already_freed, reachable, spoiled
 from fastad.autograd.foreign import Outcome, results_of
-from fastad.core.apply import cast
+from fastad.core.apply import cast, in_order
 from fastad.core.batched import Batched, levels_of, own_edge, spread
 from fastad.core.devices import moved
 from fastad.core.mode import mode
@@ -164,7 +164,7 @@ def _derivative(call: _Call, method: str, tensors: list[Tensor], given: dict[int
     sources, targets = (
         (call.inputs, call.outputs) if method == "jvp" else (call.outputs, call.inputs)
     )
-    values = [given.get(position) for position in range(len(sources))]
+    values = [in_order(given[place]) if place in given else None for place in range(len(sources))]
     for position, kind in enumerate(sources):
         if values[position] is None and kind and call.materializes:
             values[position] = p.clone(_zeros(kind), param="C")

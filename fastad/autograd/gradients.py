@@ -78,7 +78,8 @@ def grad(
 
     def pull(cotangents: Any) -> list[Tensor | None]:
         found = propagate(_seeds("grad", outputs, cotangents), targets, retain, create_graph)
-        return [found[target][0] if target in found else None for target in targets]
+        with grad_mode(create_graph):
+            return [found[each][0].contiguous() if each in found else None for each in targets]
 
     gradients = _over_batch(pull, grad_outputs) if is_grads_batched else pull(grad_outputs)
     for position, gradient in enumerate(gradients):

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from fastad.core.apply import in_order
 from fastad.core.mode import mode
 from fastad.core.node import RETAINS_GRAD, Hooks
 from fastad.core.tensor import Tensor, method, to_tensor
@@ -69,6 +70,7 @@ def accumulate(tensor: Tensor, gradient: Tensor) -> None:
 
 
 def run_hooks(hooks: Hooks, gradient: Tensor) -> Tensor:
+    gradient = in_order(gradient)
     for key, hook in list(hooks.items()):
         if key is not RETAINS_GRAD and (result := hook(gradient)) is not None:
             result = to_tensor("a gradient hook's result", result)

@@ -123,12 +123,26 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
         if primitive.family is Family.ELEMENTWISE:
             broadcast_shapes(primitive.name, *map(np.shape, arguments))
         raise
+    if not array.flags.c_contiguous and _ignores_layout(primitive, arguments[0]):
+        array = array.copy()
     storage, node = Storage(array), None
     line = recorder.applied(primitive, operands, param, storage) if recorder else None
     if linked and mode.grad_enabled and array.dtype.kind == "f":
         saved = _saved_values(primitive, operands, edges, storage)
         node = Node(primitive, edges, param, array.shape, array.dtype, saved, line)
     return wrap(storage, node)
+
+
+def _ignores_layout(primitive: Primitive, source: Any) -> bool:
+    """Where torch's result is contiguous, while NumPy's follows the strides of the source."""
+    if primitive is p.clone or primitive is p.cast:
+        return (0, True) in zip(source.strides, [size > 1 for size in source.shape], strict=True)
+    return primitive.family is Family.REDUCTION
+
+
+def in_order(tensor: Tensor) -> Tensor:
+    """Contiguous, because torch's users count on `view` working. A tape drops the copy."""
+    return tensor if tensor._storage.array.flags.c_contiguous else p.clone(tensor, param="C")
 
 
 def _compute_anywhere(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.apply import can_view
+from fastad.core.apply import can_view, in_order
 from fastad.core.promotion import Operand
 from fastad.core.storage import viewed
 from fastad.core.tensor import Tensor, constant, method, to_tensor
@@ -108,7 +108,7 @@ def _triangle(operation: str, keeps: Primitive, input: Tensor, offset: int) -> T
         raise RuntimeError(f"{operation}: expected at least 2 dimensions, but got shape {x.shape}")
     rows, columns = np.indices(x.shape[-2:], sparse=True)
     offset = min(to_int(operation, offset), columns.size)
-    return p.where(keeps(constant(columns), constant(rows + offset)), x, False)
+    return in_order(p.where(keeps(constant(columns), constant(rows + offset)), x, False))
 
 
 @method

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from fastad.core.apply import in_order
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.ops.arguments import to_axis, to_int
 from fastad.ops.products import check_same_dtype, checked_product, reshaped
@@ -184,7 +185,8 @@ def einsum(*args: Any) -> Tensor:
             f"einsum: the equation {equation!r} has {len(terms)} operands, but got {len(tensors)}"
         )
     labels = list(map(_operand_labels, terms, tensors))
-    return _contract("einsum", tensors, labels, _output_labels(output if arrow else None, labels))
+    result = _contract("einsum", tensors, labels, _output_labels(output if arrow else None, labels))
+    return in_order(result) if tensors[1:] else result  # of one operand, it may be a view
 
 
 def _paired(operation: str, a: Tensor, b: Tensor, dims_a: Any, dims_b: Any) -> Tensor:

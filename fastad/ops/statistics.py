@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.apply import cast
+from fastad.core.apply import cast, in_order
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
@@ -212,7 +212,7 @@ def _shifted(operation: str, input: Tensor, dim: int, dtype: Any) -> tuple[Tenso
     to_axis(operation, dim, to_tensor(operation, input).ndim)
     x, axes = with_axes(operation, input, dim, dtype)
     x, dtype = in_working_dtype(operation, x)
-    return x - _peak(x, axes), axes, dtype
+    return in_order(x - _peak(x, axes)), axes, dtype
 
 
 @method

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fastad.core.apply import broadcast_shapes as common_shape
-from fastad.core.apply import can_view
+from fastad.core.apply import can_view, in_order
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.dtypes import Size
@@ -87,8 +87,7 @@ def _view_or_copy(source: Tensor, result: Tensor) -> Tensor:
 @method
 def contiguous(self: Tensor, *, memory_format: Any = None) -> Tensor:
     memory_order("contiguous", memory_format)
-    in_order = self._storage.array.flags.c_contiguous
-    return _view_or_copy(self, self if in_order else p.clone(self, param="C"))
+    return _view_or_copy(self, in_order(self))
 
 
 def _inferred(operation: str, count: int, given: Shape) -> Shape:

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable
 
-from fastad.core.apply import cast
+from fastad.core.apply import cast, in_order
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph import primitives as p
 from fastad.graph.convolution import Sliding, Slidings, convolve, spread
@@ -66,7 +66,7 @@ class _Operands:
         """A depthwise product would have one column, while this runs along all the channels."""
         factors = self.weight.reshape(self.groups, -1, *[1] * len(axes)).unbind(1)
         seen = taps_of(with_borders(self.x, borders), axes)
-        return functools.reduce(operator.add, map(operator.mul, seen, factors))
+        return in_order(functools.reduce(operator.add, map(operator.mul, seen, factors)))
 
     def channels_first(self, image: Tensor) -> Tensor:
         groups, samples, *pixels, channels = image.shape

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastad.autograd.modes import no_grad
-from fastad.core.apply import cast
+from fastad.core.apply import cast, in_order
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.dtypes import INT64
 from fastad.graph import primitives as p
@@ -31,7 +31,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
             f"{classes}"
         )
     labels = checked_index("one_hot", labels, labels.ndim, classes, RuntimeError, from_end=False)
-    return is_class(labels, classes, labels.ndim).long()
+    return in_order(is_class(labels, classes, labels.ndim)).long()
 
 
 def embedding(

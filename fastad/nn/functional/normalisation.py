@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastad.autograd.modes import no_grad
-from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.apply import broadcast_shapes, cast, in_order
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph import primitives as prim
@@ -36,7 +36,8 @@ class _Layer:
 
     def __init__(self, operation: str, input: Tensor) -> None:
         self.operation = operation
-        self.x, self.dtype = in_working_dtype(operation, input)
+        x, self.dtype = in_working_dtype(operation, input)
+        self.x = in_order(x)
 
     def parameter(self, name: str, value: Tensor, shape: Shape) -> Tensor:
         tensor = to_parameter(self.operation, name, value, shape, self.dtype, self.x.dtype)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.apply import cast, scaled
+from fastad.core.apply import cast, in_order, scaled
 from fastad.core.tensor import Tensor, constant
 from fastad.graph import primitives as p
 from fastad.graph.convolution import Sliding
@@ -28,7 +28,7 @@ def _to_pixels(operation: str, input: Tensor, rank: int) -> Tensor:
     x = to_images(operation, input, rank)
     if 0 in x.shape[-rank:]:
         raise RuntimeError(f"{operation}: expected at least one pixel, but got shape {x.shape}")
-    return x
+    return in_order(x)
 
 
 class _Windows:

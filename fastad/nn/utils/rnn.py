@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.core.apply import in_order
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.ops.conversion import as_tensor
 from fastad.ops.joining import cat, stack
@@ -152,7 +153,8 @@ def pad_packed_sequence(
         rows, lengths = rows.index_select(1, order), lengths.index_select(0, order)
     table = cat([data, data.new_full((1, *data.shape[1:]), padding_value)])
     padded = table.index_select(0, rows.flatten()).reshape(*rows.shape, *data.shape[1:])
-    return padded.transpose(0, 1) if batch_first else padded, lengths
+    padded = padded.transpose(0, 1) if batch_first else padded
+    return padded if order is None else in_order(padded), lengths
 
 
 def pad_sequence(
