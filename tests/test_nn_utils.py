@@ -141,3 +141,21 @@ def test_parameters_go_to_a_vector_and_back():
     assert_same(ours.state_dict(), {key: 2 * value for key, value in theirs.state_dict().items()})
     with pytest.raises(RuntimeError, match="8 elements"):
         nn.utils.vector_to_parameters(vector[1:], ours.parameters())
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_loading_a_vector_spares_earlier_snapshots_and_graphs(compiled):
+    def search(t, layer, wrap):
+        def move(vector):
+            t.nn.utils.vector_to_parameters(vector, layer.parameters())
+
+        x, move, seen = t.ones(3, dtype=t.float64, requires_grad=True), wrap(move), []
+        for scale in (1, 2, 3):
+            before, loss = layer.state_dict(), layer(x).sum()
+            move(scale * t.arange(8, dtype=t.float64))
+            seen += [before, t.autograd.grad(loss, x), layer.state_dict()]
+        return seen
+
+    ours, theirs = twins(lambda nn: nn.Linear(3, 2))
+    found = search(fastad, ours, lambda f: fastad.compile(f, strict=True) if compiled else f)
+    assert_same(found, search(torch, theirs, lambda f: f))

@@ -13,7 +13,7 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
 
 @no_grad
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Copies, where torch would make the parameters views of `vec`."""
+    """Gives each parameter new memory, as torch does, but a copy rather than a view of `vec`."""
     vec, parameters = to_tensor("vector_to_parameters", vec), list(parameters)
     sizes = [each.numel() for each in parameters]
     if vec.numel() != sum(sizes):
@@ -22,4 +22,5 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
             f"shape {vec.shape}"
         )
     for parameter, part in zip(parameters, vec.flatten().split(sizes), strict=True):
-        parameter.copy_(part.reshape(parameter.shape))
+        value = part.reshape(parameter.shape).to(parameter, copy=True)
+        parameter.data = value  # type: ignore[attr-defined]
