@@ -25,12 +25,15 @@ LAWS = {
     "Dirichlet(a)": "y.softmax(-1)",
     "StudentT(a, x, b)": "y",
     "Cauchy(x, a)": "y",
+    "Laplace(x, a)": "y",
     "HalfNormal(a)": "b",
     "HalfCauchy(a)": "b",
     "Bernoulli(u)": "(y > 0).to(y.dtype)",
     "Bernoulli(logits=x)": "(y > 0).to(y.dtype)",
     "Categorical(a)": "y.argmax(-1)",
     "Categorical(logits=x)": "(y > 0).long().T",
+    "OneHotCategorical(a)": "(y == y.amax(-1, True)).to(y.dtype)",
+    "OneHotCategoricalStraightThrough(logits=x)": "(b == b.max()).to(y.dtype)",
     "Poisson(a)": "b.detach().floor()",
     "Independent(Normal(x, a), 1)": "y",
     "MultivariateNormal(x, a.T @ a + b.diag())": "y",
@@ -49,6 +52,7 @@ PAIRS = [
             "Normal": "Normal Gamma Beta Uniform",
             "LogNormal": "LogNormal",
             "Cauchy": "Cauchy",
+            "Laplace": "Laplace Normal",
             "Gamma": "Gamma Normal Uniform",
             "Beta": "Beta Normal",
         }.items()
@@ -59,6 +63,7 @@ PAIRS = [
         for law in ["Exponential", "Poisson", "Dirichlet", "HalfNormal", "Categorical"]
     ),
     "Categorical(logits=x), Categorical(logits=y)",
+    "OneHotCategorical(a), OneHotCategoricalStraightThrough(logits=y)",
     "Bernoulli(u), Bernoulli(logits=x)",
     "Bernoulli(u), Poisson(a)",
     "Exponential(a), Gamma(b, u)",
@@ -213,6 +218,20 @@ def test_masked_outcomes_leave_two_derivatives_finite():
     assert_same(derivatives(np.array([0.3, -1.0, -np.inf])), expected)
 
 
+def test_many_classes_on_a_strided_axis_still_sum_to_one():
+    scores = 3 * np.random.default_rng(0).normal(size=(256, 2000)).astype("float32")
+    ours, theirs = (
+        t.distributions.Categorical(t.tensor(scores).exp().T).probs for t in (fastad, torch)
+    )
+    assert_same(ours, theirs)
+    assert d.constraints.simplex.check(ours.T.contiguous().T).all()
+
+
+def test_straight_through_draws_have_the_gradient_of_the_probabilities():
+    draw = "(OneHotCategoricalStraightThrough(logits=x).rsample([2]) * y).sum().backward(), x.grad"
+    assert_same(*(function_of(draw, t)(*inputs(t))[1] for t in (fastad, torch)))
+
+
 def test_the_gamma_cdf_over_many_scales():
     shape = np.array([1e-8, 0.01, 0.5, 1, 3, 40, 1e3, 1e5])[:, None]
     levels = np.array([1e-12, 1e-3, 0.3, 0.5, 0.7, 1 - 1e-9])
@@ -231,6 +250,7 @@ INVALID = [
     "Exponential(b).log_prob(a - 1)", "Beta(b, b).log_prob(1 / a)", "Uniform(1, 9).log_prob(a)",
     "Categorical(b).log_prob(-(a < 1).long())", "Poisson(b).log_prob(a.clamp(max=1))",
     "Bernoulli(u).log_prob(a.clamp(max=1))", "Normal(0, 1).log_prob((a - 1).log())",
+    "OneHotCategorical(a - 1)", "OneHotCategorical(b).log_prob((b == b.max()) * a.clamp(max=1))",
 ]  # fmt: skip
 
 

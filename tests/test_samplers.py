@@ -47,6 +47,7 @@ CONTINUOUS = {
     "Uniform(z - 1, 3)": stats.uniform(-1, 4),
     "Exponential(z + 4)": stats.expon(scale=0.25),
     "Cauchy(z + 1, 2)": stats.cauchy(1, 2),
+    "Laplace(z + 1, 2)": stats.laplace(1, 2),
     "HalfNormal(z + 2)": stats.halfnorm(0, 2),
     "HalfCauchy(z + 2)": stats.halfcauchy(0, 2),
     **{f"StudentT(z + {df}, 1, 2)": stats.t(df, 1, 2) for df in (0.2, 3)},
@@ -73,6 +74,7 @@ DISCRETE = {
     "Poisson(z + 12)": stats.poisson(12),
     "Bernoulli(logits=z + 1)": stats.bernoulli(special.expit(1)),
     "Categorical(t.tensor([1.0, 2, 1]).expand(len(z), 3))": stats.binom(2, 0.5),
+    "OneHotCategorical(t.tensor([1.0, 2, 1])).sample(z.shape)[:, 0]": stats.bernoulli(0.25),
     "Categorical(logits=-t.arange(99.0) / 9).sample(z.shape)": stats.boltzmann(1 / 9, 99),
 }
 

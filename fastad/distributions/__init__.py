@@ -13,9 +13,14 @@ from fastad.distributions.half_cauchy import HalfCauchy
 from fastad.distributions.half_normal import HalfNormal
 from fastad.distributions.independent import Independent
 from fastad.distributions.kl import kl_divergence, register_kl
+from fastad.distributions.laplace import Laplace
 from fastad.distributions.log_normal import LogNormal
 from fastad.distributions.multivariate_normal import MultivariateNormal
 from fastad.distributions.normal import Normal
+from fastad.distributions.one_hot_categorical import (
+    OneHotCategorical,
+    OneHotCategoricalStraightThrough,
+)
 from fastad.distributions.poisson import Poisson
 from fastad.distributions.studentT import StudentT
 from fastad.distributions.transformed_distribution import TransformedDistribution
@@ -35,9 +40,10 @@ from fastad.naming import other_names
 __all__ = [
     "AbsTransform", "AffineTransform", "Bernoulli", "Beta", "Categorical", "Cauchy",
     "ComposeTransform", "Dirichlet", "Distribution", "ExpTransform", "Exponential", "Gamma",
-    "HalfCauchy", "HalfNormal", "Independent", "LogNormal", "MultivariateNormal", "Normal",
-    "Poisson", "SigmoidTransform", "StudentT", "TanhTransform", "Transform",
-    "TransformedDistribution", "Uniform", "constraints", "identity_transform", "kl",
-    "kl_divergence", "register_kl", "transforms", "utils",
+    "HalfCauchy", "HalfNormal", "Independent", "Laplace", "LogNormal", "MultivariateNormal",
+    "Normal", "OneHotCategorical", "OneHotCategoricalStraightThrough", "Poisson",
+    "SigmoidTransform", "StudentT", "TanhTransform", "Transform", "TransformedDistribution",
+    "Uniform", "constraints", "identity_transform", "kl", "kl_divergence", "register_kl",
+    "transforms", "utils",
 ]  # fmt: skip
 __getattr__ = other_names(__name__)

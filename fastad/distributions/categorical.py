@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fastad.core.apply import broadcast_shapes
+from fastad.core.apply import broadcast_shapes, in_order
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
@@ -35,6 +35,7 @@ class Categorical(Distribution):
         if not given.ndim:
             raise ValueError(f"Categorical: {name} must be at least one-dimensional")
         if name == "probs":
+            given = in_order(given)  # whose sum is accurate enough for the check of the simplex
             self.probs = given / given.sum(-1, keepdim=True)
         else:
             self.logits = given.to(result_type(given, 1.0)).log_softmax(-1)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastad import linalg
+from fastad.core.apply import in_order
 from fastad.core.tensor import Tensor
 from fastad.distributions.utils import last_axes
 
@@ -12,8 +13,8 @@ __all__ = [
     "Constraint", "boolean", "dependent", "dependent_property", "greater_than",
     "greater_than_eq", "half_open_interval", "independent", "integer_interval", "interval",
     "is_dependent", "less_than", "lower_cholesky", "nonnegative", "nonnegative_integer",
-    "positive", "positive_definite", "positive_integer", "real", "real_vector", "simplex",
-    "unit_interval",
+    "one_hot", "positive", "positive_definite", "positive_integer", "real", "real_vector",
+    "simplex", "unit_interval",
 ]  # fmt: skip
 
 _TOLERANCE = 1e-6
@@ -146,7 +147,15 @@ class _Simplex(Constraint):
     event_dim = 1
 
     def check(self, value: Tensor) -> Tensor:
-        return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < _TOLERANCE)
+        total = in_order(value).sum(-1)  # along a strided axis, float32 rounds beyond the tolerance
+        return (value >= 0).all(-1) & ((total - 1).abs() < _TOLERANCE)
+
+
+class _OneHot(Constraint):
+    is_discrete, event_dim = True, 1
+
+    def check(self, value: Tensor) -> Tensor:
+        return boolean.check(value).all(-1) & value.sum(-1).eq(1)
 
 
 class _LowerCholesky(Constraint):
@@ -166,7 +175,7 @@ class _PositiveDefinite(Constraint):
 
 
 dependent, real, boolean, simplex = _Dependent(), _Real(), _Boolean(), _Simplex()
-real_vector = independent(real, 1)
+real_vector, one_hot = independent(real, 1), _OneHot()
 positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), interval(0.0, 1.0)
 nonnegative_integer, positive_integer = integer_interval(0, math.inf), integer_interval(1, math.inf)
 lower_cholesky, positive_definite = _LowerCholesky(), _PositiveDefinite()

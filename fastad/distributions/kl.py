@@ -17,8 +17,10 @@ from fastad.distributions.exponential import Exponential
 from fastad.distributions.gamma import Gamma
 from fastad.distributions.half_normal import HalfNormal
 from fastad.distributions.independent import Independent
+from fastad.distributions.laplace import Laplace
 from fastad.distributions.multivariate_normal import MultivariateNormal, half_log_det, mahalanobis
 from fastad.distributions.normal import Normal
+from fastad.distributions.one_hot_categorical import OneHotCategorical
 from fastad.distributions.poisson import Poisson
 from fastad.distributions.transformed_distribution import TransformedDistribution
 from fastad.distributions.uniform import Uniform
@@ -80,6 +82,11 @@ def _categorical(p: Categorical, q: Categorical) -> Tensor:
     return _outcome(p.probs, q.probs, p.logits - q.logits).sum(-1)
 
 
+@register_kl(OneHotCategorical, OneHotCategorical)
+def _one_hot_categorical(p: OneHotCategorical, q: OneHotCategorical) -> Tensor:
+    return _categorical(p.base_dist, q.base_dist)
+
+
 @register_kl(Poisson, Poisson)
 def _poisson(p: Poisson, q: Poisson) -> Tensor:
     return _outcome(p.rate, q.rate, p.rate.log() - q.rate.log()) - (p.rate - q.rate)
@@ -133,6 +140,13 @@ def _half_normal(p: HalfNormal, q: HalfNormal) -> Tensor:
 @register_kl(Cauchy, Cauchy)
 def _cauchy(p: Cauchy, q: Cauchy) -> Tensor:
     return (((p.scale - q.scale) ** 2 + (p.loc - q.loc) ** 2) / (4 * p.scale * q.scale)).log1p()
+
+
+@register_kl(Laplace, Laplace)
+def _laplace(p: Laplace, q: Laplace) -> Tensor:
+    gap = (p.loc - q.loc).abs()
+    mean_distance = gap + p.scale * (-gap / p.scale).exp()  # from the centre of q
+    return mean_distance / q.scale - 1 + (q.scale / p.scale).log()
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)
@@ -192,7 +206,7 @@ def _infinite(p: Distribution, q: Distribution) -> Tensor:
 
 
 for _formula, _type_q, _types_p in (
-    (_to_normal, Normal, (Beta, Exponential, Gamma, Uniform)),
+    (_to_normal, Normal, (Beta, Exponential, Gamma, Laplace, Uniform)),
     (_to_exponential, Exponential, (Beta, Gamma, Normal, Uniform)),
     (_to_uniform, Uniform, (Beta, Exponential, Gamma, Normal, Uniform)),
     (_infinite, Beta, (Exponential, Gamma, Normal)),

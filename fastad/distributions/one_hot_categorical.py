@@ -1,0 +1,70 @@
+"""The categorical distribution, with each outcome as a row of zeros and a one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastad.core.tensor import Tensor
+from fastad.distributions import constraints
+from fastad.distributions.categorical import Categorical
+from fastad.distributions.distribution import Distribution
+from fastad.distributions.utils import derived
+from fastad.dtypes import Size
+from fastad.nn.functional import one_hot
+
+__all__ = ["OneHotCategorical", "OneHotCategoricalStraightThrough"]
+
+
+class OneHotCategorical(Distribution):
+    arg_constraints = Categorical.arg_constraints
+    support = constraints.one_hot
+    has_enumerate_support = True
+    probs: Any = derived(lambda self: self.base_dist.probs)
+    logits: Any = derived(lambda self: self.base_dist.logits)
+
+    def __init__(
+        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+    ) -> None:
+        self.base_dist = base = Categorical(probs, logits, validate_args)
+        super().__init__(base.batch_shape, base.param_shape[-1:], validate_args)
+
+    def _encoded(self, positions: Tensor) -> Tensor:
+        return one_hot(positions, self.event_shape[0]).to(self.probs.dtype)
+
+    @property
+    def param_shape(self) -> Size:
+        return self.base_dist.param_shape
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return self._encoded(self.base_dist.mode)
+
+    @property
+    def variance(self) -> Tensor:
+        probs = self.probs
+        return probs * (1 - probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._encoded(self.base_dist.sample(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.base_dist.log_prob(self._checked(value).argmax(-1))
+
+    def entropy(self) -> Tensor:
+        return self.base_dist.entropy()
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self._encoded(self.base_dist.enumerate_support(expand))
+
+
+class OneHotCategoricalStraightThrough(OneHotCategorical):
+    """Its draws pass their gradient on to the probabilities."""
+
+    has_rsample = True
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        probs = self.probs
+        return self.sample(sample_shape) + (probs - probs.detach())
