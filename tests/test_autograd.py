@@ -37,6 +37,13 @@ def a_graph_that_saves_no_tensor_can_be_used_twice(t, x, y):
 
 
 @scenario
+def a_variable_is_a_new_leaf(t, x, y):
+    leaf, fixed = t.autograd.Variable(x * 2, requires_grad=True), t.autograd.Variable(y)
+    (leaf * fixed * x).sum().backward()
+    return leaf.grad, x.grad, y.grad is None, isinstance(x, t.autograd.Variable)
+
+
+@scenario
 def each_leaf_owns_its_gradient(t, x, y):
     seed = t.ones_like(x)
     (x + y).backward(seed)

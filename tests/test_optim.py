@@ -396,6 +396,8 @@ def test_no_decay_leaves_an_infinite_parameter_infinite(compiled):
         lambda optim, w: optim.lr_scheduler.StepLR(optim.SGD([w]), 1, last_epoch=3),
         lambda optim, w: optim.lr_scheduler.LinearLR(optim.SGD([w]), start_factor=0),
         lambda optim, w: optim.lr_scheduler.LambdaLR(optim.SGD([w]), [abs, abs]),
+        lambda optim, w: optim.lr_scheduler.ReduceLROnPlateau(optim.SGD([w]), "least"),
+        lambda optim, w: optim.lr_scheduler.ReduceLROnPlateau(optim.SGD([w]), min_lr=[0, 0]),
     ],
 )
 def test_mistakes_raise_torchs_kind_of_error(mistake):
@@ -443,6 +445,28 @@ def test_a_schedule_resumes_and_jumps_as_torchs_does(name, options):
             for epoch in (None, None, None, 2, 13, None):
                 yield schedule.get_last_lr()
                 schedule.step(epoch)
+
+    assert_same(list(rates(fastad)), list(rates(torch)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"patience": 1, "factor": 0.5, "min_lr": [0.02, 0], "threshold": 0.3},
+        {"mode": "max", "patience": 0, "cooldown": 2, "threshold": 0.5, "eps": 1e-3},
+        {"mode": "max", "patience": 2, "threshold_mode": "abs", "threshold": 1, "min_lr": 1e-3},
+    ],
+)
+def test_rates_fall_on_a_plateau_as_in_torch(options):
+    def rates(library):
+        fit, state = Fit(library), {}
+        for metric in 5 + 4 * np.sin(np.arange(STEPS)) * np.linspace(0, 1, STEPS):
+            schedule = schedule_of(fit, "ReduceLROnPlateau", options)
+            if state:
+                schedule.load_state_dict(state)
+            schedule.step(library.tensor(metric))
+            state = schedule.state_dict()
+            yield schedule.get_last_lr(), [group["lr"] for group in fit.optimizer.param_groups]
 
     assert_same(list(rates(fastad)), list(rates(torch)))
 

@@ -7,11 +7,12 @@ from fastad.autograd.function import Function
 from fastad.autograd.gradients import backward, grad
 from fastad.autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from fastad.autograd.samples import batch_jacobian
+from fastad.autograd.variable import Variable
 from fastad.naming import other_names
 
 __all__ = [
-    "Function", "GradcheckError", "backward", "batch_jacobian", "detect_anomaly", "enable_grad",
-    "function", "functional", "grad", "gradcheck", "gradgradcheck", "inference_mode", "no_grad",
-    "set_detect_anomaly", "set_grad_enabled",
+    "Function", "GradcheckError", "Variable", "backward", "batch_jacobian", "detect_anomaly",
+    "enable_grad", "function", "functional", "grad", "gradcheck", "gradgradcheck", "inference_mode",
+    "no_grad", "set_detect_anomaly", "set_grad_enabled",
 ]  # fmt: skip
 __getattr__ = other_names(__name__)

@@ -113,4 +113,5 @@ def element_size(self: Tensor) -> int:
 
 
 Tensor.is_cuda = property(lambda self: self.device is not CPU)  # type: ignore[attr-defined]
+Tensor.is_sparse = property(lambda self: False)  # type: ignore[attr-defined]
 Tensor.is_cpu = property(lambda self: self.device is CPU)  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from fastad.optim.optimizer import Optimizer
 
 __all__ = [
     "CosineAnnealingLR", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR",
-    "StepLR",
+    "ReduceLROnPlateau", "StepLR",
 ]  # fmt: skip
 
 
@@ -50,6 +50,9 @@ class LRScheduler:
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         rates = self.get_lr() if epoch is None else self._get_closed_form_lr()
+        self._set_rates(rates)
+
+    def _set_rates(self, rates: list[Scalar]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             if isinstance(present := group["lr"], Tensor):
                 with no_grad():
@@ -227,3 +230,54 @@ class LambdaLR(LRScheduler):
             if attributes:
                 vars(function).update(attributes)
         super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` after more than `patience` epochs without a better metric."""
+
+    def __init__(
+        self, optimizer: Optimizer, mode: str = "min", factor: float = 0.1, patience: int = 10,
+        threshold: float = 1e-4, threshold_mode: str = "rel", cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0, eps: float = 1e-8,
+    ) -> None:  # fmt: skip
+        name = "ReduceLROnPlateau"
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{name}: {type(optimizer).__name__} is not an Optimizer")
+        if factor >= 1 or mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
+            raise ValueError(
+                f"{name}: expected a factor below 1, mode 'min' or 'max' and threshold_mode 'rel' "
+                f"or 'abs', not {factor}, {mode!r} and {threshold_mode!r}"
+            )
+        count = len(optimizer.param_groups)
+        self.min_lrs = list(min_lr) if isinstance(min_lr, Sequence) else [min_lr] * count
+        self.default_min_lr = None if isinstance(min_lr, Sequence) else min_lr
+        if len(self.min_lrs) != count:
+            raise ValueError(f"{name}: expected {count} min_lrs, but got {len(self.min_lrs)}")
+        self.optimizer, self.mode, self.factor, self.patience = optimizer, mode, factor, patience
+        self.threshold, self.threshold_mode = threshold, threshold_mode
+        self.cooldown, self.eps = cooldown, eps
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self._last_lr = self._rates()
+
+    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self.num_bad_epochs += 1
+        if self._is_better(metric := float(metrics)):
+            self.best, self.num_bad_epochs = metric, 0
+        if self.cooldown_counter > 0:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        rates = self._rates()
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            if self.default_min_lr is not None:  # groups may have been added
+                self.min_lrs += [self.default_min_lr] * (len(rates) - len(self.min_lrs))
+            for place, (rate, floor) in enumerate(zip(rates, self.min_lrs, strict=True)):
+                if rate - (lower := max(float(rate) * self.factor, floor)) > self.eps:
+                    rates[place] = lower
+        self._set_rates(rates)
+
+    def _is_better(self, metric: float) -> bool:
+        margin = -self.threshold if self.mode == "min" else self.threshold
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        return metric < bar if self.mode == "min" else metric > bar

@@ -29,6 +29,7 @@ ROWS = [
     "t.FloatTensor(2, 3).shape, t.Tensor(t.Size([2])).shape, x.new(2).zero_(), x.new([1, 0])",
     "x.type(t.DoubleTensor), x.type('torch.FloatTensor'), mask.type(x.type()), x.type(t.double)",
     "x.to(device=t.device('cpu'), non_blocking=True), x.element_size(), x.is_cuda, x.is_cpu",
+    "x + 1, x.is_sparse",
     "t.is_complex(x), t.ones_like(x, memory_format=t.preserve_format)",
     "x.T.clone(memory_format=t.contiguous_format).view(-1)",
     # Draws whose outcome is certain
