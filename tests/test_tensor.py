@@ -39,18 +39,22 @@ def test_tensors_and_arrays_can_be_nested_in_lists():
 
 
 @pytest.mark.parametrize("maker", ["tensor", "as_tensor", "FloatTensor"])
-def test_a_tensor_of_one_element_in_a_list_is_a_number(maker):
-    def made(t):
-        x, make = t.tensor(GRID), getattr(t, maker)
-        return make([x[0, :1], x[1, :1]]), make([[x[:1, :1], 2.0]])
+def test_tensors_of_one_element_in_a_list_keep_their_axes_with_a_warning(maker):
+    parts = list(fastad.tensor([[1.0], [2.0]]))
+    with pytest.warns(UserWarning, match="use cat") as caught:
+        assert_same(getattr(fastad, maker)(parts), np.array([[1], [2]], np.float32))
+    assert caught[0].filename == __file__
+    assert_same(fastad.cat(parts), torch.tensor(list(torch.tensor([[1.0], [2.0]]))))
 
-    assert_same(made(fastad), made(torch))
 
-
-def test_assigned_lists_keep_the_axes_of_their_tensors():
-    ours, expected = fastad.zeros(2, 2, dtype=fastad.float64), np.zeros((2, 2))
-    ours[:], expected[:] = list(fastad.tensor(GRID[:2, :1])), list(GRID[:2, :1])
-    assert_same(ours, expected)
+@pytest.mark.filterwarnings("error")
+def test_a_shape_that_is_read_as_values_gives_a_warning():
+    x = fastad.ones(2, 3)
+    for make in fastad.Tensor, fastad.FloatTensor, x.new:
+        with pytest.warns(UserWarning, match=r"x\.size\(\)"):
+            assert make(x.shape).tolist() == [2, 3]
+        assert make(x.size()).shape == (2, 3)
+        assert make([2, 3]).tolist() == make((2.0, 3.0)).tolist() == [2, 3]
 
 
 def test_float64_keeps_every_digit_of_a_python_float():

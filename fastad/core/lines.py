@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import sys
+import warnings
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ _NOT_USERS = (PACKAGE, contextlib.__file__, functools.__file__)
 
 # Making a line takes longer than finding it again, and a loop comes back to the same few.
 _line = functools.lru_cache(maxsize=4096)(Line)
+_warned: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 
 
 def users_line(own_frames: int = 0) -> Line:
@@ -22,3 +25,9 @@ def users_line(own_frames: int = 0) -> Line:
     while frame and (file := frame.f_code.co_filename).startswith(_NOT_USERS):
         frame = frame.f_back
     return _line(file, frame.f_lineno) if frame else NOWHERE
+
+
+def warn(message: str) -> None:
+    """At the user's line, however deep in the package this is called, and once for that line."""
+    file, number = users_line()
+    warnings.warn_explicit(message, UserWarning, file, number, registry=_warned[file])

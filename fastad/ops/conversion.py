@@ -8,6 +8,7 @@ import numpy as np
 
 from fastad.core.apply import cast
 from fastad.core.devices import checked_device, moved, settled
+from fastad.core.lines import warn
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type, to_operand
 from fastad.core.storage import GPU, Storage
@@ -58,13 +59,7 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
     return settled("tensor", copy, device).requires_grad_(requires_grad)
 
 
-def as_in_numpy(operation: str, data: Any, dtype: Any, device: Any = None) -> Tensor:
-    """`as_tensor`, but tensors in lists keep their axes, like the arrays they may stand for."""
-    wanted = None if dtype is None else checked_dtype(operation, dtype)
-    return settled(operation, _convert(operation, data, wanted, keeps_axes=True), device)
-
-
-def _convert(operation: str, data: Any, dtype: np.dtype | None, keeps_axes: bool = False) -> Tensor:
+def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
     if not isinstance(data, Tensor | np.ndarray) and hasattr(data, "__cuda_array_interface__"):
         data = _over_gpu_memory(data)
     elif not isinstance(data, Tensor) and hasattr(data, "__array__"):
@@ -79,20 +74,19 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None, keeps_axes: bool
         kinds = {_leaf_dtype(operation, leaf) for leaf in leaves}
         dtype = reduce(promote_types, kinds) if kinds else defaults.float
     if any(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves):
+        if any(isinstance(part, Tensor) and part.ndim and part.numel() == 1 for part in data):
+            warn(
+                f"{operation}: tensors of one element in a list keep their axes, where torch reads "
+                "them as numbers; use cat(tensors) for torch's result, or stack(tensors) for this"
+            )
         # Stacking keeps them live on a tape, where reading their values would guard them.
-        parts = data if keeps_axes else map(_as_torch_reads, data)
-        return stack([_convert(operation, part, dtype, keeps_axes).detach() for part in parts])
+        return stack([_convert(operation, part, dtype).detach() for part in data])
     try:
         return constant(mode.quietly(np.array, data, dtype))
     except OverflowError as error:
         raise RuntimeError(f"{operation}: a value would overflow {dtype}: {error}") from None
     except ValueError as error:
         raise ValueError(f"{operation}: the data does not form an array: {error}") from None
-
-
-def _as_torch_reads(item: Any) -> Any:
-    """In a list, a tensor of one element is a number, whatever its axes."""
-    return item.squeeze() if isinstance(item, Tensor) and item.ndim and item.numel() == 1 else item
 
 
 def _over_gpu_memory(source: Any) -> Tensor:

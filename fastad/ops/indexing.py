@@ -21,7 +21,7 @@ from fastad.dtypes import BOOL, INT64
 from fastad.graph import primitives as p
 from fastad.graph.primitive import Primitive
 from fastad.graph.tasks import Shape
-from fastad.ops.conversion import as_in_numpy
+from fastad.ops.conversion import as_tensor
 from fastad.ops.lookup import checked_index, take_on, true_positions
 from fastad.ops.reading import peek
 from fastad.ops.views import out_of_bounds
@@ -50,7 +50,7 @@ def _normalised(item: Any) -> Any:
         return constant(np.array(item))
     if isinstance(item, Tensor | np.ndarray | Sequence) and not isinstance(item, str):
         dtype = INT64 if getattr(item, "dtype", None) in _WIDE_UNSIGNED else None
-        index = as_in_numpy("index", item, dtype, getattr(item, "device", "cpu"))
+        index = as_tensor(item, dtype, getattr(item, "device", "cpu"))
         if index.dtype == "uint8" and isinstance(item, Tensor):
             return cast(index, BOOL)  # as in torch
         if index.dtype.is_floating_point and (index.numel() or not isinstance(item, Sequence)):
@@ -182,7 +182,7 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
 @method
 def __setitem__(self: Tensor, index: Any, value: Operand | Sequence[Any]) -> None:
     if isinstance(value, Sequence):
-        value = as_in_numpy("setitem", value, self.dtype)
+        value = as_tensor(value, self.dtype)
     view, picks = _apply_scalar_picks(*_apply_basic(self, index))
     if picks:
         write("setitem", *_replaced("setitem", view, picks, value, p.put), True)

@@ -4,11 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.lines import warn
 from fastad.core.tensor import Tensor, method
 from fastad.dtypes import DType, Size, defaults, public_dtype
 from fastad.ops.arguments import named
 from fastad.ops.conversion import as_tensor, to
 from fastad.ops.creation import zeros
+
+
+def _may_be_a_shape(data: Any) -> bool:
+    """`shape` is a plain tuple. A longer one is far more likely to be a batch."""
+    is_short = type(data) is tuple and 0 < len(data) <= 5
+    return is_short and all(type(each) is int and each > 0 for each in data)
 
 
 def _from_sizes_or_data(given: tuple[Any, ...], dtype: Any, device: Any) -> Tensor:
@@ -18,6 +25,11 @@ def _from_sizes_or_data(given: tuple[Any, ...], dtype: Any, device: Any) -> Tens
     if isinstance(data, Size):
         return zeros(data, dtype=dtype, device=device)
     converted = as_tensor(data, dtype, device)
+    if converted.is_floating_point() and _may_be_a_shape(data):
+        warn(
+            f"{data} is read as values, also if it is a tensor's `shape`; pass `x.size()` for a "
+            "shape, or a list for values"
+        )
     return converted.view(converted.shape) if converted is data else converted
 
 
