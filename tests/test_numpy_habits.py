@@ -166,3 +166,12 @@ def test_code_for_arrays_can_follow_numpys_functions_in_a_recording(function):
 
 def test_widened_methods_pickle():
     assert pickle.loads(pickle.dumps(fastad.Tensor.var)) is fastad.Tensor.var
+
+
+def test_anomaly_detection_follows_numpys_functions_without_a_gradient():
+    function = fastad.compile(lambda x: np.sum(np.log(x - 1)) + np.sum(np.union1d(x, X[0])))
+    with fastad.autograd.detect_anomaly():
+        assert np.isfinite(function(FIRST + 1))
+        assert type(np.exp(fastad.ones(2))) is np.ndarray
+        with pytest.raises(RuntimeError, match=f"made by `log` at {__file__}"):
+            function(FIRST - 1)

@@ -169,6 +169,9 @@ class Recorder:
                 self.live_arrays.append(array)
         return self._shared[key]
 
+    def numpy_reads(self, array: np.ndarray) -> None:
+        self.array_uses.note_read(array)
+
     def _can_reach(self, array: np.ndarray) -> bool:
         return owner(array) in self._reachable_owners
 

@@ -13,13 +13,14 @@ from typing import Any, cast
 
 import numpy as np
 
+from fastad.autograd.anomaly import Detector
 from fastad.autograd.derivative import building_graph
 from fastad.autograd.modes import grad_mode
 from fastad.core.mode import mode, next_serial
 from fastad.core.tensor import Tensor, method
 from fastad.core.trees import leaves, tree_map
 from fastad.dtypes import CPU
-from fastad.interop.numpy.callers import array_call
+from fastad.interop.numpy.callers import array_call, running
 from fastad.interop.numpy.making import copy_to, writable
 from fastad.interop.numpy.table import (
     FUNCTIONS,
@@ -30,6 +31,7 @@ from fastad.interop.numpy.table import (
     with_arrays,
 )
 from fastad.interop.numpy.ufuncs import ufunc_entry
+from fastad.jit.boundary import Call
 from fastad.linalg import LinAlgError
 
 ARITHMETIC: dict[str, Any] = {
@@ -139,8 +141,7 @@ def _dispatch(
     tensors = tensors_in((args, kwargs, others))
     is_at_stake = any(map(_is_beyond_numpy, tensors))
     recorder: Any = mode.recorder
-    # A user's `Function` is where NumPy itself is meant to compute, also in a replay.
-    if is_at_stake or (recorder and not recorder.scope) or tensors_in(kwargs.get("out")):
+    if is_at_stake or (recorder and _is_followed(recorder)) or tensors_in(kwargs.get("out")):
         try:
             return compute(*args, **kwargs)
         except LinAlgError as error:
@@ -154,8 +155,16 @@ def _dispatch(
                 ) from None
     for leaf in leaves((args, kwargs)) if recorder else ():
         if isinstance(leaf, np.ndarray):  # an entry may have taken it before it gave up
-            recorder.array_uses.note_read(leaf)
+            recorder.numpy_reads(leaf)
     return with_arrays(numpys, args, kwargs)
+
+
+def _is_followed(recorder: Any) -> bool:
+    """A user's `Function` is where NumPy itself is meant to compute, also in a replay."""
+    if not isinstance(recorder, Detector):
+        return not recorder.scope
+    frame = sys._getframe()
+    return bool(running(Call.run, frame)) and not running(Detector.calls, frame)
 
 
 def _is_beyond_numpy(tensor: Tensor) -> bool:
