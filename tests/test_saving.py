@@ -165,3 +165,9 @@ def test_files_are_not_frozen_in_a_recording(tmp_path):
         write(value)
         assert read(3.0) == 3 * value
         os.remove(path)
+
+
+def test_a_bool_may_be_any_byte():
+    mask = np.array([0, 255, 1], np.uint8).view(bool)
+    loaded = fastad.load(io.BytesIO(saved([mask, fastad.from_numpy(mask), np.True_])))
+    assert [each.tolist() for each in loaded] == [[False, True, True]] * 2 + [True]

@@ -35,6 +35,8 @@ def flatten(state: Any) -> tuple[Any, dict[str, np.ndarray]]:
         # A key at the top keeps its name, even if a nested path before it spells the same.
         while name in arrays or name == _RESERVED or (name in top_keys and path != (name,)):
             name += "_"
+        if array.dtype == bool:  # Pillow's True is 255, which would load as 1 and fail the checksum
+            array = array.view(np.uint8) != 0
         arrays[name] = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
         return name
 
