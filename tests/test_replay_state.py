@@ -97,6 +97,12 @@ def test_closures_defaults_and_code_are_watched():
     assert_follows(g := lambda x: x * 2, lambda: setattr(g, "__code__", scaled_by_3.__code__), 2)
 
 
+def test_an_attribute_of_a_compiled_function_is_watched():
+    inner = fastad.compile(scaled)
+    inner.offset = 1
+    assert_follows(lambda x: inner(x) + inner.offset, lambda: setattr(inner, "offset", 2), 2)
+
+
 def scaled_by_3(x):
     return x * 3
 

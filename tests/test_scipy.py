@@ -91,3 +91,12 @@ def test_the_ode_fit_finds_its_rates(tmp_path):
     assert example["slope_with_sensitivities"].recordings == 1
     example["plot"](counts, rates, path := tmp_path / "fit.png")
     assert path.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_compiled_event_stays_terminal():
+    def half(t, y):
+        return y[0] - 0.5
+
+    half.terminal = True
+    found = integrate.solve_ivp(lambda t, y: -np.ones(1), (0, 9), [1], events=fastad.compile(half))
+    assert found.t[-1] == pytest.approx(0.5)

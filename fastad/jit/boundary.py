@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable
 from operator import attrgetter, is_
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,11 @@ def name_of(function: object) -> str:
     return getattr(function, "__qualname__", type(function).__name__)
 
 
+def own_attributes(function: object) -> dict[str, Any]:
+    """Those that a user has set."""
+    return {name: value for name, value in vars(function).items() if not name.startswith("_")}
+
+
 class Transform:
     """A function made from another. It works as a method, and pickles if the other does."""
 
@@ -41,6 +46,8 @@ class Transform:
             raise TypeError(f"expected a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._options = options
+        if isinstance(function, FunctionType | Transform):  # such as `terminal`, for `solve_ivp`
+            vars(self).update(own_attributes(function))
 
     def __repr__(self) -> str:
         return f"<fastad.{name_of(self)}>"
@@ -49,19 +56,24 @@ class Transform:
         return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
 
     def __reduce_ex__(self, protocol: Any) -> str | tuple[Any, ...]:
+        own, inner = own_attributes(self), self.__wrapped__
+        added = {key: item for key, item in own.items() if getattr(inner, key, self) is not item}
         if _find(self.__module__, name := getattr(self, "__qualname__", "")) is not self:
-            return type(self), (self.__wrapped__, *self._options)
+            return type(self), (self.__wrapped__, *self._options), (None, added)
         if protocol < 4:  # cannot name an attribute without pickling its owner
             return name
         # As a decorator, this took the name under which pickle would look for the function. So two
         # plain functions stand in, and the pickler does with them what it would have done with that
         # one: it saves their names, or, like cloudpickle for `__main__`, their contents. The recipe
         # comes second, since the function may refer to itself.
-        return _found_or_blank, (self._marker, type(self)), self._recipe
+        return _found_or_blank, (self._marker, type(self)), (self._recipe, added)
 
-    def __setstate__(self, recipe: Callable[[], tuple[Any, ...]]) -> None:
-        if "__wrapped__" not in vars(self):
+    def __setstate__(self, state: Any) -> None:
+        recipe, attributes = state if isinstance(state, tuple) else (state, {})  # an older pickle
+        if is_blank := "__wrapped__" not in vars(self):
             type(self).__init__(self, *recipe())
+        if is_blank or not recipe:
+            vars(self).update(attributes)
 
     @functools.cached_property
     def _marker(self) -> Callable[[], Any]:

@@ -31,7 +31,7 @@ from fastad.autograd.function import Function
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
 from fastad.graph.primitive import Primitive
-from fastad.jit.boundary import Transform
+from fastad.jit.boundary import Transform, own_attributes
 from fastad.jit.bytecode import WHOLE, Usage, is_installed, usage_of
 from fastad.jit.models import is_model_class, model_attributes
 from fastad.jit.script import same_items
@@ -200,6 +200,9 @@ class Reach:
         elif wrapper := next(filter(_WRAPPED.__contains__, type(value).__mro__), None):
             for name in _WRAPPED[wrapper]:
                 self._follow(path, getattr(value, name))
+            if wrapper is Transform:
+                names = self.usage.attributes.intersection(own_attributes(value))
+                self._entries(vars(value), names, functools.partial("{}.{}".format, path))
         elif isinstance(value, attrgetter | methodcaller):
             self.usage.reflects = True
         elif isinstance(value, weakref.ref):
