@@ -91,6 +91,12 @@ def test_a_function_of_main_loads_where_main_is_another(name, notebook, monkeypa
     assert_close(pickle.loads(cloudpickle.dumps(arrived))(X), EXPECTED[name])
 
 
+@pytest.mark.parametrize("name", ["decorated", "closure"])
+def test_a_functions_attributes_travel(name, notebook):
+    getattr(notebook, name).terminal = True
+    assert pickle.loads(cloudpickle.dumps(getattr(notebook, name))).terminal
+
+
 def test_a_function_sent_whole_is_not_taken_for_a_namesake(notebook):
     sent = cloudpickle.dumps(notebook.decorated)
     notebook.weights = np.zeros(3)
@@ -123,6 +129,32 @@ def test_forked_workers_draw_differently_unless_seeded():
             fastad.manual_seed(0)
     """).split()
     assert draws[0] != draws[1] != draws[2] == draws[3]
+
+
+@pytest.mark.parametrize(
+    ("first_use", "module"),
+    [("fastad.nn.ReLU()", "nn.parameter"), ("fastad.compile(abs)(1.0)", "kernels.cache")],
+)
+def test_a_fork_waits_for_another_threads_late_import(first_use, module):
+    status = run_program(f"""
+        import os, signal, sys, threading, time, fastad
+
+        def pause(event, arguments):
+            if event == "import" and arguments[0] == "fastad.{module}":
+                started.set()
+                time.sleep(0.2)
+
+        started = threading.Event()
+        sys.addaudithook(pause)
+        threading.Thread(target=lambda: {first_use}).start()
+        assert started.wait(60)
+        if os.fork() == 0:
+            signal.alarm(60)
+            {first_use}
+            os._exit(0)
+        print(os.wait()[1])
+    """)
+    assert status == "0\n"
 
 
 SCRIPT = """

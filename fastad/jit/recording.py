@@ -29,6 +29,7 @@ from fastad.jit.reach import Reach
 from fastad.jit.recorder import Outsider, Recorder
 from fastad.jit.script import IMMUTABLE
 from fastad.jit.watch import Watch
+from fastad.naming import imported
 
 
 def _labels(function: Callable[..., Any], count: int, keywords: Any) -> list[str]:
@@ -44,6 +45,7 @@ class Run:
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs, self.grad_enabled = args, kwargs, mode.grad_enabled
+        imported("numpy.random:")  # as watching its generators would, unknown to a fork
         self.labels = _labels(function, len(args), kwargs)
         named = zip(self.labels, (*args, *kwargs.values()), strict=True)
         objects = [(label, leaf) for label, tree in named for leaf in leaves(tree)]
@@ -230,12 +232,9 @@ class Recording:
 def _executable(run: Run) -> Any:
     """Each back end is slow to import."""
     if run.recorder.uses_gpu:
-        from fastad.kernels.cuda.split import SplitExecutable
-
-        return SplitExecutable(run.recorder.tape, run.ports_on_gpu)
-    from fastad.kernels.executable import Executable
-
-    return Executable(build_program(run.recorder.tape))
+        split = imported("fastad.kernels.cuda.split:SplitExecutable")
+        return split(run.recorder.tape, run.ports_on_gpu)
+    return imported("fastad.kernels.executable:Executable")(build_program(run.recorder.tape))
 
 
 def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Miss:

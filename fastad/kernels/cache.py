@@ -8,7 +8,6 @@ import os
 import re
 import secrets
 import sys
-import threading
 import weakref
 from collections.abc import Callable
 from functools import cache
@@ -21,6 +20,7 @@ from fastad.graph.tasks import Task
 from fastad.kernels.cpu import native, target
 from fastad.kernels.cpu.emit import emit
 from fastad.kernels.interrupts import uninterrupted
+from fastad.naming import compiling
 
 _DEFAULT_LIMIT_MB = 256
 _BLOCK = 4096  # a file takes a whole number of these on disk
@@ -29,12 +29,6 @@ _OURS = re.compile(r"[0-9a-f]{64}\.fastad")  # no other file is ever deleted
 _TALLY = "tally.fastad"
 
 _loaded: weakref.WeakValueDictionary[str, native.Kernel] = weakref.WeakValueDictionary()
-
-# A fork waits for LLVM, whose own lock a child would otherwise inherit closed.
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    release = _compiling.release
-    os.register_at_fork(before=_compiling.acquire, after_in_parent=release, after_in_child=release)
 
 
 def cache_folder() -> Path:
@@ -52,7 +46,7 @@ def load_source(source: str, optimise: bool = True) -> native.Kernel:
 
 def _load(description: str, make: Callable[[], bytes]) -> native.Kernel:
     name = _digest(f"{source_version()} {target.host()} {description}".encode()).hex()
-    with _compiling:
+    with compiling:
         if (kernel := _loaded.get(name)) is None:
             with uninterrupted():
                 kernel = _loaded[name] = native.Kernel(stored(name, make))
