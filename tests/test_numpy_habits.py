@@ -75,9 +75,30 @@ def steps_in_place(x):
     return np.sum(np.stack(path) ** 2)
 
 
-@pytest.mark.parametrize("loss", [sums_from_an_element, swaps, steps_in_place])
-def test_an_element_is_a_copy_that_never_changes(loss):
+def scales_a_flattened_copy(x):
+    flat = x.flatten()
+    flat *= 3
+    return flat @ x
+
+
+@pytest.mark.parametrize(
+    "loss", [sums_from_an_element, swaps, steps_in_place, scales_a_flattened_copy]
+)
+def test_what_numpy_copies_is_a_copy(loss):
     assert_differentiated(loss)
+
+
+@pytest.mark.parametrize("alias", [lambda total: {"all": total[:2]}, lambda total: {"all": total}])
+def test_an_array_with_another_name_is_not_replaced_by_a_tensor(alias):
+    def loss(x):
+        total = np.zeros(4)
+        held = alias(total)
+        total += np.sin(x)
+        return np.sum(held["all"]) + x[0]
+
+    with pytest.raises(NotImplementedError, match="like=x"):
+        fastad.grad(loss)(FIRST)
+    np.testing.assert_allclose(fastad.compile(loss)(FIRST), loss(FIRST))
 
 
 def test_an_element_is_a_view_in_code_for_tensors():

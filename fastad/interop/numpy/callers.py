@@ -42,8 +42,8 @@ def is_numpy_code(frame: FrameType) -> bool:
     return "numpy" in named and "fastad" not in named and bool(array_call(frame))
 
 
-def expects_scalars(frame: FrameType, tensor: Tensor) -> bool:
-    """Whether the code would have had NumPy's scalars here, which are copies and never change."""
+def expects_copies(frame: FrameType, tensor: Tensor) -> bool:
+    """Whether the code counts on NumPy's copies, such as its scalars, where torch shares memory."""
     if not (call := array_call(frame)) or tensor._storage.lineage()[-1].serial < call._start:
         return False
     if not tensor.ndim and isinstance(call._originals.get(id(tensor)), np.ndarray):

@@ -94,10 +94,15 @@ def _is_operator(ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], caller: F
 def _is_private(array: np.ndarray, caller: FrameType) -> bool:
     """Whether one variable of the caller's own is all that seems to refer to an array."""
     code, recorder = caller.f_code, cast(Any, mode.recorder)
-    names = [name for name, value in caller.f_locals.items() if value is array]
+    names = [
+        name
+        for name, value in caller.f_locals.items()
+        for leaf in leaves(value)
+        if leaf is array or (isinstance(leaf, np.ndarray) and leaf.base is array)
+    ]
     is_given = not set(names).isdisjoint(code.co_varnames[: code.co_argcount])
     is_shared = array.base is not None or (recorder and recorder._can_reach(array))
-    return len(names) == 1 and not is_given and not is_shared
+    return len(names) == 1 and caller.f_locals[names[0]] is array and not is_given and not is_shared
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fastad.core.tensor import Tensor, method
-from fastad.interop.numpy.callers import array_call, expects_scalars, is_numpy_code
+from fastad.interop.numpy.callers import array_call, expects_copies, is_numpy_code
 from fastad.interop.numpy.methods import NUMPYS
 from fastad.interop.numpy.table import Count
 from fastad.ops import views
@@ -27,7 +27,8 @@ _DIFFERENCES = {
     "repeat": "tiles x",
     "nonzero": "gives one matrix",
 }
-_ACCEPTS_MORE = "__getitem__ __matmul__ __rsub__ cumprod cumsum dot mean round take transpose"
+_ACCEPTS_MORE = """__getitem__ __matmul__ __rsub__ cumprod cumsum dot flatten mean round take
+    transpose"""
 _ARRAYS = NUMPYS | {"__matmul__": np.matmul}  # an `ArrayTensor` leaves a plain operand to torch
 _plain_iter = Tensor.__iter__  # type: ignore[attr-defined]
 
@@ -45,7 +46,7 @@ def copy(self: Tensor) -> Tensor:
 @method
 def __iter__(self: Tensor) -> Iterator[Tensor]:
     parts = _plain_iter(self)
-    is_copied = self.ndim == 1 and expects_scalars(sys._getframe(1), self)
+    is_copied = self.ndim == 1 and expects_copies(sys._getframe(1), self)
     return map(Tensor.clone, parts) if is_copied else parts  # type: ignore[attr-defined]
 
 
@@ -80,7 +81,8 @@ def _widen(name: str) -> None:
                 with contextlib.suppress(Exception):  # if neither accepts it, torch says why
                     return _ARRAYS[name](self, *args, **kwargs)
             raise
-        if name == "__getitem__" and not result.ndim and expects_scalars(sys._getframe(1), self):
+        is_copy = name == "flatten" or (name == "__getitem__" and not result.ndim)
+        if is_copy and expects_copies(sys._getframe(1), self):
             return result.clone()
         if difference and _differs(name, args, kwargs, result) and is_numpy_code(sys._getframe(1)):
             warnings.warn(
@@ -99,7 +101,7 @@ def _spare_scalars(name: str) -> None:
     torchs = getattr(Tensor, name)
 
     def augmented(self: Tensor, other: Any) -> Any:
-        is_scalar = not self.ndim and expects_scalars(sys._getframe(1), self)
+        is_scalar = not self.ndim and expects_copies(sys._getframe(1), self)
         return NotImplemented if is_scalar else torchs(self, other)
 
     setattr(Tensor, name, augmented)
