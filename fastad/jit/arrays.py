@@ -137,12 +137,11 @@ class ArrayUses:
         if (id(code), offset, memory) in self._noted:
             return
         self._noted.add((id(code), offset, memory))
-        self._taken.add((code, list(code.co_positions())[offset // 2], memory))
-        stores = {
-            step.name: step.stores
-            for step in _steps(code)
-            if step.kind in _STORES and step.source.offset < offset
-        }
+        done = [step for step in _steps(code) if step.source.offset <= offset]
+        position = list(code.co_positions())[offset // 2]
+        has_columns = position[2] is not None  # unless Python was told to forget them
+        self._taken.add((code, position if has_columns else done[-1].source.offset, memory))
+        stores = {step.name: step.stores for step in done if step.kind in _STORES}
         for name, value in frame.f_locals.items():
             if isinstance(value, np.ndarray):
                 self._held[code, name, stores.get(name, 0)].add(owner(value))
@@ -177,7 +176,11 @@ class ArrayUses:
                     method = position
                 elif name not in ("T", "mT"):
                     return name not in _LAYOUT and hasattr(np.ndarray, name)
-            elif (code, source.positions, memory) in self._taken:
+            elif (
+                code,
+                source.positions if span_of(source) else source.offset,
+                memory,
+            ) in self._taken:
                 return False
             elif kind in ("BINARY_SUBSCR", "BINARY_SLICE", "LOAD_ITEM") and depth == step.operands:
                 is_part = True
