@@ -171,3 +171,12 @@ def test_a_bool_may_be_any_byte():
     mask = np.array([0, 255, 1], np.uint8).view(bool)
     loaded = fastad.load(io.BytesIO(saved([mask, fastad.from_numpy(mask), np.True_])))
     assert [each.tolist() for each in loaded] == [[False, True, True]] * 2 + [True]
+
+
+def test_a_file_that_takes_a_part_at_a_time_gets_everything():
+    class Trickle(io.BytesIO):
+        def write(self, data):
+            return super().write(data[:50])
+
+    fastad.save({"w": fastad.arange(40)}, file := Trickle())
+    assert fastad.load(io.BytesIO(file.getvalue()))["w"].tolist() == list(range(40))

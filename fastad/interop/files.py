@@ -45,7 +45,8 @@ def save(obj: Any, f: File) -> None:
     if _is_path("save", f, "write"):
         _replace(Path(os.fsdecode(f)), data)  # type: ignore[arg-type]
     else:
-        f.write(data)  # type: ignore[union-attr]
+        while 0 < (written := f.write(data) or 0) < len(data):  # type: ignore[union-attr]
+            data = data[written:]  # an unbuffered file may take only a part
 
 
 def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
