@@ -298,13 +298,8 @@ class Reach:
         return bool(users)
 
     def _contents(self, path: str, value: Any) -> None:
-        for key, item in value.items() if isinstance(value, dict) else ():
-            self._name(key, item)
-        for key, item in (
-            zip(value._fields, value, strict=True)
-            if isinstance(value, tuple) and hasattr(value, "_fields")
-            else ()
-        ):
+        named = value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
+        for key, item in named.items() if isinstance(named, dict) else ():
             self._name(key, item)
         if isinstance(value, dict) and len(value) <= _SHORT and all(type(k) is str for k in value):
             template, keys = ("[*{}] == {}", [*value]) if len(value) > 1 else ("len({}) == {}", 0)
