@@ -1,6 +1,7 @@
 """NumPy code as people write it, where NumPy does not hand the call over to tensors."""
 
 import math
+import operator
 import pickle
 import warnings
 
@@ -117,6 +118,29 @@ def test_an_element_is_a_view_in_code_for_tensors():
     fastad.compile(lambda x: x[1].add_(2))(x)
     fastad.compile(shift)(fastad.from_numpy(x))
     assert (counts.tolist(), zero, x.tolist()) == ([1, 0], 1, [1, 2])
+
+
+def test_a_method_that_only_tensors_have_marks_code_for_tensors():
+    def edited(x):
+        y = x.exp()
+        first, flat = y[0], y.flatten()
+        first += 1
+        flat[1] = 5
+        return y
+
+    assert fastad.compile(edited)(np.zeros(3)).tolist() == [2, 5, 1]
+
+
+@pytest.mark.parametrize("whole", [np.arange(1, 5), np.array([True, True])], ids=["int", "bool"])
+@pytest.mark.parametrize("combine", [operator.mul, operator.truediv, operator.pow, operator.mod])
+def test_a_float_beside_numpys_integers_is_float64(whole, combine):
+    def both_ways(a):
+        return combine(a, whole), combine(whole, a)
+
+    compiled = fastad.compile(both_ways)
+    for a in 0.31, 0.77:
+        np.testing.assert_allclose(compiled(a), both_ways(a), rtol=1e-14, strict=True)
+    assert compiled.recordings == 1
 
 
 def test_a_call_with_tensors_keeps_torchs_errors():

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
+import numpy as np
+
+from fastad.core.apply import cast
 from fastad.core.promotion import Operand
-from fastad.core.tensor import Tensor, method
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph import primitives as p
 from fastad.ops import elementwise as e
 from fastad.ops.conversion import kept_safe
@@ -13,11 +16,21 @@ from fastad.ops.products import matmul
 _OPERANDS = get_args(Operand)
 
 
+def _beside_float(weak: Tensor, other: Any) -> Any:
+    """A float times NumPy's integers is float64, where torch's integers would give float32."""
+    is_whole = isinstance(other, np.ndarray) and other.dtype.kind in "biu"
+    if is_whole and weak.dtype.is_floating_point:
+        return cast(to_tensor("operator", other), np.dtype(float))
+    return other
+
+
 def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | None = None) -> None:
     def forward(self: Tensor, other: Any) -> Any:
+        other = _beside_float(self, other) if self._weak else other
         return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
     def reflected(self: Tensor, other: Any) -> Any:
+        other = _beside_float(self, other) if self._weak else other
         return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
 
     def augmented(self: Tensor, other: Any) -> Any:

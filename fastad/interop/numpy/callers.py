@@ -1,5 +1,7 @@
 """Who is calling. Where NumPy and torch spell two things alike, only the call stack can tell."""
 
+import builtins
+import functools
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -48,7 +50,19 @@ def expects_copies(frame: FrameType, tensor: Tensor) -> bool:
         return False
     if not tensor.ndim and isinstance(call._originals.get(id(tensor)), np.ndarray):
         return False
-    code = frame.f_code
-    writes = (name for name in code.co_names if name == "grad" or name.endswith("_"))
-    is_torchs = any(hasattr(Tensor, name) and not name.endswith("__") for name in writes)
-    return not is_torchs and "fastad" not in libraries_named(code, frame.f_globals)
+    named = libraries_named(frame.f_code, frame.f_globals)
+    methods = _tensors_own(frame.f_code.co_names)
+    if named & {"math", "numpy", "scipy"}:  # `exp` is then no sign of a tensor
+        methods = [name for name in methods if name == "grad" or name.endswith("_")]
+    return "fastad" not in named and all(name in frame.f_globals for name in methods)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tensors_own(names: tuple[str, ...]) -> list[str]:
+    """Those of the names that a tensor has as attributes, and that cannot be meant for an array."""
+    others = np.ndarray, builtins, list
+    return [
+        name
+        for name in names
+        if hasattr(Tensor, name) and not any(hasattr(other, name) for other in others)
+    ]
