@@ -51,6 +51,8 @@ def follows(body, recordings):
         "(A.T @ A)[0, 0] * x.numel()",
         "sum(A[i, i] for i in range(3))",
         "sum(row.sum() for row in A)",
+        "sum(x * row + row.sum() for row in A)",
+        "sum([x * each for each in y])",
         "sum(a * b for a, b in zip(y, x))",
         "(y[np.arange(3) > 0] * x[0]).sum()",
         "data['obs'].mean()",
@@ -106,6 +108,7 @@ def test_it_is_watched_under_other_names(body):
         "return fastad.cat([x, y]) * fastad.from_numpy(A).sum()",
         "out = x * 2; out[1:] = y[1:]; out += y; return out",
         "return sum([x * y * i for i in range(3)])",
+        "return sum([x * row for row in A]) + sum(x + row for row in A.T)",
     ],
 )
 def test_an_array_that_only_tensors_use_stays_live(body):

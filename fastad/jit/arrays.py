@@ -102,6 +102,17 @@ def _is_within(inner: _Step, outer: _Step) -> bool:
     return bool(small and large and large[0] <= small[0] and small[1] <= large[1])
 
 
+def _receiver(code: CodeType, position: int) -> tuple[CodeType, Any, int]:
+    """The variable that gets the value of a step, or its first item."""
+    steps = _steps(code)
+    if steps[position].kind == "GET_ITER" and steps[position + 1].kind == "CALL":
+        # A comprehension is a function of its own, which is called with the iterator.
+        code = next(each.name for each in steps[position::-1] if isinstance(each.name, CodeType))
+        steps, position = _steps(code), 0
+    store = next((each for each in steps[position:] if each.kind in _STORES), steps[position])
+    return code, store.name, store.stores
+
+
 def owner(array: np.ndarray) -> int:
     """The identity of whatever owns an array's memory."""
     while isinstance(array.base, np.ndarray):
@@ -169,8 +180,7 @@ class ArrayUses:
             if kind.startswith(_HANDING_ON):  # out of sight, so `y[i]` may be a number
                 return is_part
             if kind.startswith((*_STORES, "UNPACK_", "GET_ITER")):
-                store = next((each for each in steps[position:] if each.kind in _STORES), step)
-                return memory not in self._held.get((code, store.name, store.stores), ())
+                return memory not in self._held.get(_receiver(code, position), ())
             if kind in ATTRIBUTES:
                 if name in _VIEWS:
                     method = position
