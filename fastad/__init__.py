@@ -10,7 +10,6 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from fastad import autograd, backends, cuda, func, jit, linalg, special
-from fastad import naming as _naming
 from fastad.autograd.modes import (
     enable_grad,
     inference_mode,
@@ -18,17 +17,20 @@ from fastad.autograd.modes import (
     no_grad,
     set_grad_enabled,
 )
+from fastad.common import lazy as _lazy
+from fastad.common import pickles as _pickles
+from fastad.common.dtypes import DType as dtype
+from fastad.common.dtypes import public_dtype as _dtype
 from fastad.core.tensor import Tensor
-from fastad.dtypes import DType as dtype
-from fastad.dtypes import public_dtype as _dtype
 from fastad.errors import GuardError, ReplayError, ReplayWarning
 from fastad.func import grad, value_and_grad, vmap
 from fastad.interop import *
 from fastad.jit.compiled import compile
-from fastad.jit.tapes import Tape, record
-from fastad.kernels.threads import get_num_threads, set_num_threads
+from fastad.jit.record import Tape, record
+from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
 from fastad.ops import indexing as _indexing  # noqa: F401  (these only attach methods)
 from fastad.ops import operators as _operators  # noqa: F401
+from fastad.ops import reading as _reading  # noqa: F401
 from fastad.ops import rebinding as _rebinding  # noqa: F401
 from fastad.ops.choosing import *
 from fastad.ops.comparisons import *
@@ -80,12 +82,12 @@ for _name, _module in sorted(_sys.modules.items()):
         __all__ += getattr(_module, "__all__", [])
 
 _LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"
-__getattr__ = _naming.other_names(
+__getattr__ = _lazy.other_names(
     __name__,
     **{name: f"fastad.{name}:" for name in ("distributions", "nn", "optim", "testing")},
     **{name: f"fastad.nn.functional:{name}" for name in _LAYERS},
 )
-_naming.pickle_by_public_name(__name__)
+_pickles.pickle_by_public_name(__name__)
 
 
 def __dir__() -> list[str]:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from fastad.common.lazy import other_names
 from fastad.core.devices import checked_device
 from fastad.kernels.cuda import array as _gpu
 from fastad.kernels.cuda.array import OutOfMemoryError
 from fastad.kernels.cuda.memory import pool
-from fastad.naming import other_names
 from fastad.ops.generator import manual_seed as _seed
 
 __all__ = [

@@ -1,8 +1,7 @@
 """Linear algebra, as in `torch.linalg`."""
 
+from fastad.common.lazy import other_names
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.naming import other_names
-from fastad.ops.decompositions import eigh, eigvalsh, lstsq, matrix_rank, pinv, qr, svd, svdvals
 from fastad.ops.einsum import multi_dot
 from fastad.ops.matrices import (
     LinAlgError,
@@ -19,6 +18,7 @@ from fastad.ops.norms import linalg_norm as norm
 from fastad.ops.norms import matrix_norm, vector_norm
 from fastad.ops.products import linalg_cross as cross
 from fastad.ops.products import matmul, vecdot
+from fastad.ops.spectral import eigh, eigvalsh, lstsq, matrix_rank, pinv, qr, svd, svdvals
 
 __all__ = [
     "LinAlgError", "cholesky", "cholesky_ex", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv",

@@ -1,6 +1,6 @@
 """Special functions, as in `torch.special`."""
 
-from fastad.naming import other_names
+from fastad.common.lazy import other_names
 from fastad.ops.elementwise import exp2, expm1, log1p, round
 from fastad.ops.special import (
     digamma,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import FLOAT16, FLOAT32, FLOAT64
 from fastad.core.tensor import Tensor
-from fastad.dtypes import FLOAT16, FLOAT32, FLOAT64
 
 __all__ = ["assert_close"]
 

@@ -11,7 +11,7 @@ import fastad
 
 PACKAGE = Path(fastad.__file__).parent
 LAYERS = [
-    {"errors", "dtypes", "naming"},
+    {"errors", "common"},
     {"graph"},
     {"kernels"},
     {"core"},

@@ -2,13 +2,13 @@
 
 from fastad.autograd import function, functional
 from fastad.autograd.anomaly import detect_anomaly, set_detect_anomaly
-from fastad.autograd.checking import GradcheckError, gradcheck, gradgradcheck
+from fastad.autograd.finite_differences import GradcheckError, gradcheck, gradgradcheck
 from fastad.autograd.function import Function
 from fastad.autograd.gradients import backward, grad
 from fastad.autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from fastad.autograd.samples import batch_jacobian
 from fastad.autograd.variable import Variable
-from fastad.naming import other_names
+from fastad.common.lazy import other_names
 
 __all__ = [
     "Function", "GradcheckError", "Variable", "backward", "batch_jacobian", "detect_anomaly",

@@ -1,4 +1,4 @@
-"""`detect_anomaly`: listen in a recorder's place, and name the line that made the first NaN.
+"""`detect_anomaly`: observe each operation, and name the line that made the first NaN.
 
 When a NaN is made, nobody knows yet whether a `where` will discard it. So it is only reported once
 it is read, differentiated, returned by a compiled function, or left over at the end.
@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ContextDecorator, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ContextDecorator
 from functools import reduce
 from typing import Any
 
@@ -18,15 +18,15 @@ import numpy as np
 from fastad.autograd.blame import GIVEN, NO_NAN, Blame, has_nan, memory_of
 from fastad.autograd.foreign import Outcome
 from fastad.core.lines import users_line
-from fastad.core.mode import mode
+from fastad.core.mode import mode, switched
 from fastad.core.node import Node
+from fastad.core.read import peek
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
 from fastad.core.trees import leaves
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Family, Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Family, Primitive
 from fastad.graph.tape import NOWHERE, Line
-from fastad.ops.reading import peek
 
 
 def _storages(values: Iterable[Any]) -> list[Storage]:
@@ -38,9 +38,7 @@ def _forward_place(line: Line) -> str:
 
 
 class Detector:
-    """A `Listener` that keeps no tape. While there is one, compiled functions run as Python."""
-
-    start = -1  # nothing counts as older than this
+    """An `Observer` that keeps no tape. While there is one, compiled functions run as Python."""
 
     def __init__(self, check_nan: bool) -> None:
         self._check_nan, self._blame = check_nan, Blame()
@@ -51,13 +49,6 @@ class Detector:
         # For each running backward pass, its present line and the exception that it began under.
         self._passes: list[list[Any]] = []
         self._function_lines: weakref.WeakKeyDictionary[Outcome, Line] = weakref.WeakKeyDictionary()
-
-    def __getattr__(self, event: str) -> Callable[..., None]:
-        """The other events matter only to a tape."""
-        return lambda *arguments, **keywords: None
-
-    def share(self, array: np.ndarray) -> Storage:
-        return Storage(array)
 
     # Where it is
 
@@ -197,22 +188,11 @@ class Detector:
 
 
 def detector() -> Detector | None:
-    return mode.recorder if isinstance(mode.recorder, Detector) else None
+    return mode.observer if isinstance(mode.observer, Detector) else None
 
 
-def is_recording() -> bool:
-    """Whether `mode.recorder` is making a tape."""
-    return mode.recorder is not None and detector() is None
-
-
-@contextmanager
-def undetected() -> Iterator[None]:
-    paused = detector()
-    try:
-        mode.recorder = None if paused else mode.recorder
-        yield
-    finally:
-        mode.recorder = paused or mode.recorder
+def undetected() -> AbstractContextManager[None]:
+    return switched(observer=mode.recorder)
 
 
 class detect_anomaly(ContextDecorator):
@@ -233,15 +213,14 @@ class detect_anomaly(ContextDecorator):
         return twin
 
     def __enter__(self) -> None:
-        self._outer.append(mode.recorder)
-        if not is_recording():
-            mode.recorder = Detector(self._check_nan) if self._is_on else None
-        elif self._is_on and mode.recorder:
+        self._outer.append((mode.observer, mode.recorder))
+        if self._is_on and mode.recorder:
             mode.recorder.refuse("it turns on anomaly detection", "turn it on around the call")
-            mode.recorder = Detector(self._check_nan)
+            mode.recorder = None
+        mode.observer = Detector(self._check_nan) if self._is_on else mode.recorder
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
-        inner, mode.recorder = detector(), self._outer.pop()
+        inner, (mode.observer, mode.recorder) = detector(), self._outer.pop()
         if inner and kind is None:
             inner.check_unused()
 
@@ -261,5 +240,5 @@ class set_detect_anomaly(detect_anomaly):
             super().__enter__()
 
     def __call__(self, function: Any) -> Any:
-        mode.recorder = self._outer.pop()
+        mode.observer, mode.recorder = self._outer.pop()
         return super().__call__(function)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.read import peek
 from fastad.core.storage import Storage
 from fastad.core.tensor import wrap
-from fastad.ops.reading import peek
 
 # A stamp takes the nine bits after the quiet bit, which is all that a float16 keeps. Hardware makes
 # NaNs with none or all of them set. Stamps go round, so that an old one is not soon met again.

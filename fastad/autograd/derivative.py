@@ -18,11 +18,11 @@ from fastad.autograd.modes import grad_mode
 from fastad.core.apply import cast
 from fastad.core.batched import Level, hide, reveal
 from fastad.core.devices import moved
-from fastad.core.mode import mode
+from fastad.core.mode import mode, switched
 from fastad.core.node import Node
 from fastad.core.tensor import Tensor, constant, wrap
-from fastad.graph import primitives as p
-from fastad.graph.windows import window_shape
+from fastad.graph.passes.windows import window_shape
+from fastad.graph.primitives import basic as p
 from fastad.ops.joining import cat
 
 Tensors = Sequence[Tensor | None]  # None is zero
@@ -46,19 +46,9 @@ def variable(operation: str, value: Any, linked: bool) -> Tensor:
 
 
 @contextmanager
-def _switched(name: str, value: bool) -> Iterator[None]:
-    before = getattr(mode, name)
-    setattr(mode, name, value)
-    try:
-        yield
-    finally:
-        setattr(mode, name, before)
-
-
-@contextmanager
 def building_graph(for_forward_mode: bool = False) -> Iterator[None]:
     """Forward mode saves nothing in torch, so here no write may spoil what it saves."""
-    with grad_mode(True), _switched("saves_copies", for_forward_mode or mode.saves_copies):
+    with switched(grad_enabled=True, saves_copies=for_forward_mode or mode.saves_copies):
         yield
 
 
@@ -98,7 +88,7 @@ class Derivative:
         cotangents = [
             _stand_in(y) if root else None for root, y in zip(self.roots, self.outputs, strict=True)
         ]
-        with _switched("transposing", True):
+        with switched(transposing=True):
             pulled = self.with_graph(True).pull(cotangents)
         return Derivative(pulled, cotangents, self.create_graph)
 

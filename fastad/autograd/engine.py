@@ -12,11 +12,11 @@ from fastad.autograd.hooks import run_hooks
 from fastad.autograd.modes import grad_mode
 from fastad.core.batched import own_edge
 from fastad.core.mode import mode
-from fastad.core.node import Joint, Leaf, Node
+from fastad.core.node import Joint, Lasting, Leaf, Node
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, wrap
-from fastad.graph import primitives as p
-from fastad.graph.primitive import RESULT_SLOT, RULE_PARAMETERS, Family, Piece, Window
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import RESULT_SLOT, RULE_PARAMETERS, Family, Piece, Window
 
 _G = RULE_PARAMETERS.index("g")
 _ELEMENTWISE = Family.ELEMENTWISE  # a member is slow to look up
@@ -96,8 +96,8 @@ def propagate(
         if not needed.isdisjoint(node.edges) or (targets is None and node.edges):
             needed.add(node)
             visited.append(node)
-    if recorder := mode.recorder:
-        recorder.differentiates(nodes, visited, goals)
+    if observer := mode.observer:
+        observer.differentiates(nodes, visited, goals)
 
     cotangents: dict[Node, Cotangent] = defaultdict(Cotangent)
     try:
@@ -108,20 +108,20 @@ def propagate(
                 cotangent = cotangents.get(node) if node in goals else cotangents.pop(node, None)
                 if cotangent is None:
                     continue
-                if recorder:  # the rows of a derivative get the line of their forward operation
-                    recorder.line = node.line or recorder.line
+                if observer:  # the rows of a derivative get the line of their forward operation
+                    observer.line = node.line or observer.line
                 if node.hooks:
                     cotangent = cotangent.after_hooks(node)
                 if isinstance(node, Joint):
                     _pull_back_jointly(node, cotangent, needed, cotangents, retain_graph)
                 else:
                     _pull_back(node, cotangent, needed, cotangents)
-                if node.saved and not retain_graph:
+                if node.saved and not retain_graph and type(node.saved) is not Lasting:
                     node.saved = None
             return _totals([node for node in nodes if node in goals], cotangents, needed)
     finally:
-        if recorder:
-            recorder.line = None
+        if observer:
+            observer.line = None
 
 
 def _totals(
@@ -165,7 +165,7 @@ def _pull_back(
         assert rule is not None
         values = [None, None, None, None, g, node.param, edge.shape, edge.dtype, position]
         for slot in rule.saves:
-            values[slot] = _restore(node, slot, (node.saved or node.param)[slot])
+            values[slot] = _restore(node, slot, node.saved[slot])
         if masked and is_elementwise and rule.saves and not primitive.selects:
             values[_G] = constant(np.ones((), edge.dtype))
             part = p.zero_wins(g, rule.function(*rule.pick(values)))

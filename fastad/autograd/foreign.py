@@ -34,7 +34,7 @@ def recall(number: int) -> Outcome:
 
 
 def call_users(function: Callable[..., Outcome], *args: Any) -> Outcome:
-    return mode.recorder.calls(function, args) if mode.recorder else function(*args)
+    return mode.observer.calls(function, args) if mode.observer else function(*args)
 
 
 def results_of(function: Callable[..., Outcome], *args: Any) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 from fastad.autograd.context import Forward, run_derivative
 from fastad.autograd.engine import already_freed, reachable, spoiled
 from fastad.autograd.foreign import Outcome, results_of
+from fastad.common.dtypes import FLOAT64
 from fastad.core.apply import cast, in_order
 from fastad.core.batched import Batched, levels_of, own_edge, spread
 from fastad.core.devices import moved
@@ -23,9 +24,8 @@ from fastad.core.node import Joint, Node
 from fastad.core.tensor import Tensor, constant, to_tensor, wrap
 from fastad.core.trees import leaves
 from fastad.core.write import rebase
-from fastad.dtypes import FLOAT64
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Family, Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Family, Primitive
 from fastad.graph.tasks import Shape
 
 Kind = tuple[Shape, np.dtype, Any]  # and a device

@@ -10,8 +10,8 @@ from fastad.autograd.derivative import Derivative, basis
 from fastad.autograd.functional import Evaluation
 from fastad.autograd.modes import grad_mode
 from fastad.core.node import Node
+from fastad.core.read import everywhere
 from fastad.core.tensor import Tensor, constant
-from fastad.ops.reading import everywhere
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples have fractions with no period
 _ROUNDING = 64  # in units of epsilon

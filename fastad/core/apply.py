@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.defaults import defaults
+from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
 from fastad.core.batch_rules import BATCH_RULES
 from fastad.core.batched import Batched, levels_of, shared_edge
 from fastad.core.devices import brought_together, computed, is_portable, transfer
 from fastad.core.mode import mode
-from fastad.core.node import Node
+from fastad.core.node import Lasting, Node
 from fastad.core.promotion import Number, is_weak, result_type, to_operand
-from fastad.core.storage import GPU, HOST, PORTABLE, Storage
+from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, wrap
-from fastad.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, defaults
-from fastad.graph import primitives as p
-from fastad.graph.primitive import RESULT_SLOT, Family, Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import RESULT_SLOT, Family, Primitive
 
 _VIEW = Family.VIEW  # a member is slow to look up
 _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
@@ -96,21 +97,22 @@ def scaled(primitive: Primitive, tensor: Tensor, factor: Any) -> Tensor:
     node = result._node
     if node is not None and node.primitive is p.cast:  # float16 is computed in float32
         node = node.edges[0]
-    if node is not None and isinstance(factor, int | float):
-        node.keep_numbers()
+    if node is not None and node.saved and isinstance(factor, int | float):
+        node.saved = Lasting(node.saved)
     return result
 
 
 def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
-    arguments, edges, linked, recorder = [], [], False, mode.recorder
+    arguments, edges, linked, observer = [], [], False, mode.observer
+    recorder = mode.recorder if observer else None
     for operand in operands:
         if isinstance(operand, Tensor):
-            if (storage := operand._storage).place:
+            if not (storage := operand._storage).is_plain:
                 return _compute_anywhere(primitive, operands, param)
             arguments.append(storage.array)
             # The common case of `_edge`, spelled out because every operation comes through here.
-            is_plain = operand._base is None and (not recorder or storage.serial > recorder.start)
-            edges.append(edge := operand._node if is_plain else operand._edge())
+            is_current = operand._base is None and (not recorder or storage.serial > recorder.start)
+            edges.append(edge := operand._node if is_current else operand._edge())
             linked = linked or edge is not None
         else:
             arguments.append(operand)
@@ -126,7 +128,7 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
     if not array.flags.c_contiguous and _ignores_layout(primitive, arguments[0]):
         array = array.copy()
     storage, node = Storage(array), None
-    line = recorder.applied(primitive, operands, param, storage) if recorder else None
+    line = observer.applied(primitive, operands, param, storage) if observer else None
     if linked and mode.grad_enabled and array.dtype.kind == "f":
         saved = _saved_values(primitive, operands, edges, storage)
         node = Node(primitive, edges, param, array.shape, array.dtype, saved, line)
@@ -147,7 +149,7 @@ def in_order(tensor: Tensor) -> Tensor:
 
 def _compute_anywhere(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
     """`_compute`, for operands that may be batched, portable or on the GPU."""
-    operands, recorder = brought_together(primitive.name, operands), mode.recorder
+    operands, observer = brought_together(primitive.name, operands), mode.observer
     levels, tensors = levels_of(operands), [each for each in operands if isinstance(each, Tensor)]
     if primitive.family is Family.ELEMENTWISE and len({each.shape for each in tensors}) > 1:
         broadcast_shapes(primitive.name, *(each.shape for each in tensors))
@@ -157,23 +159,22 @@ def _compute_anywhere(primitive: Primitive, operands: tuple[Any, ...], param: An
         storage: Storage = Batched(whole._storage, levels)
     else:
         storage = _result(primitive, operands, param, [each._storage for each in tensors])
-        if recorder:
-            recorder.applied(primitive, operands, param, storage)
+        if observer:
+            observer.applied(primitive, operands, param, storage)
     if not (any(edges) and mode.grad_enabled and storage.array.dtype.kind == "f"):
         return wrap(storage)
     saved, array = _saved_values(primitive, operands, edges, storage), storage.array
-    line = recorder.here() if recorder else None
+    line = observer.here() if observer else None
     return wrap(storage, Node(primitive, edges, param, array.shape, array.dtype, saved, line))
 
 
 def _result(primitive: Primitive, operands: Any, param: Any, storages: list[Storage]) -> Storage:
     arguments = [each._storage.array if isinstance(each, Tensor) else each for each in operands]
-    if primitive is transfer or any(each.place == GPU for each in storages):
+    if primitive is transfer or any(each.is_on_gpu for each in storages):
         return Storage(computed(primitive, arguments, param))
     arguments += [] if param is None else [param]
     storage = Storage(np.asarray(mode.quietly(primitive.compute, *arguments)))
-    storage.place = PORTABLE if is_portable(storages) else HOST
-    return storage
+    return storage.set_portable(is_portable(storages))
 
 
 def _saved_values(
@@ -186,8 +187,7 @@ def _saved_values(
                 if slot == RESULT_SLOT:
                     saved[slot] = result, 0
                 elif isinstance(operand := operands[slot], Tensor):
-                    clock = operand._storage.clock
-                    saved[slot] = operand._storage, clock[0] - clock[1]
+                    saved[slot] = operand._storage, operand._storage.clock.version
                 else:
                     saved[slot] = operand
     return _copied(saved) if mode.saves_copies else saved

@@ -11,8 +11,8 @@ import numpy as np
 
 from fastad.core.batched import ExampleRead, Level, Levels, aligned, spread
 from fastad.core.tensor import Tensor, constant
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Family, Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Family, Primitive
 
 Axis = Level | int  # a level, or an axis of one example
 Groups = Sequence[Sequence[Axis]]

@@ -15,10 +15,10 @@ import numpy as np
 
 from fastad.core.mode import mode, next_serial
 from fastad.core.node import Node
-from fastad.core.storage import MAPPED, Storage, viewed
+from fastad.core.storage import Storage, viewed
 from fastad.core.tensor import Tensor, wrap
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Family, Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Family, Primitive
 
 
 @dataclass(eq=False)
@@ -55,7 +55,7 @@ class Batched(Storage):
         first = np.zeros(shape, array.dtype) if is_empty else viewed(array, _first(count))
         super().__init__(first, *step)
         self.whole, self.levels, self.clock = whole, levels, whole.clock  # type: ignore[misc]
-        self.place = MAPPED
+        self.is_plain, self.is_portable, self.is_on_gpu = False, False, whole.is_on_gpu
 
     def view(
         self, primitive: Primitive, param: Any, array: Any = None, index: Any = None

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.storage import GPU, HOST, PORTABLE, Storage
+from fastad.common.defaults import defaults
+from fastad.common.devices import CPU, CUDA, device
+from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
-from fastad.dtypes import CPU, CUDA, defaults, device
-from fastad.graph.primitive import Family, Primitive
+from fastad.graph.primitives.primitive import Family, Primitive
 
 
 def checked_device(operation: str, name: Any) -> device:
@@ -56,21 +57,21 @@ def settled(operation: str, tensor: Tensor, name: Any) -> Tensor:
     """A new tensor, on the device that the user asked for and on no other."""
     if name is not None or defaults.device is not CPU:
         tensor = moved(tensor, checked_device(operation, name))
-    if (storage := tensor._storage.whole).place == PORTABLE:
-        storage.place = HOST
+    if (storage := tensor._storage.whole).is_portable:
+        storage.set_portable(False)
     return tensor
 
 
 def _goes_anywhere(storage: Storage) -> bool:
-    """As in torch, a single number does. So do the constants that operations make."""
+    """Whether it may meet a tensor on the GPU: a single number, as in torch, or a constant."""
     is_number = not storage.array.ndim or not storage.lineage()[-1].array.ndim
-    return is_number or storage.whole.place == PORTABLE
+    return is_number or storage.whole.is_portable
 
 
 def brought_together(operation: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:
     """If any operand is on the GPU, so is each that a gradient will flow back to."""
     tensors = [each for each in operands if isinstance(each, Tensor)]
-    strangers = [each for each in tensors if each._storage.whole.place != GPU]
+    strangers = [each for each in tensors if not each._storage.is_on_gpu]
     if len(strangers) in (0, len(tensors)):
         return operands
     for each in strangers:

@@ -1,58 +1,67 @@
-"""What each thread has for itself: its grad mode, its recorder and its transforms."""
+"""What each thread has for itself: its grad mode, its observer and its transforms."""
 
 from __future__ import annotations
 
 import contextvars
-import functools
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
+
+from fastad.common.interrupts import restoring
 
 if TYPE_CHECKING:
     from fastad.core.node import Node
     from fastad.core.storage import Storage
     from fastad.core.tensor import Tensor
-    from fastad.graph.primitive import Primitive
+    from fastad.graph.primitives.primitive import Primitive
     from fastad.graph.tape import Line
 
 # Numbers storages and nodes in order of creation, which tells what is older than a recording.
 next_serial = itertools.count().__next__
 
 
-class Listener(Protocol):
-    """Everything that a recording has to be told. `jit.recorder` documents each event."""
+class Observer(Protocol):
+    """Is told what tensors compute. It is a recorder, or else the detector of anomalies."""
+
+    line: Line | None  # for new values, in place of the line that is running
+
+    def here(self) -> Line: ...
+    def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> Line: ...
+    def will_write(self, target: Tensor, value: Tensor) -> None: ...
+    def reads(self, tensor: Tensor, exported: bool) -> None: ...
+    def calls(self, function: Any, args: Any) -> Any: ...
+    def differentiates(
+        self, reached: list[Node], visited: list[Node], goals: set[Node]
+    ) -> None: ...
+
+
+class Recorder(Observer, Protocol):
+    """Is also told what only a tape must know. `jit.recording.recorder` describes each event."""
 
     start: int  # the serial before which a storage or node is older than the recording
-    line: Line | None  # for new rows, in place of the line that is running
 
-    def applied(self, primitive: Primitive, operands: Any, param: Any, result: Storage) -> Line: ...
     def refuse(self, cause: str, cure: str = "") -> None: ...
-    def here(self) -> Line: ...
     def created(self, constant: Storage) -> None: ...
     def share(self, array: np.ndarray) -> Storage: ...
     def meet(self, tensor: Tensor) -> None: ...
-    def will_write(self, target: Tensor, value: Tensor) -> None: ...
-    def reads(self, tensor: Tensor, exported: bool) -> None: ...
     def checks(self, holds: Tensor) -> None: ...
     def reads_grad(self, tensor: Tensor) -> None: ...
     def sets_grad(self, tensor: Tensor) -> None: ...
     def rebinds(self, tensor: Tensor) -> None: ...
     def hooks(self, tensor: Tensor) -> None: ...
     def reads_layout(self, *storages: Storage, only_if_written: bool) -> None: ...
-    def differentiates(
-        self, reached: list[Node], visited: list[Node], goals: set[Node]
-    ) -> None: ...
-    def calls(self, function: Any, args: Any) -> Any: ...
     def needs(self, lock: Any) -> None: ...
 
 
 class _Mode(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
-        self.recorder: Listener | None = None
+        self.observer: Observer | None = None
+        self.recorder: Recorder | None = None  # the observer, if that is making a tape
         self.levels: tuple[Any, ...] = ()  # of each `vmap` that is running
         self.saves_copies = False  # so that no write can spoil a saved value
         self.transposing = False  # a backward pass is run only to be differentiated; see `Tangents`
@@ -66,15 +75,16 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def interruptible(function: _Function) -> _Function:
-    """Puts the mode back after Ctrl-C, which can strike just as a `with` block begins or ends."""
+    """`function`, made to put the mode back after Ctrl-C."""
+    return cast(_Function, restoring(mode, function))
 
-    @functools.wraps(function)
-    def restoring(*args: Any, **kwargs: Any) -> Any:
-        before = vars(mode).copy()
-        try:
-            return function(*args, **kwargs)
-        except KeyboardInterrupt:
-            vars(mode).update(before)
-            raise
 
-    return cast(_Function, restoring)
+@contextmanager
+def switched(**settings: Any) -> Iterator[None]:
+    """Within this, the mode has these settings."""
+    before = {name: getattr(mode, name) for name in settings}
+    try:
+        vars(mode).update(settings)
+        yield
+    finally:
+        vars(mode).update(before)

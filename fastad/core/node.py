@@ -10,8 +10,8 @@ import numpy as np
 
 from fastad.core.mode import next_serial
 from fastad.core.storage import Storage
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape
 
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 Hooks = dict[Any, Callable[..., Any]]
 RETAINS_GRAD = "retains grad"  # among the hooks, the key of a weak reference to the tensor
+
+
+class Lasting(dict[int, Any]):
+    """Saved values that torch does without, so that no backward pass may free them."""
 
 
 class Node:
@@ -50,10 +54,6 @@ class Node:
     @property
     def name(self) -> str:
         return self.primitive.name
-
-    def keep_numbers(self) -> None:
-        """Move the saved values, all numbers, to `param`, where no backward pass frees them."""
-        self.param, self.saved = self.saved, {}
 
 
 class Leaf(Node):

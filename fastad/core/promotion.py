@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.defaults import defaults
+from fastad.common.dtypes import BOOL, FLOAT64, INT64, outranks, promote_types
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.dtypes import BOOL, FLOAT64, INT64, defaults, outranks, promote_types
 
 Number = bool | int | float
 Operand = Tensor | np.ndarray | np.generic | Number

@@ -7,25 +7,35 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.devices import CPU, CUDA, device
 from fastad.core.mode import next_serial
-from fastad.dtypes import CPU, CUDA, device
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
 
-# Where a storage is. A portable one is a constant on the CPU that an operation made for itself, and
-# may meet operands on any device. One that is mapped has its elements in another, its `whole`.
-HOST, PORTABLE, GPU, MAPPED = range(4)
+
+class Clock:
+    """Counts the writes to an array and its views. `version` leaves out those through `.data`."""
+
+    writes = version = 0
 
 
 class Storage:
     """A view remembers the step that made it, so it can be derived again after a write.
 
     The step is `primitive` on `parent`, with `param`. A `take` also has its position, in `index`.
-    All views of one array share a `clock`. It counts the writes to any of them, and then those
-    that went through `.data`, which autograd overlooks.
+    All views of one array share a `clock`. One that `is_portable` is a constant on the CPU that
+    an operation made for itself, and may meet operands on any device. `is_plain` is the fast
+    path's one test: on the CPU, and neither portable nor batched.
     """
 
-    __slots__ = ("array", "clock", "index", "param", "parent", "place", "primitive", "serial")
+    __slots__ = (
+        "array", "clock", "index", "is_on_gpu", "is_plain", "is_portable", "param", "parent",
+        "primitive", "serial",
+    )  # fmt: skip
+    clock: Clock
+    is_on_gpu: bool
+    is_plain: bool
+    is_portable: bool
     levels: tuple[Any, ...] = ()  # of `vmap`; see `Batched`
 
     def __init__(
@@ -38,16 +48,25 @@ class Storage:
     ) -> None:
         self.array, self.parent, self.serial = array, parent, next_serial()
         self.primitive, self.param, self.index = primitive, param, index
-        self.clock: list[int]
-        self.place: int
         if parent is None:
-            self.clock, self.place = [0, 0], HOST if type(array) is np.ndarray else GPU
+            self.clock, self.is_portable, self.is_plain = Clock(), False, type(array) is np.ndarray
+            self.is_on_gpu = not self.is_plain
         else:
-            self.clock, self.place = parent.clock, parent.place
+            self.clock, self.is_portable = parent.clock, parent.is_portable
+            self.is_plain, self.is_on_gpu = parent.is_plain, parent.is_on_gpu
+
+    def set_portable(self, is_portable: bool) -> Storage:
+        self.is_portable, self.is_plain = is_portable, not (is_portable or self.is_on_gpu)
+        return self
+
+    def backdated(self) -> Storage:
+        """This storage, made to count as older than any recording that is running."""
+        self.serial = -self.serial
+        return self
 
     @property
     def device(self) -> device:
-        return CUDA if self.whole.place == GPU else CPU
+        return CUDA if self.is_on_gpu else CPU
 
     @property
     def layout(self) -> np.ndarray:
@@ -56,7 +75,7 @@ class Storage:
 
     @property
     def version(self) -> int:
-        return self.clock[0] - self.clock[1]
+        return self.clock.version
 
     @property
     def whole(self) -> Storage:
@@ -67,7 +86,7 @@ class Storage:
         self, primitive: Primitive, param: Any, array: Any = None, index: Any = None
     ) -> Storage:
         """The result of one step. A step that NumPy cannot take comes with its `whole` array."""
-        if array is None and self.place == GPU:
+        if array is None and self.is_on_gpu:
             array = self.array.viewed(lambda layout: primitive.compute(layout, param))
         elif array is None:
             array = primitive.compute(self.array, param)
@@ -81,7 +100,7 @@ class Storage:
         """Whether a tape that reads one could read the other."""
         ours, theirs = self.array, other.array
         is_same_kind = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        is_same_place = max(self.place, PORTABLE) == max(other.place, PORTABLE)
+        is_same_place = (self.is_on_gpu, not self.levels) == (other.is_on_gpu, not other.levels)
         return is_same_kind and is_same_place and (not in_strides or ours.strides == theirs.strides)
 
     def is_alias_of(self, other: Storage) -> bool:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from fastad.common.devices import device
+from fastad.common.dtypes import SUPPORTED, DType, checked_dtype, public_dtype
 from fastad.core.mode import mode
 from fastad.core.node import RETAINS_GRAD, GradFn, Hooks, Leaf, Node, view_node
-from fastad.core.storage import HOST, PORTABLE, Storage
-from fastad.dtypes import SUPPORTED, DType, checked_dtype, device, public_dtype
+from fastad.core.storage import Storage
 from fastad.graph.tasks import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -89,8 +90,7 @@ class Tensor:
     @property
     def grad(self) -> Tensor | None:
         if type(self._grad) is np.ndarray:
-            self._grad = wrap(Storage(self._grad))
-            self._grad._storage.serial *= -1  # it is older than any recording that is running
+            self._grad = wrap(Storage(self._grad).backdated())
         if mode.recorder:
             mode.recorder.reads_grad(self)
         return self._grad
@@ -159,8 +159,7 @@ def wrap(
 
 def constant(array: np.ndarray, weak: bool = False) -> Tensor:
     """A tensor that takes over an array which nothing else refers to."""
-    storage = Storage(array)
-    storage.place = PORTABLE if array.ndim else HOST
+    storage = Storage(array).set_portable(True) if array.ndim else Storage(array)
     if mode.recorder:
         mode.recorder.created(storage)
     return wrap(storage, weak=weak)

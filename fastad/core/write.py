@@ -6,9 +6,9 @@ from fastad.core.batched import shared_edge, spread
 from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Leaf, Node, view_node
-from fastad.core.storage import GPU, Storage, Unversioned
+from fastad.core.storage import Storage, Unversioned
 from fastad.core.tensor import Tensor
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 
 
 def write(operation: str, target: Tensor, value: Tensor, from_target: bool = False) -> Tensor:
@@ -19,7 +19,7 @@ def write(operation: str, target: Tensor, value: Tensor, from_target: bool = Fal
     """
     storage = target._storage
     levels = storage.levels
-    if storage.place or value._storage.place:
+    if not (storage.is_plain and value._storage.is_plain):
         value = moved(value, target.device)
     old, new = target._edge(), shared_edge(value, levels) if levels else value._edge()
     links = mode.grad_enabled and (old is not None or new is not None)
@@ -64,16 +64,16 @@ def _check_not_leaf(operation: str, target: Tensor) -> Tensor:
 def _store(operation: str, target: Tensor, value: Tensor) -> None:
     storage = target._storage
     _check_writable(operation, storage)
-    if mode.recorder:
-        mode.recorder.will_write(target, value)
-    if storage.place == GPU:
+    if mode.observer:
+        mode.observer.will_write(target, value)
+    if storage.is_on_gpu:
         from fastad.kernels.cuda.eager import store
 
         store(storage.array, value._storage.array)
     else:
         np.copyto(storage.array, value._storage.array)
-    storage.clock[0] += 1
-    storage.clock[1] += any(type(view) is Unversioned for view in storage.lineage())
+    storage.clock.writes += 1
+    storage.clock.version += not any(type(view) is Unversioned for view in storage.lineage())
 
 
 def _check_writable(operation: str, storage: Storage) -> None:

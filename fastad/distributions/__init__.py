@@ -1,5 +1,6 @@
 """Probability distributions, as in `torch.distributions`."""
 
+from fastad.common.lazy import other_names
 from fastad.distributions import constraints, kl, transforms, utils
 from fastad.distributions.bernoulli import Bernoulli
 from fastad.distributions.beta import Beta
@@ -35,7 +36,6 @@ from fastad.distributions.transforms import (
     identity_transform,
 )
 from fastad.distributions.uniform import Uniform
-from fastad.naming import other_names
 
 __all__ = [
     "AbsTransform", "AffineTransform", "Bernoulli", "Beta", "Categorical", "Cauchy",

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fastad.common.size import Size
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
@@ -14,7 +15,6 @@ from fastad.distributions.utils import (
     probs_to_logits,
     weighted_log,
 )
-from fastad.dtypes import Size
 from fastad.nn.functional import logsigmoid
 
 __all__ = ["Bernoulli"]

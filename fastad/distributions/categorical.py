@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fastad.common.size import Size
 from fastad.core.apply import broadcast_shapes, in_order
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
@@ -15,7 +16,6 @@ from fastad.distributions.utils import (
     probs_to_logits,
     weighted_log,
 )
-from fastad.dtypes import Size
 from fastad.ops.creation import arange
 from fastad.ops.environment import result_type
 

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from fastad.autograd.modes import no_grad
+from fastad.common.size import Size
+from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.distributions.constraints import Constraint, is_dependent
 from fastad.distributions.utils import derived, expanded, lazy_property
-from fastad.dtypes import Size
 from fastad.ops.conversion import tensor
-from fastad.ops.reading import peek, require
 
 __all__ = ["Distribution"]
 

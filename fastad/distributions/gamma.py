@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fastad.common.dtypes import DType
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.gamma_tails import gamma_cdf, log_standard_gamma
 from fastad.distributions.utils import broadcast_all
-from fastad.dtypes import DType
 from fastad.ops.conversion import as_tensor
 from fastad.ops.environment import finfo, result_type
 

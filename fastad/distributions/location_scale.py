@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fastad.common.size import Size
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import broadcast_all
-from fastad.dtypes import Size
 from fastad.ops.random import floating
 
 

@@ -2,9 +2,9 @@
 
 import math
 
+from fastad.common.size import Size
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.distributions.location_scale import LocationScale
-from fastad.dtypes import Size
 from fastad.ops.random import standard_normal
 
 __all__ = ["Normal"]

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fastad.common.size import Size
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
 from fastad.distributions.categorical import Categorical
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import derived
-from fastad.dtypes import Size
 from fastad.nn.functional import one_hot
 
 __all__ = ["OneHotCategorical", "OneHotCategoricalStraightThrough"]

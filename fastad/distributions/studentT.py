@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
+from fastad.common.size import Size
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
 from fastad.distributions.gamma_tails import log_standard_gamma
 from fastad.distributions.location_scale import LocationScale
 from fastad.distributions.utils import broadcast_all
-from fastad.dtypes import Size
 from fastad.ops.environment import result_type
 from fastad.ops.random import standard_normal
 

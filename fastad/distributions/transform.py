@@ -6,6 +6,7 @@ import operator
 import weakref
 from typing import Any
 
+from fastad.core.access import is_older
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.distributions import constraints
@@ -25,7 +26,7 @@ class _Cache:
         step = _latest_steps.get(self)
         if step is None or step[0] != is_forward or step[2] is not result:
             return None
-        if mode.recorder and result._storage.serial < mode.recorder.start:
+        if mode.recorder and is_older(result, mode.recorder.start):
             mode.recorder.refuse(
                 "it inverts a value that a transform cached before the call",
                 "draw it inside the function, or use cache_size=0",

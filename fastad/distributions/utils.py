@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from fastad.core.access import stands_for_number
 from fastad.core.apply import broadcast_shapes
 from fastad.core.promotion import to_operand
 from fastad.core.tensor import Tensor
@@ -35,7 +36,7 @@ def expanded(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def _is_number(value: Any) -> bool:
     """A float argument of a compiled function arrives in a tensor, but is still a number."""
-    return not isinstance(value, Tensor) or value._weak
+    return not isinstance(value, Tensor) or stands_for_number(value)
 
 
 def broadcast_all(*values: Any) -> tuple[Tensor, ...]:

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from fastad.common.lazy import other_names
 from fastad.func.gradients import _Gradient as _Gradient  # where pickles look for it
 from fastad.func.gradients import grad, grad_and_value, value_and_grad
 from fastad.func.jacobians import hessian, jacfwd, jacrev
 from fastad.func.mapping import vmap
 from fastad.func.products import jvp, linearize, vjp
-from fastad.naming import other_names
 
 if TYPE_CHECKING:
     from fastad.nn.stateless import functional_call, stack_module_state

@@ -5,10 +5,10 @@ from typing import Any
 
 from fastad.autograd.derivative import Derivative, building_graph, variable
 from fastad.autograd.engine import reachable
+from fastad.core.calls import Call
 from fastad.core.mode import mode, next_serial
 from fastad.core.tensor import Tensor
 from fastad.core.trees import join_tensors, leaves, split_tensors, tree_map
-from fastad.jit.boundary import Call
 from fastad.ops.arguments import to_int
 
 Argnums = int | Sequence[int]

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from fastad.autograd.derivative import or_zeros
+from fastad.core.calls import Call
 from fastad.core.mode import interruptible
 from fastad.core.tensor import Tensor
+from fastad.core.transform import Transform
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
-from fastad.jit.boundary import Call, Transform
 
 
 class _Gradient(Transform):

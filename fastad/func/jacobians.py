@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from fastad.core.calls import Call
 from fastad.core.mode import interruptible
+from fastad.core.transform import Transform
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
 from fastad.func.mapping import check_chunk_size, check_randomness
-from fastad.jit.boundary import Call, Transform
 
 
 class _Jacobian(Transform):

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fastad.core.batched import Level, hide, reveal
+from fastad.core.batched import Level, hide, levels_of, reveal
+from fastad.core.calls import Call
 from fastad.core.mode import interruptible
 from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.transform import Transform
 from fastad.core.trees import children, is_container, leaves, tree_map
-from fastad.jit.boundary import Call, Transform
 from fastad.ops.arguments import to_axis
 from fastad.ops.joining import cat
 
@@ -101,7 +102,7 @@ class _Mapped(Transform):
 
 def _revealed(leaf: Any, dim: int | None, level: Level) -> Any:
     if dim is None:
-        if isinstance(leaf, Tensor) and level in leaf._storage.levels:
+        if isinstance(leaf, Tensor) and level in levels_of([leaf]):
             raise ValueError("vmap: out_dim is None for an output that differs between examples")
         return leaf
     if not hasattr(leaf, "ndim"):

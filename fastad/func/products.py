@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from fastad.autograd.derivative import Derivative, or_zeros
+from fastad.core.calls import Call
 from fastad.core.mode import interruptible, mode
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container, leaves, tree_map
 from fastad.func.differentiation import Differentiation
-from fastad.jit.boundary import Call
 
 
 def _at(operation: str, func: Any, call: Call, has_aux: bool, forward: bool) -> Differentiation:

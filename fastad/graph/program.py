@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastad.dtypes import FLOAT32, FLOAT64
-from fastad.graph.fuse import fuse
-from fastad.graph.in_place import write_in_place
-from fastad.graph.lower import lower
-from fastad.graph.memory import aligned, plan_memory, slot_bytes
-from fastad.graph.sharing import is_shared, share, work
-from fastad.graph.simplify import simplify
+from fastad.common.dtypes import FLOAT32, FLOAT64
+from fastad.graph.passes.fuse import fuse
+from fastad.graph.passes.in_place import write_in_place
+from fastad.graph.passes.lower import lower
+from fastad.graph.passes.memory import aligned, plan_memory, slot_bytes
+from fastad.graph.passes.parallel import is_shared, share, work
+from fastad.graph.passes.simplify import simplify
 from fastad.graph.statements import SCALAR_ARITHMETIC, Buffer, Region, Step
 from fastad.graph.tape import Line, Tape
 from fastad.graph.tasks import Shape, Task

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.graph.primitive import Window
+from fastad.graph.primitives.primitive import Window
 from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape, Task
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastad.errors import ReplayError
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tasks import Shape
 
 # A row takes up to 0.8 KB while it is recorded, and about 1.4 KB while the passes run.

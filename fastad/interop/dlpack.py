@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.devices import device as to_device
 from fastad.core.mode import mode
+from fastad.core.read import read
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import device as to_device
-from fastad.ops.reading import read
 
 _CPU, _CUDA, _PINNED = 1, 2, 3  # DLPack's kinds of device
 

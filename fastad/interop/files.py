@@ -12,9 +12,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from fastad.common.devices import CPU
+from fastad.common.dtypes import SUPPORTED
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
-from fastad.dtypes import CPU, SUPPORTED
 from fastad.interop.nesting import flatten, unflatten
 
 File = str | os.PathLike[str] | IO[bytes]

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.devices import CPU, device
+from fastad.common.dtypes import DType, public_dtype
+from fastad.common.size import Size
+from fastad.core.read import read
 from fastad.core.tensor import Tensor
-from fastad.dtypes import CPU, DType, Size, device, public_dtype
-from fastad.ops.reading import read
 
 _MAPPINGS: dict[str, Any] = {"counter": Counter, "ordered_dict": OrderedDict, "dict": dict}
 _COLLECTIONS: dict[str, Any] = {"size": Size, "tuple": tuple, "set": set, "frozenset": frozenset}

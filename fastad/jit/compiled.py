@@ -1,6 +1,5 @@
 """`compile`: a function's tapes, and the choice to replay, record or run eagerly."""
 
-import gc
 import inspect
 import warnings
 from collections import deque
@@ -10,23 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastad.autograd.anomaly import detector, is_recording, undetected
+from fastad.autograd.anomaly import detector, undetected
+from fastad.common.forks import Lock
+from fastad.common.interrupts import without_collector
 from fastad.core.batched import levels_of
+from fastad.core.calls import run_eagerly
 from fastad.core.lines import users_line
-from fastad.core.locks import Lock
 from fastad.core.mode import interruptible, mode
+from fastad.core.transform import Transform, name_of
 from fastad.core.trees import leaves
 from fastad.errors import ReplayError, ReplayWarning
-from fastad.jit import picture
-from fastad.jit.boundary import Transform, name_of, run_eagerly
-from fastad.jit.checking import difference
-from fastad.jit.explain import explain, titled
+from fastad.jit.inspect import picture
+from fastad.jit.inspect.explain import explain, titled
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.recording import Recording, Run, finish
+from fastad.jit.recording.run import Recording, Run, finish
+from fastad.jit.replay.verify import difference
 
 if TYPE_CHECKING:
-    from fastad.jit.native import Native
-    from fastad.jit.profile import Profile
+    from fastad.jit.inspect.profile import Profile
+    from fastad.jit.native.function import Native
 
 MAX_TAPES = 64
 MAX_FRUITLESS_RECORDINGS = 32
@@ -37,20 +38,6 @@ _FIRST_CALL = Miss(Kind.ARGUMENT, "it was the first call")
 
 def _no_tape(args: Any, kwargs: Any, hurried: bool) -> Miss:
     return _FIRST_CALL
-
-
-def _uncollected(record: Callable[..., Any], *args: Any) -> Any:
-    """A long tape makes a million objects, which the collector would scan many times over.
-
-    This is no context manager, since Ctrl-C can skip the exit of one.
-    """
-    was_collecting = gc.isenabled()
-    try:
-        gc.disable()
-        return record(*args)
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _on_cpu(operation: str, tape: Recording, inputs: list[np.ndarray]) -> list[np.ndarray]:
@@ -104,7 +91,7 @@ class Compiled(Transform):
 
         It reads captured arrays and tensors live, but all other Python state is frozen.
         """
-        from fastad.jit.native import Native  # Numba is slow to import
+        from fastad.jit.native.function import Native  # Numba is slow to import
 
         return Native(self, *examples)
 
@@ -113,7 +100,7 @@ class Compiled(Transform):
 
         The timed replays write to copies. If no tape fits yet, the function is first called once.
         """
-        from fastad.jit.profile import profile
+        from fastad.jit.inspect.profile import profile
 
         return profile(self, args, kwargs)
 
@@ -130,7 +117,7 @@ class Compiled(Transform):
         self, operation: str, args: Any, kwargs: Any, undoes_writes: bool = False
     ) -> tuple[Recording, list[np.ndarray]]:
         """A tape on the CPU that fits the arguments, recorded if need be, and its input arrays."""
-        if is_recording() or mode.levels:
+        if mode.recorder or mode.levels:
             raise ReplayError(f"{operation}: cannot be used inside a recording or under vmap")
         with undetected(), self._lock.inner:
             for tape in self._tapes:
@@ -138,7 +125,7 @@ class Compiled(Transform):
                 if type(inputs) is not Miss and tape.rehearse(_on_cpu(operation, tape, inputs)):
                     return tape, inputs
             reason = Miss(Kind.ARGUMENT, f"`{operation}` needed it")
-            run, kept = _uncollected(self._recorded, args, kwargs, reason)
+            run, kept = without_collector(self._recorded, args, kwargs, reason)
             if isinstance(kept, Miss):
                 raise ReplayError(f"{operation}: {self._name} cannot be replayed: {kept}")
             inputs = _on_cpu(operation, kept, run.initial_inputs)
@@ -148,7 +135,7 @@ class Compiled(Transform):
             return kept, inputs
 
     def _after_miss(self, args: Any, kwargs: Any, tried: Any, miss: Miss) -> Any:
-        if mode.recorder:
+        if mode.observer:
             results = run_eagerly(self.__wrapped__, args, kwargs)
             if listening := detector():
                 listening.check_results(results)
@@ -174,7 +161,7 @@ class Compiled(Transform):
                 if not set(self._tapes).issubset(tapes):  # another thread has just recorded
                     return self._after_miss(args, kwargs, None, _FIRST_CALL)
                 if not self._given_up and self._fruitless < MAX_FRUITLESS_RECORDINGS:
-                    return _uncollected(self._record, args, kwargs, self._refusal or nearest)
+                    return without_collector(self._record, args, kwargs, self._refusal or nearest)
                 self._give_up(self._refusal or nearest)
         return run_eagerly(self.__wrapped__, args, kwargs)
 

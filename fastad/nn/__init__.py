@@ -3,7 +3,7 @@
 # ruff: noqa: F403
 import sys as _sys
 
-from fastad.naming import other_names
+from fastad.common.lazy import other_names
 from fastad.nn import functional, init, modules, parameter, utils
 from fastad.nn.modules.activation import *
 from fastad.nn.modules.attention import *

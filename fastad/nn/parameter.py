@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastad.core.tensor import Tensor, to_tensor, wrap
+from fastad.core.access import without_history
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.ops.creation import empty
 
 __all__ = ["Buffer", "Parameter"]
@@ -39,7 +40,7 @@ class Buffer(Tensor):
 
 
 def _over(kind: type[Tensor], data: Tensor | None) -> Any:
-    tensor: Any = wrap(empty(0)._storage, kind=kind)
+    tensor: Any = without_history(empty(0), kind=kind)
     if data is not None:
         tensor.data = to_tensor(kind.__name__, data)
     return tensor

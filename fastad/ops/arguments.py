@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastad.dtypes import Symbol
+from fastad.common.symbols import Symbol
 from fastad.graph.tasks import Shape
 
 Dims = int | Sequence[int] | None

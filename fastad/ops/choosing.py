@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import BOOL
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.promotion import Number, Operand, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import BOOL
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.conversion import check_fits, number_as
-from fastad.ops.pointwise import alias, attach, binary, check_broadcast, export_in_place, in_floats
+from fastad.ops.declaring import alias, attach, binary, check_broadcast, export_in_place, in_floats
 from fastad.ops.writing import attach_in_place
 
 __all__ = [
@@ -54,7 +55,7 @@ attach("where", lambda self, condition, other: where(condition, self, other))
 @method
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     input = to_tensor("masked_fill", input)
-    value = number_as("masked_fill", value, input._storage.array.dtype)
+    value = number_as("masked_fill", value, dtype_of(input))
     if value.ndim:
         raise RuntimeError("masked_fill: the value must be a number or a 0-dim tensor; use where")
     return _choose("masked_fill", mask, value, input)
@@ -116,7 +117,7 @@ def heaviside(input: Operand, values: Operand) -> Tensor:
 @method
 def nan_to_num(input: Operand, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     x = result = to_tensor("nan_to_num", input)
-    dtype = x._storage.array.dtype
+    dtype = dtype_of(x)
     if dtype.kind != "f":
         return x.clone()
     largest = float(np.finfo(dtype).max)

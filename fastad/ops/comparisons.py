@@ -3,14 +3,16 @@
 import math
 from typing import Any
 
+from fastad.common.defaults import defaults
+from fastad.common.dtypes import BOOL
+from fastad.core.access import stands_for_number
 from fastad.core.apply import apply, cast
 from fastad.core.promotion import Operand, to_operand
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import BOOL, defaults
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
-from fastad.ops.pointwise import Binary, alias, attach, binary, check_broadcast, unary
-from fastad.ops.reading import require
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
+from fastad.ops.declaring import Binary, alias, attach, binary, check_broadcast, unary
 from fastad.ops.writing import attach_in_place
 
 __all__ = [
@@ -88,7 +90,7 @@ def _tolerance(operation: str, name: str, value: Any) -> Any:
 
 def _close(operation: str, input: Any, other: Any, rtol: Any, atol: Any, equal_nan: bool) -> Tensor:
     a, b = to_tensor(operation, input).detach(), to_tensor(operation, other).detach()
-    if a.dtype != b.dtype and not (a._weak or b._weak):
+    if a.dtype != b.dtype and not (stands_for_number(a) or stands_for_number(b)):
         raise RuntimeError(f"{operation}: dtype {a.dtype} did not match {b.dtype}")
     rtol, atol = _tolerance(operation, "rtol", rtol), _tolerance(operation, "atol", atol)
     check_broadcast(operation, a, b)

@@ -6,24 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.defaults import defaults
+from fastad.common.devices import DEVICE_NAME
+from fastad.common.devices import device as to_device
+from fastad.common.dtypes import FLOAT64, SUPPORTED, checked_dtype, promote_types
+from fastad.common.symbols import Symbol
+from fastad.core.access import dtype_of, raw_array, stands_for_number, without_history
 from fastad.core.apply import cast
+from fastad.core.batched import levels_of
 from fastad.core.devices import checked_device, moved, settled
 from fastad.core.lines import warn
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type, to_operand
-from fastad.core.storage import GPU, Storage
+from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, method, to_tensor, wrap
-from fastad.dtypes import (
-    DEVICE_NAME,
-    FLOAT64,
-    SUPPORTED,
-    Symbol,
-    checked_dtype,
-    defaults,
-    promote_types,
-)
-from fastad.dtypes import device as to_device
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import memory_order, named
 from fastad.ops.joining import stack
 
@@ -98,13 +95,13 @@ def _over_gpu_memory(source: Any) -> Tensor:
 
 
 def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
-    if self._storage.place != GPU:
+    if not self.is_cuda or levels_of([self]):
         raise AttributeError("__cuda_array_interface__: the tensor is not on the GPU; use .cuda()")
     if self.requires_grad:
         raise RuntimeError("__cuda_array_interface__: the tensor requires grad; use .detach()")
     if mode.recorder:
         mode.recorder.refuse("it hands GPU memory to another library")
-    return self._storage.array.__cuda_array_interface__
+    return raw_array(self).__cuda_array_interface__
 
 
 Tensor.__cuda_array_interface__ = property(_cuda_array_interface)  # type: ignore[attr-defined]
@@ -131,8 +128,8 @@ def _leaf_dtype(operation: str, leaf: Any) -> np.dtype:
     if isinstance(leaf, np.ndarray | np.generic):
         return checked_dtype(operation, leaf.dtype.newbyteorder("="))
     if isinstance(leaf, Tensor):
-        is_number = leaf._weak and leaf.dtype == FLOAT64
-        return defaults.float if is_number else leaf._storage.array.dtype
+        is_number = stands_for_number(leaf) and leaf.dtype == FLOAT64
+        return defaults.float if is_number else dtype_of(leaf)
     return result_type(leaf)
 
 
@@ -160,16 +157,16 @@ def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     return p.clone(to_tensor("clone", input), param=memory_order("clone", memory_format))
 
 
-def kept_safe(value: Any) -> Any:
+def copy_to_save(value: Any) -> Any:
     """`value` for a rule to save where torch saves none, so that no later write can spoil it."""
     is_saved = isinstance(value, Tensor) and mode.grad_enabled and value.requires_grad
-    return clone(value) if is_saved and not value._weak else value
+    return clone(value) if is_saved and not stands_for_number(value) else value
 
 
 @method
 def detach(input: Tensor) -> Tensor:
     input = to_tensor("detach", input)
-    return wrap(input._storage.alias(), weak=input._weak)
+    return without_history(input)
 
 
 @method
@@ -197,12 +194,12 @@ def to(
             device = target
         elif target is not None:
             dtype = target
-    result = cast(self, chosen_dtype("to", dtype, self._storage.array.dtype))
+    result = cast(self, chosen_dtype("to", dtype, dtype_of(self)))
     result = result if device is None else moved(result, checked_device("to", device))
     if memory_order("to", memory_format) == "C":
         result = result.contiguous()
     # Once given a dtype, a Python float no longer promotes as a number.
-    return clone(self) if result is self and (copy or self._weak) else result
+    return clone(self) if result is self and (copy or stands_for_number(self)) else result
 
 
 def _attach_conversion(name: str, target: Any) -> None:
@@ -239,7 +236,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 @method
 def is_complex(input: Tensor) -> bool:
-    return to_tensor("is_complex", input)._storage.array.dtype.kind == "c"
+    return dtype_of(to_tensor("is_complex", input)).kind == "c"
 
 
 def is_tensor(obj: object) -> bool:

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.defaults import defaults
+from fastad.common.dtypes import FLOAT64, INT64, promote_types
+from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.batched import for_each_example
 from fastad.core.devices import checked_device, moved, settled
 from fastad.core.promotion import result_type, to_operand
 from fastad.core.tensor import Tensor, constant, method, to_tensor
-from fastad.dtypes import FLOAT64, INT64, defaults, promote_types
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import memory_order, named, to_shape
 from fastad.ops.conversion import chosen_dtype, number_as, tensor
@@ -28,7 +30,7 @@ def single_number(operation: str, value: Any, dtype: np.dtype) -> Tensor:
     number = number_as(operation, value, dtype).detach()
     if number.ndim:
         raise TypeError(f"{operation}: the value must be a number, not of shape {number.shape}")
-    return p.clone(number, param="C") if number._weak else number
+    return p.clone(number, param="C") if stands_for_number(number) else number
 
 
 def _filled(operation: str, shape: Shape, value: Any, dtype: np.dtype, device: Any) -> Tensor:
@@ -75,7 +77,7 @@ def _constant_maker(name: str, value: int) -> Callable[..., Tensor]:
 
 
 def _made_like(model: Tensor, make: Any, args: Any, dtype: Any, options: dict[str, Any]) -> Tensor:
-    dtype = model._storage.array.dtype if dtype is None else dtype
+    dtype = dtype_of(model) if dtype is None else dtype
     if options.get("device") is None:
         options["device"] = model.device
     return for_each_example(make(*args, dtype=dtype, **options), model)

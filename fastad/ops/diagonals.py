@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import INT64
+from fastad.core.access import strided_view
 from fastad.core.apply import can_view, in_order
 from fastad.core.promotion import Operand
-from fastad.core.storage import viewed
 from fastad.core.tensor import Tensor, constant, method, to_tensor
-from fastad.dtypes import INT64
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive, Window
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive, Window
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_axis, to_int, to_shape
 from fastad.ops.conversion import as_tensor
@@ -48,12 +48,8 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     shape, window = _flattened(matrices.shape, offset)
     if can_view(matrices, shape):
         return p.window(p.reshape(matrices, param=shape), param=window)
-    # No strides flatten these matrices, but that step only needs a shape: nothing reads it.
-    array = matrices._storage.whole.array
-    stand_in = np.broadcast_to(np.zeros((), array.dtype), (*array.shape[:-2], shape[-1]))
-    flat = matrices._viewed_as(matrices._storage.view(p.reshape, shape, stand_in))
-    line = viewed(array, partial(_diagonal, offset))
-    return flat._viewed_as(flat._storage.view(p.window, window, line))
+    steps = [(p.reshape, shape), (p.window, window)]
+    return strided_view(matrices, steps, partial(_diagonal, offset))
 
 
 def _diagonal(offset: int, array: np.ndarray) -> np.ndarray:

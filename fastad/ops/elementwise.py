@@ -3,15 +3,17 @@
 import math
 from typing import Any
 
+from fastad.common.dtypes import BOOL
+from fastad.core.access import as_number
 from fastad.core.apply import apply, as_dtype, scaled
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import BOOL
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
 from fastad.ops.arguments import to_int
-from fastad.ops.conversion import kept_safe, number_as
-from fastad.ops.pointwise import (
+from fastad.ops.conversion import copy_to_save, number_as
+from fastad.ops.declaring import (
     Unary,
     alias,
     attach,
@@ -21,7 +23,6 @@ from fastad.ops.pointwise import (
     in_floats,
     unary,
 )
-from fastad.ops.reading import require
 from fastad.ops.writing import attach_in_place
 
 __all__ = [
@@ -106,17 +107,17 @@ def square(input: Operand) -> Tensor:
 
 @method
 def reciprocal(input: Operand) -> Tensor:
-    return p.div(1, kept_safe(input))
+    return p.div(1, copy_to_save(input))
 
 
 @method
 def expm1(input: Operand) -> Tensor:
-    return p.expm1(kept_safe(input))
+    return p.expm1(copy_to_save(input))
 
 
 @method
 def rsqrt(input: Operand) -> Tensor:
-    return p.power(kept_safe(input), -0.5)
+    return p.power(copy_to_save(input), -0.5)
 
 
 @method
@@ -189,8 +190,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     if dtype == BOOL and not (isinstance(base, Tensor) and isinstance(exponent, Tensor)):
         return p.bitwise_or(base, p.eq(exponent, False))
     if isinstance(base, Number):
-        base = number_as("pow", base, dtype)
-        base._weak = is_weak([exponent])
+        base = as_number(number_as("pow", base, dtype), is_weak([exponent]))
     return p.power(base, exponent)
 
 

@@ -4,12 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from fastad import dtypes
+from fastad.common import dtypes
+from fastad.common.defaults import defaults
+from fastad.common.devices import CPU, device
+from fastad.common.dtypes import DType, checked_dtype, public_dtype
+from fastad.common.size import Size
+from fastad.common.symbols import Symbol
 from fastad.core import promotion
 from fastad.core.devices import checked_device
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, method
-from fastad.dtypes import CPU, DType, Size, Symbol, checked_dtype, defaults, device, public_dtype
 from fastad.ops.typed import (
     BoolTensor,
     ByteTensor,

@@ -1,20 +1,21 @@
 """The source of random bits: a key and a counter, which a tape treats like any tensors."""
 
-import os
 import secrets
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.common.devices import CPU, device
+from fastad.common.dtypes import INT64
+from fastad.common.forks import Lock, in_child
+from fastad.core.access import raw_array
 from fastad.core.apply import cast
 from fastad.core.batched import hide
 from fastad.core.devices import checked_device, moved
-from fastad.core.locks import Lock
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant, to_tensor
-from fastad.dtypes import CPU, INT64, device
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
 from fastad.ops.writing import assign
@@ -86,12 +87,11 @@ _system_seed = default_generator.seed()
 def _reseed_unless_seeded() -> None:
     """Or forked workers would all make the same draws."""
     global _system_seed
-    if (key := default_generator._key._storage.array) == _system_seed:
+    if (key := raw_array(default_generator._key)) == _system_seed:
         key[...] = _system_seed = secrets.randbits(63)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reseed_unless_seeded)
+in_child(_reseed_unless_seeded)
 
 
 class Stream(NamedTuple):

@@ -11,19 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.common.dtypes import BOOL, INT64
+from fastad.core.access import are_same_slice, strided_view
 from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.batched import levels_of
 from fastad.core.devices import moved
 from fastad.core.promotion import Operand
-from fastad.core.storage import viewed
+from fastad.core.read import peek
 from fastad.core.tensor import Tensor, constant, method
 from fastad.core.write import write
-from fastad.dtypes import BOOL, INT64
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tasks import Shape
 from fastad.ops.conversion import as_tensor
 from fastad.ops.lookup import checked_index, take_on, true_positions
-from fastad.ops.reading import peek
 from fastad.ops.views import out_of_bounds
 from fastad.ops.writing import assign, fitted
 
@@ -128,14 +129,12 @@ def _apply_scalar_picks(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[
     """An integer tensor without axes gives a view, as an int does, but stays live on a tape."""
     remaining, dropped = [], 0
     for axis, index in picks:
-        if index.ndim or index._storage.levels:  # no view has another position for each example
+        if index.ndim or levels_of([index]):  # no view has another position for each example
             remaining.append(_Pick(axis - dropped, index))
             continue
-        axis, position = axis - dropped, index.reshape(1)._storage
-        at, whole = peek(index).item(), view._storage.whole.array
-        key = (slice(None),) * (whole.ndim - view.ndim + axis) + (slice(at, at + 1),)
-        row = viewed(whole, operator.itemgetter(key))
-        view = view._viewed_as(view._storage.view(p.take, axis, row, position)).squeeze(axis)
+        axis, at = axis - dropped, peek(index).item()
+        row = operator.itemgetter((..., slice(at, at + 1), *[slice(None)] * (view.ndim - axis - 1)))
+        view = strided_view(view, [(p.take, axis)], row, index.reshape(1)).squeeze(axis)
         dropped += 1
     return view, remaining
 
@@ -214,8 +213,4 @@ def with_picked(operation: str, x: Tensor, indices: Any, value: Tensor, put: Pri
 
 def _is_same_view(view: Tensor, value: Any) -> bool:
     """`x[i] += y` writes to the view `x[i]`, and then assigns that view to itself."""
-    if not isinstance(value, Tensor) or value._base is not view._base:
-        return False
-    ours, theirs = view._storage, value._storage
-    same_step = theirs.primitive is ours.primitive is p.window and theirs.param == ours.param
-    return same_step and theirs.parent is ours.parent
+    return isinstance(value, Tensor) and are_same_slice(view, value)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import promote_types
+from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import promote_types
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import named, numpy_keywords, to_axis, to_int, to_ints, to_shape
 from fastad.ops.views import along, with_axis
@@ -29,7 +30,7 @@ def _promoted(operation: str, tensors: Sequence[Tensor], if_empty: type[Exceptio
     parts = [to_tensor(operation, part) for part in tensors]
     dtype = result_type(*parts)
     for part in parts:
-        dtype = dtype if part._weak else promote_types(dtype, part._storage.array.dtype)
+        dtype = dtype if stands_for_number(part) else promote_types(dtype, dtype_of(part))
     return [cast(part, dtype) for part in parts]
 
 

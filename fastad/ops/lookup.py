@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import BOOL, INT64
 from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, constant, method, to_tensor
-from fastad.dtypes import BOOL, INT64
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import numpy_keywords
-from fastad.ops.reading import peek, require
 from fastad.ops.views import broadcast, out_of_bounds, with_an_axis, with_axis
 
 __all__ = [

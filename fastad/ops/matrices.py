@@ -5,15 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from fastad.core.access import dtype_of
 from fastad.core.apply import broadcast_shapes
+from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.graph import factorisations as f
-from fastad.graph import primitives as p
-from fastad.graph.factorisations import Triangle
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives import solving as f
+from fastad.graph.primitives.solving import Triangle
 from fastad.ops.arguments import to_int
-from fastad.ops.conversion import kept_safe
+from fastad.ops.conversion import copy_to_save
 from fastad.ops.products import check_same_dtype, reshaped
-from fastad.ops.reading import peek, require
 from fastad.ops.views import along, broadcast
 
 __all__ = [
@@ -48,7 +49,7 @@ def _with_rows(operation: str, input: Tensor, square: bool) -> Tensor:
 
 def to_matrices(operation: str, input: Tensor, square: bool = True) -> Tensor:
     a = _with_rows(operation, input, square)
-    if a._storage.array.dtype not in p.REAL:
+    if dtype_of(a) not in p.REAL:
         raise NotImplementedError(f"{operation}: expected float32 or float64, but got {a.dtype}")
     return a
 
@@ -179,7 +180,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 
 
 def inv(A: Tensor) -> Tensor:
-    a = kept_safe(to_matrices("linalg.inv", A))
+    a = copy_to_save(to_matrices("linalg.inv", A))
     return f.solve(a, _invertible_factors("linalg.inv", a), f.identity_like(a), param=False)
 
 

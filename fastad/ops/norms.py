@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fastad.common.dtypes import checked_dtype, promote_types
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import checked_dtype, promote_types
-from fastad.graph.primitives import absolute, sqrt, where
+from fastad.graph.primitives.basic import absolute, sqrt, where
 from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis
-from fastad.ops.decompositions import svdvals
 from fastad.ops.products import check_same_dtype, checked_product
 from fastad.ops.reductions import in_working_dtype
+from fastad.ops.spectral import svdvals
 
 __all__ = ["cdist", "dist", "norm"]
 
@@ -25,7 +26,7 @@ _POINTS_FOR_A_PRODUCT = {
 
 def _widened(operation: str, input: Tensor, dtype: Any) -> Tensor:
     x = to_tensor(operation, input)
-    own = x._storage.array.dtype
+    own = dtype_of(x)
     if own.kind != "f":
         raise RuntimeError(f"{operation}: expected a floating point tensor, but got {x.dtype}")
     wanted = own if dtype is None else checked_dtype(operation, dtype)

@@ -5,37 +5,48 @@ from typing import Any, get_args
 
 import numpy as np
 
+from fastad.core.access import stands_for_number
 from fastad.core.apply import cast
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops import elementwise as e
-from fastad.ops.conversion import kept_safe
+from fastad.ops.conversion import copy_to_save
 from fastad.ops.products import matmul
 
 _OPERANDS = get_args(Operand)
+_TENSORS_AND_NUMBERS = Tensor, float, int, np.generic
 
 
-def _beside_float(weak: Tensor, other: Any) -> Any:
+def _beside(tensor: Tensor, array: np.ndarray) -> Any:
     """A float times NumPy's integers is float64, where torch's integers would give float32."""
-    is_whole = isinstance(other, np.ndarray) and other.dtype.kind in "biu"
-    if is_whole and weak.dtype.is_floating_point:
-        return cast(to_tensor("operator", other), np.dtype(float))
-    return other
+    if array.dtype.kind in "biu" and stands_for_number(tensor) and tensor.dtype.is_floating_point:
+        return cast(to_tensor("operator", array), np.dtype(float))
+    return array
 
 
 def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | None = None) -> None:
     def forward(self: Tensor, other: Any) -> Any:
-        other = _beside_float(self, other) if self._weak else other
-        return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+        if isinstance(other, _TENSORS_AND_NUMBERS):
+            return function(self, other)
+        return (
+            function(self, _beside(self, other))
+            if isinstance(other, np.ndarray)
+            else NotImplemented
+        )
 
     def reflected(self: Tensor, other: Any) -> Any:
-        other = _beside_float(self, other) if self._weak else other
-        return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+        if isinstance(other, _TENSORS_AND_NUMBERS):
+            return function(other, self)
+        return (
+            function(_beside(self, other), self)
+            if isinstance(other, np.ndarray)
+            else NotImplemented
+        )
 
     def augmented(self: Tensor, other: Any) -> Any:
         # A float argument is immutable, like the float that it stands for.
-        if self._weak or in_place is None or not isinstance(other, _OPERANDS):
+        if stands_for_number(self) or in_place is None or not isinstance(other, _OPERANDS):
             return NotImplemented
         return getattr(self, in_place)(other)
 
@@ -47,7 +58,7 @@ def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | N
 
 def _divide(a: Any, b: Any) -> Tensor:
     # Torch takes `2 / x` as a reciprocal, which does not save `x`.
-    return p.div(a, kept_safe(b) if isinstance(a, int | float) else b)
+    return p.div(a, copy_to_save(b) if isinstance(a, int | float) else b)
 
 
 _attach_binary("add", p.add, "add_")

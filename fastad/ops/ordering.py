@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.common.dtypes import FLOAT32, INT64
 from fastad.core.apply import cast
 from fastad.core.promotion import Operand, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import FLOAT32, INT64
-from fastad.graph import primitives as p
-from fastad.graph import scans
-from fastad.graph.primitive import Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives import scans
+from fastad.graph.primitives.primitive import Primitive
 from fastad.ops.arguments import Dims, is_empty_list, numpy_keywords, to_axes, to_axis, to_int
 from fastad.ops.conversion import number_as
 from fastad.ops.lookup import checked_index, positions_along, take_along

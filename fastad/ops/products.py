@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
+from fastad.core.access import dtype_of
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_axis
 from fastad.ops.conversion import number_as
 from fastad.ops.joining import stack
@@ -109,7 +110,7 @@ def _weighted(operation: str, tensor: Tensor, weight: Any) -> Tensor:
     """A weight of zero drops the tensor, even its NaNs."""
     if isinstance(weight, int | float) and weight == 1:
         return tensor
-    weight = number_as(operation, weight, tensor._storage.array.dtype)
+    weight = number_as(operation, weight, dtype_of(tensor))
     if weight.ndim:
         raise TypeError(f"{operation}: alpha and beta must be numbers, not of shape {weight.shape}")
     return p.zero_wins(weight, tensor) if tensor.dtype.is_floating_point else weight * tensor

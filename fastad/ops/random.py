@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.defaults import defaults
+from fastad.common.dtypes import BOOL, FLOAT64, INT64
+from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.devices import checked_device, settled
 from fastad.core.promotion import to_operand
+from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, constant, method, to_tensor
-from fastad.dtypes import BOOL, FLOAT64, INT64, defaults
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import named, to_int, to_shape
 from fastad.ops.conversion import chosen_dtype, number_as
@@ -28,7 +31,6 @@ from fastad.ops.generator import (
     seed,
     set_rng_state,
 )
-from fastad.ops.reading import peek, require
 from fastad.ops.views import broadcast
 from fastad.ops.writing import assign
 
@@ -80,9 +82,9 @@ def expect(operation: str, holds: Tensor, condition: str, value: Tensor) -> None
 def with_zero_gradient(draws: Tensor, *parameters: Tensor) -> Tensor:
     """As in torch, a draw is in the graph of its parameters, but gives them no gradient."""
     for parameter in parameters:
-        if parameter.requires_grad and not parameter._weak:
+        if parameter.requires_grad and not stands_for_number(parameter):
             never = constant(np.array(False))
-            draws = p.where(never, cast(parameter, draws._storage.array.dtype), draws)
+            draws = p.where(never, cast(parameter, dtype_of(draws)), draws)
     return draws
 
 
@@ -177,7 +179,7 @@ def normal(
 ) -> Tensor:
     """`normal(mean, std)` with at least one tensor, or `normal(mean, std, size)` with numbers."""
     given = [to_operand("normal", each) for each in (mean, std)]
-    tensors = [each for each in given if isinstance(each, Tensor) and not each._weak]
+    tensors = [each for each in given if isinstance(each, Tensor) and not stands_for_number(each)]
     if size is not None:
         shape = to_shape("normal", (size,))
         mean, std = (single_number("normal", each, FLOAT64) for each in given)
@@ -233,7 +235,7 @@ def uniform_(
     self: Tensor, low: Any = 0.0, /, to: Any = 1.0, *, generator: Source = None, **keywords: Any
 ) -> Tensor:
     low, high = _parameters("uniform_", self, _keyword_from("uniform_", keywords, low), to)
-    dtype, width = self._storage.array.dtype, high - low
+    dtype, width = dtype_of(self), high - low
     expect(
         "uniform_", (width >= 0) & (cast(width, dtype) < math.inf), "finite to - from >= 0", width
     )
@@ -249,7 +251,7 @@ def random_(self: Tensor, *bounds: Any, generator: Source = None, **keywords: An
     if len(bounds) + ("from" in keywords) > 2:
         raise TypeError("random_: expected at most two bounds")
     low, high = (0, *bounds)[-2:] if bounds else (0, None)
-    dtype, low = self._storage.array.dtype, _keyword_from("random_", keywords, low)
+    dtype, low = dtype_of(self), _keyword_from("random_", keywords, low)
     high = _exact_integers(dtype).stop if high is None else high
     return assign("random_", self, _integers("random_", low, high, self.shape, dtype, generator))
 

@@ -1,47 +1,19 @@
-"""Values leaving for Python. While recording, each such read becomes a guard."""
+"""Tensors as Python's values: numbers, lists, arrays, text and pickles."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastad.common.defaults import defaults
+from fastad.common.devices import CPU
+from fastad.common.dtypes import BOOL, INT64
 from fastad.core.apply import cast
-from fastad.core.batched import ExampleRead
-from fastad.core.devices import on_host, settled
+from fastad.core.batched import levels_of
+from fastad.core.devices import settled
 from fastad.core.mode import mode
-from fastad.core.tensor import Tensor, constant, method, wrap
-from fastad.dtypes import BOOL, CPU, INT64, defaults
-
-
-def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
-    """The tensor's array. It is `exported` if the user gets to keep it."""
-    if tensor._storage.levels:
-        raise ExampleRead(
-            "vmap: Python cannot read a value that differs between examples, as `if`, `.item()`, "
-            "`.numpy()` and indexing with a mask do; stay in tensors, and use `where` for `if`"
-        )
-    if mode.recorder:
-        mode.recorder.reads(tensor, exported)
-    return on_host(tensor._storage.array)
-
-
-def peek(tensor: Tensor) -> np.ndarray:
-    """The values behind an error's message, of every example under `vmap`. Nothing guards them."""
-    return on_host(tensor._storage.whole.array)
-
-
-def everywhere(holds: Tensor) -> bool:
-    """Whether a condition holds of each element, and under `vmap` of each example. Guarded."""
-    if mode.recorder:
-        mode.recorder.checks(wrap(holds._storage.whole).all())
-    return bool(peek(holds).all())
-
-
-def require(holds: Tensor, error: Callable[[], Exception]) -> None:
-    """Check values. A replay in which the check fails hands over to Python, which raises."""
-    if not everywhere(holds):
-        raise error()
+from fastad.core.read import peek, read
+from fastad.core.tensor import Tensor, constant, method
 
 
 def _single(operation: str, tensor: Tensor, error: type[Exception]) -> Tensor:
@@ -110,7 +82,7 @@ def __index__(self: Tensor) -> int:
 
 @method
 def __format__(self: Tensor, spec: str) -> str:
-    if self.ndim == 0 and not self._storage.levels:
+    if self.ndim == 0 and not levels_of([self]):
         return format(peek(self).item(), spec)
     return object.__format__(self, spec)
 
@@ -127,7 +99,7 @@ def __repr__(self: Tensor) -> str:
         parts.append(f"size={array.shape}")
     if self.device is not CPU:
         parts.append(f"device='{self.device}'")
-    if levels := self._storage.levels:
+    if levels := levels_of([self]):
         parts.append(f"batched={tuple(level.size for level in levels)}")
     if array.dtype not in (defaults.float, INT64, BOOL):
         parts.append(f"dtype={self.dtype}")

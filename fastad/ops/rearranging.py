@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import INT64
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, constant, method, to_tensor
-from fastad.dtypes import INT64
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_int, to_ints, to_shape
 from fastad.ops.joining import cat
 from fastad.ops.lookup import integer_index, take_on
-from fastad.ops.reading import require
 from fastad.ops.views import along, broadcast, with_an_axis, with_axis
 
 __all__ = ["flip", "fliplr", "flipud", "meshgrid", "repeat_interleave", "roll", "tile"]
@@ -98,7 +99,7 @@ def repeat_interleave(
     if repeats is None:
         if x.ndim != 1 or dim is not None:
             raise RuntimeError(f"{name}: without repeats, expected only a vector of counts")
-        return cast(_owners(x, len(x), output_size), x._storage.array.dtype)
+        return cast(_owners(x, len(x), output_size), dtype_of(x))
     x, axis = (x.flatten(), 0) if dim is None else with_axis(name, x, dim, IndexError)
     if isinstance(repeats, Tensor | np.ndarray):
         return take_on(x, axis, _owners(repeats, x.shape[axis], output_size))

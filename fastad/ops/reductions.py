@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.defaults import defaults
+from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast, scaled
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype, defaults
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
-from fastad.graph.scans import Walk, cumprod
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
+from fastad.graph.primitives.scans import Walk, cumprod
 from fastad.ops.arguments import Dims, is_empty_list, numpy_keywords, to_axes
 
 __all__ = ["all", "any", "count_nonzero", "mean", "nanmean", "nansum", "prod", "sum"]
@@ -54,7 +56,7 @@ def floating(x: Tensor) -> Tensor:
 def in_working_dtype(operation: str, input: Tensor) -> tuple[Tensor, np.dtype]:
     """A floating tensor in the dtype to compute in, and the dtype to round the result to."""
     x = to_tensor(operation, input)
-    dtype = x._storage.array.dtype
+    dtype = dtype_of(x)
     if dtype.kind != "f":
         raise NotImplementedError(f"{operation}: expected a floating point dtype, but got {dtype}")
     return cast(x, FLOAT32) if dtype == FLOAT16 else x, dtype
@@ -85,7 +87,7 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any =
     """Multiplies in order. Dividing nowhere, it has every derivative right at zeros."""
     x, axes = with_axes("prod", input, dim, dtype)
     x = accumulable(x, dtype)
-    dtype, others = x._storage.array.dtype, [axis for axis in range(x.ndim) if axis not in axes]
+    dtype, others = dtype_of(x), [axis for axis in range(x.ndim) if axis not in axes]
     count = count_of(x, axes)
     factors = x.permute(*others, *axes).reshape(*(x.shape[i] for i in others), count)
     factors = cast(factors, FLOAT32) if dtype == FLOAT16 else factors

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import FLOAT64, INT64
 from fastad.core.apply import cast
 from fastad.core.devices import settled
 from fastad.core.tensor import Tensor, constant, method, to_tensor
-from fastad.dtypes import FLOAT64, INT64
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_int, to_shape
 from fastad.ops.conversion import chosen_dtype
 from fastad.ops.generator import low_bits

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.graph import primitives as p
-from fastad.graph import scans
-from fastad.graph.primitive import Primitive
-from fastad.graph.scans import Walk, arrivals, departures
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives import scans
+from fastad.graph.primitives.primitive import Primitive
+from fastad.graph.primitives.scans import Walk, arrivals, departures
 from fastad.ops.arguments import named, numpy_keywords, to_int
 from fastad.ops.joining import cat
 from fastad.ops.lookup import positions_along
@@ -83,7 +84,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """Each sum is scaled by the peak so far, so none overflows or loses its small terms."""
     source, dtype = in_working_dtype("logcumsumexp", input)
     x, axis = with_an_axis("logcumsumexp", source, dim)
-    walk, largest = Walk(axis - x.ndim), float(np.finfo(x._storage.array.dtype).max)
+    walk, largest = Walk(axis - x.ndim), float(np.finfo(dtype_of(x)).max)
     peak = scans.cummax(x.detach(), param=walk)
     shift = p.minimum(p.maximum(peak, -largest), largest)
     rescalings = p.exp(departures(shift, walk) - arrivals(shift, walk))

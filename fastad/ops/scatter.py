@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.promotion import Operand
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
 from fastad.ops.arguments import numpy_keywords
 from fastad.ops.conversion import number_as
+from fastad.ops.declaring import export_in_place
 from fastad.ops.indexing import with_picked
 from fastad.ops.joining import cat
 from fastad.ops.lookup import bool_mask, checked_grid, checked_vector, flat_positions, take_on
-from fastad.ops.pointwise import export_in_place
-from fastad.ops.reading import require
 from fastad.ops.views import broadcast, broadcast_tensors, with_an_axis
 from fastad.ops.writing import attach_in_place
 
@@ -39,12 +40,10 @@ def _scattered(
 ) -> Tensor:
     x, axis = with_an_axis(operation, input, dim)
     positions = checked_grid(operation, index, x.shape, axis)
-    if isinstance(src, np.ndarray) or (isinstance(src, Tensor) and not src._weak):
+    if isinstance(src, np.ndarray) or (isinstance(src, Tensor) and not stands_for_number(src)):
         values = _corner(operation, _source_for(operation, x, src), positions)
     else:
-        values = broadcast(
-            operation, number_as(operation, src, x._storage.array.dtype), positions.shape
-        )
+        values = broadcast(operation, number_as(operation, src, dtype_of(x)), positions.shape)
     flat = flat_positions(x.shape, axis, positions).flatten()
     return put(x.flatten(), flat, values.flatten(), param=0).reshape(input.shape)
 
@@ -110,7 +109,7 @@ def index_add(
 ) -> Tensor:
     source = to_tensor("index_add", source)
     if type(alpha) is not int or alpha != 1:
-        source = source * number_as("index_add", alpha, source._storage.array.dtype)
+        source = source * number_as("index_add", alpha, dtype_of(source))
     return _with_rows("index_add", p.put_add, input, dim, index, source)
 
 
@@ -125,7 +124,7 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     x, axis = with_an_axis("index_fill", input, dim)
     positions = checked_vector("index_fill", index, axis, x.shape[axis], from_end=True)
-    if (value := number_as("index_fill", value, x._storage.array.dtype)).ndim:
+    if (value := number_as("index_fill", value, dtype_of(x))).ndim:
         raise RuntimeError("index_fill: the value must be a number or a 0-dim tensor")
     # With a mask, a position that is repeated counts once in the value's gradient.
     unmarked = positions.new_zeros(x.shape[axis], dtype="bool")

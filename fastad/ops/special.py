@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from fastad.common.dtypes import BOOL
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import BOOL
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_int
 from fastad.ops.comparisons import isinf
-from fastad.ops.conversion import kept_safe
-from fastad.ops.pointwise import attach, export_in_place, in_floats, unary
+from fastad.ops.conversion import copy_to_save
+from fastad.ops.declaring import attach, export_in_place, in_floats, unary
 from fastad.ops.writing import attach_in_place
 
 __all__ = [
@@ -28,7 +28,7 @@ sigmoid = unary("sigmoid", p.sigmoid)
 
 @method
 def erfinv(input: Operand) -> Tensor:
-    return kept_safe(p.erfinv(input))
+    return copy_to_save(p.erfinv(input))
 
 
 def erfcx(input: Operand) -> Tensor:

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast, in_order
 from fastad.core.promotion import Operand
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import Dims, named, numpy_keywords, to_axis, to_shape
 from fastad.ops.conversion import number_as
 from fastad.ops.joining import cat
 from fastad.ops.lookup import take_along, take_on, true_positions
 from fastad.ops.ordering import order_of, selected, sort
-from fastad.ops.reading import require
 from fastad.ops.reductions import (
     Axes,
     count_of,
@@ -95,7 +96,7 @@ def _median_of_all(x: Tensor, keepdim: bool) -> Tensor:
     if keepdim:
         raise TypeError("median: keepdim needs a dim")
     if not x.numel():
-        return cast(sum(x) * math.nan, x._storage.array.dtype)
+        return cast(sum(x) * math.nan, dtype_of(x))
     middle = median(x.detach().flatten(), 0).values
     if not x.dtype.is_floating_point:
         return middle
@@ -121,7 +122,7 @@ def quantile(
         raise RuntimeError(f"quantile: there is no interpolation called {interpolation!r}")
     if x.dtype not in ("float32", "float64") or not x.numel():
         raise RuntimeError("quantile: the input must be float32 or float64, and not empty")
-    shares = number_as("quantile", q, x._storage.array.dtype)
+    shares = number_as("quantile", q, dtype_of(x))
     if shares.ndim > 1:
         raise RuntimeError(f"quantile: q must be a scalar or a vector, not of shape {shares.shape}")
     require((shares >= 0) & (shares <= 1), lambda: RuntimeError("quantile: q must be in [0, 1]"))
@@ -174,7 +175,7 @@ def unique(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """One tape serves all inputs that stay below `minlength`."""
     x, (size,) = to_tensor("bincount", input), to_shape("bincount", (minlength,))
-    if x.ndim != 1 or x._storage.array.dtype not in INTEGERS:
+    if x.ndim != 1 or dtype_of(x) not in INTEGERS:
         raise RuntimeError(f"bincount: expected a vector of integers, not {x.dtype} of {x.shape}")
     bins = cast(x, INT64)
     require(bins >= 0, lambda: RuntimeError("bincount: the input must be non-negative"))

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.defaults import defaults
+from fastad.common.dtypes import DType, public_dtype
+from fastad.common.size import Size
 from fastad.core.lines import warn
 from fastad.core.tensor import Tensor, method
-from fastad.dtypes import DType, Size, defaults, public_dtype
 from fastad.ops.arguments import named
 from fastad.ops.conversion import as_tensor, to
 from fastad.ops.creation import zeros

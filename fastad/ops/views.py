@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fastad.common.size import Size
+from fastad.core.access import layout_of, raw_array, view_or_copy
 from fastad.core.apply import broadcast_shapes as common_shape
 from fastad.core.apply import can_view, in_order
-from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, method, to_tensor
-from fastad.dtypes import Size
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import (
     Dims,
@@ -45,7 +45,7 @@ def dim(self: Tensor) -> int:
 
 @method
 def numel(input: Tensor) -> int:
-    return to_tensor("numel", input)._storage.array.size
+    return raw_array(to_tensor("numel", input)).size
 
 
 @method
@@ -64,30 +64,19 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
 
 @method
 def is_contiguous(self: Tensor) -> bool:
-    if mode.recorder:
-        mode.recorder.reads_layout(self._storage, only_if_written=False)
-    return self._storage.array.flags.c_contiguous
+    return layout_of(self).flags.c_contiguous
 
 
 @method
 def stride(self: Tensor, dim: int | None = None) -> Any:
-    if mode.recorder:
-        mode.recorder.reads_layout(self._storage, only_if_written=False)
-    strides = tuple(step // self.dtype.itemsize for step in self._storage.array.strides)
+    strides = tuple(step // self.dtype.itemsize for step in layout_of(self).strides)
     return strides if dim is None else strides[with_axis("stride", self, dim, IndexError)[1]]
-
-
-def _view_or_copy(source: Tensor, result: Tensor) -> Tensor:
-    """Which of the two it is depends on the layout, and shows if either tensor is written."""
-    if mode.recorder:
-        mode.recorder.reads_layout(source._storage, result._storage, only_if_written=True)
-    return result
 
 
 @method
 def contiguous(self: Tensor, *, memory_format: Any = None) -> Tensor:
     memory_order("contiguous", memory_format)
-    return _view_or_copy(self, in_order(self))
+    return view_or_copy(self, in_order(self))
 
 
 def _inferred(operation: str, count: int, given: Shape) -> Shape:
@@ -104,7 +93,7 @@ def _inferred(operation: str, count: int, given: Shape) -> Shape:
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     input = to_tensor("reshape", input)
     shape = _inferred("reshape", numel(input), to_ints("reshape", sizes, shape))
-    return _view_or_copy(input, p.reshape(input, param=shape))
+    return view_or_copy(input, p.reshape(input, param=shape))
 
 
 @method

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from fastad.common.dtypes import outranks
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.mode import mode
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method
 from fastad.core.write import write
-from fastad.dtypes import outranks
 from fastad.ops.arguments import named
 from fastad.ops.conversion import number_as
 from fastad.ops.views import broadcast
@@ -16,7 +17,7 @@ from fastad.ops.views import broadcast
 
 def fitted(operation: str, value: Operand, target: Tensor, shape: tuple[int, ...]) -> Tensor:
     """`value` in the target's dtype and the given shape."""
-    value = number_as(operation, value, target._storage.array.dtype)
+    value = number_as(operation, value, dtype_of(target))
     extra = value.ndim - len(shape)
     if extra > 0 and set(value.shape[:extra]) == {1}:
         value = value.reshape(value.shape[extra:])
@@ -53,13 +54,13 @@ def attach_in_place(function: Callable[..., Tensor], saves_nothing: bool = False
         # The derivative may need the old value, which the write is about to destroy.
         old = self if saves_nothing or not mode.grad_enabled else self.clone()
         result = function(old, *(old if each is self else each for each in args), **kwargs)
-        dtype = self._storage.array.dtype
+        dtype = dtype_of(self)
         if result.shape != self.shape:
             raise RuntimeError(
                 f"{name}: output with shape {self.shape} doesn't match the broadcast shape "
                 f"{result.shape}"
             )
-        if outranks(result._storage.array.dtype, dtype):
+        if outranks(dtype_of(result), dtype):
             raise RuntimeError(f"{name}: result type {result.dtype} can't be cast to {self.dtype}")
         return write(name, self, cast(result, dtype), from_target=True)
 

@@ -1,6 +1,6 @@
 """Optimisers and their schedules, as in `torch.optim`."""
 
-from fastad.naming import other_names
+from fastad.common.lazy import other_names
 from fastad.optim import lr_scheduler
 from fastad.optim.algorithms import SGD, Adagrad, Adam, AdamW, RMSprop
 from fastad.optim.optimizer import Optimizer

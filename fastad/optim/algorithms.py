@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fastad.autograd.modes import enable_grad, no_grad
+from fastad.common.dtypes import FLOAT64
 from fastad.core.tensor import Tensor
-from fastad.dtypes import FLOAT64
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.conversion import tensor
 from fastad.ops.creation import full_like, zeros_like
 from fastad.optim.groups import Scalar, for_arithmetic, scalar

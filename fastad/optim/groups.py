@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastad.autograd.modes import no_grad
+from fastad.core.access import stands_for_number
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
 
@@ -32,7 +33,7 @@ class _Number(NamedTuple):
 
 def _is_number(value: Any) -> bool:
     if isinstance(value, Tensor):  # a float argument of a compiled function
-        return value._weak and value.dtype.is_floating_point
+        return stands_for_number(value) and value.dtype.is_floating_point
     if isinstance(value, int | np.integer):
         return not isinstance(value, bool) and abs(int(value)) <= _EXACT_INTEGERS
     return isinstance(value, float | np.floating)
@@ -101,10 +102,10 @@ def for_arithmetic(group: Mapping[str, Any]) -> Mapping[str, Any]:
     """
     if not isinstance(group, ParamGroup):
         return group
-    is_recording = mode.recorder is not None
-    return {key: _loaded(entry, is_recording) for key, entry in group._entries.items()}
+    is_observed = mode.observer is not None
+    return {key: _loaded(entry, is_observed) for key, entry in group._entries.items()}
 
 
 def scalar(tensor: Tensor) -> Scalar:
     """Likewise for one tensor: Python's arithmetic is faster, but a tape must not freeze it."""
-    return tensor if mode.recorder else tensor.item()
+    return tensor if mode.observer else tensor.item()

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastad.autograd.modes import no_grad
+from fastad.common.dtypes import FLOAT64
+from fastad.core.access import are_alike
 from fastad.core.tensor import Tensor
-from fastad.dtypes import FLOAT64
 from fastad.ops.conversion import tensor
 from fastad.optim.groups import ParamGroup
 
@@ -171,4 +172,4 @@ def _update(present: MutableMapping[Any, Any], wanted: Mapping[Any, Any]) -> Non
 
 def _are_alike(old: Any, new: Any) -> bool:
     are_tensors = isinstance(old, Tensor) and isinstance(new, Tensor)
-    return are_tensors and old._storage.is_like(new._storage)
+    return are_tensors and are_alike(old, new)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.access import is_older
+from fastad.core.calls import Call
 from fastad.core.lines import PACKAGE
 from fastad.core.tensor import Tensor
-from fastad.jit.boundary import Call
-from fastad.jit.bytecode import libraries_named, library_of, running_call
+from fastad.jit.state.names import libraries_named, library_of, running_call
 
 
 def running(method: Callable[..., Any], frame: FrameType | None) -> list[Any]:
@@ -46,7 +47,7 @@ def is_numpy_code(frame: FrameType) -> bool:
 
 def expects_copies(frame: FrameType, tensor: Tensor) -> bool:
     """Whether the code counts on NumPy's copies, such as its scalars, where torch shares memory."""
-    if not (call := array_call(frame)) or tensor._storage.lineage()[-1].serial < call._start:
+    if not (call := array_call(frame)) or is_older(tensor, call._start, in_memory=True):
         return False
     if not tensor.ndim and isinstance(call._originals.get(id(tensor)), np.ndarray):
         return False

@@ -16,10 +16,13 @@ import numpy as np
 from fastad.autograd.anomaly import Detector
 from fastad.autograd.derivative import building_graph
 from fastad.autograd.modes import grad_mode
+from fastad.common.devices import CPU
+from fastad.core.access import as_number, is_older, is_view, stands_for_number
+from fastad.core.batched import levels_of
+from fastad.core.calls import Call
 from fastad.core.mode import mode, next_serial
 from fastad.core.tensor import Tensor, method
 from fastad.core.trees import leaves, tree_map
-from fastad.dtypes import CPU
 from fastad.interop.numpy.callers import array_call, running
 from fastad.interop.numpy.making import copy_to, writable
 from fastad.interop.numpy.table import (
@@ -31,7 +34,6 @@ from fastad.interop.numpy.table import (
     with_arrays,
 )
 from fastad.interop.numpy.ufuncs import ufunc_entry
-from fastad.jit.boundary import Call
 from fastad.linalg import LinAlgError
 
 ARITHMETIC: dict[str, Any] = {
@@ -146,7 +148,7 @@ def _dispatch(
     tensors = tensors_in((args, kwargs, others))
     is_at_stake = any(map(_is_beyond_numpy, tensors))
     recorder: Any = mode.recorder
-    if is_at_stake or (recorder and _is_followed(recorder)) or tensors_in(kwargs.get("out")):
+    if is_at_stake or (mode.observer and _is_followed(recorder)) or tensors_in(kwargs.get("out")):
         try:
             return compute(*args, **kwargs)
         except LinAlgError as error:
@@ -166,7 +168,7 @@ def _dispatch(
 
 def _is_followed(recorder: Any) -> bool:
     """A user's `Function` is where NumPy itself is meant to compute, also in a replay."""
-    if not isinstance(recorder, Detector):
+    if recorder:
         return not recorder.scope
     frame = sys._getframe()
     return bool(running(Call.run, frame)) and not running(Detector.calls, frame)
@@ -174,7 +176,7 @@ def _is_followed(recorder: Any) -> bool:
 
 def _is_beyond_numpy(tensor: Tensor) -> bool:
     needs_grad = mode.grad_enabled and tensor.requires_grad
-    return needs_grad or bool(tensor._storage.levels) or tensor.device != CPU
+    return needs_grad or bool(levels_of([tensor])) or tensor.device != CPU
 
 
 def _computed(entry: Entry, args: Any, kwargs: dict[str, Any], masks_out: bool = False) -> Any:
@@ -194,19 +196,17 @@ def as_arrays(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
     with building_graph(for_forward_mode=True), grad_mode(is_enabled):  # this saves copies
         results = entry(*args, **kwargs)
     given = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor | np.ndarray)]
-    from_numbers = all(getattr(leaf, "_weak", False) for leaf in given)
+    from_numbers = all(map(stands_for_number, given))
 
     def dressed(result: Any) -> Any:
         if not isinstance(result, Tensor):
             return result
-        storage = result._storage
         if entry.is_view and result.ndim:
-            result = result.view(result.shape) if storage.serial < start else result
-        elif storage.serial < start or storage.parent is not None:
+            result = result.view(result.shape) if is_older(result, start) else result
+        elif is_older(result, start) or is_view(result):
             result = result.clone()
         # As NumPy's scalars do, a function of float arguments promotes as a number beside tensors.
-        result._weak = from_numbers and not result.ndim
-        result.__class__ = ArrayTensor
+        as_number(result, from_numbers and not result.ndim).__class__ = ArrayTensor
         return result
 
     return tree_map(dressed, results)

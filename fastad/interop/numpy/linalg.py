@@ -7,17 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastad import linalg
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
-from fastad.interop.numpy.table import (
-    array,
-    dtype_of,
-    implement,
-    implements,
-    inexact,
-    only,
-    promoted,
-)
+from fastad.interop.numpy.table import array, implement, implements, inexact, only, promoted
 from fastad.ops import products
 from fastad.ops.einsum import einsum, inner, tensordot
 from fastad.ops.reductions import accumulable

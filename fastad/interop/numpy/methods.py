@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.access import stands_for_number
 from fastad.core.lines import PACKAGE
 from fastad.core.tensor import Tensor
 from fastad.interop.numpy.dispatch import ARITHMETIC, COMPARISONS, as_arrays, call_ufunc
@@ -53,7 +54,11 @@ def _is_key(self: Tensor) -> bool:
 
 def _binary(name: str, ufunc: Any, is_reflected: bool) -> Callable[..., Any]:
     def operate(self: Tensor, other: Any) -> Any:
-        if isinstance(other, Tensor) and not isinstance(other, ArrayTensor) and not other._weak:
+        if (
+            isinstance(other, Tensor)
+            and not isinstance(other, ArrayTensor)
+            and not stands_for_number(other)
+        ):
             return getattr(Tensor, name)(self, other)  # as between an array and a tensor
         if name in ("__mul__", "__rmul__") and isinstance(other, list | tuple) and _is_key(self):
             return other * self.item()

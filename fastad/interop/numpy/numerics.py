@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from fastad.common.dtypes import BOOL, FLOAT64
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, constant
-from fastad.dtypes import BOOL, FLOAT64
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.table import (
     Unsupported,
     array,
-    dtype_of,
     implement,
     implements,
     inexact,

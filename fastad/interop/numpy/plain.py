@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.access import raw_array
 from fastad.core.tensor import Tensor, method
 from fastad.interop.numpy.callers import array_call, expects_copies, is_numpy_code
 from fastad.interop.numpy.methods import NUMPYS
@@ -54,7 +55,7 @@ class _Size:
     def __get__(self, tensor: Tensor | None, owner: type) -> Any:
         if tensor is None:
             return views.size
-        count = Count(tensor._storage.array.size)
+        count = Count(raw_array(tensor).size)
         count.tensor = tensor
         return count
 

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from fastad.common.dtypes import BOOL, FLOAT64, INT64
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
+from fastad.core.read import require
 from fastad.core.tensor import Tensor
-from fastad.dtypes import BOOL, FLOAT64, INT64
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.table import (
     Entry,
     array,
-    dtype_of,
     implement,
     implements,
     inexact,
@@ -25,7 +26,6 @@ from fastad.interop.numpy.table import (
     promoted,
 )
 from fastad.ops import ordering, reductions, scans
-from fastad.ops.reading import require
 from fastad.ops.reductions import Axes, accumulable, count_of, kept
 
 Reduce = Callable[..., Tensor]

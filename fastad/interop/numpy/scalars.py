@@ -12,10 +12,11 @@ from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, method
 from fastad.func.differentiation import Differentiation
 from fastad.interop.numpy.callers import callee, is_numpy_code, running
+from fastad.ops import reading
 
 _LIBRARIES = ("numpy", "scipy")
 _HAS_NO_GRADIENT = ("isnan", "isinf", "isfinite", "isclose", "floor", "ceil")
-_plain_float = Tensor.__float__  # type: ignore[attr-defined]
+_plain_float = reading.__float__
 _plain_array = Tensor.__array__  # type: ignore[attr-defined]
 
 

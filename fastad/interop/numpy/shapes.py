@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from fastad.common.dtypes import BOOL
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, constant
-from fastad.dtypes import BOOL
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.reductions import flat_if_none
 from fastad.interop.numpy.table import (
     Unsupported,

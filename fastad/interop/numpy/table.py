@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.common.dtypes import FLOAT64, INT64, SUPPORTED
+from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.tensor import Function, Tensor, constant, to_tensor
 from fastad.core.trees import leaves, tree_map
-from fastad.dtypes import FLOAT64, INT64, SUPPORTED
 from fastad.ops.joining import stack
 from fastad.ops.ordering import Selection
 from fastad.ops.views import size
@@ -110,10 +111,6 @@ def supported(dtype: Any) -> np.dtype:
     return dtype
 
 
-def dtype_of(tensor: Tensor) -> np.dtype:
-    return tensor._storage.array.dtype
-
-
 def array(value: Any, dtype: Any = None) -> Tensor:
     """What `np.asarray` would give, but with its gradient, and live on a tape."""
     if isinstance(value, Selection):
@@ -153,7 +150,7 @@ def promoter(value: Any) -> Any:
     """An operand's dtype, or if it is a Python number, a zero that promotes as it does."""
     if type(value) in (bool, int, float):
         return type(value)()
-    if type(value) is Tensor and value._weak:
+    if type(value) is Tensor and stands_for_number(value):
         return dtype_of(value).type().item()
     return dtype_of(value) if isinstance(value, Tensor) else value.dtype
 

@@ -12,7 +12,7 @@ import numpy as np
 from fastad import linalg, special
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.making import writable
 from fastad.interop.numpy.reductions import cumulative, extreme, total, truth
 from fastad.interop.numpy.table import (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from fastad.graph.convolution import ROLES
+from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.convolution_plan import Axis, plan_convolution
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, as_value

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import ceil, prod
 from typing import NamedTuple
 
-from fastad.graph.convolution import ROLES
+from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.product_plan import MAX_DEPTH, step_cycles, tile_sizes

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
-from fastad.dtypes import INT64
-from fastad.graph.decompositions import layout, work_size
-from fastad.graph.factorisations import Triangle
+from fastad.common.dtypes import INT64
+from fastad.graph.primitives.solving import Triangle
+from fastad.graph.primitives.spectral import layout, work_size
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cpu import fortran, small_matrices
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert

@@ -3,7 +3,7 @@
 A guard reports a bad index, but it may be scheduled after the kernel that meets it.
 """
 
-from fastad.dtypes import BOOL, INT64
+from fastad.common.dtypes import BOOL, INT64
 from fastad.graph.tasks import Lookup, Nonzero
 from fastad.kernels.cpu.elementwise import ELEMENTWISE
 from fastad.kernels.cpu.emitter import I64, Emitter, Pointer, Variable

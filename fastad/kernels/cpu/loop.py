@@ -1,6 +1,6 @@
 """The kernel of a fused loop: elementwise terms, stored or reduced."""
 
-from fastad.dtypes import FLOAT32, FLOAT64
+from fastad.common.dtypes import FLOAT32, FLOAT64
 from fastad.graph.tasks import Loop, Result, Term
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, as_value, in_memory

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fastad.graph.primitive import COSTS
+from fastad.graph.primitives.primitive import COSTS
 from fastad.graph.tasks import Loop, Shape
 from fastad.kernels.cpu.target import Target
 

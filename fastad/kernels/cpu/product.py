@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from fastad.graph.memory import CACHE_LINE
+from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, as_value
 from fastad.kernels.cpu.packing import Matrix, pack, transposed_runs

@@ -8,7 +8,7 @@ in the second level. The plan depends on the task and the target alone, and so d
 from dataclasses import dataclass
 from math import ceil
 
-from fastad.graph.memory import CACHE_LINE
+from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.target import Target
 

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from llvmlite import ir
 
-from fastad.dtypes import FLOAT32
+from fastad.common.dtypes import FLOAT32
 from fastad.graph.tasks import Result
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, in_memory

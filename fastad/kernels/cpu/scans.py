@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fastad.graph.scans import accumulator
+from fastad.graph.primitives.scans import accumulator
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import Emitter, Index, Pointer, Variable, in_memory

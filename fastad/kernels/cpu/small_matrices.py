@@ -1,6 +1,6 @@
 """Factorising and solving in registers, for matrices that take less time than a call of LAPACK."""
 
-from fastad.graph.factorisations import Triangle
+from fastad.graph.primitives.solving import Triangle
 from fastad.kernels.cpu.emitter import Pointer
 from fastad.kernels.cpu.vector import Vector
 

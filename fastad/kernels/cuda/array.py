@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastad import dtypes
+from fastad.common import dtypes
+from fastad.common.devices import CUDA
 from fastad.graph.tasks import Shape
 from fastad.kernels.cuda.gpu import device_count, gpu, require_gpu, synchronize
 from fastad.kernels.cuda.memory import OutOfMemoryError, download, pool, staging
@@ -46,7 +47,7 @@ class DeviceArray:
     """
 
     __slots__ = ("__weakref__", "address", "dtype", "form", "layout", "owner", "shape")
-    device = dtypes.device("cuda:0")
+    device = CUDA
     __array_ufunc__ = None
 
     def __init__(

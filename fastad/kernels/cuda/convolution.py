@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from math import ceil, gcd, prod
 from typing import NamedTuple
 
-from fastad.graph.convolution import ROLES, Sliding
+from fastad.graph.primitives.convolution import ROLES, Sliding
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Routine
 from fastad.kernels.cuda.kernel import Plan

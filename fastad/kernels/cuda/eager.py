@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Primitive
-from fastad.graph.reference import POWER_SHORTCUTS
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
+from fastad.graph.primitives.reference import POWER_SHORTCUTS
 from fastad.graph.tape import Tape
 from fastad.kernels.cuda.array import DeviceArray, element_strides
 from fastad.kernels.cuda.copying import copy_into

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastad.dtypes import BOOL, FLOAT16, FLOAT32, INT64
+from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64
 from fastad.graph.tasks import Term
 from fastad.kernels.cuda.kernel import type_name
 from fastad.kernels.cuda.simulated import LIBDEVICE

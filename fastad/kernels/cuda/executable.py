@@ -13,8 +13,8 @@ from fastad.kernels.cuda.copying import copy_into
 from fastad.kernels.cuda.memory import download, staging
 from fastad.kernels.cuda.replay import Frame, Replayer
 from fastad.kernels.cuda.schedule import Guard, HostCall, build_gpu_program
-from fastad.kernels.executable import equal_to_rounding
-from fastad.kernels.frame import Status
+from fastad.kernels.runtime.executable import equal_to_rounding
+from fastad.kernels.runtime.frame import Status
 
 
 class GpuExecutable:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from fastad.graph.convolution import ROLES
+from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Routine
 from fastad.kernels.cuda.convolution import plan_convolution
 from fastad.kernels.cuda.instructions import plan_copy, plan_guard, plan_scalars

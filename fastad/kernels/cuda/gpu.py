@@ -1,8 +1,9 @@
 """Finds the GPU on first use, or says why there is none."""
 
-import os
 import threading
 from typing import TYPE_CHECKING, Any
+
+from fastad.common.forks import in_child
 
 if TYPE_CHECKING:
     from fastad.kernels.cuda.driver import Driver
@@ -75,5 +76,4 @@ def _after_fork() -> None:
         _Connection.driver, _Connection.trouble = None, _FORKED
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+in_child(_after_fork)

@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from fastad.dtypes import INT64
+from fastad.common.dtypes import INT64
 from fastad.graph.program import MEMORY_BITS, SCALAR_OPCODES, Opcode
 from fastad.kernels.cuda.elementwise import operation
 from fastad.kernels.cuda.indices import BATCH, Sweep, only_if

@@ -26,7 +26,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.dtypes import BOOL, FLOAT16
+from fastad.common.dtypes import BOOL, FLOAT16
 from fastad.kernels.cache import stored
 
 ABSOLUTE = -1

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastad.dtypes import BOOL
+from fastad.common.dtypes import BOOL
 from fastad.graph.tasks import Loop, Result
 from fastad.kernels.cuda.elementwise import expression, literal, operation
 from fastad.kernels.cuda.indices import (

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph.memory import CACHE_LINE
-from fastad.graph.primitive import HOST, PRIMITIVES, Primitive
+from fastad.graph.passes.memory import CACHE_LINE
+from fastad.graph.primitives.primitive import HOST, PRIMITIVES, Primitive
 from fastad.graph.program import FIRST_PORT, MEMORY_BITS, Program
 from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.driver import Bound

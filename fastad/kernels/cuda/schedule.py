@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.graph.fuse import fuse
-from fastad.graph.in_place import write_in_place
-from fastad.graph.lower import lower
-from fastad.graph.primitive import HOST
+from fastad.graph.passes.fuse import fuse
+from fastad.graph.passes.in_place import write_in_place
+from fastad.graph.passes.lower import lower
+from fastad.graph.passes.simplify import simplify
+from fastad.graph.primitives.primitive import HOST
 from fastad.graph.program import Opcode, Program, encode_program
-from fastad.graph.simplify import simplify
 from fastad.graph.tape import Tape
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cuda import generate

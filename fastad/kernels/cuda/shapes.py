@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastad.dtypes import BOOL, INT64
-from fastad.graph import convolution, scans
-from fastad.graph import primitives as p
-from fastad.graph.primitive import Family, Primitive
+from fastad.common.dtypes import BOOL, INT64
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives import convolution, scans
+from fastad.graph.primitives.primitive import Family, Primitive
 from fastad.graph.tasks import Shape
 
 _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 
 # The primitives that libdevice has, with its names for them in float64.
 LIBDEVICE = {

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph import primitives as p
-from fastad.graph.primitive import HOST
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import HOST
 from fastad.graph.program import build_program
 from fastad.graph.tape import Tape
 from fastad.kernels.cuda.executable import GpuExecutable
-from fastad.kernels.executable import Executable
+from fastad.kernels.runtime.executable import Executable
 
 
 class SplitExecutable(GpuExecutable):

@@ -1,6 +1,6 @@
 """Activations, losses and layers as functions, as in `torch.nn.functional`."""
 
-from fastad.naming import other_names
+from fastad.common.lazy import other_names
 from fastad.nn.functional.activations import (
     celu,
     celu_,

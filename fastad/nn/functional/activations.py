@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.nn.functional.encoding import is_class
 from fastad.ops.arguments import named, to_axis
 from fastad.ops.conversion import number_as
@@ -144,9 +145,7 @@ def hardtanh(
     x = numeric("hardtanh", input)
     if x.dtype == "uint8" and min_val < 0:
         raise RuntimeError(f"hardtanh: uint8 cannot hold the negative limit {min_val}")
-    low, high = (
-        number_as("hardtanh", bound, x._storage.array.dtype) for bound in (min_val, max_val)
-    )
+    low, high = (number_as("hardtanh", bound, dtype_of(x)) for bound in (min_val, max_val))
     return stored(x, _clipped(x, low, high), inplace)
 
 
@@ -175,9 +174,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     x = numeric("threshold", input)
-    limit, fill = (
-        number_as("threshold", each, x._storage.array.dtype) for each in (threshold, value)
-    )
+    limit, fill = (number_as("threshold", each, dtype_of(x)) for each in (threshold, value))
     return stored(x, p.where(x <= limit, fill, x), inplace)
 
 

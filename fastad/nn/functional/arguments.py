@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.access import dtype_of
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_ints
@@ -36,7 +37,7 @@ def to_images(operation: str, input: Tensor, rank: int) -> Tensor:
 
 def as_numbers(operation: str, x: Tensor) -> tuple[Tensor, np.dtype]:
     """As `in_working_dtype`, but integers pass too."""
-    dtype = x._storage.array.dtype
+    dtype = dtype_of(x)
     return (x, dtype) if dtype.kind in "iu" else in_working_dtype(operation, x)
 
 

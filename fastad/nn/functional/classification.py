@@ -1,15 +1,16 @@
 """Losses over scores for classes, which lie along the second axis, or the only one."""
 
+from fastad.common.dtypes import promote_types
+from fastad.core.access import dtype_of
 from fastad.core.promotion import result_type
+from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.dtypes import promote_types
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.nn.functional.arguments import to_parameter
 from fastad.nn.functional.encoding import is_class
 from fastad.nn.functional.losses import chosen_reduction, reduced
 from fastad.ops.arguments import to_int
 from fastad.ops.lookup import take_along, take_on
-from fastad.ops.reading import peek, require
 from fastad.ops.reductions import in_working_dtype
 
 # Up to here, comparing a label with every class is less work than a lookup, which nothing fuses.
@@ -41,7 +42,7 @@ class _Scores:
             shares = shares * (1 - smoothing) + smoothing / self.classes
         # A class that is impossible in the target costs nothing, even with a score of -inf.
         losses = -p.zero_wins(self.weighted(shares), self.logs).sum(self.axis)
-        return reduced(losses, reduction, promote_types(self.dtype, target._storage.array.dtype))
+        return reduced(losses, reduction, promote_types(self.dtype, dtype_of(target)))
 
     def against_labels(
         self, target: Tensor, ignored: int, smoothing: float, reduction: str

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from fastad.core.apply import cast, in_order
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.graph import primitives as p
-from fastad.graph.convolution import Sliding, Slidings, convolve, spread
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.convolution import Sliding, Slidings, convolve, spread
 from fastad.graph.tasks import Shape
 from fastad.nn.functional.arguments import Sizes, as_numbers, per_axis, to_images, to_parameter
 from fastad.nn.functional.padding import Borders, with_borders

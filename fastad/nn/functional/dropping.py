@@ -1,8 +1,8 @@
 """Dropout, of elements or of whole channels."""
 
+from fastad.common.dtypes import FLOAT32
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.dtypes import FLOAT32
 from fastad.nn.functional.activations import stored
 from fastad.nn.functional.arguments import to_images
 from fastad.ops.random import rand

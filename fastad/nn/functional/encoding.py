@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastad.autograd.modes import no_grad
+from fastad.common.dtypes import INT64
 from fastad.core.apply import cast, in_order
 from fastad.core.tensor import Tensor, constant, to_tensor
-from fastad.dtypes import INT64
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_int
 from fastad.ops.lookup import checked_index, take_on
 

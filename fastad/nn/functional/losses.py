@@ -8,10 +8,10 @@ import numpy as np
 
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.promotion import result_type
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.nn.functional.normalisation import with_floor
-from fastad.ops.reading import require
 from fastad.ops.reductions import in_working_dtype
 from fastad.ops.views import broadcast
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastad.autograd.modes import no_grad
+from fastad.core.access import dtype_of
 from fastad.core.apply import broadcast_shapes, cast, in_order
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.graph import primitives as prim
+from fastad.graph.primitives import basic as prim
 from fastad.graph.tasks import Shape
 from fastad.nn.functional.arguments import Sizes, to_parameter
 from fastad.ops.arguments import Dims, to_int, to_shape
@@ -83,7 +84,7 @@ def rms_norm(
 ) -> Tensor:
     layer = _Layer("rms_norm", input)
     x, (shape, axes) = layer.x, layer.last_axes(normalized_shape)
-    eps = float(np.finfo(x._storage.array.dtype).eps) if eps is None else eps
+    eps = float(np.finfo(dtype_of(x)).eps) if eps is None else eps
     y = x * ((x**2).mean(axes, True) + eps).rsqrt()
     y = y if weight is None else y * layer.parameter("a weight", weight, shape)
     return cast(y, layer.dtype)

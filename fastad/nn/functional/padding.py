@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fastad.core.access import is_view
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_ints
 from fastad.ops.joining import cat
 from fastad.ops.views import along
@@ -23,7 +24,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
     borders = list(zip(widths[-2::-2], widths[::-2], strict=True))
     if mode == "constant":
         result = with_borders(x, borders, 0 if value is None else value)
-        return result.clone() if result is x or result._storage.parent else result
+        return result.clone() if result is x or is_view(result) else result
     if mode not in ("reflect", "replicate", "circular"):
         raise NotImplementedError(
             f"pad: mode must be 'constant', 'reflect', 'replicate' or 'circular', not {mode!r}"

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast, in_order, scaled
 from fastad.core.tensor import Tensor, constant
-from fastad.graph import primitives as p
-from fastad.graph.convolution import Sliding
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.convolution import Sliding
 from fastad.graph.tasks import Shape
 from fastad.nn.functional.arguments import Sizes, as_numbers, per_axis, to_images
 from fastad.nn.functional.padding import with_borders
@@ -94,7 +95,7 @@ def _unless_all_padding(maxima: Tensor, inside: np.ndarray) -> Tensor:
     sees_pixel = inside.max(-1)
     if sees_pixel.all():
         return maxima
-    dtype = maxima._storage.array.dtype
+    dtype = dtype_of(maxima)
     lowest = -math.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)
     return p.where(constant(sees_pixel), maxima, lowest)
 
@@ -188,7 +189,7 @@ def _averages(sums: Tensor, tables: list[Pixels]) -> Tensor:
     counts = functools.reduce(np.multiply.outer, [(table >= 0).sum(1) for table in tables])
     if counts.min() == counts.max():
         return _divided(sums, int(counts.max()))
-    return _divided(sums, constant(counts.astype(sums._storage.array.dtype)))
+    return _divided(sums, constant(counts.astype(dtype_of(sums))))
 
 
 def _avg_pool(rank: int) -> Callable[..., Tensor]:

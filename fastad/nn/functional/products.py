@@ -6,7 +6,7 @@ import numpy as np
 
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, constant, to_tensor
-from fastad.graph import primitives as p
+from fastad.graph.primitives import basic as p
 from fastad.nn.functional.dropping import dropout
 from fastad.ops.products import checked_product
 from fastad.ops.reductions import in_working_dtype

@@ -3,9 +3,9 @@
 from itertools import product
 
 from fastad.core.tensor import Tensor
-from fastad.graph import primitives as p
-from fastad.graph.convolution import Sliding, Slidings
-from fastad.graph.primitive import Window
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.convolution import Sliding, Slidings
+from fastad.graph.primitives.primitive import Window
 from fastad.graph.tasks import Shape
 from fastad.nn.functional.padding import Borders
 

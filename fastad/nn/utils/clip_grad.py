@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from fastad import linalg
 from fastad.autograd.modes import no_grad
+from fastad.core.read import require
 from fastad.core.tensor import Tensor
 from fastad.ops.creation import zeros
 from fastad.ops.joining import stack
-from fastad.ops.reading import require
 
 Tensors = Tensor | Iterable[Tensor]
 

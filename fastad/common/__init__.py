@@ -1,0 +1,1 @@
+"""What every layer shares: dtypes and devices, late imports, and what depends on the system."""

@@ -1,0 +1,70 @@
+"""The element types, and torch's rules for mixing them.
+
+Inside fastad a dtype is NumPy's. `DType` is the face that users see.
+"""
+
+from typing import Any
+
+import numpy as np
+
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+INTEGERS: frozenset[np.dtype] = frozenset(
+    map(np.dtype, ("uint8", "int8", "int16", "int32", "int64"))
+)
+SUPPORTED = INTEGERS.union((BOOL, FLOAT16, FLOAT32, FLOAT64))
+
+_RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
+
+
+class DType:
+    """An element type. It also equals its name and its NumPy dtype, and NumPy accepts it."""
+
+    def __init__(self, numpy_dtype: np.dtype) -> None:
+        self.dtype = numpy_dtype  # the name under which NumPy looks for it
+        self.itemsize = numpy_dtype.itemsize
+        self.is_floating_point = numpy_dtype.kind == "f"
+
+    def __repr__(self) -> str:
+        return f"fastad.{self.dtype.name}"
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            return other == self.dtype.name
+        return isinstance(other, DType | np.dtype | type) and self.dtype == other
+
+    def __hash__(self) -> int:
+        return hash(self.dtype.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return public_dtype, (self.dtype,)
+
+
+_PUBLIC = {dtype: DType(dtype) for dtype in SUPPORTED}
+
+
+def public_dtype(dtype: Any) -> DType:
+    return _PUBLIC[np.dtype(dtype)]
+
+
+def checked_dtype(operation: str, dtype: Any) -> np.dtype:
+    """The supported NumPy dtype that `dtype` names."""
+    try:
+        return _PUBLIC[np.dtype(dtype)].dtype
+    except (KeyError, TypeError):
+        names = ", ".join(sorted(supported.name for supported in SUPPORTED))
+        raise TypeError(
+            f"{operation}: dtype {dtype} is not supported; use one of {names}"
+        ) from None
+
+
+def outranks(first: np.dtype, second: np.dtype) -> bool:
+    """Whether `first` is of a higher kind: floats are above integers, which are above bool."""
+    return _RANK[first.kind] > _RANK[second.kind]
+
+
+def promote_types(first: np.dtype, second: np.dtype) -> np.dtype:
+    """Unlike in NumPy, the higher kind wins whatever its width: int64 with float16 is float16."""
+    if outranks(first, second):
+        return first
+    return second if outranks(second, first) else np.promote_types(first, second)

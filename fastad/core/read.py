@@ -1,0 +1,40 @@
+"""The one door for values that leave for Python. While recording, each read becomes a guard."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastad.core.batched import ExampleRead
+from fastad.core.devices import on_host
+from fastad.core.mode import mode
+from fastad.core.tensor import Tensor, wrap
+
+
+def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
+    """The tensor's array. It is `exported` if the user gets to keep it."""
+    if tensor._storage.levels:
+        raise ExampleRead(
+            "vmap: Python cannot read a value that differs between examples, as `if`, `.item()`, "
+            "`.numpy()` and indexing with a mask do; stay in tensors, and use `where` for `if`"
+        )
+    if mode.observer:
+        mode.observer.reads(tensor, exported)
+    return on_host(tensor._storage.array)
+
+
+def peek(tensor: Tensor) -> np.ndarray:
+    """The values behind an error's message, of every example under `vmap`. Nothing guards them."""
+    return on_host(tensor._storage.whole.array)
+
+
+def everywhere(holds: Tensor) -> bool:
+    """Whether a condition holds of each element, and under `vmap` of each example. Guarded."""
+    if mode.recorder:
+        mode.recorder.checks(wrap(holds._storage.whole).all())
+    return bool(peek(holds).all())
+
+
+def require(holds: Tensor, error: Callable[[], Exception]) -> None:
+    """Check values. A replay in which the check fails hands over to Python, which raises."""
+    if not everywhere(holds):
+        raise error()

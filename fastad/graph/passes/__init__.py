@@ -1,0 +1,1 @@
+"""The passes that turn a tape into a program. `pipeline` has their order."""

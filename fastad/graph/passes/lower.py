@@ -1,0 +1,362 @@
+"""From rows to statements: decide which values are stored, and where.
+
+A view becomes a region of its operand's buffer. An elementwise row becomes part of its reader's
+expression, unless it has several readers and is too dear to compute for each.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastad.graph.passes.builder import OVERWRITES
+from fastad.graph.passes.layout import ordered_like
+from fastad.graph.passes.scalars import scalar_step
+from fastad.graph.passes.uses import Uses
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.convolution import convolve, spread
+from fastad.graph.primitives.primitive import HOST, Family, Window
+from fastad.graph.statements import Buffer, Expression, Region, Statement, as_region
+from fastad.graph.tape import NOWHERE, Row, Tape
+from fastad.graph.tasks import Lookup, Nonzero, Product, Routine, Shape, Task
+
+# Work of at most this cost is done again rather than stored.
+RECOMPUTE_COST = 8
+_INLINE_COST, _INLINE_REGIONS = 64, 8
+_SHARED_PACKING = 4  # products
+_COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
+
+Value = Expression | Region
+
+
+def lower(tape: Tape, strides: Mapping[int, Shape] | None = None) -> list[Statement]:
+    """The statements of a simplified tape. Its ports are its inputs and then its outputs.
+
+    They are contiguous, except for the inputs that have `strides`.
+    """
+    return _Lowering(tape, strides or {}).run()
+
+
+def _regions(value: Value) -> list[Region]:
+    return [value] if isinstance(value, Region) else value.regions
+
+
+def _expression(name: str, dtype: np.dtype, cost: int, arguments: list[Value]) -> Expression:
+    regions: list[Region] = []
+    for argument in arguments:
+        if isinstance(argument, Expression):
+            cost += argument.cost
+        for region in _regions(argument):
+            if region not in regions:
+                regions.append(region)
+    return Expression(name, dtype, arguments, cost, regions)
+
+
+def _product(dtype: np.dtype, left: Region, right: Region) -> Product:
+    *batch, m, k = left.shape
+    return Product(dtype, tuple(batch), m, right.shape[-1], k, left.strides, right.strides)
+
+
+class _Lowering:
+    def __init__(self, tape: Tape, strides: Mapping[int, Shape]) -> None:
+        self.tape, self.rows, self.strides = tape, tape.rows(), strides
+        self.values: list[Value] = []
+        self.statements: list[Statement] = []
+        self.line = NOWHERE
+        self.writer: dict[Buffer, Statement] = {}
+        # Readers and borrowers matter only if some row writes over memory that is in use.
+        self.overwrites = any(row.primitive in OVERWRITES for row in self.rows)
+        self.readers: dict[Buffer, list[Statement]] = defaultdict(list)
+        self.borrowers: dict[Buffer, list[int]] = defaultdict(list)  # rows that point into it
+        self.uses = Uses(self.rows, (*tape.outputs, *tape.writes.values()))
+        self.sums: dict[int, Region] = {}  # additions that a product has already done
+        self.ordered: list[Statement] = []  # the last host call, and the guards since
+        self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
+        self.as_right = Counter(row.operands[1] for row in self.rows if row.primitive is p.matmul)
+        self.packed: dict[int, Region] = {}
+
+    def run(self) -> list[Statement]:
+        for number, row in enumerate(self.rows):
+            self.line = row.line
+            value = _LOWERINGS[row.primitive.family](self, number, row)
+            self.values.append(value)
+            if self.overwrites:
+                for region in _regions(value):
+                    self.borrowers[region.buffer].append(number)
+        for position, number in enumerate(self.tape.outputs, len(self.tape.inputs)):
+            if 0 not in self.rows[number].shape:
+                region = self.region(number)
+                region = region if region.is_whole_temporary else self.copy(number)
+                region.buffer.port = position
+        self.commit_writes()
+        return self.statements
+
+    def commit_writes(self) -> None:
+        commits = []
+        for position, number in self.tape.writes.items():
+            if 0 not in self.rows[number].shape:
+                source = self.contiguous(number)
+                if source.buffer.port in self.tape.writes:
+                    source = self.copy(number)
+                target = self.region(self.tape.inputs[position])
+                commits.append(Statement("copy", NOWHERE, target, [source]))
+        # Being last, they are scheduled last: after every guard and every read of an input.
+        self.statements += commits
+
+    def add(self, statement: Statement) -> Statement:
+        """Order a statement after those whose memory it reads or overwrites."""
+        for region in statement.reads:
+            if writer := self.writer.get(region.buffer):
+                same_point = writer.is_loop and not writer.combine and writer.target == region
+                fusable = same_point and statement.is_loop
+                (statement.feeds if fusable else statement.after).append(writer)
+        if statement.target:
+            buffer = statement.target.buffer
+            statement.after += self.readers.pop(buffer, ())
+            if writer := self.writer.get(buffer):
+                statement.after.append(writer)
+            self.writer[buffer] = statement
+        if self.overwrites:
+            for region in statement.reads:
+                self.readers[region.buffer].append(statement)
+        self.statements.append(statement)
+        return statement
+
+    def assign(self, target: Region, value: Value, combine: str | None = None) -> Statement:
+        target, reads = target.squeezed(), _regions(value)
+        is_loop = target.shape != ()
+        return self.add(Statement("assign", self.line, target, reads, value, combine, is_loop))
+
+    def call(self, task: Task, target: Region, *reads: Region) -> Region:
+        self.add(Statement("call", self.line, target, list(reads), task=task))
+        return target
+
+    def allocate(self, row: Row) -> Region:
+        return Region.whole(Buffer(row.dtype, math.prod(row.shape)), row.shape)
+
+    def allocate_for(self, number: int, value: Value, window: Window | None = None) -> Region:
+        """Memory for a row that gets `value`, or does in `window`. Outputs are contiguous."""
+        row = self.rows[number]
+        for model in _regions(value) if self.images and not self.uses.is_result(number) else ():
+            if model.buffer in self.images and all(model.strides):
+                window = tuple(map(range, row.shape)) if window is None else window
+                target = ordered_like(model, row.dtype, row.shape, window)
+                self.images.add(target.buffer)
+                return target
+        return self.allocate(row)
+
+    def points(self, number: int, shape: Shape | None = None) -> Value:
+        """A row's value at each point of `shape`, which is by default its own."""
+        value = self.values[number]
+        if isinstance(value, Expression):
+            return value
+        return (value if shape is None else value.expanded(shape)).squeezed()
+
+    def region(self, number: int) -> Region:
+        value = self.values[number]
+        assert isinstance(value, Region)
+        return value
+
+    def copy(self, number: int) -> Region:
+        target = self.allocate(self.rows[number])
+        self.assign(target, self.points(number))
+        return target
+
+    def contiguous(self, number: int) -> Region:
+        return self.region(number) if self.region(number).is_contiguous else self.copy(number)
+
+    def overwritable(self, number: int, row: Row) -> Region:
+        """The row's first operand in memory that it may change: in place, if that copies less."""
+        base = self.region(row.operands[0])
+        # An update is a loop, which takes any order of axes. A lookup needs contiguous rows.
+        if (base.in_memory_order() if row.primitive is p.update else base).is_whole_temporary:
+            borrowers = self.borrowers[base.buffer]
+            borrowers[:] = {
+                i for i in borrowers if self.uses.last[i] > number or i in row.operands[1:]
+            }
+            if sum(math.prod(self.rows[i].shape) for i in borrowers) < base.size:
+                for borrower in self.borrowers.pop(base.buffer):
+                    self.values[borrower] = moved = self.copy(borrower)
+                    self.borrowers[moved.buffer].append(borrower)
+                return base
+        return self.copy(row.operands[0])
+
+    def leaf(self, number: int, row: Row) -> Region:
+        region = self.allocate(row)
+        if row.primitive is p.argument:
+            region.buffer.port = row.param
+            region = region._replace(strides=self.strides.get(row.param, region.strides))
+        else:
+            region.buffer.constant = self.tape.constants[row.param]
+        return region
+
+    def elementwise(self, number: int, row: Row) -> Value:
+        if number in self.sums:
+            return self.sums[number]
+        if not row.shape:
+            return self.scalar(row)
+        arguments = [self.points(operand, row.shape) for operand in row.operands]
+        value = _expression(row.primitive.name, row.dtype, row.primitive.cost, arguments)
+        if not self.uses.must_store[number] and math.prod(row.shape) > 1:
+            if self.uses.inline[number] == 1:
+                if value.cost <= _INLINE_COST and len(value.regions) <= _INLINE_REGIONS:
+                    return value
+            elif value.cost <= RECOMPUTE_COST and sum(all(r.strides) for r in value.regions) <= 1:
+                return value
+        target = self.allocate_for(number, value)
+        self.assign(target, value)
+        return target
+
+    def scalar(self, row: Row) -> Region:
+        """Scalar code has rows by the ten thousand, so a run of them shares one statement."""
+        sources: list[Any] = [self.values[operand] for operand in row.operands]
+        target = as_region((Buffer(row.dtype, 1), 0, (), ()))
+        if run := self.run_to_join(sources):
+            for source in sources:
+                if self.writer.get(source.buffer) is not run:
+                    run.reads.append(source)
+                    self.readers[source.buffer].append(run)
+        else:
+            run = self.add(Statement("scalars", self.line, None, sources[:], steps=[]))
+        assert run.steps is not None
+        run.steps.append(scalar_step(row, target, sources))
+        self.writer[target.buffer] = run
+        return target
+
+    def run_to_join(self, sources: list[Region]) -> Statement | None:
+        """The last run, unless joining makes it or the row wait for more than each would alone."""
+        if not self.statements or not (run := self.statements[-1]).steps:
+            return None
+        waits_anyway = not run.after
+        for source in sources:
+            if (writer := self.writer.get(source.buffer)) is run:
+                waits_anyway = True
+            elif writer is not None and writer not in run.after:
+                return None
+        return run if waits_anyway else None
+
+    def reduction(self, number: int, row: Row) -> Region:
+        target, shape = self.allocate(row), self.rows[row.operands[0]].shape
+        kept = iter(target.strides)
+        strides = tuple(0 if axis in row.param else next(kept) for axis in range(len(shape)))
+        spread = Region(target.buffer, 0, shape, strides)
+        self.assign(spread, self.points(row.operands[0]), _COMBINERS[row.primitive])
+        return target
+
+    def view(self, number: int, row: Row) -> Value:
+        source = self.values[row.operands[0]]
+        if isinstance(source, Expression):
+            return source
+        if row.primitive is p.window:
+            return source.sliced(row.param)
+        if row.primitive is p.permute:
+            return source.permuted(row.param)
+        if row.primitive is p.expand:
+            return source.expanded(row.shape)
+        if reshaped := source.reshaped(row.shape):
+            return reshaped
+        return Region.whole(self.copy(*row.operands).buffer, row.shape)
+
+    def placement(self, number: int, row: Row) -> Region:
+        if row.primitive is p.update:
+            target = self.overwritable(number, row)
+            self.assign(target.sliced(row.param), self.points(row.operands[1]))
+            return target
+        _, windows, disjoint = row.param
+        target = self.allocate_for(number, self.points(row.operands[0]), windows[0])
+        parts = [target.sliced(window).squeezed() for window in windows]
+        if not disjoint or sum(part.size for part in parts) < target.size:
+            zero = Buffer(row.dtype, 1, constant=np.zeros((), row.dtype))
+            self.assign(target, Region.whole(zero, ()).expanded(row.shape).squeezed())
+        pieces = zip(parts, map(self.points, row.operands), strict=True)
+        if not disjoint:
+            for part, piece in pieces:
+                self.assign(part, _expression("add", row.dtype, 1, [part, piece]))
+            return target
+        # Disjoint pieces wait only for the zeros, so that one loop can store several.
+        zeros, assignments = self.writer.pop(target.buffer, None), []
+        for part, piece in pieces:
+            assignments.append(self.assign(part, piece))
+            assignments[-1].after += [zeros] if zeros else []
+            del self.writer[target.buffer]
+        self.add(Statement("join", self.line, target, [], after=assignments))
+        return target
+
+    def index(self, number: int, row: Row) -> Region:
+        source = self.rows[row.operands[0]]
+        if row.primitive is p.nonzero:
+            task = Nonzero(math.prod(source.shape), row.param)
+            return self.call(task, self.allocate(row), self.contiguous(row.operands[0]))
+        (count,), shape, axis = self.rows[row.operands[1]].shape, source.shape, row.param
+        tables, width = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        lookup = Lookup(row.primitive.name, row.dtype, shape[axis], count, width, tables)
+        if row.primitive is p.take:
+            return self.call(lookup, self.allocate(row), *map(self.contiguous, row.operands))
+        table = self.overwritable(number, row)
+        return self.call(lookup, table, *map(self.contiguous, row.operands[1:]))
+
+    def product(self, number: int, row: Row) -> Region:
+        left, right = self.region(row.operands[0]), self.right_operand(row.operands[1])
+        *batch, rows, columns = range(len(row.shape))
+        reader, swap = self.uses.sole_reader(number), (*batch, columns, rows)
+        if reader is not None and self.rows[reader][:3] == (p.permute, (number,), swap):
+            # It is stored as it will be read, as the gradient of a linear layer's weight is.
+            left, right = right.permuted(swap), left.permuted(swap)
+            target = self.allocate(self.rows[reader])
+            return self.call(_product(row.dtype, left, right), target, left, right).permuted(swap)
+        task = _product(row.dtype, left, right)
+        if reader is not None and self.rows[reader].primitive is p.add:
+            # A sum of products is made in one buffer, as the gradient of a reused weight is.
+            other = min(self.rows[reader].operands)
+            is_product = other in self.sums or self.rows[other].primitive is p.matmul
+            fits = self.rows[other].shape == row.shape and self.uses.sole_reader(other) == reader
+            if other < number and is_product and fits:
+                self.sums[reader] = self.region(other)
+                return self.call(replace(task, accumulates=True), self.region(other), left, right)
+        return self.call(task, self.allocate(row), left, right)
+
+    def right_operand(self, number: int) -> Region:
+        """A product has to rearrange a transposed right operand. Several share that work."""
+        region = self.region(number)
+        is_transposed = region.strides[-1] != 1 and 0 not in region.strides
+        if not is_transposed or self.as_right[number] < _SHARED_PACKING:
+            return region
+        if number not in self.packed:
+            self.packed[number] = self.copy(number)
+        return self.packed[number]
+
+    def routine(self, number: int, row: Row) -> Region:
+        rows = [row, *(self.rows[operand] for operand in row.operands)]
+        shapes, dtypes = zip(*((each.shape, each.dtype) for each in rows), strict=True)
+        task = Routine(row.primitive.name, row.param, shapes, dtypes)
+        target = self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
+        if row.primitive in (convolve, spread):
+            self.images.add(target.buffer)
+        if row.primitive is HOST:  # a user's code runs in order, and only if Python's would have
+            self.statements[-1].after += self.ordered
+            self.ordered = self.statements[-1:]
+        return target
+
+    def guard(self, number: int, row: Row) -> Region:
+        value, expected = map(self.contiguous, row.operands)
+        # A copy of its own, since the bits that a guard expects can be adjusted later.
+        own = Buffer(expected.buffer.dtype, expected.size, constant=expected.buffer.constant)
+        reads = [value, expected._replace(buffer=own)]
+        self.ordered.append(self.add(Statement("guard", self.line, None, reads)))
+        return value
+
+
+_LOWERINGS = {
+    Family.LEAF: _Lowering.leaf,
+    Family.ELEMENTWISE: _Lowering.elementwise,
+    Family.REDUCTION: _Lowering.reduction,
+    Family.VIEW: _Lowering.view,
+    Family.PLACEMENT: _Lowering.placement,
+    Family.INDEX: _Lowering.index,
+    Family.PRODUCT: _Lowering.product,
+    Family.ROUTINE: _Lowering.routine,
+    Family.GUARD: _Lowering.guard,
+}

@@ -1,0 +1,147 @@
+"""The NumPy functions of those primitives that NumPy has no single call for."""
+
+from typing import Any
+
+import numpy as np
+
+from fastad.common.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64
+from fastad.graph.primitives.primitive import Window
+
+Array = np.ndarray
+
+# A float32 sum of more terms than this is accumulated in float64.
+LONG_SUM = 256
+_ADDRESSES = 1 << 47
+
+
+def cast(a: Array, dtype: np.dtype) -> Array:
+    if FLOAT16 in (a.dtype, dtype):
+        a = a.astype(FLOAT32, copy=False)
+    if a.dtype.kind == "f" and dtype.kind in "iu":
+        a = a.astype(INT64)
+    return a.astype(dtype)
+
+
+def sign(a: Array) -> Array:
+    return np.subtract(a > 0, a < 0, dtype=a.dtype)
+
+
+def relu(a: Array) -> Array:
+    return np.maximum(a, 0) + 0
+
+
+def sigmoid(a: Array) -> Array:
+    return np.exp(np.minimum(a, 0)) / (1 + np.exp(-np.abs(a)))
+
+
+def softplus(a: Array) -> Array:
+    return np.maximum(a, 0) + np.log1p(np.exp(-np.abs(a)))
+
+
+def power(a: Array, b: Any) -> Array:
+    if a.dtype.kind != "f":
+        inverse = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)
+        return np.where(b < 0, inverse, np.power(a, np.maximum(b, 0)))
+    if np.ndim(b) == 0 and (shortcut := POWER_SHORTCUTS.get(float(b))):
+        return shortcut(a, np.multiply, np.divide, np.sqrt, a.dtype.type(1))
+    return np.power(a, b)
+
+
+# Shared with `simplify`, so that eager and replay agree. A square root is what torch takes too.
+POWER_SHORTCUTS: dict[float, Any] = {
+    2.0: lambda a, mul, div, sqrt, one: mul(a, a),
+    3.0: lambda a, mul, div, sqrt, one: mul(mul(a, a), a),
+    4.0: lambda a, mul, div, sqrt, one: mul(square := mul(a, a), square),
+    1.0: lambda a, mul, div, sqrt, one: mul(a, one),
+    0.5: lambda a, mul, div, sqrt, one: sqrt(a),
+    -0.5: lambda a, mul, div, sqrt, one: div(one, sqrt(a)),
+    -1.0: lambda a, mul, div, sqrt, one: div(one, a),
+    -2.0: lambda a, mul, div, sqrt, one: div(one, mul(a, a)),
+}
+
+
+def quotient(a: Array, b: Array) -> Array:
+    return np.floor_divide(a - np.fmod(a, b), b)
+
+
+def zero_wins(a: Array, b: Array) -> Array:
+    return np.where(a == 0, a, np.multiply(a, b))
+
+
+def philox(key: Array, counter: Array) -> Array:
+    """Half a block of Philox4x32-10 (Salmon and others, 2011)."""
+    low = np.uint64(0xFFFFFFFF)
+    key, counter = np.asarray(key).astype(np.uint64), np.asarray(counter).astype(np.uint64)
+    k0, k1 = key & low, key >> 32
+    c0, c1, c2, c3 = counter & low, counter >> 32, np.uint64(0), np.uint64(0)
+    for _ in range(10):
+        first, second = c0 * 0xD2511F53, c2 * 0xCD9E8D57
+        c0, c1, c2, c3 = (
+            (second >> 32) ^ c1 ^ k0,
+            second & low,
+            (first >> 32) ^ c3 ^ k1,
+            first & low,
+        )
+        k0, k1 = (k0 + 0x9E3779B9) & low, (k1 + 0xBB67AE85) & low
+    return (c0 | c1 << 32).astype(INT64)
+
+
+def total(a: Array, axes: tuple[int, ...]) -> Array:
+    if a.size >= _ADDRESSES:  # an expanded view, which NumPy would add up for days
+        raise MemoryError(f"sum: no memory can hold a tensor of shape {a.shape}")
+    # NumPy sums pairwise only along a contiguous axis.
+    pairwise = a.flags.c_contiguous and axes == tuple(range(a.ndim - len(axes), a.ndim))
+    if a.dtype == FLOAT32 and not pairwise and np.prod([a.shape[i] for i in axes]) > LONG_SUM:
+        return np.add.reduce(a, axes, FLOAT64).astype(FLOAT32)
+    return np.add.reduce(a, axes, a.dtype)
+
+
+def expand(a: Array, shape: tuple[int, ...]) -> Array:
+    if not a.flags.c_contiguous or not a.size:
+        return np.broadcast_to(a, shape)
+    # Several times faster than `broadcast_to`, and the derivative of every sum comes here.
+    strides = [stride if size > 1 else 0 for size, stride in zip(a.shape, a.strides, strict=True)]
+    return np.ndarray(shape, a.dtype, a, 0, [0] * (len(shape) - a.ndim) + strides)
+
+
+def numpy_index(window: Window) -> tuple[Any, ...]:
+    index = [
+        slice(part.start, part.stop if part.stop >= 0 else None, part.step)
+        if isinstance(part, range)
+        else part
+        for part in window
+    ]
+    return (*index, ...)  # the ellipsis makes even a single element a view
+
+
+def assemble(*arguments: Any) -> Array:
+    *pieces, (shape, windows, disjoint) = arguments
+    whole = np.zeros(shape, pieces[0].dtype)
+    for piece, window in zip(pieces, windows, strict=True):
+        if disjoint:
+            whole[numpy_index(window)] = piece
+        else:
+            whole[numpy_index(window)] += piece
+    return whole
+
+
+def update(base: Array, value: Array, window: Window) -> Array:
+    result = base.copy()
+    result[numpy_index(window)] = value
+    return result
+
+
+def _on_axis(index: Array, axis: int) -> Any:
+    return (slice(None),) * axis + (index,)
+
+
+def put(table: Array, index: Array, values: Array, axis: int) -> Array:
+    result = table.copy()
+    result[_on_axis(index, axis)] = values
+    return result
+
+
+def put_add(table: Array, index: Array, values: Array, axis: int) -> Array:
+    result = table.copy()
+    np.add.at(result, _on_axis(index, axis), values)
+    return result

@@ -1,0 +1,125 @@
+"""The primitives for eigenvalues, singular values and QR, with their SciPy functions and rules.
+
+A primitive has one result, so each lays its parts end to end in a vector, as LAPACK leaves them.
+That is all NaN if LAPACK fails. `eigh` and `svd` must be given finite matrices, or LAPACK may hang.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Family, Primitive
+from fastad.graph.primitives.solving import (
+    Array,
+    Triangle,
+    for_each_matrix,
+    identity_like,
+    scipy_routine,
+    solve_triangular,
+    symmetric,
+)
+from fastad.graph.tasks import Shape
+
+
+def layout(name: str, shape: Shape, full: bool) -> list[Shape]:
+    """The shapes of the parts for a matrix of `shape`. `full` makes orthogonal factors square."""
+    m, n = shape[-2:]
+    k = min(m, n)
+    left = (m, m if full else k)
+    if name == "svd":
+        return [left, (n if full else k, n), (k,)]
+    return [left, (m, n) if name == "qr" else (k,)]
+
+
+def unpacked(name: str, packed: Any, shape: Shape, full: bool = False) -> list[Any]:
+    shapes, batch = layout(name, shape, full), packed.shape[:-1]
+    pieces = packed.split([math.prod(each) for each in shapes], -1)
+    parts = [piece.reshape(*batch, *each[::-1]) for piece, each in zip(pieces, shapes, strict=True)]
+    return [part.mT if part.ndim > packed.ndim else part for part in parts]
+
+
+def work_size(shape: Shape) -> int:
+    """Floats enough for any of these routines to work in blocks."""
+    return 4 * min(shape[-2:]) ** 2 + 64 * sum(shape[-2:])
+
+
+def _eigh(a: Array, full: bool) -> tuple[list[Array], int]:
+    values, vectors, info = scipy_routine("syevd", a.dtype)(a, lower=1, lwork=work_size(a.shape))
+    return [vectors, values], info
+
+
+def _svd(a: Array, full: bool) -> tuple[list[Array], int]:
+    gesdd = scipy_routine("gesdd", a.dtype)
+    u, values, vh, info = gesdd(a, full_matrices=full, lwork=work_size(a.shape))
+    return [u, vh, values], info
+
+
+def _qr(a: Array, full: bool) -> tuple[list[Array], int]:
+    """Of a matrix that is not wide. Below its diagonal, R still holds the reflections."""
+    (m, n), lwork = a.shape, work_size(a.shape)
+    r, scales, *_ = scipy_routine("geqrf", a.dtype)(a, lwork)
+    reflections = np.pad(r, ((0, 0), (0, m - n))) if full else r
+    q, _, info = scipy_routine("orgqr", a.dtype)(reflections, scales, lwork)
+    return [q, r], info
+
+
+def _over_gaps(rotation: Any, values: Any) -> Any:
+    """`(x - x.mT)[i, j] / (values[j] - values[i])`, off the diagonal.
+
+    Equal values do no harm so long as their vectors go unused.
+    """
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
+    half = p.zero_wins(rotation, p.where(identity_like(gaps) == 1, 0, 1 / gaps))
+    return half + half.mT
+
+
+def _eigh_rule(g: Any, y: Any, shape: Shape) -> Any:
+    (v, w), (gv, gw) = unpacked("eigh", y, shape), unpacked("eigh", g, shape)
+    return v @ (_over_gaps(v.mT @ gv, w) / 2 + gw.diag_embed()) @ v.mT
+
+
+def _svd_parts(packed: Any, shape: Shape, full: bool) -> tuple[Any, Any, Any]:
+    """As in torch, the vectors that only complete a basis have no derivative."""
+    u, vh, s = unpacked("svd", packed, shape, full)
+    return u[..., : s.shape[-1]], s, vh.mT[..., : s.shape[-1]]
+
+
+def _svd_rule(g: Any, y: Any, param: bool, shape: Shape) -> Any:
+    (u, s, v), (gu, gs, gv) = _svd_parts(y, shape, param), _svd_parts(g, shape, param)
+    row, column = s.unsqueeze(-2), s.unsqueeze(-1)
+    turns = _over_gaps(u.mT @ gu, s * s) * row + column * _over_gaps(v.mT @ gv, s * s)
+    result = u @ (turns + gs.diag_embed()) @ v.mT
+    if shape[-2] > shape[-1]:
+        return result + p.zero_wins(gu - u @ (u.mT @ gu), 1 / row) @ v.mT
+    if shape[-2] < shape[-1]:
+        return result + u @ p.zero_wins(gv - v @ (v.mT @ gv), 1 / row).mT
+    return result
+
+
+def _qr_rule(g: Any, y: Any, param: bool, shape: Shape) -> Any:
+    if param and shape[-2] > shape[-1]:
+        raise RuntimeError("linalg.qr: mode='complete' is not differentiable for a tall matrix")
+    (q, r), (gq, gr) = unpacked("qr", y, shape), unpacked("qr", g, shape)
+    r, gr = r[..., : shape[-1], :].triu(), gr[..., : shape[-1], :]
+    scaled = gq + q @ symmetric(r @ gr.mT - gq.mT @ q)
+    return solve_triangular(r, scaled.mT, param=Triangle(upper=True)).mT
+
+
+def _decomposition(name: str, decompose: Callable[..., Any], rule: Callable[..., Any]) -> Primitive:
+    def compute(a: Array, full: bool) -> Array:
+        def packed(matrix: Array) -> Array:
+            parts, info = decompose(matrix, full)
+            vector = np.concatenate([part.ravel("F") for part in parts])
+            return vector * np.nan if info else vector
+
+        return for_each_matrix(packed, (sum(map(math.prod, layout(name, a.shape, full))),), a)
+
+    return Primitive(name, Family.ROUTINE, compute, rule)
+
+
+eigh = _decomposition("eigh", _eigh, _eigh_rule)
+svd = _decomposition("svd", _svd, _svd_rule)
+qr = _decomposition("qr", _qr, _qr_rule)

@@ -1,0 +1,1 @@
+"""A replayed call as one autograd node, whose backward pass is compiled too."""

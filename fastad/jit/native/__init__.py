@@ -1,0 +1,1 @@
+"""A tape as a function that Numba's code can call."""

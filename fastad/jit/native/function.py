@@ -1,0 +1,112 @@
+"""`Compiled.native`: one tape as a function that Numba's code can call."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastad.common.dtypes import FLOAT16, SUPPORTED
+from fastad.core.calls import LIVE_TYPES, argument_array
+from fastad.core.mode import mode
+from fastad.core.tensor import Tensor
+from fastad.core.transform import name_of
+from fastad.core.trees import children, is_container, tree_map
+from fastad.errors import GuardError, ReplayError
+from fastad.jit.native.dispatcher import Argument, make_dispatcher
+from fastad.jit.replay.ports import Slot
+from fastad.kernels.runtime.external import Gateway
+
+if TYPE_CHECKING:
+    from fastad.jit.compiled import Compiled
+
+_NUMBERS = (bool, int, np.bool_, np.integer)
+_NUMBA_DTYPES = SUPPORTED - {FLOAT16}
+
+# Numba never unloads machine code, and does not say when the last of its callers has gone.
+_in_use: list[Any] = []
+
+
+class Native:
+    """Takes and returns arrays, scalars and tuples of them, in `@njit` code or from Python."""
+
+    def __init__(self, compiled: Compiled, *examples: Any) -> None:
+        self._compiled, self._name = compiled, name_of(compiled.__wrapped__)
+        examples = tree_map(_plain, examples)
+        _check_parts("an argument", examples, (*LIVE_TYPES, *_NUMBERS), TypeError)
+        tape, inputs = compiled._fitting("native", examples, {}, undoes_writes=True)
+        ports, program = tape.ports, tape.executable.program
+        if ports.needs_python:
+            raise ReplayError(f"native: {self._name} needs Python, since {ports.needs_python}")
+        _check_parts("a result", ports.results, (Slot, float, np.floating, *_NUMBERS), ReplayError)
+        own = [*(program.inputs[port] for port in ports.arguments), *program.outputs]
+        if any(port.dtype == FLOAT16 for port in own):
+            raise TypeError("native: Numba has no float16; convert it inside the function")
+        places = iter(ports.arguments)
+
+        def argument(leaf: Any) -> Any:
+            if not isinstance(leaf, LIVE_TYPES):
+                return leaf
+            port = next(places)
+            return Argument(port, inputs[port].strides if ports.depends_on_layout else None)
+
+        captured = {
+            port: array.view() for port, array in enumerate(inputs) if port not in ports.arguments
+        }
+        gateway = Gateway(tape.executable, captured, ports.draws)
+        self._dispatcher, self._numba_type_ = make_dispatcher(
+            self._name, gateway, program, tree_map(argument, examples), ports.results
+        )
+        self._examples = copy.deepcopy(examples)
+        _in_use.append((gateway, self._dispatcher))
+
+    def __call__(self, *args: Any) -> Any:
+        if mode.recorder:
+            mode.recorder.refuse("it calls a native function", "call the compiled function itself")
+        return self._dispatcher(*map(_for_numba, args))
+
+    def __repr__(self) -> str:
+        return f"<fastad.native({self._name})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remade, (self._compiled, self._examples)
+
+
+def _remade(compiled: Compiled, examples: tuple[Any, ...]) -> Native:
+    return compiled.native(*examples)
+
+
+def _plain(leaf: Any) -> Any:
+    """Numba knows nothing of tensors, subclasses or the other byte order."""
+    if isinstance(leaf, Tensor):
+        if leaf.requires_grad and mode.grad_enabled:
+            raise ReplayError("native: an argument requires grad; detach it")
+        if not isinstance(leaf._storage.array, np.ndarray):
+            raise ReplayError("native: an argument is on the GPU, but Numba's code is on the CPU")
+        return leaf.numpy()
+    return argument_array(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _for_numba(value: Any) -> Any:
+    if type(value) is float or (type(value) is np.ndarray and value.dtype in _NUMBA_DTYPES):
+        return value
+    if isinstance(value, tuple | list):
+        return tuple(map(_for_numba, value))
+    value = _plain(value)
+    is_known = value is None or isinstance(value, (*LIVE_TYPES, *_NUMBERS))
+    if not is_known or getattr(value, "dtype", None) == FLOAT16:
+        kind = getattr(value, "dtype", type(value).__name__)
+        raise GuardError(f"a native function was given an argument of the type {kind}")
+    return value
+
+
+def _check_parts(role: str, tree: Any, kinds: tuple[type, ...], error: type[Exception]) -> None:
+    if is_container(tree) and not isinstance(tree, dict):
+        for child in children(tree):
+            _check_parts(role, child, kinds, error)
+    elif tree is not None and not isinstance(tree, kinds):
+        raise error(
+            f"native: {role} is a {type(tree).__name__}, but only arrays, numbers and tuples of "
+            "them can pass to and from Numba; wrap the function in one that has only those"
+        )

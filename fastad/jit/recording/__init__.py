@@ -1,0 +1,1 @@
+"""Running a function once, and writing what it does on a tape."""

@@ -1,0 +1,1 @@
+"""The path of a replayed call: check, run natively, and build the results."""

@@ -1,0 +1,170 @@
+"""Generate the one function that a replay goes through: check, run natively, hand back.
+
+This is where small problems are won, so nothing is walked or looked up that can be spelled out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastad.common.forks import Lock
+from fastad.core.calls import ArrayResult
+from fastad.core.node import Leaf
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, wrap
+from fastad.core.trees import children, is_container, rebuilt
+from fastad.graph.program import Program
+from fastad.jit.backward.template import ReplayNode, Skeleton
+from fastad.jit.misses import Kind, Miss
+from fastad.jit.recording.callbacks import Hosting
+from fastad.jit.recording.recorder import Outsider
+from fastad.jit.replay.preconditions import Checks
+from fastad.jit.source import tuple_of
+from fastad.kernels.cuda.array import DeviceArray
+from fastad.kernels.runtime.frame import Status
+from fastad.kernels.runtime.result_pool import POOLED_BYTES, pooled_empty
+
+if TYPE_CHECKING:
+    from fastad.jit.recording.run import Run
+    from fastad.kernels.runtime.executable import Executable
+
+Replay = Callable[..., Any]
+
+
+def generate_replay(
+    run: Run, executable: Executable, skeleton: Skeleton | None, ends: list[Outsider], lock: Lock
+) -> Replay:
+    """`replay(args, kwargs)` returns the results or a `Miss`; with `dry`, the input arrays.
+
+    A `hurried` call leaves shapes and dtypes to the interpreter, which checks them far faster but
+    last, and without saying which changed.
+    """
+    path, recorder = _CallPath(Checks(run)), run.recorder
+    outputs = path.execute(executable, [lock, *recorder.locks] if recorder.tape.writes else [])
+    path.hand_back(outputs, skeleton, ends)
+    return path.script.function("args, kwargs, hurried=False, dry=False")
+
+
+def _allocator(nbytes: int, is_on_gpu: bool) -> Callable[..., Any]:
+    return DeviceArray.empty if is_on_gpu else pooled_empty if nbytes >= POOLED_BYTES else np.empty
+
+
+def _failure(program: Program, status: int) -> Miss:
+    if status == Status.MISMATCH:
+        return Miss(Kind.ARGUMENT, "the shape or dtype of an array changed")
+    if status == Status.OVERLAP:
+        return Miss(Kind.LAYOUT, "an array that it writes to shares memory with another")
+    if status == Status.BAD_LAYOUT:
+        return Miss(Kind.LAYOUT, "an array that it writes to is read-only")
+    return Miss(Kind.VALUE, f"the value that Python read at {program.lines[status - 1][0]} changed")
+
+
+class _CallPath:
+    def __init__(self, checks: Checks) -> None:
+        self.run, self.recorder, self.script = checks.run, checks.recorder, checks.script
+        self.names, self.arrays, self.storages = checks.names, checks.arrays, checks.storages
+        self.results: dict[Tensor, str] = {}  # the array of each output, and then its node
+        self.edges: dict[Tensor, str] = {}
+
+    def execute(self, executable: Executable, locks: list[Lock]) -> list[str]:
+        script, program = self.script, executable.program
+        inputs = [
+            self.arrays.get(i) or script.name(each.array)
+            for i, each in enumerate(self.recorder.inputs)
+        ]
+        script.lines.append(f"if dry: return [{', '.join(inputs)}]")
+        outputs = []
+        places = self.run.ports_on_gpu[len(inputs) :]
+        for (shape, dtype, _), is_on_gpu in zip(program.outputs, places, strict=True):
+            empty = _allocator(math.prod(shape) * dtype.itemsize, is_on_gpu)
+            outputs.append(script.let(script.call(empty, script.name(shape), script.name(dtype))))
+        arrays = script.let(tuple_of(inputs + outputs))
+        run = script.call(executable.run, arrays)
+        if not self.recorder.uses_gpu and not executable.wants_threads:
+            first = script.call(executable.interpret, str(executable.address), f"id({arrays})", "0")
+            run = f"(status := {first}) and {script.call(executable.recover, 'status', arrays)}"
+        held = [f"{script.name(lock)}.inner" for lock in locks]
+        if self.recorder.has_hosted:
+            first_change = script.name(self.run.watch.first_change)
+            held.append(f"{script.call(Hosting, first_change)} as hosting")
+        script.lines.append(
+            f"with {', '.join(held)}: status = {run}" if held else f"status = {run}"
+        )
+        failure = script.call(_failure, script.name(program), "status")
+        script.lines.append(f"if status: return {failure}")
+        for position in self.recorder.tape.writes:
+            if position in self.storages or position not in self.arrays:
+                source = self.recorder.inputs[position]
+                clock = f"{self.storage(position)}.clock"
+                script.lines.append(f"{clock}.writes += 1")
+                if source.version != source.storage.version:  # not only through `.data`
+                    script.lines.append(f"{clock}.version += 1")
+        return outputs
+
+    def storage(self, position: int) -> str:
+        if position in self.arrays:
+            return self.storages.get(position) or self.script.call(
+                Storage, f"{self.arrays[position]}.view()"
+            )
+        source = self.recorder.inputs[position]
+        is_live = source.array is source.storage.array
+        return self.script.name(source.storage if is_live else Storage(source.array))
+
+    def hand_back(
+        self, outputs: list[str], skeleton: Skeleton | None, ends: list[Outsider]
+    ) -> None:
+        script, run = self.script, self.run
+        for outsider in run.switched:
+            switch = "requires_grad_" if outsider.edge is None else "detach_"
+            script.lines.append(f"{self.names[outsider]}.{switch}()")
+        for attributes, training in run.modes:
+            script.lines.append(f"{script.name(attributes)}['training'] = {training}")
+        node = ""
+        if skeleton:
+            edges = tuple_of(f"{self.names[outsider]}._edge()" for outsider in ends)
+            inputs, kept = map(self.storage, skeleton.stash.inputs), outputs[len(run.outputs) :]
+            node = script.let(
+                script.call(
+                    ReplayNode, script.name(skeleton), edges, tuple_of(inputs), tuple_of(kept)
+                )
+            )
+            script.lines += [f"{node}.hosting = hosting"] if self.recorder.has_hosted else []
+        self.results = dict(zip(run.outputs, outputs, strict=False))
+        for position, root in enumerate(run.differentiable):
+            self.edges[root] = f"{node}.result({position}, {self.results[root]})"
+        for outsider, grad in run.new_grads.items():
+            made = "None" if grad is None else self.names.get(grad) or self.gradient(grad)
+            script.lines.append(f"{self.names[outsider]}._grad = {made}")
+        for outsider, data in run.new_data.items():
+            script.lines.append(f"{self.names[outsider]}.data = {self.results[data]}")
+        script.lines.append(f"return {self.result(run.results)}")
+
+    def gradient(self, output: Tensor) -> str:
+        """Most are never looked at, so one with no history stays an array until it is."""
+        is_plain = not output.requires_grad and not output.is_cuda
+        return self.results[output] if is_plain else self.tensor(output)
+
+    def tensor(self, output: Tensor) -> str:
+        storage = self.script.call(Storage, self.results[output])
+        made = self.script.call(wrap, storage, self.edges.get(output, "None"))
+        return f"{made}.requires_grad_()" if isinstance(output._edge(), Leaf) else made
+
+    def result(self, value: Any) -> str:
+        if isinstance(value, ArrayResult):
+            return self.results[value.tensor]
+        if isinstance(value, Tensor):
+            return self.results[value] if self.run.gives_arrays else self.tensor(value)
+        if not is_container(value):
+            return self.script.name(value)
+        parts = [self.result(child) for child in children(value)]
+        if type(value) in (tuple, list):
+            return tuple_of(parts) if type(value) is tuple else f"[{', '.join(parts)}]"
+        if type(value) is dict:
+            items = zip(map(self.script.name, value), parts, strict=True)
+            return f"{{{', '.join(map(': '.join, items))}}}"
+        empty = self.script.name(rebuilt(value, [None] * len(value)))
+        return self.script.call(rebuilt, empty, tuple_of(parts))

@@ -1,0 +1,250 @@
+"""The first half of a call path: whether the arguments and the state are as they were recorded."""
+
+from __future__ import annotations
+
+import reprlib
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastad.autograd.engine import reachable
+from fastad.common.defaults import defaults
+from fastad.core.calls import LIVE_TYPES, argument_array
+from fastad.core.mode import mode
+from fastad.core.tensor import Tensor
+from fastad.core.trees import children, is_container
+from fastad.jit.misses import Kind, Miss
+from fastad.jit.recording.recorder import Outsider
+from fastad.jit.source import Script, compares_by_value, same_items, tuple_of
+
+if TYPE_CHECKING:
+    from fastad.jit.recording.run import Run
+
+_ON_CPU = "{0}.is_plain or {0}.is_portable"  # and not batched
+
+
+def _entangled(tensors: tuple[Tensor, ...], sources: list[int], goals: list[int]) -> bool:
+    """Whether gradients would flow between tensors that a tape takes to be independent."""
+    if len(set(map(id, tensors))) < len(tensors):
+        return True
+    targets = [edge for position in goals if (edge := tensors[position]._edge())]
+    edges = [edge for i in sources if (node := tensors[i]._edge()) for edge in node.edges if edge]
+    oldest = min((target.serial for target in targets), default=0)
+    return bool(targets) and not set(targets).isdisjoint(reachable(edges, oldest))
+
+
+def _another_value(label: str, value: Any) -> Miss:
+    if value is None or compares_by_value(value):
+        return Miss(Kind.ARGUMENT, f"{label} changed from {reprlib.repr(value)}")
+    return Miss(
+        Kind.ARGUMENT,
+        f"{label} is no longer the same {type(value).__name__} object",
+        "pass the same object each time, or its parts in a tuple, list, dict or named tuple",
+    )
+
+
+class Checks:
+    """Writes them to its `script`, and notes the variables in which that finds each input."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.recorder, self.script = run, run.recorder, Script()
+        self.names: dict[Outsider, str] = {}
+        self.arrays: dict[int, str] = {}  # this and the next by input position
+        self.storages: dict[int, str] = {}
+        self.expected_arrays: list[tuple[str, str, np.ndarray]] = []
+        self.bound = iter(run.bound)
+        self.check_arguments()
+        self.check_outsiders()
+        self.check_arrays()
+        recorder, live = run.recorder, run.recorder.live_arrays
+        read = recorder.array_uses.read_by_numpy(set(recorder.tape.lines)) if live else set()
+        run.watch.write_guards(self.script, live, recorder.temporary_shapes, read)
+
+    def require(self, condition: str, cause: str) -> None:
+        self.script.require(condition, Miss(Kind.ARGUMENT, cause))
+
+    def check_arguments(self) -> None:
+        script, args, kwargs = self.script, self.run.args, self.run.kwargs
+        state, enabled = script.name(mode), script.name(self.run.grad_enabled)
+        grad_mode = f"{state}.observer is None and {state}.grad_enabled is {enabled}"
+        self.require(grad_mode, "the grad mode changed")
+        same_default = f"{script.name(defaults)}.stamp is {script.name(defaults.stamp)}"
+        self.require(same_default, "the default dtype or device changed")
+        if self.recorder.locks:  # it draws random numbers
+            self.require(f"not {state}.levels", "it was called under vmap")
+        keywords = f"tuple(kwargs) == {script.name(tuple(kwargs))}" if kwargs else "not kwargs"
+        self.require(
+            f"len(args) == {len(args)} and {keywords}", "the arguments' number or names changed"
+        )
+        variables = self.unpack(
+            "(*args, *kwargs.values())" if kwargs else "args", len(args) + len(kwargs)
+        )
+        for variable, label, value in zip(
+            variables, self.run.labels, (*args, *kwargs.values()), strict=True
+        ):
+            self.check_argument(variable, f"argument `{label}`", value)
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        variables = [f"v{len(self.script.lines)}_{i}" for i in range(count)]
+        self.script.lines.append(f"{tuple_of(variables)} = {expression}")
+        return variables
+
+    def check_argument(self, variable: str, label: str, value: Any) -> None:
+        script = self.script
+        kind = f"type({variable}) is {script.name(type(value))}"
+        if is_container(value):
+            is_dict = isinstance(value, dict)
+            keys = script.call(same_items, variable, script.name(tuple(value))) if is_dict else ""
+            self.require(
+                f"{kind} and {keys or f'len({variable}) == {len(value)}'}",
+                f"the nesting of {label} changed",
+            )
+            parts = self.unpack(f"{variable}.values()" if is_dict else variable, len(value))
+            for part, child in zip(parts, children(value), strict=True):
+                self.check_argument(part, label, child)
+        elif not isinstance(value, LIVE_TYPES):
+            script.require_same(variable, value, _another_value(label, value))
+        elif isinstance(value, Tensor):
+            self.require(kind, f"the type of {label} changed")
+            self.check_tensor(variable, label, self.recorder.outsiders[next(self.bound).serial])
+        else:
+            position = self.recorder.positions[next(self.bound).serial]
+            self.require(
+                f"isinstance({variable}, float)" if isinstance(value, float) else kind,
+                f"the type of {label} changed",
+            )
+            if isinstance(value, np.ndarray):
+                self.expected_arrays.append((variable, label, value))
+                if not value.dtype.isnative:
+                    self.require(
+                        f"{variable}.dtype == {script.name(value.dtype)}",
+                        f"the dtype of {label} changed",
+                    )
+                    variable = script.let(script.call(argument_array, variable))
+            else:
+                variable = script.let(script.call(np.array, variable))
+            self.arrays[position] = variable
+
+    def check_arrays(self) -> None:
+        with self.script.block("if not hurried"):
+            self.check_each_array("shape")
+            self.check_each_array("dtype")
+        if self.recorder.depends_on_layout:
+            self.check_each_array("strides")
+
+    def check_each_array(self, attribute: str) -> None:
+        for variable, label, array in self.expected_arrays:
+            expected = getattr(array, attribute)
+            condition = f"{variable}.{attribute} == {self.script.name(expected)}"
+            self.require(condition, f"the {attribute} of {label} changed from {expected}")
+
+    def check_tensor(self, variable: str, label: str, outsider: Outsider) -> None:
+        script, storage = self.script, outsider.storage
+        is_pinned = outsider.pinned or "id" in self.run.watch.reach.usage.globals
+        if outsider in self.names or is_pinned or not outsider.passed:
+            twin = self.names.get(outsider) or script.name(outsider.tensor)
+            self.require(
+                f"{variable}._storage is {twin}._storage",
+                f"{label} is no longer one that the function also has",
+            )
+        if outsider in self.names or not outsider.passed:
+            return
+        self.names[outsider] = variable
+        self.require(f"{variable}._weak is {outsider.tensor._weak}", f"the type of {label} changed")
+        place = "{0}.is_on_gpu and not {0}.levels" if storage.is_on_gpu else _ON_CPU
+        self.require(place.format(f"{variable}._storage"), f"the device of {label} changed")
+        self.check_edge(variable, label, outsider)
+        position = self.recorder.positions.get(storage.serial)
+        if position is not None and self.recorder.inputs[position].passed:
+            self.read_through(variable, position)
+            self.expected_arrays.append((self.arrays[position], label, storage.array))
+
+    def read_through(self, variable: str, position: int) -> None:
+        """Take an input from whatever memory a tensor has at the time of the call."""
+        self.storages[position] = self.script.let(f"{variable}._storage")
+        self.arrays[position] = f"{self.storages[position]}.array"
+
+    def check_captured_memory(self) -> None:
+        """Assigning to `.data` gives a tensor other memory, and leaves its views with the old."""
+        script, recorder = self.script, self.recorder
+        captured = dict(self.run.watch.reach.tensors)
+        for each in recorder.outsiders.values():
+            if each.pinned or not each.passed:
+                captured[each.tensor] = each.storage
+        users = Counter(step for storage in captured.values() for step in storage.lineage())
+        for tensor, storage in captured.items():
+            present, recorded = f"{script.name(tensor)}._storage", script.name(storage)
+            position = recorder.positions.get(storage.serial)
+            may_change = not any(step.serial in recorder.positions for step in storage.lineage())
+            if position is not None and users[storage] == 1:
+                if position in self.storages:
+                    continue
+                self.read_through(script.name(tensor), position)
+                present, may_change = self.storages[position], True
+            otherwise = f" or {present}.is_like({recorded}, {recorder.depends_on_layout})"
+            cause = f"`.data` of a captured tensor of shape {storage.array.shape} was assigned"
+            script.require(
+                f"{present} is {recorded}{otherwise * may_change}", Miss(Kind.STATE, cause)
+            )
+
+    def check_edge(self, variable: str, label: str, outsider: Outsider) -> None:
+        edge, hooks = outsider.edge, outsider.tensor._hooks
+        if self.recorder.differentiated and (edge or outsider.grad_is_set):
+            same = f"{variable}._hooks is {self.script.name(hooks)}"
+            self.require(
+                same if hooks else f"not {variable}._hooks", f"the hooks of {label} changed"
+            )
+        present = f"{variable}._node"
+        if outsider.passed or outsider.tensor._base is not None:
+            present = f"({present} if {variable}._base is None else {variable}._edge())"
+        self.require(
+            f"type({present}) is {self.script.name(type(edge))}" if edge else f"{present} is None",
+            f"requires_grad or is_leaf of {label} changed",
+        )
+
+    def check_outsiders(self) -> None:
+        script, recorder = self.script, self.recorder
+        for outsider in recorder.outsiders.values():
+            if not outsider.passed:
+                self.names[outsider] = name = script.name(outsider.tensor)
+                label = f"a captured tensor of shape {outsider.tensor.shape}"
+                self.check_edge(name, label, outsider)
+        for outsider, grad in recorder.grads_read.items():
+            label = f"`.grad` of a tensor of shape {outsider.tensor.shape}"
+            variable = script.let(f"{self.names[outsider]}.grad")
+            self.require(
+                f"{variable} is {'not ' * bool(grad)}None", f"whether {label} is None changed"
+            )
+            if grad:
+                self.check_tensor(variable, label, grad)
+        self.check_captured_memory()
+        self.check_independence()
+        self.check_identities()
+
+    def check_identities(self) -> None:
+        """Python can tell that two tensors are one, by `is` or by looking one up in a dict."""
+        reach = self.run.watch.reach
+        passed = [name for each, name in self.names.items() if each.passed and not each.pinned]
+        if passed and (reach.usage.compares_identity or reach.has_tensor_keys):
+            named = self.script.name(frozenset(map(id, reach.tensors)))
+            identities = ", ".join(f"id({name})" for name in passed)
+            condition = f"len({{{identities}}} - {named}) == {len(passed)}"
+            self.require(condition, "a tensor argument is now one that the function also has")
+
+    def check_independence(self) -> None:
+        """A backward pass on the tape took its outsiders for distinct, and stopped at them."""
+        recorder = self.recorder
+        involved = [
+            each
+            for each in recorder.outsiders.values()
+            if each.edge in recorder.differentiated
+            or each.grad_is_set
+            or each in recorder.grads_read
+        ]
+        sources = [i for i, each in enumerate(involved) if each.edge and each.edge.edges]
+        if len(involved) > 1 and (sources or any(each.passed for each in involved)):
+            goals = [i for i, each in enumerate(involved) if each.edge in recorder.goals]
+            tensors = tuple_of(self.names[each] for each in involved)
+            check = self.script.call(_entangled, tensors, str(sources), str(goals))
+            self.require(f"not {check}", "tensors that it differentiates depend on each other")

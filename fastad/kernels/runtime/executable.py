@@ -1,0 +1,153 @@
+"""A program with its kernels loaded, ready to run on arrays."""
+
+import ctypes
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastad.graph.passes.parallel import SHARED_WORK
+from fastad.graph.primitives.primitive import HOST
+from fastad.graph.program import MEMORY_BITS, Opcode, Program
+from fastad.graph.tasks import Routine, Task
+from fastad.kernels.cpu.loading import load_kernel, load_source
+from fastad.kernels.cpu.stretches import emit_stretches, find_stretches
+from fastad.kernels.runtime.callback import Callback
+from fastad.kernels.runtime.frame import Field, Frame, Status, aligned_bytes
+from fastad.kernels.runtime.python_entry import load_interpreter
+from fastad.kernels.runtime.thread_pool import team
+from fastad.kernels.runtime.threads import get_num_threads
+
+# A program is worth compiling further once it has run this often.
+HOT_REPLAYS = 100
+# That takes seconds for a program of more instructions than this, so it must run far more often.
+_LONG_PROGRAM, _PATIENCE = 100_000, 30
+# A thread is worth waking for this much work.
+_WORK_PER_THREAD = 4 * SHARED_WORK
+# How far a kernel's result may lie from NumPy's, in units of the dtype's epsilon.
+_ROUNDING = 1000
+
+
+class Executable:
+    """The caller vouches only that it passes a NumPy array for each of the program's ports.
+
+    Unless it `wants_threads`, a caller in a hurry may skip `run`: it calls `interpret` on the
+    frame at `address`, and passes any status but zero to `recover`.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.interpret = load_interpreter()
+        self.wants_threads = program.shared_work >= 2 * _WORK_PER_THREAD
+        self._kernels = list(map(_loaded, program.tasks))
+        self._addresses = np.array([kernel.address for kernel in self._kernels], np.int64)
+        self._constants = aligned_bytes(len(program.constants))
+        self._constants[:] = np.frombuffer(program.constants, np.uint8)
+        self._first = self.new_frame()
+        is_long = len(program.instructions) > _LONG_PROGRAM
+        self._first.header[Field.REPLAYS_LEFT] = HOT_REPLAYS * (_PATIENCE if is_long else 1)
+        self.address = self._first.address
+        self._spares: list[Frame] = []  # for calls that find the first frame in use
+        self._code, self._is_hot = program.instructions, False
+
+    def run(self, arrays: tuple[np.ndarray, ...]) -> int:
+        """Run on the inputs and then the outputs. Returns what the interpreter does."""
+        status = self.run_in(self._first, arrays)
+        return status and self.recover(status, arrays)
+
+    def recover(self, status: int, arrays: tuple[np.ndarray, ...]) -> int:
+        """Deal with whatever kept the interpreter from starting, if that can be done."""
+        if status == Status.HOT:
+            self._promote()
+            return self.run(arrays)
+        if status == Status.BUSY:
+            try:
+                frame = self._spares.pop()
+            except IndexError:
+                frame = self.new_frame()
+            frame.use_code(self._code)
+            status = self.run_in(frame, arrays)
+            self._spares.append(frame)
+        return self._run_on_copies(arrays) if status == Status.BAD_LAYOUT else status
+
+    def new_frame(self) -> Frame:
+        return Frame(self.program, self._constants, self._addresses)
+
+    def hot_frame(self) -> Frame:
+        """A frame with the fastest code that the program will have."""
+        self._promote()
+        frame = self.new_frame()
+        frame.use_code(self._code)
+        return frame
+
+    def run_in(self, frame: Frame, arrays: tuple[np.ndarray, ...]) -> int:
+        if self.wants_threads and (threads := get_num_threads()) > 1:
+            threads = min(threads, self.program.shared_work // _WORK_PER_THREAD)
+            return team().help_with(threads, partial(self.interpret, frame.address, id(arrays)))
+        return self.interpret(frame.address, id(arrays), 0)
+
+    def _promote(self) -> None:
+        """Put a jump to native code at the start of each long stretch of instructions."""
+        if not self._is_hot and (stretches := find_stretches(self.program)):
+            native = load_source(emit_stretches(self.program, stretches), optimise=False)
+            code = self.program.instructions.copy()
+            for number, stretch in enumerate(stretches):
+                code[stretch.start] = Opcode.STRETCH, native.address, number, stretch.stop
+            self._kernels += native, code  # if two threads get here, a call may be using either
+            self._code = code
+            self._first.use_code(code)
+        self._is_hot = True
+
+    def _run_on_copies(self, arrays: tuple[np.ndarray, ...]) -> int:
+        written = [i for i, port in enumerate(self.program.inputs) if port.is_written]
+        copies = tuple([array if array.flags.c_contiguous else array.copy() for array in arrays])
+        copied = [i for i, array in enumerate(arrays) if copies[i] is not array]
+        for i in written:
+            if not arrays[i].flags.writeable or (i in copied and 0 in arrays[i].strides):
+                return Status.BAD_LAYOUT
+            # The interpreter checks for overlap too, but it sees only the copies.
+            others = range(len(arrays)) if i in copied else copied
+            if any(j != i and np.may_share_memory(arrays[i], arrays[j]) for j in others):
+                return Status.OVERLAP
+        status = self.run(copies)
+        if status == Status.DONE:
+            for i in set(written).intersection(copied):
+                arrays[i][...] = copies[i]
+        return status
+
+    def rehearse(self, inputs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """Arrays to run on without changing any of `inputs`."""
+        pairs = zip(inputs, self.program.inputs, strict=True)
+        copies = [a.copy() if port.is_written else np.asarray(a, order="C") for a, port in pairs]
+        return (*copies, *(np.empty(port.shape, port.dtype) for port in self.program.outputs))
+
+    def calibrate(self, inputs: list[np.ndarray]) -> None:
+        """Make the guards on floats expect the bits that the kernels give for `inputs`.
+
+        Python saw NumPy's values, which may round differently. Without this, a guard could fail on
+        the very inputs that it was recorded with.
+        """
+        arrays, frame = self.rehearse(inputs), self.new_frame()
+        while (failed := self.interpret(frame.address, id(arrays), 0) - 1) >= 0:
+            dtype = self.program.guard_dtypes[failed]
+            _, _, address, nbytes = self.program.instructions[failed].tolist()
+            bits = ctypes.string_at(int(frame.header[Field.FAILED_VALUE]), nbytes)
+            found = np.frombuffer(bits, dtype)
+            expected = self._constants[address >> MEMORY_BITS :][:nbytes].view(dtype)
+            if dtype.kind != "f" or not equal_to_rounding(found, expected):
+                return
+            expected[:] = found
+
+
+def _loaded(task: Task) -> Any:
+    is_host = isinstance(task, Routine) and task.name == HOST.name
+    return Callback(task) if is_host else load_kernel(task)  # type: ignore[arg-type]
+
+
+def equal_to_rounding(found: np.ndarray, expected: np.ndarray) -> bool:
+    tolerance = min(_ROUNDING * float(np.finfo(found.dtype).eps), 1e-3)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    # Different whole numbers come from a step, such as `floor`, which magnified the rounding.
+    stepped = (found != expected) & (found == np.trunc(found)) & (expected == np.trunc(expected))
+    close = np.allclose(found, expected, tolerance, tolerance * scale, equal_nan=True)
+    return close and not (stepped.any() and scale * tolerance < 1)

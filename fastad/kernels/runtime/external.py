@@ -1,0 +1,79 @@
+"""What other native code needs in order to run a program, with no help from Python."""
+
+import os
+import weakref
+from enum import IntEnum
+
+import numpy as np
+
+from fastad.common.forks import in_child
+from fastad.graph.program import FIRST_PORT
+from fastad.kernels.runtime.executable import Executable
+from fastad.kernels.runtime.frame import Field
+from fastad.kernels.runtime.jitted import load_jitted
+
+# The lock of all programs that draw random numbers, since they may share a generator.
+_drawing = np.zeros(1, np.int64)
+
+
+class View(IntEnum):
+    """The words that describe one array of a call: items of `ITEM` bytes, at `NDIM` strides.
+
+    A contiguous array is a single item.
+    """
+
+    PORT, DATA, ITEM, NDIM = range(4)
+    SHAPE, STRIDES = 4, 5  # the addresses of `NDIM` words each
+    COUNT = 6
+
+
+class Gateway:
+    """The code at `entry` takes `address`, the address of a call's views, and their number.
+
+    It returns what the interpreter does. The `captured` arrays, by port, are the same in every
+    call. Those that are not contiguous must be among its views, as `strided_views` has them.
+    """
+
+    def __init__(
+        self, executable: Executable, captured: dict[int, np.ndarray], draws: bool
+    ) -> None:
+        self._kernel = load_jitted("external_entry")
+        self._executable, self._captured = executable, captured
+        # A call waits for a free frame, so calls that write take turns, as replays do.
+        writes = any(port.is_written for port in executable.program.inputs)
+        count = 1 if writes else 2 * (os.cpu_count() or 1)
+        self._frames = [executable.hot_frame() for _ in range(count)]
+        words = [count]
+        for frame in self._frames:
+            for port, array in captured.items():
+                frame.tables[Field.MEMORIES][FIRST_PORT + port] = array.ctypes.data
+            lock = _drawing.ctypes.data if draws else frame.address + 8 * Field.IS_BUSY
+            words += lock, frame.address
+        self._table = np.array(words, np.int64)
+        self.entry, self.address = self._kernel.address, self._table.ctypes.data
+        self._layouts = {
+            port: np.array([array.shape, array.strides], np.int64)
+            for port, array in captured.items()
+            if not array.flags.c_contiguous
+        }
+        _gateways.add(self)
+
+    def strided_views(self) -> list[tuple[int, ...]]:
+        views: list[tuple[int, ...]] = []
+        for port, (shape, strides) in self._layouts.items():
+            array = self._captured[port]
+            place = array.ctypes.data, array.itemsize, array.ndim
+            views.append((port, *place, shape.ctypes.data, strides.ctypes.data))
+        return views
+
+
+def _reopen_all() -> None:
+    """A forked child has none of the threads that held the locks."""
+    _drawing[0] = 0
+    for gateway in _gateways:
+        for frame in gateway._frames:
+            frame.header[Field.IS_BUSY] = 0
+
+
+_gateways: weakref.WeakSet[Gateway] = weakref.WeakSet()
+in_child(_reopen_all)

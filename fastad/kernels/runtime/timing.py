@@ -1,0 +1,69 @@
+"""Time the parts of a program where they stand in it, with the caches as a replay finds them."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fastad.graph.program import Opcode
+from fastad.kernels.cpu.emitter import ENTRY
+from fastad.kernels.cpu.loading import load_source
+from fastad.kernels.runtime.executable import Executable
+from fastad.kernels.runtime.frame import Field, Frame
+
+_SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 0.1, 3, 200
+
+# Stands in for a stretch of native code, whose argument is then where to put the time.
+_CLOCK = f"""
+declare i32 @clock_gettime(i32, ptr)
+
+define void @{ENTRY}(ptr %memories, ptr %kernels, ptr %time) nounwind {{
+  call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %time)
+  ret void
+}}
+"""
+
+
+def time_parts(executable: Executable, inputs: list[np.ndarray], starts: list[int]) -> np.ndarray:
+    """The seconds from each of the instructions `starts` to the next. The first must be 0."""
+    clock, code = load_source(_CLOCK), executable.program.instructions
+    # The first two readings have nothing between them, so they show what a reading costs.
+    places = np.array([0, *starts, len(code)])
+    times = np.zeros((len(places), 2), np.int64)
+    readings = [
+        (Opcode.STRETCH, clock.address, times[number].ctypes.data, place + number + 1)
+        for number, place in enumerate(places)
+    ]
+    frame = executable.new_frame()
+    frame.use_code(np.insert(code, places, readings, axis=0))
+    frame.header[Field.CODE_COUNT] += len(places)
+
+    def gaps(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
+        executable.run_in(frame, arrays)
+        return np.diff(times @ (10**9, 1)) * 1e-9
+
+    seconds = _median(executable, inputs, gaps)
+    return np.maximum(seconds[1:] - seconds[0], 0)
+
+
+def time_whole(executable: Executable, inputs: list[np.ndarray]) -> float:
+    """The seconds that the program takes once it is hot."""
+
+    def elapsed(frame: Frame, arrays: tuple[np.ndarray, ...]) -> float:
+        start = time.perf_counter()
+        executable.run_in(frame, arrays)
+        return time.perf_counter() - start
+
+    return float(_median(executable, inputs, partial(elapsed, executable.hot_frame())))
+
+
+def _median(executable: Executable, inputs: list[np.ndarray], measure: Callable) -> np.ndarray:
+    arrays, deadline = executable.rehearse(inputs), time.perf_counter() + _SECONDS
+    rounds: list[float | np.ndarray] = []
+    written = [i for i, port in enumerate(executable.program.inputs) if port.is_written]
+    while len(rounds) < (_MOST_ROUNDS if time.perf_counter() < deadline else _FEWEST_ROUNDS):
+        rounds.append(measure(arrays))
+        for position in written:
+            arrays[position][...] = inputs[position]
+    return np.median(np.array(rounds), axis=0)

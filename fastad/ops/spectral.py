@@ -1,0 +1,163 @@
+"""Eigenvalues, singular values and QR, and the least squares built on them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastad.common.dtypes import INT64
+from fastad.core.access import dtype_of
+from fastad.core.tensor import Tensor, to_tensor
+from fastad.graph.primitives import basic as p
+from fastad.graph.primitives import solving as f
+from fastad.graph.primitives import spectral as d
+from fastad.graph.primitives.primitive import Primitive
+from fastad.ops.conversion import copy_to_save, number_as
+from fastad.ops.joining import cat
+from fastad.ops.matrices import holds_vectors, identity_for, require_each, to_matrices
+from fastad.ops.products import checked_product
+
+
+class Eigenpairs(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class SingularValueDecomposition(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+def _iterated(operation: str, primitive: Primitive, a: Tensor, full: bool) -> list[Tensor]:
+    """The parts of a decomposition that needs finite input, and might not converge."""
+    is_finite = a.isfinite()
+    is_read = is_finite if primitive is d.svd else ~(~is_finite).tril()
+    require_each(operation, is_read.flatten(-2), "the input matrix has non-finite values")
+    # A replay may reach the kernel before the check.
+    packed = primitive(p.where(is_finite, a, 0), param=full)
+    require_each(operation, ~packed[..., :1].isnan(), "the algorithm failed to converge")
+    # Copies, so that a write to one part does not spoil the others.
+    return [part.clone() for part in d.unpacked(primitive.name, packed, a.shape, full)]
+
+
+def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
+    a = to_matrices("linalg.eigh", A)
+    if UPLO not in ("L", "U", "l", "u"):
+        raise RuntimeError(f"linalg.eigh: expected UPLO to be 'L' or 'U', but got {UPLO!r}")
+    vectors, values = _iterated("linalg.eigh", d.eigh, a if UPLO in "Ll" else a.mT, False)
+    return Eigenpairs(values, vectors)
+
+
+def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    return eigh(A, UPLO).eigenvalues
+
+
+def svd(A: Tensor, full_matrices: bool = True) -> SingularValueDecomposition:
+    a = to_matrices("linalg.svd", A, square=False)
+    is_empty = 0 in a.shape[-2:]
+    u, vh, values = _iterated("linalg.svd", d.svd, a, bool(full_matrices) and not is_empty)
+    if full_matrices and is_empty:
+        u, vh = identity_for(a, a.shape[-2]), identity_for(a, a.shape[-1])
+    return SingularValueDecomposition(u, values, vh)
+
+
+def svdvals(A: Tensor) -> Tensor:
+    return svd(A, full_matrices=False).S
+
+
+def qr(A: Tensor, mode: str = "reduced") -> QR:
+    a = to_matrices("linalg.qr", A, square=False)
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"linalg.qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    (m, n), full = a.shape[-2:], mode == "complete"
+    if full and not n:
+        return QR(identity_for(a, m), a.clone())
+    a = copy_to_save(a) if n > m else a
+    leading = a[..., :m]  # the columns that decide Q
+    q, r = d.unpacked("qr", d.qr(leading, param=full), leading.shape, full)
+    r = r[..., : q.shape[-1], :].triu()
+    r = cat([r, q.mT @ a[..., m:]], -1) if n > m else r
+    return QR(a.new_zeros(0) if mode == "r" else q.clone(), r)
+
+
+def _significant(operation: str, a: Tensor, values: Tensor, atol: Any, rtol: Any) -> Tensor:
+    """Which singular values count as more than zero."""
+    dtype = dtype_of(a)
+    atol = number_as(operation, 0 if atol is None else atol, dtype)
+    if rtol is None:
+        rtol = p.where(atol > 0, 0, atol.new_full((), np.finfo(dtype).eps * max(a.shape[-2:])))
+    relative = number_as(operation, rtol, dtype).unsqueeze(-1) * values[..., :1]
+    return values > p.maximum(atol.unsqueeze(-1), relative)
+
+
+def _symmetric_if(operation: str, input: Tensor, hermitian: bool) -> Tensor:
+    """As in torch, the gradient treats the two triangles alike, though only the lower is read."""
+    a = to_matrices(operation, input, square=hermitian)
+    return a + (f.symmetric(a) - a).detach() if hermitian else a
+
+
+def matrix_rank(
+    A: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False
+) -> Tensor:
+    a = _symmetric_if("linalg.matrix_rank", A, hermitian).detach()
+    return _significant("linalg.matrix_rank", a, svdvals(a), atol, rtol).sum(-1)
+
+
+def _pseudoinverse(operation: str, a: Tensor, atol: Any, rtol: Any) -> tuple[Tensor, Tensor]:
+    """With the rank. Singular vectors have no derivative where values repeat, so they are fixed.
+
+    They only pick bases of the columns and rows of `a`, between which it can be inverted.
+    """
+    u, values, vh = svd(a.detach(), full_matrices=False)
+    kept = _significant(operation, a, values, atol, rtol)
+    scales = p.where(kept, 1 / values, 0).unsqueeze(-2)
+    columns, rows = u * kept.unsqueeze(-2), vh.mT * kept.unsqueeze(-2)
+    change = a - a.detach()  # zero, but with a derivative
+    columns, rows = columns + change @ vh.mT * scales, rows + change.mT @ u * scales
+    core = columns.mT @ a @ rows
+    core = p.where(kept, values, 1).diag_embed() + (core - core.detach())
+    return rows @ f.solve(core, f.lu(core.detach()), columns.mT, param=False), kept.sum(-1)
+
+
+def pinv(
+    A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
+) -> Tensor:
+    if rcond is not None and (atol is not None or rtol is not None):
+        raise TypeError("linalg.pinv: rcond is another name for rtol, and excludes atol and rtol")
+    a = _symmetric_if("linalg.pinv", A, hermitian)
+    return _pseudoinverse("linalg.pinv", a, atol, rtol if rcond is None else rcond)[0]
+
+
+def lstsq(A: Tensor, B: Tensor, rcond: Any = None, *, driver: str | None = None) -> LeastSquares:
+    """Every driver solves by singular values. It only decides which other results are not empty."""
+    name = "linalg.lstsq"
+    a, b = to_matrices(name, A, square=False), to_tensor(name, B)
+    if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
+        raise RuntimeError(f"{name}: driver must be gels, gelsy, gelsd or gelss, not {driver!r}")
+    is_vector = holds_vectors(a, b)
+    b = b.unsqueeze(-1) if is_vector else b
+    if b.shape[-2:-1] != a.shape[-2:-1]:
+        raise RuntimeError(f"{name}: shapes {a.shape} and {b.shape} do not fit AX = B")
+    if rcond is not None and rcond < 0:  # LAPACK's way to ask for the dtype's precision
+        rcond = np.finfo(dtype_of(a)).eps
+    inverse, rank = _pseudoinverse(name, a, None, rcond)
+    x, (m, n) = checked_product(name, inverse, b), a.shape[-2:]
+    has_residuals = m > n and driver not in (None, "gelsy") and p.eq(rank, n).all()
+    return LeastSquares(
+        x.squeeze(-1) if is_vector else x,
+        ((a @ x - b) ** 2).sum(-2) if has_residuals else x.flatten()[:0],
+        a.new_zeros(0, dtype=INT64) if driver == "gels" else rank.expand(x.shape[:-2]),
+        svdvals(a.detach()) if driver in ("gelsd", "gelss") else a.new_zeros(0),
+    )

@@ -1,0 +1,44 @@
+"""The examples in the README, the manual and examples/ run, and do what they say."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from fastad.kernels.runtime import threads
+
+ROOT = Path(__file__).parents[2]
+PAGES = [path.relative_to(ROOT) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+
+
+def blocks_of(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=str)
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SCALE", "")  # this and the next so that they are restored
+    monkeypatch.setattr(threads, "_chosen", None)
+    (script := tmp_path / "page.py").write_text("\n".join(blocks_of(page)))
+    exec(compile(script.read_text(), script, "exec"), {"__name__": "manual"})
+
+
+def test_the_list_of_names_is_current():
+    generated = runpy.run_path(str(ROOT / "docs" / "coverage.py"))["text"]()
+    assert generated == (ROOT / "docs" / "coverage.md").read_text(), "run docs/coverage.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=str)
+def test_the_links_on_a_page_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", (ROOT / page).read_text())
+    assert [each for each in targets if not (ROOT / page).parent.joinpath(each).exists()] == []
+
+
+def test_the_demo_fits_both_models_from_one_recording_each():
+    demo = runpy.run_path(str(ROOT / "examples" / "demo.py"))
+    for fit in demo["fit_logistic_regression"], demo["train_network"]:
+        accuracy, replayed, _ = fit()
+        assert accuracy > 0.94
+        assert replayed.recordings == 1

@@ -1,0 +1,241 @@
+"""Functions travel to other processes, and old pickles still load."""
+
+import base64
+import copy
+import pickle
+import sys
+import textwrap
+import zlib
+from pathlib import Path
+from types import ModuleType
+
+import cloudpickle
+import numpy as np
+import pytest
+from processes import output_of, run_program
+from replay_checks import assert_close, vector
+
+import fastad
+
+NOTEBOOK = """
+import functools
+import numpy as np
+import fastad
+from fastad import func
+
+weights, bias = np.array([1.0, 2, 3]), fastad.tensor(0.5)
+
+def plain(x):
+    return (x * x * weights + bias).sum()
+
+@fastad.compile
+def decorated(x):
+    return plain(x)
+
+@fastad.compile(strict=True)
+@fastad.grad
+def stacked(x):
+    return decorated(x)
+
+@fastad.compile
+def recursive(x, depth=2):
+    return recursive(x * weights, depth - 1) if depth else x
+
+@func.jacrev
+def jacobian(x):
+    return x * x
+
+@functools.partial(fastad.vmap, in_dims=0)
+def mapped(x):
+    return x * bias
+
+class Scaled:
+    factor = 3
+
+    @fastad.compile
+    def apply(self, x):
+        return self.factor * x
+
+def scaled_by(factor):
+    return fastad.compile(lambda x: factor * x)
+
+method, closure, hessian = Scaled().apply, scaled_by(weights), func.hessian(plain)
+"""
+X, WEIGHTS = vector(), np.array([1.0, 2, 3])
+EXPECTED = {
+    "decorated": X**2 @ WEIGHTS + 1.5,
+    "stacked": 2 * X * WEIGHTS,
+    "recursive": X * WEIGHTS**2,
+    "jacobian": np.diag(2 * X),
+    "mapped": X / 2,
+    "method": 3 * X,
+    "closure": X * WEIGHTS,
+    "hessian": np.diag(2 * WEIGHTS),
+}
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", module := ModuleType("__main__"))
+    exec(NOTEBOOK, vars(module))
+    return module
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_function_of_main_loads_where_main_is_another(name, notebook, monkeypatch):
+    sent = cloudpickle.dumps(getattr(notebook, name))
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
+    arrived = pickle.loads(sent)
+    assert_close([arrived(X), arrived(X)], [EXPECTED[name]] * 2)
+    assert getattr(arrived, "recordings", 1) == 1
+    assert_close(pickle.loads(cloudpickle.dumps(arrived))(X), EXPECTED[name])
+
+
+@pytest.mark.parametrize("name", ["decorated", "closure"])
+def test_a_functions_attributes_travel(name, notebook):
+    getattr(notebook, name).terminal = True
+    assert pickle.loads(cloudpickle.dumps(getattr(notebook, name))).terminal
+
+
+def test_a_function_sent_whole_is_not_taken_for_a_namesake(notebook):
+    sent = cloudpickle.dumps(notebook.decorated)
+    notebook.weights = np.zeros(3)
+    assert_close(pickle.loads(sent)(X), EXPECTED["decorated"])
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+def test_plain_pickle_and_copy_keep_a_decorated_function_with_its_tapes(protocol, notebook):
+    (function := notebook.stacked)(X)
+    assert pickle.loads(pickle.dumps(function, protocol)) is copy.deepcopy(function) is function
+    assert function.recordings == 1
+
+
+def test_an_operation_imported_by_name_arrives_as_itself():
+    functions = [getattr(fastad, name) for name in fastad.__all__]
+    for function in filter(callable, functions):
+        assert pickle.loads(cloudpickle.dumps(function)) is function
+
+
+def test_forked_workers_draw_differently_unless_seeded():
+    draws = run_program("""
+        import os, fastad
+
+        for _ in range(2):
+            for _ in range(2):
+                if os.fork() == 0:
+                    print(fastad.rand((), dtype=fastad.float64).item(), flush=True)
+                    os._exit(0)
+                os.wait()
+            fastad.manual_seed(0)
+    """).split()
+    assert draws[0] != draws[1] != draws[2] == draws[3]
+
+
+@pytest.mark.parametrize(
+    ("first_use", "module"),
+    [("fastad.nn.ReLU()", "nn.parameter"), ("fastad.compile(abs)(1.0)", "kernels.cpu.loading")],
+)
+def test_a_fork_waits_for_another_threads_late_import(first_use, module):
+    status = run_program(f"""
+        import os, signal, sys, threading, time, fastad
+
+        def pause(event, arguments):
+            if event == "import" and arguments[0] == "fastad.{module}":
+                started.set()
+                time.sleep(0.2)
+
+        started = threading.Event()
+        sys.addaudithook(pause)
+        threading.Thread(target=lambda: {first_use}).start()
+        assert started.wait(60)
+        if os.fork() == 0:
+            signal.alarm(60)
+            {first_use}
+            os._exit(0)
+        print(os.wait()[1])
+    """)
+    assert status == "0\n"
+
+
+SCRIPT = """
+    import os
+    import joblib, numpy as np, fastad
+    from dask.distributed import Client
+
+    fastad.manual_seed(0)
+    model = fastad.nn.Linear(3, 1).double()
+    optimiser = fastad.optim.Adam(model.parameters(), lr=0.1)
+    schedule = fastad.optim.lr_scheduler.StepLR(optimiser, 2)
+    inputs = np.random.default_rng(0).normal(size=(50_000, 3))  # joblib maps so much from a file
+    targets = fastad.tensor(inputs.repeat(3, 1))
+
+    @fastad.compile(strict=True)
+    def step(scale):
+        optimiser.zero_grad()
+        loss = ((model(inputs) - scale * targets) ** 2).mean()
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    def train():
+        losses = [(float(step(2.0)), schedule.step())[0] for _ in range(5)]
+        return losses, step.recordings, os.getpid(), fastad.rand(4).tolist()
+
+    if __name__ == "__main__":
+        train()
+        slope = fastad.compile(fastad.grad(lambda x: (x * x).sum()))
+        tasks = [joblib.delayed(train)(), joblib.delayed(slope)(inputs)]
+        by_joblib, *slopes = joblib.Parallel(2)(tasks)
+        private = {"host": "127.0.0.1", "dashboard_address": None}
+        status = {"dashboard_address": "127.0.0.1:0"}
+        with Client(n_workers=1, scheduler_kwargs=status, **private) as client:
+            by_dask = client.submit(train).result()
+            slopes.append(client.submit(slope, inputs[:9]).result())
+        losses, recordings, pids, draws = zip(train(), by_joblib, by_dask)
+        np.testing.assert_allclose(losses, [losses[0]] * 3, rtol=1e-12)
+        assert all((each == 2 * inputs[: len(each)]).all() for each in slopes)
+        assert recordings[1:] == (1, 1)
+        assert len(set(pids)) == len(set(map(tuple, draws))) == 3
+"""
+
+
+def test_training_goes_on_in_workers_of_joblib_and_dask_with_draws_of_their_own(tmp_path):
+    (script := tmp_path / "script.py").write_text(textwrap.dedent(SCRIPT))
+    output_of(script)
+
+
+def test_the_example_finds_the_posterior_with_different_chains():
+    example = Path(__file__).parents[2] / "examples" / "dask_chains.py"
+    lines = output_of(example, "--chains", 2, "--draws", 4000).splitlines()
+    first, second, exact = (np.array(line.split()[-3:], float) for line in lines)
+    np.testing.assert_allclose([first, second], [exact] * 2, atol=0.01)  # 0.1 of a deviation
+    assert (first != second).any()
+
+
+# A dict that the first version of fastad pickled, compressed.
+OLD_PICKLE = """
+eNqFUt1KwzAUTvfjqk7Bn4mPsKteeSGoOBgoWpjgC4y0zZbMNilperELwZvhCrnz+CA+oSZttykMPJC055wv3zn5Tt5an18N
+VNor9PWOIjwTEvTxBGcKR55IM08SHDE+Bb07znnKwpeYwAfoM54n6dwbh0ISL8ljxbCUeA66O5YkFDxTMg+VRbZLJOgOjyrI
+B/hoAUMngHd4hr7v+I0FUFe3IzVPS/LG5AKKZZVtaucaRqPR47excvORgqAYugi93ZrOB2DcJW3RDt2zxLT7m/a0BKKBAZfA
+YmSzdukW4yqDbQebxjnSDXa56YL2tvVwjmpz6m+tJtqUWl1LH9Silm5mhErzIGbheHVrW3HyT8WFJXRDkaQsJhHok5pzxpS3
+ibrD1a/RsvdnlpEZCjPTAd3M8sTkl0WlxVRic3K/Bk9yHtqJ35soI9zOsb8uZplSKSyV5YmETftOUaiSKRCKAr2hd3364KNi
+aaNFVWVHBDNiXgW90oerHp+qkOnUFSmRWNkH2E2IoiIKcRwTaXMthTmFxZoq934A9boS3Q==
+"""
+
+
+def test_old_pickles_load():
+    old = pickle.loads(zlib.decompress(base64.b64decode(OLD_PICKLE)))
+    tensors = old["tensor"], old["tensor"].grad, old["ints"]
+    assert [each.tolist() for each in tensors] == [[1, 2], [2, 4], [0, 1, 2]]
+    assert old["tensor"].requires_grad
+    assert old["dtype"] is fastad.float64
+    for _ in range(2):
+        assert_close([old["compiled"](X), old["object"](X)], [X.sum(), np.tanh(X)])
+        assert_close([old["grad"](X, WEIGHTS), old["both"](X, WEIGHTS)], [X, X @ WEIGHTS, WEIGHTS])
+    assert [old[name].recordings for name in ("compiled", "object", "both")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("place", ["elementwise sigmoid", "reductions softmax", "views flip"])
+def test_old_pickles_find_an_operation_that_has_moved(place):
+    module, name = place.split()
+    assert pickle.loads(f"cfastad.ops.{module}\n{name}\n.".encode()) is getattr(fastad, name)
