@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
 
+from fastad.common import system
 from fastad.kernels.cpu.emitter import ENTRY
 from fastad.kernels.cpu.fortran import SYMBOL_PREFIX
 from fastad.kernels.cpu.target import Target
@@ -26,7 +27,7 @@ def _machine(target: Target, optimise: bool) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2 * optimise, reloc="pic", codemodel="small"
+        target.cpu, target.features, opt=2 * optimise, reloc="pic", codemodel=system.CODE_MODEL
     )
 
 
@@ -34,7 +35,7 @@ def _machine(target: Target, optimise: bool) -> llvm.TargetMachine:
 def _linker(generation: int) -> llvm.LLJIT:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    return llvm.create_lljit_compiler(use_jit_link=system.USES_JITLINK)
 
 
 def assemble(source: str, target: Target, optimise: bool = True) -> bytes:
