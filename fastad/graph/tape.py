@@ -45,7 +45,7 @@ as_row: Callable[[tuple[Any, ...]], Row] = partial(tuple.__new__, Row)  # twice 
 _Kind = tuple[Primitive, Any, Shape, np.dtype, Line]
 
 
-class Tape:
+class FlatTape:
     """Rows refer to earlier rows by number.
 
     All of a row but its operands is its kind, of which a loop has few, so each is stored once.

@@ -39,7 +39,7 @@ class Result(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """One axis of a loop, cut evenly for threads to share.
+    """One axis of a loop, cut evenly for threads to divide.
 
     A result that is reduced along it is left once for each block, `strides[operand]` apart.
     """
@@ -78,7 +78,7 @@ class Product:
     """Operands (out, left, right): out[*batch, m, n] = left[*batch, m, k] @ right[*batch, k, n].
 
     `out` is contiguous. The others have any strides, zero and negative too. No extent is zero.
-    The product is added to `out` if it `accumulates`. Threads may divide it if it is `shared`.
+    The product is added to `out` if it `accumulates`. Threads may divide it if it is `parallel`.
     """
 
     dtype: np.dtype
@@ -89,7 +89,7 @@ class Product:
     left_strides: Shape
     right_strides: Shape
     accumulates: bool = False
-    shared: bool = False
+    parallel: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Routine:
     param: Any
     shapes: tuple[Shape, ...]
     dtypes: tuple[np.dtype, ...]
-    shared: bool = False
+    parallel: bool = False
 
 
 Task = Loop | Product | Lookup | Nonzero | Routine

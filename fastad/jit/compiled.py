@@ -41,7 +41,7 @@ def _no_tape(args: Any, kwargs: Any, hurried: bool) -> Miss:
 
 
 def _on_cpu(operation: str, tape: Recording, inputs: list[np.ndarray]) -> list[np.ndarray]:
-    if hasattr(tape.executable, "through_cpu"):
+    if tape.executable.is_on_gpu:
         raise ReplayError(f"{operation}: this tape runs on the GPU, but only the CPU is supported")
     return inputs
 

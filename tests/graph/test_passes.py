@@ -10,7 +10,8 @@ import torch
 from replay_checks import assert_close
 
 import fastad
-from fastad.graph.program import Opcode, build_program
+from fastad.graph.passes.pipeline import build_program
+from fastad.graph.program import Opcode
 from fastad.graph.tasks import Loop
 from fastad.kernels.runtime import result_pool as pool
 

@@ -53,7 +53,7 @@ def check(program, compiles_derivatives):
 def treat_as_large_and_hot(patch):
     """So that small programs are batched, cut into blocks, shared and compiled further too."""
     patch.setattr(vectorise_scalars, "_SMALLEST_BATCH", 2)
-    patch.setattr(parallel, "SHARED_WORK", 4)
+    patch.setattr(parallel, "PARALLEL_WORK", 4)
     patch.setattr(parallel, "_WORK_PER_PARTIAL", 1)
     patch.setattr(executable, "_WORK_PER_THREAD", 1)
     patch.setattr(executable, "HOT_REPLAYS", 2)

@@ -7,8 +7,8 @@ from replay_checks import assert_close, parameter
 
 import fastad
 from fastad.graph import tape
+from fastad.graph.passes.pipeline import build_program
 from fastad.graph.primitives import basic as p
-from fastad.graph.program import build_program
 
 
 def test_four_threads_share_a_function_from_the_first_call_of_a_process():
@@ -145,7 +145,7 @@ def test_an_impossible_allocation_is_a_memory_error(name):
 
 
 def test_an_impossible_arena_is_a_memory_error():
-    huge, dtype, shape = tape.Tape(), np.dtype("f8"), (10**7, 10**7)
+    huge, dtype, shape = tape.FlatTape(), np.dtype("f8"), (10**7, 10**7)
     row = huge.append(p.expand, [huge.add_input((), dtype)], shape, shape, dtype)
     for _ in range(3):
         row = huge.append(p.matmul, [row, row], None, shape, dtype)

@@ -10,8 +10,8 @@ import numpy as np
 from fastad.graph.passes.vectorise_scalars import batch_scalars
 from fastad.graph.passes.windows import window_shape
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import HOST, Family, Primitive, Window
-from fastad.graph.tape import NOWHERE, Row, Tape, as_row
+from fastad.graph.primitives.primitive import CALLBACK, Family, Primitive, Window
+from fastad.graph.tape import NOWHERE, FlatTape, Row, as_row
 from fastad.graph.tasks import Shape
 
 # Folding may create a constant of this many elements, or one no larger than its operands.
@@ -38,7 +38,7 @@ class Builder:
 
     def add(self, row: Row) -> int:
         if (primitive := row.primitive) is not p.argument:
-            simpler = None if primitive is HOST else self._fold(row)
+            simpler = None if primitive is CALLBACK else self._fold(row)
             if simpler is None:
                 simpler = self.rewrites[primitive.family](self, row)
             if simpler is not None:
@@ -111,11 +111,11 @@ class Builder:
     def filled(self, number: float, shape: Shape, dtype: np.dtype) -> int:
         return self.view(p.expand, self.constant(np.array(number, dtype)), shape)
 
-    def live_tape(self, outputs: list[int], writes: dict[int, int]) -> Tape:
+    def live_tape(self, outputs: list[int], writes: dict[int, int]) -> FlatTape:
         """The tape of the inputs and of whatever the guards, outputs and writes depend on."""
         live = self._live([*outputs, *writes.values()])
         order = _reads_before_writes(self.rows, batch_scalars(self.rows, live))
-        tape, renamed = Tape(), [0] * len(self.rows)
+        tape, renamed = FlatTape(), [0] * len(self.rows)
         for number in order:
             primitive, operands, param, shape, dtype, line = self.rows[number]
             if primitive is p.argument:

@@ -18,21 +18,21 @@ from fastad.graph.passes.scalars import scalar_step
 from fastad.graph.passes.uses import Uses
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import convolve, spread
-from fastad.graph.primitives.primitive import HOST, Family, Window
+from fastad.graph.primitives.primitive import CALLBACK, Family, Window
 from fastad.graph.statements import Buffer, Expression, Region, Statement, as_region
-from fastad.graph.tape import NOWHERE, Row, Tape
+from fastad.graph.tape import NOWHERE, FlatTape, Row
 from fastad.graph.tasks import Lookup, Nonzero, Product, Routine, Shape, Task
 
 # Work of at most this cost is done again rather than stored.
 RECOMPUTE_COST = 8
 _INLINE_COST, _INLINE_REGIONS = 64, 8
-_SHARED_PACKING = 4  # products
+_PACK_ONCE_FROM = 4  # products
 _COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
 
 Value = Expression | Region
 
 
-def lower(tape: Tape, strides: Mapping[int, Shape] | None = None) -> list[Statement]:
+def lower(tape: FlatTape, strides: Mapping[int, Shape] | None = None) -> list[Statement]:
     """The statements of a simplified tape. Its ports are its inputs and then its outputs.
 
     They are contiguous, except for the inputs that have `strides`.
@@ -61,7 +61,7 @@ def _product(dtype: np.dtype, left: Region, right: Region) -> Product:
 
 
 class _Lowering:
-    def __init__(self, tape: Tape, strides: Mapping[int, Shape]) -> None:
+    def __init__(self, tape: FlatTape, strides: Mapping[int, Shape]) -> None:
         self.tape, self.rows, self.strides = tape, tape.rows(), strides
         self.values: list[Value] = []
         self.statements: list[Statement] = []
@@ -322,7 +322,7 @@ class _Lowering:
         """A product has to rearrange a transposed right operand. Several share that work."""
         region = self.region(number)
         is_transposed = region.strides[-1] != 1 and 0 not in region.strides
-        if not is_transposed or self.as_right[number] < _SHARED_PACKING:
+        if not is_transposed or self.as_right[number] < _PACK_ONCE_FROM:
             return region
         if number not in self.packed:
             self.packed[number] = self.copy(number)
@@ -335,7 +335,9 @@ class _Lowering:
         target = self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
         if row.primitive in (convolve, spread):
             self.images.add(target.buffer)
-        if row.primitive is HOST:  # a user's code runs in order, and only if Python's would have
+        if (
+            row.primitive is CALLBACK
+        ):  # it runs in order, and only if it would have in Python
             self.statements[-1].after += self.ordered
             self.ordered = self.statements[-1:]
         return target

@@ -1,6 +1,6 @@
-"""Mark the steps that are large enough for threads to share.
+"""Mark the steps that are large enough for threads to divide.
 
-A shared loop is cut into blocks by its shape alone. Each block leaves its own partial results,
+A parallel loop is cut into blocks by its shape alone. Each block leaves its own partial results,
 which a second loop combines, so the bits do not depend on which thread took which block.
 """
 
@@ -15,7 +15,7 @@ from fastad.graph.statements import Buffer, Region, Step
 from fastad.graph.tasks import Blocks, Loop, Product, Result, Routine, Task, Term
 
 # In operations on one float32. This many take about ten microseconds.
-SHARED_WORK = 1 << 19
+PARALLEL_WORK = 1 << 19
 _MAX_BLOCKS = 64
 _WORK_PER_PARTIAL = 256  # so that combining partial results stays a small part of the work
 # A long axis is cut no finer than this, so that its blocks can still be vectorised.
@@ -35,12 +35,12 @@ def work(task: Task) -> int:
     return 0
 
 
-def is_shared(task: Task) -> bool:
-    return bool(task.blocks) if isinstance(task, Loop) else getattr(task, "shared", False)
+def is_parallel(task: Task) -> bool:
+    return bool(task.blocks) if isinstance(task, Loop) else getattr(task, "parallel", False)
 
 
-def share(steps: list[Step]) -> Iterator[Step]:
-    is_large = cache(lambda task: work(task) >= SHARED_WORK)
+def parallelise(steps: list[Step]) -> Iterator[Step]:
+    is_large = cache(lambda task: work(task) >= PARALLEL_WORK)
     for step in steps:
         task = step.task
         if task is None or (isinstance(task, Loop) and not task.shape) or not is_large(task):
@@ -48,7 +48,7 @@ def share(steps: list[Step]) -> Iterator[Step]:
         elif isinstance(task, Loop):
             yield from _in_blocks(step, task)
         elif isinstance(task, Product | Routine):
-            yield replace(step, task=replace(task, shared=True))
+            yield replace(step, task=replace(task, parallel=True))
         else:
             yield step
 
@@ -67,7 +67,7 @@ def _in_blocks(step: Step, loop: Loop) -> Iterator[Step]:
         if axis == len(loop.shape) - 1 and loop.shape[axis] < _LONG_AXIS:
             return 1
         partial = sum(step.operands[each.operand].buffer.size for each in reduced_along(axis))
-        most = work(loop) // max(SHARED_WORK // 4, _WORK_PER_PARTIAL * partial)
+        most = work(loop) // max(PARALLEL_WORK // 4, _WORK_PER_PARTIAL * partial)
         return _block_count(loop.shape[axis], min(most, _MAX_BLOCKS))
 
     axis = max(range(len(loop.shape)), key=lambda axis: min(count_along(axis), 8))

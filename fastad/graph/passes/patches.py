@@ -9,12 +9,12 @@ from fastad.graph.primitives.primitive import Window
 from fastad.graph.tape import Row
 from fastad.graph.tasks import Shape
 
-# Windows are written one by one if there are at most this many, and they cover at most this share.
-_SPARSE_WINDOWS, _SPARSE_SHARE = 16, 1 / 8
+# Windows are written one by one if there are at most this many, and they fill at most this part.
+_SPARSE_WINDOWS, _SPARSE_FRACTION = 16, 1 / 8
 
 
 def _is_sparse(windows: tuple[Window, ...], shape: Shape) -> bool:
-    most = _SPARSE_SHARE * math.prod(shape)
+    most = _SPARSE_FRACTION * math.prod(shape)
     return len(windows) <= _SPARSE_WINDOWS and sum(map(window_size, windows)) <= most
 
 

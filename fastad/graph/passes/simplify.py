@@ -14,13 +14,13 @@ from fastad.graph.passes.builder import COMMUTATIVE, Builder, Rewrite
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family
 from fastad.graph.primitives.reference import LONG_SUM, POWER_SHORTCUTS
-from fastad.graph.tape import Row, Tape, as_row
+from fastad.graph.tape import FlatTape, Row, as_row
 
 # A sum moves up through at most this many views, since each takes a level of recursion.
 _MOST_VIEWS = 4
 
 
-def simplify(tape: Tape, widens_sums: bool = True) -> Tape:
+def simplify(tape: FlatTape, widens_sums: bool = True) -> FlatTape:
     """A back end that sums in a tree has no need to take long float32 sums in float64."""
     b = Builder(_BY_FAMILY if widens_sums else _BY_FAMILY | {Family.REDUCTION: _reduction})
     renamed: list[int] = []

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import HOST, Family
+from fastad.graph.primitives.primitive import CALLBACK, Family
 from fastad.graph.statements import is_scalar_arithmetic
 from fastad.graph.tape import Row, as_row
 
@@ -23,7 +23,7 @@ def batch_scalars(rows: list[Row], order: list[int]) -> list[int]:
     counts = Counter(kinds.values())
     kinds = {number: kind for number, kind in kinds.items() if counts[kind] >= _SMALLEST_BATCH}
     # A guard that is put off could let a user's code see values that it never would.
-    if not kinds or any(rows[number].primitive is HOST for number in order):
+    if not kinds or any(rows[number].primitive is CALLBACK for number in order):
         return order
     readers: list[list[int]] = [[] for _ in rows]
     urgency = [0] * len(rows)  # the most such calls that follow a row, one after another

@@ -88,4 +88,4 @@ PRIMITIVES: list[Primitive] = []
 COSTS: dict[str, int] = {}
 
 # Calls a user's own Python, which is its parameter. Only a recorder makes such rows.
-HOST = Primitive("host", Family.ROUTINE, np.asarray)
+CALLBACK = Primitive("host", Family.ROUTINE, np.asarray)

@@ -14,7 +14,7 @@ from fastad.core.tensor import Tensor, constant
 from fastad.graph.passes.lower import RECOMPUTE_COST
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family
-from fastad.graph.tape import Row, Tape
+from fastad.graph.tape import FlatTape, Row
 from fastad.graph.tasks import Shape
 
 # Each array adds checks to the call path, which take far longer to compile than its row does.
@@ -28,7 +28,7 @@ class Stash:
     may be read later, since the caller is free to write to them.
     """
 
-    def __init__(self, tape: Tape, saved: set[int], inputs: list[int], device: Any) -> None:
+    def __init__(self, tape: FlatTape, saved: set[int], inputs: list[int], device: Any) -> None:
         rows, self.inputs = tape.rows(), inputs
         self._input_rows = [tape.inputs[position] for position in self.inputs]
         self._constants, self._device = tape.constants, device
@@ -49,7 +49,7 @@ class Stash:
             if sources := [self.sources[i] for i in row.operands if i in self.sources]:
                 self.sources[number] = set().union(*sources)
 
-    def _keep(self, tape: Tape, rows: list[Row], kept: list[int]) -> None:
+    def _keep(self, tape: FlatTape, rows: list[Row], kept: list[int]) -> None:
         """Make outputs of the kept rows. Scalars share an array, as do many rows of one kind."""
         kinds = defaultdict(list)
         for number in kept:

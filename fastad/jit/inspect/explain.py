@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from fastad.graph.primitives.primitive import HOST
+from fastad.graph.primitives.primitive import CALLBACK
 from fastad.graph.program import Opcode, Port
 from fastad.graph.tape import NOWHERE, Line
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Routine
 from fastad.jit.misses import Miss
 from fastad.jit.recording.run import Recording
+from fastad.kernels.executable import Executable
 
 SCALARS = "scalar arithmetic"
 _LEAVES = ("load", "constant")
@@ -59,16 +60,16 @@ def _ports(ports: list[Port]) -> str:
     )
 
 
-def labels(executable: Any) -> Iterator[str]:
+def labels(executable: Executable) -> Iterator[str]:
     """One for each instruction."""
-    program, through_cpu = executable.program, getattr(executable, "through_cpu", ())
+    program, through_cpu = executable.program, executable.through_cpu
     kernels = [
         f"kernel {i}: {describe_task(task)}{', through the CPU' * (task in through_cpu)}"
         for i, task in enumerate(program.tasks)
     ]
     others = {Opcode.GUARD: "guard", Opcode.COPY: "copy"}
     for opcode, task, _, _ in program.instructions.tolist():
-        yield (kernels[task] if opcode <= Opcode.SHARED_CALL else others.get(opcode, SCALARS))
+        yield (kernels[task] if opcode <= Opcode.PARALLEL_CALL else others.get(opcode, SCALARS))
 
 
 def _operations(loop: Loop) -> str:
@@ -84,7 +85,7 @@ def describe_task(task: Any) -> str:
         return f"matmul {[*task.batch, task.m, task.k]} @ {[*task.batch, task.k, task.n]}"
     if isinstance(task, Lookup):
         return f"{task.name} {task.count} of {task.rows} rows"
-    if isinstance(task, Routine) and task.name == HOST.name:
+    if isinstance(task, Routine) and task.name == CALLBACK.name:
         return "host instruction, which returns to Python for a Function"
     if isinstance(task, Routine):
         return f"{task.name} of {', '.join(str(list(shape)) for shape in task.shapes[1:])}"

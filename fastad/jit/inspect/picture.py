@@ -9,7 +9,7 @@ from fastad.graph.passes.fuse import fuse
 from fastad.graph.passes.lower import lower
 from fastad.graph.passes.simplify import simplify
 from fastad.graph.statements import SCALAR_ARITHMETIC, Buffer, Region, Step
-from fastad.graph.tape import NOWHERE, Line, Tape
+from fastad.graph.tape import NOWHERE, FlatTape, Line
 from fastad.graph.tasks import Lookup, Loop, Product
 from fastad.jit.inspect.explain import describe_task
 from fastad.jit.recording.run import Recording
@@ -69,7 +69,7 @@ class _Drawing:
         self.input_count = 0
         self.writers: dict[Buffer, list[str]] = {}
 
-    def add(self, tape: Tape) -> None:
+    def add(self, tape: FlatTape) -> None:
         kinds = list(zip(tape.dtypes, map(list, tape.shapes), strict=True))
         for role, rows in ("input", tape.inputs), ("output", tape.outputs):
             self.ports += ["{} {}: {}{}".format(role, i, *kinds[row]) for i, row in enumerate(rows)]
@@ -90,7 +90,7 @@ class _Drawing:
             self.add_steps(f"{len(rest)} more steps", rest)
         self.add_results(tape)
 
-    def add_results(self, tape: Tape) -> None:
+    def add_results(self, tape: FlatTape) -> None:
         results = [
             (buffer.port, writers)
             for buffer, writers in self.writers.items()

@@ -17,6 +17,7 @@ from fastad.graph.tape import NOWHERE, Line
 from fastad.jit.inspect.explain import SCALARS, labels
 from fastad.jit.recording.callbacks import Hosting
 from fastad.jit.recording.run import Recording
+from fastad.kernels.runtime.executable import CpuExecutable
 from fastad.kernels.runtime.timing import time_parts, time_whole
 
 if TYPE_CHECKING:
@@ -69,7 +70,8 @@ def profile(compiled: Compiled, args: Any, kwargs: dict[str, Any]) -> Profile:
         with contextlib.suppress(RuntimeError):
             tapes.update(_backward(*tapes["forward"]))
         for title, (tape, inputs) in tapes.items():
-            rows += _rows(title, tape, inputs)
+            assert isinstance(tape.executable, CpuExecutable)
+            rows += _rows(title, tape.executable, inputs)
             totals[title] = time_whole(tape.executable, inputs)
     return Profile(compiled._name, rows, totals)
 
@@ -78,7 +80,7 @@ def _backward(tape: Recording, inputs: list[np.ndarray]) -> dict[str, Any]:
     """The tape that pulls ones back from all of the results to all that they depend on."""
     if (skeleton := tape.skeleton) is None:
         return {}
-    tape.executable.run(arrays := tape.executable.rehearse(inputs))
+    tape.executable.run(arrays := tape.executable.scratch_arrays(inputs))
     saved = tuple(wrap(Storage(arrays[port])) for port in skeleton.stash.inputs)
     kept = tuple(wrap(Storage(array)) for array in arrays[tape.ports.first_kept :])
     ones = [wrap(Storage(np.ones_like(arrays[port]))) for port in tape.ports.differentiable]
@@ -87,15 +89,15 @@ def _backward(tape: Recording, inputs: list[np.ndarray]) -> dict[str, Any]:
         return {"backward": skeleton.replayed_pull._fitting("profile", args, {})}
 
 
-def _rows(title: str, tape: Recording, inputs: list[np.ndarray]) -> list[Row]:
+def _rows(title: str, executable: CpuExecutable, inputs: list[np.ndarray]) -> list[Row]:
     """Neighbours of one kind are timed together, since a scalar takes less time than a clock."""
-    lines = tape.executable.program.lines
+    lines = executable.program.lines
     keys = [
         (label, frozenset(() if label == SCALARS else own))
-        for label, own in zip(labels(tape.executable), lines, strict=True)
+        for label, own in zip(labels(executable), lines, strict=True)
     ]
     parts = [list(part) for _, part in groupby(range(len(keys)), keys.__getitem__)]
-    times = time_parts(tape.executable, inputs, [part[0] for part in parts])
+    times = time_parts(executable, inputs, [part[0] for part in parts])
     positions: dict[Any, list[int]] = defaultdict(list)
     seconds: dict[Any, float] = defaultdict(float)
     for part, time in zip(parts, times.tolist(), strict=True):

@@ -20,8 +20,8 @@ from fastad.graph.program import Port, Program
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
 from fastad.jit.replay.ports import Slot
-from fastad.kernels.runtime.external import Gateway, View
-from fastad.kernels.runtime.frame import Status
+from fastad.kernels.executable import Status
+from fastad.kernels.runtime.external import EntryPoint, View
 
 _WORD = ir.IntType(64)
 _ENTRY = ir.FunctionType(_WORD, [_WORD] * 3)
@@ -33,7 +33,7 @@ class Argument(Slot):
 
 
 def make_dispatcher(
-    name: str, gateway: Gateway, program: Program, arguments: Any, results: Any
+    name: str, entry_point: EntryPoint, program: Program, arguments: Any, results: Any
 ) -> tuple[Any, Any]:
     """The function, and the type under which Numba can call it."""
     result_type = _type_of(results, program.inputs + program.outputs)
@@ -43,7 +43,7 @@ def make_dispatcher(
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             call = _Call(name, program, context, builder)
             call.take("the arguments", arguments, signature.args[0], values[0])
-            call.run(gateway)
+            call.run(entry_point)
             return call.result(results, result_type)
 
         return result_type(given), generate
@@ -168,17 +168,17 @@ class _Call:
         )
         self.add_view(number, array.data, _nbytes(port))
 
-    def run(self, gateway: Gateway) -> None:
+    def run(self, entry_point: EntryPoint) -> None:
         builder, program = self.builder, self.program
         for number, port in enumerate(program.outputs, len(program.inputs)):
             self.add_output(number, port)
-        self.views += [word for view in gateway.strided_views() for word in view]
+        self.views += [word for view in entry_point.strided_views() for word in view]
         # This also keeps Numba from caching a caller, in which the addresses would be wrong later.
-        entry = self.context.add_dynamic_addr(builder, gateway.entry, "fastad")
+        entry = self.context.add_dynamic_addr(builder, entry_point.entry, "fastad")
         count = _WORD(len(self.views) // View.COUNT)
         status = builder.call(
             builder.bitcast(entry, _ENTRY.as_pointer()),
-            [_WORD(gateway.address), self.on_stack(self.views), count],
+            [_WORD(entry_point.address), self.on_stack(self.views), count],
         )
         with builder.if_then(cgutils.is_not_null(builder, status), likely=False):
             self.explain_failure(status)

@@ -16,7 +16,8 @@ from fastad.core.trees import children, is_container, tree_map
 from fastad.errors import GuardError, ReplayError
 from fastad.jit.native.dispatcher import Argument, make_dispatcher
 from fastad.jit.replay.ports import Slot
-from fastad.kernels.runtime.external import Gateway
+from fastad.kernels.runtime.executable import CpuExecutable
+from fastad.kernels.runtime.external import EntryPoint
 
 if TYPE_CHECKING:
     from fastad.jit.compiled import Compiled
@@ -54,12 +55,13 @@ class Native:
         captured = {
             port: array.view() for port, array in enumerate(inputs) if port not in ports.arguments
         }
-        gateway = Gateway(tape.executable, captured, ports.draws)
+        assert isinstance(tape.executable, CpuExecutable)
+        entry_point = EntryPoint(tape.executable, captured, ports.draws)
         self._dispatcher, self._numba_type_ = make_dispatcher(
-            self._name, gateway, program, tree_map(argument, examples), ports.results
+            self._name, entry_point, program, tree_map(argument, examples), ports.results
         )
         self._examples = copy.deepcopy(examples)
-        _in_use.append((gateway, self._dispatcher))
+        _in_use.append((entry_point, self._dispatcher))
 
     def __call__(self, *args: Any) -> Any:
         if mode.recorder:

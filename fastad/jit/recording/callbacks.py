@@ -22,7 +22,7 @@ from fastad.core.read import peek
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.core.trees import join_tensors, split_tensors
-from fastad.graph.primitives.primitive import HOST
+from fastad.graph.primitives.primitive import CALLBACK
 from fastad.jit.source import IMMUTABLE, same_tree
 from fastad.jit.state.reach import Reach
 from fastad.jit.state.watch import Watch
@@ -137,7 +137,7 @@ def record_call(recorder: Recorder, function: Callable[..., Outcome], args: Any)
     recorder.has_hosted = True
 
     def host_row(kernel: Callable[..., None], operands: list[Tensor], array: np.ndarray) -> Tensor:
-        recorder.applied(HOST, operands, kernel, storage := Storage(array))
+        recorder.applied(CALLBACK, operands, kernel, storage := Storage(array))
         return wrap(storage)
 
     call = _HostCall(function, template, given, layout)

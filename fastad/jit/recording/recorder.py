@@ -18,7 +18,7 @@ from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
-from fastad.graph.tape import Line, Tape
+from fastad.graph.tape import FlatTape, Line
 from fastad.graph.tasks import Shape
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.callbacks import Scope, Surroundings, record_call
@@ -58,7 +58,7 @@ class Recorder:
     """The `watch` has what the function was known to reach before it ran."""
 
     def __init__(self, watch: Watch) -> None:
-        self.tape, self.start = Tape(), next_serial()
+        self.tape, self.start = FlatTape(), next_serial()
         self.inputs: list[Input] = []
         self.outsiders: dict[int, Outsider] = {}  # this and the next by a storage's serial
         self.positions: dict[int, int] = {}  # among the inputs

@@ -20,7 +20,7 @@ from fastad.core.node import Leaf
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
 from fastad.core.trees import leaves, tree_map
-from fastad.graph.program import build_program
+from fastad.graph.passes.pipeline import build_program
 from fastad.jit.backward.template import Skeleton, walk
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.callbacks import Hosting
@@ -30,6 +30,7 @@ from fastad.jit.replay.ports import Ports
 from fastad.jit.source import IMMUTABLE
 from fastad.jit.state.reach import Reach
 from fastad.jit.state.watch import Watch
+from fastad.kernels.executable import Executable
 
 
 def _labels(function: Callable[..., Any], count: int, keywords: Any) -> list[str]:
@@ -221,7 +222,7 @@ class Recording:
 
     def rehearse(self, inputs: list[np.ndarray]) -> tuple[Any, list[np.ndarray]] | None:
         """What a replay would return and write, without its doing so. None if a guard fails."""
-        arrays = self.executable.rehearse(inputs)
+        arrays = self.executable.scratch_arrays(inputs)
         with Hosting():
             if self.executable.run(arrays):
                 return None
@@ -230,12 +231,12 @@ class Recording:
         return self._statics, list(map(on_host, (*outputs, *written)))
 
 
-def _executable(run: Run) -> Any:
+def _executable(run: Run) -> Executable:
     """Each back end is slow to import."""
     if run.recorder.uses_gpu:
-        split = imported("fastad.kernels.cuda.split:SplitExecutable")
+        split = imported("fastad.kernels.split:SplitExecutable")
         return split(run.recorder.tape, run.ports_on_gpu)
-    return imported("fastad.kernels.runtime.executable:Executable")(
+    return imported("fastad.kernels.runtime.executable:CpuExecutable")(
         build_program(run.recorder.tape)
     )
 

@@ -25,12 +25,11 @@ from fastad.jit.recording.recorder import Outsider
 from fastad.jit.replay.preconditions import Checks
 from fastad.jit.source import tuple_of
 from fastad.kernels.cuda.array import DeviceArray
-from fastad.kernels.runtime.frame import Status
+from fastad.kernels.executable import Executable, Status
 from fastad.kernels.runtime.result_pool import POOLED_BYTES, pooled_empty
 
 if TYPE_CHECKING:
     from fastad.jit.recording.run import Run
-    from fastad.kernels.runtime.executable import Executable
 
 Replay = Callable[..., Any]
 
@@ -84,9 +83,9 @@ class _CallPath:
             outputs.append(script.let(script.call(empty, script.name(shape), script.name(dtype))))
         arrays = script.let(tuple_of(inputs + outputs))
         run = script.call(executable.run, arrays)
-        if not self.recorder.uses_gpu and not executable.wants_threads:
-            first = script.call(executable.interpret, str(executable.address), f"id({arrays})", "0")
-            run = f"(status := {first}) and {script.call(executable.recover, 'status', arrays)}"
+        if shortcut := executable.shortcut:
+            first = script.call(shortcut.interpret, str(shortcut.frame), f"id({arrays})", "0")
+            run = f"(status := {first}) and {script.call(shortcut.recover, 'status', arrays)}"
         held = [f"{script.name(lock)}.inner" for lock in locks]
         if self.recorder.has_hosted:
             first_change = script.name(self.run.watch.first_change)

@@ -56,24 +56,24 @@ class _Convolver:
         plan = self.plan
         if plan.swapped:
             start = _Place(start.out, start.right, start.left)
-        for unit, _ in self._points(start, plan.units, plan.shares_units):
+        for unit, _ in self._points(start, plan.units, plan.parallel_units):
             if plan.overlaps:
                 _clear(self.emitter, unit.out, plan.units[-1].out)
             for block, steps, follows_another in self._blocks(unit):
                 for panel, width in self._cuts(block, plan.across, plan.columns, plan.width, False):
                     for corner, height in self._cuts(
-                        panel, plan.down, plan.rows, plan.height, not plan.shares_units
+                        panel, plan.down, plan.rows, plan.height, not plan.parallel_units
                     ):
                         tile = Tile(self.emitter, start.out.dtype, height, width)
                         self._sum(tile, corner, [steps, *(axis.size for axis in plan.depth[1:])])
                         self._store(tile, corner.out, plan.overlaps or follows_another)
 
     def _points(
-        self, place: _Place, axes: list[Axis], shared: bool
+        self, place: _Place, axes: list[Axis], parallel: bool
     ) -> Iterator[tuple[_Place, ir.Value]]:
         """One loop over all the axes, which gives the place and the number of each step."""
         builder, total = self.builder, prod(axis.size for axis in axes)
-        part = self.emitter.own_part(total) if shared else nullcontext((0, total))
+        part = self.emitter.own_part(total) if parallel else nullcontext((0, total))
         with part as (first, count), self.emitter.loop(count) as offset:
             number = rest = builder.add(as_value(first), as_value(offset))
             for axis in reversed(axes):
@@ -93,12 +93,12 @@ class _Convolver:
             yield outer.step(first, plan.depth[0]), steps, builder.icmp_signed(">", number, I64(0))
 
     def _cuts(
-        self, place: _Place, outer: list[Axis], axis: Axis, size: int, shared: bool
+        self, place: _Place, outer: list[Axis], axis: Axis, size: int, parallel: bool
     ) -> Iterator[tuple[_Place, int]]:
         """Each piece of an axis, and its size, at each point of the `outer` axes."""
         builder, count, size = self.builder, ceil(axis.size / size), min(size, axis.size)
         pieces = Axis(count, *(size * stride for stride in axis[1:]))
-        for piece, number in self._points(place, [*outer, pieces], shared):
+        for piece, number in self._points(place, [*outer, pieces], parallel):
             if rest := axis.size % size:
                 is_last = builder.icmp_signed(
                     "==", builder.urem(number, I64(count)), I64(count - 1)

@@ -17,7 +17,7 @@ from fastad.kernels.cpu.target import Target
 _MAX_ROWS = 14  # Neighbouring patches overlap, so more of them fit in the cache than other rows.
 _MAX_POSITIONS = 128  # in a block of the depth, where each has cache lines of its own
 _STALL_CYCLES = 12  # to load a vector that straddles one which was just stored
-_ENOUGH_UNITS = 8  # for threads to share
+_ENOUGH_UNITS = 8  # for threads to divide
 
 
 class Axis(NamedTuple):
@@ -51,8 +51,8 @@ class Plan:
     cycles: float  # a rough estimate
 
     @property
-    def shares_units(self) -> bool:
-        """Otherwise threads share the rows."""
+    def parallel_units(self) -> bool:
+        """Otherwise threads divide the rows."""
         return self.overlaps or prod(axis.size for axis in self.units) >= _ENOUGH_UNITS
 
 

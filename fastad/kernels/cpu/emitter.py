@@ -92,7 +92,7 @@ class Variable:
 class Emitter:
     """Builds `void kernel(void **operands, int64_t part, int64_t parts)`.
 
-    A shared task does only its `part` of the work, so `parts` calls do all of it between them.
+    A parallel task does only its `part` of the work, so `parts` calls do all of it between them.
     """
 
     def __init__(self, target: Target) -> None:

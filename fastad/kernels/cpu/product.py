@@ -23,8 +23,8 @@ from fastad.kernels.cpu.vector import Vector, padded
 def emit_product(emitter: Emitter, task: Product) -> None:
     out, left, right = (emitter.operand(position, task.dtype) for position in range(3))
     builder, count = emitter.builder, prod(task.batch)
-    shares_batch = task.shared and count > 1
-    part = emitter.own_part(count) if shares_batch else nullcontext((0, count))
+    parallel_batch = task.parallel and count > 1
+    part = emitter.own_part(count) if parallel_batch else nullcontext((0, count))
     with part as (first, size), emitter.loop(size) as offset:
         entry = builder.add(as_value(first), as_value(offset))
         out = out.step(entry, task.m * task.n)
@@ -32,7 +32,7 @@ def emit_product(emitter: Emitter, task: Product) -> None:
             index, entry = builder.urem(entry, I64(extent)), builder.udiv(entry, I64(extent))
             left = left.step(index, task.left_strides[axis])
             right = right.step(index, task.right_strides[axis])
-        _Multiplier(emitter, task, task.shared and not shares_batch).multiply(
+        _Multiplier(emitter, task, task.parallel and not parallel_batch).multiply(
             Matrix(out, task.n, 1),
             Matrix(left, *task.left_strides[-2:]),
             Matrix(right, *task.right_strides[-2:]),
@@ -51,13 +51,13 @@ class _Block(NamedTuple):
 class _Multiplier:
     """Emits the product of one pair of matrices, as its `Plan` lays out."""
 
-    def __init__(self, emitter: Emitter, task: Product, shared: bool) -> None:
+    def __init__(self, emitter: Emitter, task: Product, parallel: bool) -> None:
         self.emitter, self.builder, self.dtype = emitter, emitter.builder, task.dtype
         self.plan = plan = plan_product(task, emitter.target)
         self.accumulates = task.accumulates
         # Each thread reads or packs the whole of the other operand, so that is the smaller one.
-        self.shares_panels = shared and plan.n > max(plan.m, 2 * plan.columns)
-        self.shares_strips = shared and not self.shares_panels
+        self.parallel_panels = parallel and plan.n > max(plan.m, 2 * plan.columns)
+        self.parallel_strips = parallel and not self.parallel_panels
 
     def multiply(self, out: Matrix, left: Matrix, right: Matrix) -> None:
         plan = self.plan
@@ -172,7 +172,7 @@ class _Multiplier:
 
     def _blocks_of_panels(self) -> Iterator[_Block]:
         builder, total, limit = self.builder, self.plan.n // self.plan.columns, self.plan.panels
-        if not self.shares_panels:
+        if not self.parallel_panels:
             yield from self._blocks(total, limit)
             return
         with self.emitter.own_part(total) as (first, own):
@@ -186,12 +186,12 @@ class _Multiplier:
     def _strips(self) -> Iterator[tuple[Index, int]]:
         """The first row and the height of each strip. The last part has the ragged one."""
         builder, (whole, rest) = self.builder, divmod(self.plan.m, self.plan.rows)
-        part = self.emitter.own_part(whole) if self.shares_strips else nullcontext((0, whole))
+        part = self.emitter.own_part(whole) if self.parallel_strips else nullcontext((0, whole))
         with part as (first, size):
             with self.emitter.loop(size) as index:
                 strip = builder.add(as_value(first), as_value(index))
                 yield self._times(strip, self.plan.rows), self.plan.rows
-            is_last = not self.shares_strips or builder.icmp_signed(
+            is_last = not self.parallel_strips or builder.icmp_signed(
                 "==", builder.add(first, size), I64(whole)
             )
             for _ in self.emitter.when(bool(rest) and is_last):

@@ -9,7 +9,7 @@ import numpy as np
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.reference import POWER_SHORTCUTS
-from fastad.graph.tape import Tape
+from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda.array import DeviceArray, element_strides
 from fastad.kernels.cuda.copying import copy_into
 from fastad.kernels.cuda.replay import Replayer, on_cpu
@@ -79,7 +79,7 @@ def _replayer(primitive: Primitive, param: Any, exponent: Any, *forms: Any) -> R
     shapes, dtypes, strides = zip(*forms, strict=True)
     if (shape := result_shape(primitive, shapes, param)) is None:
         return None
-    tape = Tape()
+    tape = FlatTape()
     rows = list(map(tape.add_input, shapes, dtypes))
     if exponent is not None:
         rows[1] = tape.add_constant(np.array(exponent, dtypes[1]))

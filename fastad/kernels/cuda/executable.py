@@ -7,23 +7,24 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from fastad.graph.program import MEMORY_BITS, Port
-from fastad.graph.tape import Tape
+from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.copying import copy_into
 from fastad.kernels.cuda.memory import download, staging
 from fastad.kernels.cuda.replay import Frame, Replayer
 from fastad.kernels.cuda.schedule import Guard, HostCall, build_gpu_program
-from fastad.kernels.runtime.executable import equal_to_rounding
-from fastad.kernels.runtime.frame import Status
+from fastad.kernels.executable import Executable, Status, equal_to_rounding
 
 
-class GpuExecutable:
+class GpuExecutable(Executable):
     """`on_device` says of each input, and then each output, whether it is a `DeviceArray`.
 
     The others are NumPy's. Wherever its ports are, the whole tape runs on the GPU.
     """
 
-    def __init__(self, tape: Tape, on_device: Sequence[bool]) -> None:
+    is_on_gpu = True
+
+    def __init__(self, tape: FlatTape, on_device: Sequence[bool]) -> None:
         self.program = build_gpu_program(tape, strides={})
         self._replayer = replayer = Replayer(self.program, on_device)
         calls = [item for item in replayer.items if isinstance(item, HostCall)]
@@ -31,20 +32,15 @@ class GpuExecutable:
         self._ports, self._on_device = self.program.inputs + self.program.outputs, on_device
         count = len(self.program.inputs)
         self._changed = [port.is_written or i >= count for i, port in enumerate(self._ports)]
-        self._host_ports = list(replayer.mailbox.offsets)
+        self._host_ports = list(replayer.transfer.offsets)
         self._device_inputs = [i for i in replayer.device_ports if i < count]
         self._writes_device = any(self._changed[i] for i in self._device_inputs)
-        self._writes_host = any(self._changed[i] for i in replayer.mailbox.inputs)
+        self._writes_host = any(self._changed[i] for i in replayer.transfer.inputs)
         # What last passed the checks. Most calls bring the same again.
         self._forms: list[Any] | None = None
         self._apart: list[int] | None = None
 
     def run(self, arrays: tuple[Any, ...]) -> int:
-        """Run on the inputs and then the outputs.
-
-        Returns a `Status`, or the position plus one of the guard that failed. Unless that is zero,
-        no input has changed.
-        """
         ports = self._replayer.device_ports
         if status := self._check(arrays, self._host_ports, np.ndarray):
             return status
@@ -74,7 +70,7 @@ class GpuExecutable:
         return Status.DONE
 
     def _host_inputs_overlap(self, arrays: tuple[Any, ...]) -> bool:
-        inputs = self._replayer.mailbox.inputs
+        inputs = self._replayer.transfer.inputs
         owners = {id(arrays[i]) for i in inputs if arrays[i].flags.owndata}
         return len(owners) < len(inputs) and _overlap((arrays[i], self._changed[i]) for i in inputs)
 
@@ -93,8 +89,7 @@ class GpuExecutable:
                 copy_into(arrays[i], copies[i])
         return status
 
-    def rehearse(self, inputs: list[Any]) -> tuple[Any, ...]:
-        """Arrays to run on without changing any of `inputs`."""
+    def scratch_arrays(self, inputs: list[Any]) -> tuple[Any, ...]:
         pairs = zip(inputs, self.program.inputs, strict=True)
         copies = [
             a if a.flags.c_contiguous and not port.is_written else a.copy() for a, port in pairs
@@ -102,11 +97,7 @@ class GpuExecutable:
         return (*copies, *map(_empty, self.program.outputs, self._on_device[len(inputs) :]))
 
     def calibrate(self, inputs: list[Any]) -> None:
-        """Make the guards on floats expect the bits that the kernels give for `inputs`.
-
-        Python saw the values of eager kernels, which may round differently from fused ones.
-        """
-        Frame(self._replayer, self._adopt).run(self.rehearse(inputs))
+        Frame(self._replayer, self._adopt).run(self.scratch_arrays(inputs))
 
     def _adopt(self, guard: Guard, address: int) -> int:
         dtype = self.program.guard_dtypes[guard.position]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastad.graph.passes.memory import CACHE_LINE
-from fastad.graph.primitives.primitive import HOST, PRIMITIVES, Primitive
+from fastad.graph.primitives.primitive import CALLBACK, PRIMITIVES, Primitive
 from fastad.graph.program import FIRST_PORT, MEMORY_BITS, Program
 from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.driver import Bound
@@ -33,7 +33,7 @@ def _rounded(nbytes: int, unit: int = CACHE_LINE) -> int:
     return nbytes + -nbytes % unit
 
 
-class Mailbox:
+class TransferLayout:
     """The bytes that pass between the host and the GPU, laid out to need one copy each way.
 
     In order: the table of memories, the host's inputs that are only read, those that are written,
@@ -70,10 +70,10 @@ class Replayer:
     def __init__(self, program: Program, on_device: Sequence[bool]) -> None:
         self.program, self.items = program, list(schedule(program))
         self.device_ports = [i for i, is_there in enumerate(on_device) if is_there]
-        self.mailbox = Mailbox(program, on_device)
+        self.transfer = TransferLayout(program, on_device)
         self.constants = DeviceArray.from_host(np.frombuffer(program.constants, np.uint8))
         scratches = [item.kernel.scratch_bytes for item in self.items if isinstance(item, Call)]
-        self.arena_at = _rounded(self.mailbox.nbytes)
+        self.arena_at = _rounded(self.transfer.nbytes)
         self.scratch_at = self.arena_at + _rounded(program.arena_bytes)
         self.frame_bytes = self.scratch_at + max(scratches, default=0)
         self.keeps_frames = True
@@ -110,19 +110,19 @@ class _Launches:
 
 
 class _Memories:
-    """One block on the GPU: the mailbox, the arena and the scratch. `image` mirrors the first."""
+    """One block on the GPU: the transfers, the arena and the scratch. `image` mirrors the first."""
 
     def __init__(self, replayer: Replayer) -> None:
-        program, mailbox = replayer.program, replayer.mailbox
+        program, transfer = replayer.program, replayer.transfer
         ports = program.inputs + program.outputs
         self.block = pool.allocate(replayer.frame_bytes)
-        self.image = np.zeros(mailbox.nbytes, np.uint8)
+        self.image = np.zeros(transfer.nbytes, np.uint8)
         self.table = np.ndarray(FIRST_PORT + len(ports), np.int64, self.image)
-        self.status = np.ndarray((), np.int64, self.image, mailbox.status)
-        self.status_address = self.block.address + mailbox.status
+        self.status = np.ndarray((), np.int64, self.image, transfer.status)
+        self.status_address = self.block.address + transfer.status
         self.table[:FIRST_PORT] = self.block.address + replayer.arena_at, replayer.constants.address
         self.host_ports = {}
-        for i, offset in mailbox.offsets.items():
+        for i, offset in transfer.offsets.items():
             self.host_ports[i] = np.ndarray(ports[i].shape, ports[i].dtype, self.image, offset)
             self.table[FIRST_PORT + i] = self.block.address + offset
 
@@ -142,7 +142,7 @@ class _Memories:
         task, (target, *sources) = call.task, map(self.locate, call.addresses)
         result, *operands = map(np.empty, task.shapes, task.dtypes)
         operands = list(map(download, operands, sources))
-        if task.name == HOST.name:
+        if task.name == CALLBACK.name:
             task.param(result, *operands)
         else:
             primitive = next(each for each in PRIMITIVES if each.name == task.name)
@@ -163,31 +163,31 @@ class Frame:
 
     def __init__(self, replayer: Replayer, judge: Judge | None = None) -> None:
         memories = self._memories = _Memories(replayer)
-        mailbox = self._mailbox = replayer.mailbox
+        transfer = self._transfer = replayer.transfer
         self._device_ports = replayer.device_ports
         self._slots = np.array(replayer.device_ports, np.intp) + FIRST_PORT
-        self._sent = memories.image[: mailbox.sent_until]
-        self._returned = memories.image[mailbox.returned_from :]
+        self._sent = memories.image[: transfer.sent_until]
+        self._returned = memories.image[transfer.returned_from :]
         self._addresses: list[int] | None = None  # as the GPU has them, beside a status of zero
         self._stages = _stages(replayer, memories, judge)
 
     def run(self, arrays: Sequence[Any]) -> int:
-        memories, mailbox = self._memories, self._mailbox
+        memories, transfer = self._memories, self._transfer
         addresses = [arrays[i].address for i in self._device_ports]
-        if mailbox.inputs or addresses != self._addresses:
+        if transfer.inputs or addresses != self._addresses:
             memories.table[self._slots], memories.status[()] = addresses, 0
-            for i in mailbox.inputs:
+            for i in transfer.inputs:
                 memories.host_ports[i][...] = arrays[i]
             staging.upload(memories.block.address, self._sent)
         self._addresses = None
         for stage in self._stages:
             if status := stage():
                 return status
-        if mailbox.results:
-            download(self._returned, memories.block.address + mailbox.returned_from)
+        if transfer.results:
+            download(self._returned, memories.block.address + transfer.returned_from)
             if status := int(memories.status):
                 return status
-            for i in mailbox.results:
+            for i in transfer.results:
                 arrays[i][...] = memories.host_ports[i]
         self._addresses = addresses
         return 0
@@ -223,7 +223,7 @@ def _stages(replayer: Replayer, memories: _Memories, judge: Judge | None) -> lis
                 operands += [(ABSOLUTE, memories.status_address), (ABSOLUTE, item.position + 1)]
                 is_unread = True
             launches += item.kernel.bound(table, operands, table + replayer.scratch_at)
-            if is_unread and item is guards[-1] and (writes or not replayer.mailbox.results):
+            if is_unread and item is guards[-1] and (writes or not replayer.transfer.results):
                 stop(memories.read_status)
                 is_unread = False
     stop()

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.graph.passes.encode import encode_program
 from fastad.graph.passes.fuse import fuse
 from fastad.graph.passes.in_place import write_in_place
 from fastad.graph.passes.lower import lower
 from fastad.graph.passes.simplify import simplify
-from fastad.graph.primitives.primitive import HOST
-from fastad.graph.program import Opcode, Program, encode_program
-from fastad.graph.tape import Tape
+from fastad.graph.primitives.primitive import CALLBACK
+from fastad.graph.program import Opcode, Program
+from fastad.graph.tape import FlatTape
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cuda import generate
 from fastad.kernels.cuda.epilogue import fuse_epilogues
@@ -45,7 +46,7 @@ class HostCall(NamedTuple):
 Item = Call | Guard | HostCall
 
 
-def build_gpu_program(recorded: Tape, strides: Mapping[int, Shape]) -> Program:
+def build_gpu_program(recorded: FlatTape, strides: Mapping[int, Shape]) -> Program:
     """`strides` are those of the inputs that are not contiguous, none of which is written."""
     tape = simplify(recorded, widens_sums=False)
     # Epilogues come first, since they tell memories apart by buffer and not by port.
@@ -69,7 +70,7 @@ def schedule(program: Program) -> Iterator[Item]:
                 yield Call(loaded(generate.plan_copy(z)), [x, y])
             else:
                 task: Any = program.tasks[x]
-                is_python = isinstance(task, Routine) and task.name == HOST.name
+                is_python = isinstance(task, Routine) and task.name == CALLBACK.name
                 plan, addresses = None if is_python else generate.plan(task), operands[y : y + z]
                 yield HostCall(task, addresses) if plan is None else Call(loaded(plan), addresses)
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph.passes.parallel import SHARED_WORK
-from fastad.graph.primitives.primitive import HOST
+from fastad.graph.passes.parallel import PARALLEL_WORK
+from fastad.graph.primitives.primitive import CALLBACK
 from fastad.graph.program import MEMORY_BITS, Opcode, Program
 from fastad.graph.tasks import Routine, Task
 from fastad.kernels.cpu.loading import load_kernel, load_source
 from fastad.kernels.cpu.stretches import emit_stretches, find_stretches
+from fastad.kernels.executable import Executable, Shortcut, Status, equal_to_rounding
 from fastad.kernels.runtime.callback import Callback
-from fastad.kernels.runtime.frame import Field, Frame, Status, aligned_bytes
+from fastad.kernels.runtime.frame import Field, Frame, aligned_bytes
 from fastad.kernels.runtime.python_entry import load_interpreter
 from fastad.kernels.runtime.thread_pool import team
 from fastad.kernels.runtime.threads import get_num_threads
@@ -23,22 +24,18 @@ HOT_REPLAYS = 100
 # That takes seconds for a program of more instructions than this, so it must run far more often.
 _LONG_PROGRAM, _PATIENCE = 100_000, 30
 # A thread is worth waking for this much work.
-_WORK_PER_THREAD = 4 * SHARED_WORK
-# How far a kernel's result may lie from NumPy's, in units of the dtype's epsilon.
-_ROUNDING = 1000
+_WORK_PER_THREAD = 4 * PARALLEL_WORK
 
 
-class Executable:
-    """The caller vouches only that it passes a NumPy array for each of the program's ports.
+class CpuExecutable(Executable):
+    """Runs a program in the interpreter. The caller vouches only that its arrays are NumPy's."""
 
-    Unless it `wants_threads`, a caller in a hurry may skip `run`: it calls `interpret` on the
-    frame at `address`, and passes any status but zero to `recover`.
-    """
+    is_on_gpu = False
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self.interpret = load_interpreter()
-        self.wants_threads = program.shared_work >= 2 * _WORK_PER_THREAD
+        self.wants_threads = program.parallel_work >= 2 * _WORK_PER_THREAD
         self._kernels = list(map(_loaded, program.tasks))
         self._addresses = np.array([kernel.address for kernel in self._kernels], np.int64)
         self._constants = aligned_bytes(len(program.constants))
@@ -46,12 +43,16 @@ class Executable:
         self._first = self.new_frame()
         is_long = len(program.instructions) > _LONG_PROGRAM
         self._first.header[Field.REPLAYS_LEFT] = HOT_REPLAYS * (_PATIENCE if is_long else 1)
-        self.address = self._first.address
         self._spares: list[Frame] = []  # for calls that find the first frame in use
         self._code, self._is_hot = program.instructions, False
 
+    @property
+    def shortcut(self) -> Shortcut | None:
+        if self.wants_threads:
+            return None
+        return Shortcut(self.interpret, self._first.address, self.recover)
+
     def run(self, arrays: tuple[np.ndarray, ...]) -> int:
-        """Run on the inputs and then the outputs. Returns what the interpreter does."""
         status = self.run_in(self._first, arrays)
         return status and self.recover(status, arrays)
 
@@ -82,7 +83,7 @@ class Executable:
 
     def run_in(self, frame: Frame, arrays: tuple[np.ndarray, ...]) -> int:
         if self.wants_threads and (threads := get_num_threads()) > 1:
-            threads = min(threads, self.program.shared_work // _WORK_PER_THREAD)
+            threads = min(threads, self.program.parallel_work // _WORK_PER_THREAD)
             return team().help_with(threads, partial(self.interpret, frame.address, id(arrays)))
         return self.interpret(frame.address, id(arrays), 0)
 
@@ -115,19 +116,13 @@ class Executable:
                 arrays[i][...] = copies[i]
         return status
 
-    def rehearse(self, inputs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-        """Arrays to run on without changing any of `inputs`."""
+    def scratch_arrays(self, inputs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
         pairs = zip(inputs, self.program.inputs, strict=True)
         copies = [a.copy() if port.is_written else np.asarray(a, order="C") for a, port in pairs]
         return (*copies, *(np.empty(port.shape, port.dtype) for port in self.program.outputs))
 
     def calibrate(self, inputs: list[np.ndarray]) -> None:
-        """Make the guards on floats expect the bits that the kernels give for `inputs`.
-
-        Python saw NumPy's values, which may round differently. Without this, a guard could fail on
-        the very inputs that it was recorded with.
-        """
-        arrays, frame = self.rehearse(inputs), self.new_frame()
+        arrays, frame = self.scratch_arrays(inputs), self.new_frame()
         while (failed := self.interpret(frame.address, id(arrays), 0) - 1) >= 0:
             dtype = self.program.guard_dtypes[failed]
             _, _, address, nbytes = self.program.instructions[failed].tolist()
@@ -140,14 +135,5 @@ class Executable:
 
 
 def _loaded(task: Task) -> Any:
-    is_host = isinstance(task, Routine) and task.name == HOST.name
+    is_host = isinstance(task, Routine) and task.name == CALLBACK.name
     return Callback(task) if is_host else load_kernel(task)  # type: ignore[arg-type]
-
-
-def equal_to_rounding(found: np.ndarray, expected: np.ndarray) -> bool:
-    tolerance = min(_ROUNDING * float(np.finfo(found.dtype).eps), 1e-3)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    # Different whole numbers come from a step, such as `floor`, which magnified the rounding.
-    stepped = (found != expected) & (found == np.trunc(found)) & (expected == np.trunc(expected))
-    close = np.allclose(found, expected, tolerance, tolerance * scale, equal_nan=True)
-    return close and not (stepped.any() and scale * tolerance < 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastad.common.forks import in_child
 from fastad.graph.program import FIRST_PORT
-from fastad.kernels.runtime.executable import Executable
+from fastad.kernels.runtime.executable import CpuExecutable
 from fastad.kernels.runtime.frame import Field
 from fastad.kernels.runtime.jitted import load_jitted
 
@@ -27,7 +27,7 @@ class View(IntEnum):
     COUNT = 6
 
 
-class Gateway:
+class EntryPoint:
     """The code at `entry` takes `address`, the address of a call's views, and their number.
 
     It returns what the interpreter does. The `captured` arrays, by port, are the same in every
@@ -35,7 +35,7 @@ class Gateway:
     """
 
     def __init__(
-        self, executable: Executable, captured: dict[int, np.ndarray], draws: bool
+        self, executable: CpuExecutable, captured: dict[int, np.ndarray], draws: bool
     ) -> None:
         self._kernel = load_jitted("external_entry")
         self._executable, self._captured = executable, captured
@@ -56,7 +56,7 @@ class Gateway:
             for port, array in captured.items()
             if not array.flags.c_contiguous
         }
-        _gateways.add(self)
+        _entry_points.add(self)
 
     def strided_views(self) -> list[tuple[int, ...]]:
         views: list[tuple[int, ...]] = []
@@ -70,10 +70,10 @@ class Gateway:
 def _reopen_all() -> None:
     """A forked child has none of the threads that held the locks."""
     _drawing[0] = 0
-    for gateway in _gateways:
-        for frame in gateway._frames:
+    for entry_point in _entry_points:
+        for frame in entry_point._frames:
             frame.header[Field.IS_BUSY] = 0
 
 
-_gateways: weakref.WeakSet[Gateway] = weakref.WeakSet()
+_entry_points: weakref.WeakSet[EntryPoint] = weakref.WeakSet()
 in_child(_reopen_all)

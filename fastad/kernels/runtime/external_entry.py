@@ -1,11 +1,12 @@
-"""The native side of a `Gateway`: take a frame, bind the views to it, and run the program."""
+"""The native side of an `EntryPoint`: take a frame, bind the views to it, and run the program."""
 
 import numpy as np
 from numba import types
 
 from fastad.graph.program import FIRST_PORT
+from fastad.kernels.executable import Status
 from fastad.kernels.runtime.external import View
-from fastad.kernels.runtime.frame import Field, Status
+from fastad.kernels.runtime.frame import Field
 from fastad.kernels.runtime.interpreter import execute, overlap
 from fastad.kernels.runtime.raw_memory import exchange, jitted, move, read, word, write
 

@@ -9,16 +9,6 @@ from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.program import FIRST_PORT, Opcode, Port, Program
 
 
-class Status(IntEnum):
-    DONE = 0
-    BAD_LAYOUT = -1  # an array is not contiguous, or is read-only and would be written
-    OVERLAP = -2  # an input that would be written shares memory with another
-    MISMATCH = -3  # an array has another shape or dtype than its port
-    BUSY = -4  # another call is using the frame
-    HOT = -5  # the frame has counted its replays down to zero
-    NO_MEMORY = -6  # for the copy of a strided array
-
-
 class Field(IntEnum):
     """The words of a frame's header. All but the counts and the flag are addresses."""
 
@@ -50,7 +40,7 @@ class Frame:
         sizes = [math.prod(port.shape) * port.dtype.itemsize for port in ports]
         writes = any(port.is_written for port in ports)
         order = [i for i in range(len(program.inputs)) if writes and sizes[i]]
-        calls = program.instructions[program.instructions[:, 0] <= Opcode.SHARED_CALL]
+        calls = program.instructions[program.instructions[:, 0] <= Opcode.PARALLEL_CALL]
         self._arena = aligned_bytes(program.arena_bytes)
         memories = np.zeros(FIRST_PORT + len(ports), np.int64)
         memories[:FIRST_PORT] = self._arena.ctypes.data, constants.ctypes.data

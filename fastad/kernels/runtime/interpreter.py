@@ -8,7 +8,8 @@ import sys
 import numpy as np
 
 from fastad.graph.program import FIRST_PORT, MEMORY_BITS, Opcode
-from fastad.kernels.runtime.frame import Field, Status
+from fastad.kernels.executable import Status
+from fastad.kernels.runtime.frame import Field
 from fastad.kernels.runtime.raw_memory import (
     call,
     compare,
@@ -123,11 +124,11 @@ def execute(frame: int, team: int) -> int:
         elif opcode >= Opcode.ADD64.value:
             a, b = read(_locate(memories, y), np.float64), read(_locate(memories, z), np.float64)
             write(_locate(memories, x), _arithmetic(opcode - Opcode.ADD64.value, a, b))
-        elif opcode <= Opcode.SHARED_CALL.value:
+        elif opcode <= Opcode.PARALLEL_CALL.value:
             operands = word(frame, Field.OPERANDS.value)
             for i in range(z):
                 write(pointers + 8 * i, _locate(memories, word(operands, y + i)))
-            if team and opcode == Opcode.SHARED_CALL.value:
+            if team and opcode == Opcode.PARALLEL_CALL.value:
                 call(word(team, 0), team, word(kernels, x), pointers)
             else:
                 call(word(kernels, x), pointers, 0, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from fastad.graph.program import Opcode
 from fastad.kernels.cpu.emitter import ENTRY
 from fastad.kernels.cpu.loading import load_source
-from fastad.kernels.runtime.executable import Executable
+from fastad.kernels.runtime.executable import CpuExecutable
 from fastad.kernels.runtime.frame import Field, Frame
 
 _SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 0.1, 3, 200
@@ -25,7 +25,9 @@ define void @{ENTRY}(ptr %memories, ptr %kernels, ptr %time) nounwind {{
 """
 
 
-def time_parts(executable: Executable, inputs: list[np.ndarray], starts: list[int]) -> np.ndarray:
+def time_parts(
+    executable: CpuExecutable, inputs: list[np.ndarray], starts: list[int]
+) -> np.ndarray:
     """The seconds from each of the instructions `starts` to the next. The first must be 0."""
     clock, code = load_source(_CLOCK), executable.program.instructions
     # The first two readings have nothing between them, so they show what a reading costs.
@@ -47,7 +49,7 @@ def time_parts(executable: Executable, inputs: list[np.ndarray], starts: list[in
     return np.maximum(seconds[1:] - seconds[0], 0)
 
 
-def time_whole(executable: Executable, inputs: list[np.ndarray]) -> float:
+def time_whole(executable: CpuExecutable, inputs: list[np.ndarray]) -> float:
     """The seconds that the program takes once it is hot."""
 
     def elapsed(frame: Frame, arrays: tuple[np.ndarray, ...]) -> float:
@@ -58,8 +60,8 @@ def time_whole(executable: Executable, inputs: list[np.ndarray]) -> float:
     return float(_median(executable, inputs, partial(elapsed, executable.hot_frame())))
 
 
-def _median(executable: Executable, inputs: list[np.ndarray], measure: Callable) -> np.ndarray:
-    arrays, deadline = executable.rehearse(inputs), time.perf_counter() + _SECONDS
+def _median(executable: CpuExecutable, inputs: list[np.ndarray], measure: Callable) -> np.ndarray:
+    arrays, deadline = executable.scratch_arrays(inputs), time.perf_counter() + _SECONDS
     rounds: list[float | np.ndarray] = []
     written = [i for i, port in enumerate(executable.program.inputs) if port.is_written]
     while len(rounds) < (_MOST_ROUNDS if time.perf_counter() < deadline else _FEWEST_ROUNDS):

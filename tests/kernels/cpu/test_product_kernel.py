@@ -118,7 +118,7 @@ def test_batches_step_broadcast_and_reverse(target, dtype):
     ids=str,
 )
 def test_parts_add_each_element_to_the_output_once(target, case, parts):
-    task = dataclasses.replace(product(*case), accumulates=True, shared=True)
+    task = dataclasses.replace(product(*case), accumulates=True, parallel=True)
     check(task, target, (1, parts))
 
 

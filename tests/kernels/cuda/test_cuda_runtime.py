@@ -16,13 +16,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import convolution, scans, solving
-from fastad.graph.primitives.primitive import HOST
-from fastad.graph.tape import Tape
+from fastad.graph.primitives.primitive import CALLBACK
+from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda import copying, driver, eager, gpu, memory
 from fastad.kernels.cuda.array import DeviceArray, OutOfMemoryError
 from fastad.kernels.cuda.executable import GpuExecutable
 from fastad.kernels.cuda.kernel import is_simulated
-from fastad.kernels.runtime.frame import Status
+from fastad.kernels.executable import Status
 
 on_gpu = DeviceArray.from_host
 F32 = np.dtype(np.float32)
@@ -324,7 +324,7 @@ class Rows:
     """Writes a tape, computing on the arrays that it was given as it goes."""
 
     def __init__(self, *inputs):
-        self.tape, self.values = Tape(), list(inputs)
+        self.tape, self.values = FlatTape(), list(inputs)
         for each in inputs:
             self.tape.add_input(each.shape, each.dtype)
 
@@ -497,7 +497,7 @@ def test_the_host_steps_in_only_after_the_guards_before_it_hold(either_driver):
 
     rows = Rows(np.array([3, 1, 2], F32))
     rows.guard(rows(p.gt, 0, rows.constant(np.zeros((), F32))))
-    twice = rows(HOST, rows(p.neg, 0), param=doubled, value=np.zeros(3, F32))
+    twice = rows(CALLBACK, rows(p.neg, 0), param=doubled, value=np.zeros(3, F32))
     rows.tape.outputs = [rows(p.add, order := rows(scans.argsort, twice, param=False), order)]
     executable, result = GpuExecutable(rows.tape, [False, True]), DeviceArray.empty((3,), int)
     assert [task.name for task in executable.through_cpu] == ["host", "argsort"]
@@ -515,9 +515,9 @@ def test_calibration_forgives_only_rounding_and_changes_no_input(error, is_round
         rows.guard(row, rows.values[row] * F32.type(1 + error))
     rows.tape.writes = {0: row}
     executable, x = GpuExecutable(rows.tape, [True]), on_gpu(host)
-    assert executable.run(executable.rehearse([x])) > 0
+    assert executable.run(executable.scratch_arrays([x])) > 0
     executable.calibrate([x])
-    assert (executable.run(executable.rehearse([x])) == 0) == is_rounding
+    assert (executable.run(executable.scratch_arrays([x])) == 0) == is_rounding
     assert_array_equal(x.to_host(), host)
 
 

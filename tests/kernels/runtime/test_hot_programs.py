@@ -8,10 +8,11 @@ import pytest
 
 import fastad
 from fastad.common.dtypes import BOOL, SUPPORTED
+from fastad.graph.passes.pipeline import build_program
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import PRIMITIVES, Family
-from fastad.graph.program import Opcode, build_program
-from fastad.graph.tape import Tape
+from fastad.graph.program import Opcode
+from fastad.graph.tape import FlatTape
 from fastad.kernels.cpu import stretches
 from fastad.kernels.runtime import executable
 from fastad.kernels.runtime.executable import HOT_REPLAYS
@@ -64,7 +65,7 @@ def edge_values(dtype):
 
 def every_scalar_operation(dtype):
     """A tape that applies each to its two inputs, and to values that are in registers."""
-    tape = Tape()
+    tape = FlatTape()
     x, y, condition = (tape.add_input((), each) for each in (dtype, dtype, BOOL))
     u, v = (tape.append(p.where, (condition, *pair), None, (), dtype) for pair in [(x, y), (y, x)])
     for operands in (x, y), (u, v), (x, v), (u, y):
@@ -88,10 +89,10 @@ def test_every_scalar_operation_keeps_its_bits(dtype, monkeypatch):
     tape = every_scalar_operation(dtype)
     cases = list(itertools.product(edge_values(dtype), edge_values(dtype), [False, True]))
     monkeypatch.setattr(executable, "HOT_REPLAYS", len(cases) + 1)
-    program, rows = executable.Executable(build_program(tape)), tape.rows()
+    program, rows = executable.CpuExecutable(build_program(tape)), tape.rows()
 
     def bits(case):
-        arrays = program.rehearse([np.array(value) for value in case])
+        arrays = program.scratch_arrays([np.array(value) for value in case])
         assert program.run(arrays) == 0
         results = zip(tape.outputs, arrays[len(case) :], strict=True)
         return [(rows[row][:2], array.tobytes().hex()) for row, array in results]

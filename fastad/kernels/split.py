@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from fastad.graph.passes.pipeline import build_program
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import HOST
-from fastad.graph.program import build_program
-from fastad.graph.tape import Tape
+from fastad.graph.primitives.primitive import CALLBACK
+from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda.executable import GpuExecutable
-from fastad.kernels.runtime.executable import Executable
+from fastad.kernels.runtime.executable import CpuExecutable
 
 
 class SplitExecutable(GpuExecutable):
-    def __init__(self, tape: Tape, on_device: Sequence[bool]) -> None:
+    def __init__(self, tape: FlatTape, on_device: Sequence[bool]) -> None:
         host, self._host_inputs, self._host_writes = _host_part(tape, on_device)
         rest = copy(tape)
         rest.writes = {at: row for at, row in tape.writes.items() if at not in self._host_writes}
         super().__init__(rest, on_device)
-        self._host = Executable(build_program(host)) if self._host_writes else None
+        self._host = CpuExecutable(build_program(host)) if self._host_writes else None
 
     def run(self, arrays: tuple[Any, ...]) -> int:
         if self._host is None:
@@ -35,21 +35,21 @@ class SplitExecutable(GpuExecutable):
                 arrays[position][...] = value
         return status
 
-    def rehearse(self, inputs: list[Any]) -> tuple[Any, ...]:
+    def scratch_arrays(self, inputs: list[Any]) -> tuple[Any, ...]:
         safe = [a.copy() if at in self._host_writes else a for at, a in enumerate(inputs)]
-        return super().rehearse(safe)
+        return super().scratch_arrays(safe)
 
 
-def _host_part(tape: Tape, on_device: Sequence[bool]) -> tuple[Tape, list[int], list[int]]:
+def _host_part(tape: FlatTape, on_device: Sequence[bool]) -> tuple[FlatTape, list[int], list[int]]:
     """A tape that returns those new values, and the positions that it reads and that they go to."""
-    host, renamed, inputs = Tape(), {}, []
+    host, renamed, inputs = FlatTape(), {}, []
     for number, (primitive, operands, param, shape, dtype, line) in enumerate(tape.rows()):
         if primitive is p.argument and not on_device[param]:
             renamed[number] = host.add_input(shape, dtype)
             inputs.append(param)
         elif primitive is p.constant:
             renamed[number] = host.add_constant(tape.constants[param])
-        elif primitive not in (p.argument, p.guard, HOST) and all(
+        elif primitive not in (p.argument, p.guard, CALLBACK) and all(
             map(renamed.__contains__, operands)
         ):
             sources = map(renamed.__getitem__, operands)
