@@ -6,7 +6,6 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from replay_checks import assert_close, parameter, tensor, vector
 
 import fastad
@@ -15,18 +14,19 @@ Pair = collections.namedtuple("Pair", "first second")
 wrappers = pytest.mark.parametrize("wrap", [lambda f: f, fastad.compile], ids=["eager", "replay"])
 
 
-def test_logistic_loss_matches_torch_from_one_recording():
-    def loss(w, x, y, library=fastad):
+def test_logistic_loss_matches_its_closed_form_from_one_recording():
+    def loss(w, x, y):
         z = x @ w
-        return (library.nn.functional.softplus(z) - y * z).sum()
+        return (fastad.nn.functional.softplus(z) - y * z).sum()
 
     step = fastad.compile(fastad.value_and_grad(loss))
     for seed in range(3):
         w, x, y = vector(seed), vector(seed, (5, 3)), vector(seed, 5)
         value, gradient = step(w, x, y)
         assert type(value) is type(gradient) is np.ndarray
-        expected = torch.func.grad_and_value(loss)(*map(torch.tensor, (w, x, y)), torch)
-        assert_close((gradient, value), expected)
+        z = x @ w
+        assert_close(value, (np.logaddexp(0, z) - y * z).sum())
+        assert_close(gradient, (1 / (1 + np.exp(-z)) - y) @ x)
     assert step.recordings == 1
 
 

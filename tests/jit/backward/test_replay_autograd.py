@@ -4,32 +4,30 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
 from replay_checks import assert_close, parameter, tensor, vector
 
 import fastad
 from fastad.autograd import grad
 
 
-def assert_matches_torch(function, use, recordings=1):
-    """`use(library, f, a, b)` gives the same with the compiled function as with torch."""
+def assert_matches_eager(function, use, recordings=1):
+    """`use(f, a, b)` gives the same with the compiled function as with the plain one."""
     compiled = fastad.compile(function)
     for seed in range(3):
         found, expected = (
-            use(library, f, *(library.tensor(vector(seed + i), requires_grad=True) for i in (0, 9)))
-            for library, f in ((fastad, compiled), (torch, function))
+            use(f, parameter(seed), parameter(seed + 9)) for f in (compiled, function)
         )
         assert_close(found, expected)
     assert compiled.recordings == recordings
 
 
-def first_derivatives(library, f, a, b):
-    return library.autograd.grad((f(a * 2, b) ** 2).sum(), (a, b), allow_unused=True)
+def first_derivatives(f, a, b):
+    return grad((f(a * 2, b) ** 2).sum(), (a, b), allow_unused=True)
 
 
-def second_derivatives(library, f, a, b):
-    (first,) = library.autograd.grad((f(a, b) ** 2).sum(), a, create_graph=True)
-    return library.autograd.grad(first.sin().sum(), (a, b), allow_unused=True)
+def second_derivatives(f, a, b):
+    (first,) = grad((f(a, b) ** 2).sum(), a, create_graph=True)
+    return grad(first.square().sum(), (a, b), allow_unused=True)
 
 
 def with_writes(a, b):
@@ -52,8 +50,8 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("use", [first_derivatives, second_derivatives])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_derivatives_match_torch(name, use):
-    assert_matches_torch(FUNCTIONS[name], use)
+def test_derivatives_match_eager(name, use):
+    assert_matches_eager(FUNCTIONS[name], use)
 
 
 def test_the_node_is_single_and_replayed_both_ways():
@@ -89,7 +87,7 @@ def test_a_captured_result_passes_gradients_on():
 
 
 def test_outputs_have_separate_backward_calls():
-    def use(library, f, a, b):
+    def use(f, a, b):
         first, second, position = f(a, b)
         first.backward()
         assert (b.grad, position.requires_grad) == (None, False)
@@ -98,24 +96,24 @@ def test_outputs_have_separate_backward_calls():
             first.backward()
         return a.grad, b.grad
 
-    assert_matches_torch(lambda a, b: (a.exp().sum(), (b.tanh() * a).sum(), a.argmax()), use)
+    assert_matches_eager(lambda a, b: (a.exp().sum(), (b.tanh() * a).sum(), a.argmax()), use)
 
 
 def test_each_call_owns_its_saved_values():
-    def use(library, f, a, b):
+    def use(f, a, b):
         y = f(f(f(a, b), b), a).sum()
         y.backward(retain_graph=True)
         y.backward()
         return a.grad, b.grad
 
-    assert_matches_torch(lambda a, b: (a * b).tanh().exp(), use, recordings=2)
+    assert_matches_eager(lambda a, b: (a * b).tanh().exp(), use, recordings=2)
 
 
 def test_one_tensor_may_be_both_arguments():
-    def use(library, f, a, b):
-        return library.autograd.grad((f(a, b) + f(a, a)).sum(), (a, b))
+    def use(f, a, b):
+        return grad((f(a, b) + f(a, a)).sum(), (a, b))
 
-    assert_matches_torch(lambda a, b: a * b.exp(), use)
+    assert_matches_eager(lambda a, b: a * b.exp(), use)
 
 
 def test_a_write_to_a_saved_argument_raises():
@@ -168,13 +166,13 @@ def test_a_loss_that_was_differentiated_inside_may_be_returned():
         (loss := (a * b).exp().sum()).backward()
         return loss
 
-    def use(library, f, a, b):
+    def use(f, a, b):
         loss = f(a, b)
         with pytest.raises(RuntimeError, match="second time"):
             loss.backward()
         return loss, a.grad, b.grad
 
-    assert_matches_torch(function, use)
+    assert_matches_eager(function, use)
 
 
 def test_a_grad_made_with_create_graph_is_differentiable():
@@ -192,20 +190,20 @@ def test_a_result_may_be_written_to():
 
 
 def test_a_write_that_gives_an_argument_a_history_is_differentiated():
-    def use(library, f, a, b):
+    def use(f, a, b):
         y = a * 1
         f(y, b)
-        return library.autograd.grad(y.sum(), (a, b))
+        return grad(y.sum(), (a, b))
 
-    assert_matches_torch(lambda y, b: y.mul_(b), use, recordings=3)
+    assert_matches_eager(lambda y, b: y.mul_(b), use, recordings=3)
 
 
 def test_a_backward_pass_inside_reaches_through_an_argument():
-    def use(library, f, a, b):
+    def use(f, a, b):
         f(a * b)
         return a.grad, b.grad
 
-    assert_matches_torch(lambda y: (y * y).sum().backward(), use, recordings=3)
+    assert_matches_eager(lambda y: (y * y).sum().backward(), use, recordings=3)
 
 
 def test_an_inner_gradient_sees_that_arguments_depend_on_each_other():

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from replay_checks import assert_close, parameter, tensor, vector
 
 import fastad
@@ -134,10 +133,10 @@ def test_a_write_to_a_leaf_raises_although_another_tensor_was_written():
 
 
 class Adam:
-    def __init__(self, library, parameters, clear):
-        self.library, self.parameters, self.clear = library, parameters, clear
-        self.count = library.zeros((), dtype=library.float64)
-        self.moments = {p: (library.zeros_like(p), library.zeros_like(p)) for p in parameters}
+    def __init__(self, parameters, clear):
+        self.parameters, self.clear = parameters, clear
+        self.count = fastad.zeros((), dtype=fastad.float64)
+        self.moments = {p: (fastad.zeros_like(p), fastad.zeros_like(p)) for p in parameters}
 
     def step(self, x, rate):
         for p in self.parameters:
@@ -148,7 +147,7 @@ class Adam:
         weight, bias = self.parameters
         loss = ((x @ weight + bias).tanh() ** 2).mean()
         loss.backward()
-        with self.library.no_grad():
+        with fastad.no_grad():
             self.count.add_(1)
             for p, (mean, square) in self.moments.items():
                 mean.mul_(0.9).add_(p.grad, alpha=0.1)
@@ -158,16 +157,16 @@ class Adam:
 
 
 @pytest.mark.parametrize(("clear", "recordings"), [("none", 1), ("zero", 2), ("never", 2)])
-def test_a_training_step_matches_torch(clear, recordings):
-    def train(library, wrap):
+def test_a_training_step_matches_eager(clear, recordings):
+    def train(wrap):
         shapes = [(3, 2), 2]
-        parameters = [library.tensor(vector(0, s) - 1, requires_grad=True) for s in shapes]
-        step = wrap(Adam(library, parameters, clear).step)
-        losses = [step(library.tensor(vector(i, (4, 3))), 0.01 / (i + 1)) for i in range(5)]
+        parameters = [fastad.tensor(vector(0, s) - 1, requires_grad=True) for s in shapes]
+        step = wrap(Adam(parameters, clear).step)
+        losses = [step(fastad.tensor(vector(i, (4, 3))), 0.01 / (i + 1)) for i in range(5)]
         return step, (losses, parameters, [p.grad for p in parameters])
 
-    step, found = train(fastad, fastad.compile)
-    assert_close(found, train(torch, lambda f: f)[1])
+    step, found = train(fastad.compile)
+    assert_close(found, train(lambda f: f)[1])
     assert step.recordings == recordings
 
 
