@@ -1,16 +1,15 @@
+import gc
 import os
+import sys
+from pathlib import Path
 
-import pytest
-import torch
-
-
-@pytest.fixture(autouse=True, scope="session")
-def private_kernel_cache(tmp_path_factory):
-    """Every run compiles its own kernels, and leaves the user's cache alone."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FASTAD_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
-        yield
-
-
-torch.set_num_threads(1)
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # set it to 0 to test on a real GPU
+# Kernels are kept between runs, away from the user's. Their keys change with the compiler's source.
+os.environ["FASTAD_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache")
+
+
+def pytest_collection_finish():
+    if torch := sys.modules.get("torch"):  # the tests of replay and of NumPy code run without it
+        torch.set_num_threads(1)
+    gc.collect()
+    gc.freeze()  # or each full collection walks over every test and every library
