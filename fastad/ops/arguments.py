@@ -77,10 +77,14 @@ def to_ints(operation: str, values: tuple[Any, ...], keyword: Any = None) -> Sha
     return tuple([to_int(operation, value) for value in values])
 
 
+def to_sizes(operation: str, values: tuple[Any, ...], keyword: Any = None) -> Shape:
+    if min(sizes := to_ints(operation, values, keyword), default=0) < 0:
+        raise RuntimeError(f"{operation}: sizes must be non-negative, but got {sizes}")
+    return sizes
+
+
 def to_shape(operation: str, sizes: tuple[Any, ...], keyword: Any = None) -> Shape:
-    shape = to_ints(operation, sizes, keyword)
-    if min(shape, default=0) < 0:
-        raise RuntimeError(f"{operation}: sizes must be non-negative, but got {shape}")
+    shape = to_sizes(operation, sizes, keyword)
     if math.prod(shape) >= 1 << 60:  # NumPy could not even count the bytes
         raise MemoryError(f"{operation}: no memory can hold a tensor of shape {shape}")
     return shape

@@ -13,7 +13,7 @@ from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import named, numpy_keywords, to_axis, to_int, to_ints, to_shape
+from fastad.ops.arguments import named, numpy_keywords, to_axis, to_int, to_ints, to_sizes
 from fastad.ops.views import along, with_axis
 
 __all__ = [
@@ -118,7 +118,7 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
 @numpy_keywords
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     tensor, axis = with_axis("split", tensor, dim, RuntimeError)
-    size, sections = tensor.shape[axis], to_shape("split", (split_size_or_sections,))
+    size, sections = tensor.shape[axis], to_sizes("split", (split_size_or_sections,))
     if not isinstance(split_size_or_sections, Sequence) and (step := sections[0]):
         sections = tuple(min(step, size - start) for start in range(0, max(size, 1), step))
     if sum(sections) != size:

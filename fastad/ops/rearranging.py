@@ -12,7 +12,7 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_int, to_ints, to_shape
+from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_int, to_ints, to_shape, to_sizes
 from fastad.ops.joining import cat
 from fastad.ops.lookup import integer_index, take_on
 from fastad.ops.views import along, broadcast, with_an_axis, with_axis
@@ -64,13 +64,13 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tenso
 
 def _repeated(x: Tensor, spaced: Shape, filled: Shape, shape: Shape) -> Tensor:
     """Give `x` axes of size 1, repeat it along those, and merge them with their neighbours."""
-    copies = p.expand(p.reshape(x, param=spaced), param=filled)
+    copies = p.expand(p.reshape(x, param=spaced), param=to_shape("repeat", filled))
     return p.reshape(p.clone(copies, param="C"), param=shape)
 
 
 @method
 def repeat(self: Tensor, *sizes: Any, repeats: Sequence[int] | None = None) -> Tensor:
-    counts = to_shape("repeat", sizes, repeats)
+    counts = to_sizes("repeat", sizes, repeats)
     if len(counts) < self.ndim:
         raise RuntimeError(f"repeat: {counts} has fewer dimensions than the shape {self.shape}")
     pairs = list(zip(counts, (1,) * (len(counts) - self.ndim) + self.shape, strict=True))
@@ -80,7 +80,7 @@ def repeat(self: Tensor, *sizes: Any, repeats: Sequence[int] | None = None) -> T
 
 @method
 def tile(input: Tensor, *sizes: Any, dims: Sequence[int] | None = None) -> Tensor:
-    x, counts = to_tensor("tile", input), to_shape("tile", sizes, dims)
+    x, counts = to_tensor("tile", input), to_sizes("tile", sizes, dims)
     return repeat(x, (1,) * (x.ndim - len(counts)) + counts)
 
 
@@ -103,7 +103,7 @@ def repeat_interleave(
     x, axis = (x.flatten(), 0) if dim is None else with_axis(name, x, dim, IndexError)
     if isinstance(repeats, Tensor | np.ndarray):
         return take_on(x, axis, _owners(repeats, x.shape[axis], output_size))
-    (count,) = to_shape(name, (to_int(name, repeats),))
+    (count,) = to_sizes(name, (to_int(name, repeats),))
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if output_size not in (None, size * count):
         raise RuntimeError(f"{name}: output_size is {output_size}, but should be {size * count}")

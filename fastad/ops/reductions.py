@@ -36,7 +36,7 @@ def kept(result: Tensor, x: Tensor, axes: Axes, keepdim: bool = True) -> Tensor:
 
 
 def count_of(x: Tensor, axes: Axes) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
+    return math.prod(map(x.shape.__getitem__, axes))
 
 
 def accumulable(x: Tensor, dtype: Any) -> Tensor:

@@ -9,6 +9,7 @@ like any other code. They name the values that torch saves, so the same writes s
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -207,8 +208,10 @@ zero_wins = _exact("zero_wins", REAL, reference.zero_wins, lambda g, b: zero_win
 total = Primitive("sum", Family.REDUCTION, reference.total,
                   lambda g, param, shape: expand(_kept(g, shape, param), param=shape),
                   dtypes=NUMBER)
-amax = Primitive("amax", Family.REDUCTION, np.maximum.reduce, _shared_by_ties, dtypes=ANY)
-amin = Primitive("amin", Family.REDUCTION, np.minimum.reduce, _shared_by_ties, dtypes=ANY)
+amax = Primitive("amax", Family.REDUCTION, partial(reference.extreme, np.maximum),
+                 _shared_by_ties, dtypes=ANY)
+amin = Primitive("amin", Family.REDUCTION, partial(reference.extreme, np.minimum),
+                 _shared_by_ties, dtypes=ANY)
 
 reshape = Primitive("reshape", Family.VIEW, np.ndarray.reshape,
                     lambda g, shape: reshape(g, param=shape))

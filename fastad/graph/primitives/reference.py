@@ -11,7 +11,7 @@ Array = np.ndarray
 
 # A float32 sum of more terms than this is accumulated in float64.
 LONG_SUM = 256
-_ADDRESSES = 1 << 47
+_MANY, _TOO_MANY = 1 << 30, 1 << 36  # elements: a second's work, and a minute's
 
 
 def cast(a: Array, dtype: np.dtype) -> Array:
@@ -86,9 +86,23 @@ def philox(key: Array, counter: Array) -> Array:
     return (c0 | c1 << 32).astype(INT64)
 
 
+def _check_expanded(a: Array) -> None:
+    """Refuse an expanded view that could not be copied, which NumPy would reduce for hours."""
+    if 0 in a.strides:
+        if a.size >= _TOO_MANY:  # some systems grant any amount until it is written to
+            raise MemoryError(f"no memory can hold a tensor of shape {a.shape}")
+        np.empty(a.shape, a.dtype)
+
+
+def extreme(choose: np.ufunc, a: Array, axes: tuple[int, ...]) -> Array:
+    if a.size >= _MANY:
+        _check_expanded(a)
+    return choose.reduce(a, axes)
+
+
 def total(a: Array, axes: tuple[int, ...]) -> Array:
-    if a.size >= _ADDRESSES:  # an expanded view, which NumPy would add up for days
-        raise MemoryError(f"sum: no memory can hold a tensor of shape {a.shape}")
+    if a.size >= _MANY:
+        _check_expanded(a)
     # NumPy sums pairwise only along a contiguous axis.
     pairwise = a.flags.c_contiguous and axes == tuple(range(a.ndim - len(axes), a.ndim))
     if a.dtype == FLOAT32 and not pairwise and np.prod([a.shape[i] for i in axes]) > LONG_SUM:
