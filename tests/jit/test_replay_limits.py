@@ -68,6 +68,7 @@ def test_strict_raises_instead():
         lambda: lambda x, draw=random.random: x * draw(),
         lambda: lambda x: x * np.random.default_rng().random(),
         lambda: lambda x: x * np.random.default_rng(None).random(),
+        lambda: lambda x: x * np.random.default_rng(seed=None).random(),
         lambda rng=np.random.default_rng(0): lambda x: x * rng.normal(size=()),  # noqa: B008
         lambda rng=np.random.RandomState(0): lambda x: x * rng.normal(),  # noqa: B008
         lambda rng=random.Random(0): lambda x: x * rng.gauss(0, 1),  # noqa: B008

@@ -50,7 +50,7 @@ class _Step(NamedTuple):
 
     @property
     def operands(self) -> int:
-        if self.kind in ATTRIBUTES or self.kind.startswith(("UNPACK_", "RETURN_")):
+        if self.kind in ATTRIBUTES or self.kind.startswith(("UNPACK_", "RETURN_", "GET_ITER")):
             return 2 if self.kind == "STORE_ATTR" else 1
         is_load = self.kind.startswith("LOAD_") and self.kind != "LOAD_ITEM"
         return 0 if is_load else (not self.kind.startswith(_WITHOUT_RESULT)) - self.effect
@@ -64,7 +64,7 @@ def _steps(code: CodeType) -> list[_Step]:
         kind, name = "BINARY_SUBSCR" if each.argrepr == "[]" else each.opname, each.argval
         if kind in ("EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL"):
             continue
-        if kind == "BINARY_SUBSCR" and steps[-1].kind == "LOAD_CONST":
+        if kind == "BINARY_SUBSCR" and steps[-1].kind in ("LOAD_CONST", "LOAD_COMMON_CONSTANT"):
             key = steps[-1].name
             kind, name = ("LOAD_ITEM", key) if isinstance(key, str) else (kind, name)
         if kinds := re.findall("(?:LOAD|STORE)_(?:FAST|DEREF)", kind):  # 3.13 joins two in one
@@ -105,10 +105,10 @@ def _is_within(inner: _Step, outer: _Step) -> bool:
 def _receiver(code: CodeType, position: int) -> tuple[CodeType, Any, int]:
     """The variable that gets the value of a step, or its first item."""
     steps = _steps(code)
-    if steps[position].kind == "GET_ITER" and steps[position + 1].kind == "CALL":
+    if steps[position + (steps[position].kind == "GET_ITER")].kind == "CALL":
         # A comprehension is a function of its own, which is called with the iterator.
-        code = next(each.name for each in steps[position::-1] if isinstance(each.name, CodeType))
-        steps, position = _steps(code), 0
+        nested = (each.name for each in steps[position::-1] if isinstance(each.name, CodeType))
+        steps, position = _steps(code := next(nested, code)), 0
     store = next((each for each in steps[position:] if each.kind in _STORES), steps[position])
     return code, store.name, store.stores
 
@@ -179,7 +179,9 @@ class ArrayUses:
                 return False
             if kind.startswith(_HANDING_ON):  # out of sight, so `y[i]` may be a number
                 return is_part
-            if kind.startswith((*_STORES, "UNPACK_", "GET_ITER")):
+            # Since Python 3.15, a generator expression is called with the iterable itself.
+            starts_generator = kind == "CALL" and not name and depth == 1 and operand != method
+            if starts_generator or kind.startswith((*_STORES, "UNPACK_", "GET_ITER")):
                 return memory not in self._held.get(_receiver(code, position), ())
             if kind in ATTRIBUTES:
                 if name in _VIEWS:

@@ -24,7 +24,7 @@ ATTRIBUTES = {
 }
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
 _NAMES = {*ATTRIBUTES, *_GLOBALS, "LOAD_DEREF"}
-_CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
+_CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 _PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
 _CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
 _BY_NAME = {"getattr", "setattr", "hasattr", "delattr"}
@@ -141,8 +141,9 @@ def running_call(code: CodeType, offset: int) -> list[str]:
 def _note_randomness(usage: Usage, name: str, following: list[dis.Instruction], line: Line) -> None:
     if "rand" in name or name == "rvs":
         usage.random_line = usage.random_line or line
-    first, second, *_ = following
-    seed_is_none = first.opname in _CONSTANTS and first.argval is None and second.opname == "CALL"
+    first, second, third, *_ = following
+    is_last = second.opname in _CALLS or third.opname in _CALLS  # a keyword may come between
+    seed_is_none = first.opname in _CONSTANTS and first.argval is None and is_last
     if name in _GENERATORS and (seed_is_none or (first.opname == "CALL" and not first.arg)):
         usage.unseeded_line = line
 

@@ -27,7 +27,7 @@ def follows(body, recordings):
     y, A = vector(1), vector(2, 9).reshape(3, 3)
     names = {"np": np, "math": math, "special": scipy.special, "fastad": fastad}
     names |= {"sqrt": np.sqrt, "inv": np.linalg.inv, "weight": tensor(), "y": y, "A": A}
-    names |= {"data": {"obs": y}, "pair": (y, A), "held": types.SimpleNamespace(counts=y)}
+    names |= {"data": {"obs": y, "": y}, "pair": (y, A), "held": types.SimpleNamespace(counts=y)}
     names["record"] = collections.namedtuple("Record", "times")(y)
     lines = "".join(f"    {line}\n" for line in body.split("; "))
     default = "y" if "given" in body else None
@@ -53,6 +53,10 @@ def follows(body, recordings):
         "sum(row.sum() for row in A)",
         "sum(x * row + row.sum() for row in A)",
         "sum([x * each for each in y])",
+        "sum(list(x * row + row.sum() for row in A))",
+        "sum(tuple(x * row + row.sum() for row in A.reshape(3, 3)))",
+        "all(row.sum() > 9 for row in A) + 0",
+        "data[''].mean()",
         "sum(a * b for a, b in zip(y, x))",
         "(y[np.arange(3) > 0] * x[0]).sum()",
         "data['obs'].mean()",
@@ -109,6 +113,7 @@ def test_it_is_watched_under_other_names(body):
         "out = x * 2; out[1:] = y[1:]; out += y; return out",
         "return sum([x * y * i for i in range(3)])",
         "return sum([x * row for row in A]) + sum(x + row for row in A.T)",
+        "return sum(list(x * row for row in A)) + sum(tuple(x + row for row in A.reshape(3, 3)))",
     ],
 )
 def test_an_array_that_only_tensors_use_stays_live(body):
