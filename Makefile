@@ -1,14 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := -m pytest --numprocesses=logical --maxprocesses=4
 
-.PHONY: demo test lint release-check
+# Many tests start a Python, which without bytecode would compile the package again each time.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-replay lint release-check
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4
+	$(BIN)/python $(PYTEST)
+
+# The tests that depend on Python's version, which need no torch: make test-replay PYTHON=python3.15
+test-replay: OWN = $(VENV)-$(shell $(PYTHON) -c "import sys; print(sys.implementation.cache_tag)")
+test-replay:
+	$(MAKE) VENV=$(OWN) $(OWN)/.test-replay
+	$(OWN)/bin/python $(PYTEST) tests/jit tests/interop/numpy
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

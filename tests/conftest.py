@@ -3,6 +3,8 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # set it to 0 to test on a real GPU
 # Kernels are kept between runs, away from the user's. Their keys change with the compiler's source.
 os.environ["FASTAD_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache")
@@ -13,3 +15,9 @@ def pytest_collection_finish():
         torch.set_num_threads(1)
     gc.collect()
     gc.freeze()  # or each full collection walks over every test and every library
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """For a test of what happens while a kernel is compiled."""
+    monkeypatch.setenv("FASTAD_CACHE_DIR", str(tmp_path / "cache"))

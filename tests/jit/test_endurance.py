@@ -11,7 +11,7 @@ from fastad.graph.passes.pipeline import build_program
 from fastad.graph.primitives import basic as p
 
 
-def test_four_threads_share_a_function_from_the_first_call_of_a_process():
+def test_four_threads_share_a_function_from_the_first_call_of_a_process(empty_cache):
     run_program("""
         import sys, threading
         from concurrent.futures import ThreadPoolExecutor

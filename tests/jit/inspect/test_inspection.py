@@ -115,18 +115,3 @@ def test_a_tape_pickles():
     twin = pickle.loads(pickle.dumps(fastad.record(loss, W, X)))
     assert_allclose(twin.forward(2 * W, X), np.tanh(2 * X @ W).sum())
     assert_allclose(twin.backward()[0], X.T @ (1 - np.tanh(2 * X @ W) ** 2))
-
-
-def test_a_tape_on_the_gpu_is_explained_and_checked_but_not_profiled():
-    def function(a):
-        return fastad.linalg.inv((a @ a).relu()).log()
-
-    f, a = fastad.compile(function), (fastad.eye(2) + 1).cuda()
-    f(a)
-    assert "fused with relu" in f.explain()
-    assert "through the CPU" in f.explain()
-    with pytest.raises(RuntimeError, match="made by `log`"), fastad.autograd.detect_anomaly():
-        f(a)
-    for method in f.profile, f.native:
-        with pytest.raises(fastad.ReplayError, match="GPU"):
-            method(a)

@@ -267,3 +267,18 @@ def test_seeding_the_gpu_seeds_the_one_generator():
         (fastad.cuda.manual_seed_all(3), fastad.rand(2, device=each)) for each in ("cuda", "cpu")
     ]
     assert draws[0][1].tolist() == draws[1][1].tolist()
+
+
+def test_a_tape_on_the_gpu_is_explained_and_checked_but_not_profiled():
+    def function(a):
+        return fastad.linalg.inv((a @ a).relu()).log()
+
+    f, a = fastad.compile(function), (fastad.eye(2) + 1).cuda()
+    f(a)
+    assert "fused with relu" in f.explain()
+    assert "through the CPU" in f.explain()
+    with pytest.raises(RuntimeError, match="made by `log`"), fastad.autograd.detect_anomaly():
+        f(a)
+    for method in f.profile, f.native:
+        with pytest.raises(fastad.ReplayError, match="GPU"):
+            method(a)

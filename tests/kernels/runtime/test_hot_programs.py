@@ -114,7 +114,7 @@ def test_float16_scalars_are_added_in_place_in_a_hot_program():
     assert gradients == [(1 + x + x.sum()).tolist()] * len(gradients)
 
 
-def test_callers_on_several_threads_pass_through_the_promotion():
+def test_callers_on_several_threads_pass_through_the_promotion(empty_cache):
     step, seen = fastad.compile(fastad.grad(recurrence)), np.linspace(0, 1, 40).reshape(20, 2)
     starts = [np.array([0.1 * i, 0.5, 0.25]) for i in range(4)]
     step(starts[0], seen)
