@@ -25,7 +25,7 @@ from fastad.core.tensor import Tensor
 from fastad.errors import GuardError, ReplayError, ReplayWarning
 from fastad.func import grad, value_and_grad, vmap
 from fastad.interop import *
-from fastad.jit.compiled import compile
+from fastad.jit.decorators import compile
 from fastad.jit.record import Tape, record
 from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
 from fastad.ops import indexing as _indexing  # noqa: F401  (these only attach methods)

@@ -73,7 +73,7 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     else:
         shared = to_tensor("from_dlpack", _imported(ext_tensor))
         recorder: Any = mode.recorder
-        if recorder and not recorder._is_on_host:
+        if recorder and not recorder.functions.is_in_callback:
             recorder.refuse(
                 f"it takes another library's array with from_dlpack at {recorder.here()}",
                 "convert it once outside; the tensor shares its memory and is read live",

@@ -1,7 +1,7 @@
 """Recording functions on tapes, and replaying them for as long as that gives what Python would."""
 
 from fastad.common.lazy import other_names
-from fastad.jit.compiled import trace
+from fastad.jit.decorators import trace
 
 __all__ = ["trace"]
 __getattr__ = other_names(__name__)

@@ -1,11 +1,10 @@
-"""`compile`: a function's tapes, and the choice to replay, record or run eagerly."""
+"""A compiled function: its tapes, and the choice to replay, record or run eagerly."""
 
-import inspect
 import warnings
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
 
@@ -16,13 +15,15 @@ from fastad.core.batched import levels_of
 from fastad.core.calls import run_eagerly
 from fastad.core.lines import users_line
 from fastad.core.mode import interruptible, mode
+from fastad.core.tensor import Tensor
 from fastad.core.transform import Transform, name_of
 from fastad.core.trees import leaves
 from fastad.errors import ReplayError, ReplayWarning
 from fastad.jit.inspect import picture
 from fastad.jit.inspect.explain import explain, titled
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.recording.run import Recording, Run, finish
+from fastad.jit.recording.run import Run
+from fastad.jit.replay.recording import Recording, finish
 from fastad.jit.replay.verify import difference
 
 if TYPE_CHECKING:
@@ -32,21 +33,23 @@ if TYPE_CHECKING:
 MAX_TAPES = 64
 MAX_FRUITLESS_RECORDINGS = 32
 
-_RETURN_SELF = "train", "eval", "to", "cpu", "half", "float", "double", "apply", "requires_grad_"
+_P = ParamSpec("_P")
+_Rest = ParamSpec("_Rest")
+_R = TypeVar("_R", covariant=True)
 _FIRST_CALL = Miss(Kind.ARGUMENT, "it was the first call")
 
 
-def _no_tape(args: Any, kwargs: Any, hurried: bool) -> Miss:
+def _no_tape(args: Any, kwargs: Any, skips_shapes: bool) -> Miss:
     return _FIRST_CALL
 
 
-def _on_cpu(operation: str, tape: Recording, inputs: list[np.ndarray]) -> list[np.ndarray]:
-    if tape.executable.is_on_gpu:
+def _on_cpu(operation: str, recording: Recording, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    if recording.executable.is_on_gpu:
         raise ReplayError(f"{operation}: this tape runs on the GPU, but only the CPU is supported")
     return inputs
 
 
-class Compiled(Transform):
+class Compiled(Transform, Generic[_P, _R]):
     """A function that is replayed natively whenever that gives what Python would."""
 
     _maker = "compile"
@@ -66,6 +69,25 @@ class Compiled(Transform):
         self._history: deque[str] = deque(maxlen=MAX_TAPES)
         self._lock = Lock()
 
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(
+            self: "Compiled[Concatenate[Any, _Rest], _R]", instance: Any, owner: type | None = None
+        ) -> "Compiled[_Rest, _R]": ...
+        def __get__(self, instance: Any, owner: type | None = None) -> Any: ...
+
+    # Arrays and floats may stand for tensors, and then as a rule give arrays.
+    @overload
+    def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...
+    @overload
+    def __call__(
+        self: "Compiled[..., Tensor]", /, *args: Any, **kwargs: Any
+    ) -> np.ndarray | Any: ...
+    @overload
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         replay = self._replay
         result = replay(args, kwargs, True)
@@ -93,7 +115,8 @@ class Compiled(Transform):
         """
         from fastad.jit.native.function import Native  # Numba is slow to import
 
-        return Native(self, *examples)
+        fitting = partial(self._fitting, "native", kwargs={}, undoes_writes=True)
+        return Native(self, fitting, examples)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """The time of each kernel for these arguments, with its source lines. Print the result.
@@ -120,17 +143,19 @@ class Compiled(Transform):
         if mode.recorder or mode.levels:
             raise ReplayError(f"{operation}: cannot be used inside a recording or under vmap")
         with undetected(), self._lock.inner:
-            for tape in self._tapes:
-                inputs = tape.replay(args, kwargs, dry=True)
-                if type(inputs) is not Miss and tape.rehearse(_on_cpu(operation, tape, inputs)):
-                    return tape, inputs
+            for recording in self._tapes:
+                inputs = recording.replay(args, kwargs, inputs_only=True)
+                if type(inputs) is Miss:
+                    continue
+                if recording.dry_run(_on_cpu(operation, recording, inputs)):
+                    return recording, inputs
             reason = Miss(Kind.ARGUMENT, f"`{operation}` needed it")
             run, kept = without_collector(self._recorded, args, kwargs, reason)
             if isinstance(kept, Miss):
                 raise ReplayError(f"{operation}: {self._name} cannot be replayed: {kept}")
             inputs = _on_cpu(operation, kept, run.initial_inputs)
             for position in kept.tape.writes if undoes_writes else ():
-                written = run.recorder.inputs[position].array
+                written = run.rows.inputs[position].array
                 written[...], inputs[position] = inputs[position], written
             return kept, inputs
 
@@ -140,17 +165,18 @@ class Compiled(Transform):
             if listening := detector():
                 listening.check_results(results)
             return results
-        if miss.kind < Kind.VALUE:  # a hurried call may have missed for another reason first
+        if (
+            miss.kind < Kind.VALUE
+        ):  # a call that skips shapes may have missed for another reason first
             tried, miss = None, _FIRST_CALL
         tapes, nearest = self._tapes, miss
-        for tape in tapes:
-            if tape.replay is not tried and nearest.kind is not Kind.LAYOUT:
-                result = (
-                    self._checked(tape, args, kwargs) if self._check else tape.replay(args, kwargs)
-                )
+        for recording in tapes:
+            if recording.replay is not tried and nearest.kind is not Kind.LAYOUT:
+                replay = partial(self._checked, recording) if self._check else recording.replay
+                result = replay(args, kwargs)
                 if type(result) is not Miss:
                     self._fruitless = 0
-                    self._put_first(tape)
+                    self._put_first(recording)
                     return result
                 nearest = (
                     result if result.kind > nearest.kind or nearest is _FIRST_CALL else nearest
@@ -165,28 +191,29 @@ class Compiled(Transform):
                 self._give_up(self._refusal or nearest)
         return run_eagerly(self.__wrapped__, args, kwargs)
 
-    def _put_first(self, tape: Recording) -> None:
-        self._tapes = (tape, *[other for other in self._tapes if other is not tape])[:MAX_TAPES]
-        self._replay = _no_tape if self._check else tape.replay
+    def _put_first(self, recording: Recording) -> None:
+        others = [other for other in self._tapes if other is not recording]
+        self._tapes = (recording, *others)[:MAX_TAPES]
+        self._replay = _no_tape if self._check else recording.replay
 
     def _record(self, args: Any, kwargs: Any, reason: Miss) -> Any:
-        run, tape = self._recorded(args, kwargs, reason)
-        return run.returned() if isinstance(tape, Miss) else tape.first_results(run)
+        run, recording = self._recorded(args, kwargs, reason)
+        return run.returned() if isinstance(recording, Miss) else recording.first_results(run)
 
     @interruptible
     def _recorded(self, args: Any, kwargs: Any, reason: Miss) -> tuple[Run, Recording | Miss]:
         run = Run(self.__wrapped__, args, kwargs)
         self._recordings += 1
         self._fruitless += 1
-        tape = finish(run, self._lock, Compiled)
-        self._refusal = tape if isinstance(tape, Miss) else None
-        outcome = f"not kept, since {tape.cause}" if isinstance(tape, Miss) else reason.cause
+        kept = finish(run, self._lock, Compiled)
+        self._refusal = kept if isinstance(kept, Miss) else None
+        outcome = f"not kept, since {kept.cause}" if isinstance(kept, Miss) else reason.cause
         self._history.append(f"recording {self.recordings}: {outcome}")
-        if not isinstance(tape, Miss):
-            self._put_first(tape)
-        elif tape.kind is Kind.RANDOM:
-            self._give_up(tape)
-        return run, tape
+        if not isinstance(kept, Miss):
+            self._put_first(kept)
+        elif kept.kind is Kind.RANDOM:
+            self._give_up(kept)
+        return run, kept
 
     def _give_up(self, reason: Miss) -> None:
         is_news, self._given_up = not self._given_up, self._given_up or reason
@@ -196,13 +223,13 @@ class Compiled(Transform):
             message = f"{self._name} stops recording and runs eagerly where no tape fits: {reason}"
             warnings.warn_explicit(message, ReplayWarning, *users_line())
 
-    def _checked(self, tape: Recording, args: Any, kwargs: Any) -> Any:
+    def _checked(self, recording: Recording, args: Any, kwargs: Any) -> Any:
         """Run Python for real, beside a replay that changes nothing."""
-        inputs = tape.replay(args, kwargs, dry=True)
+        inputs = recording.replay(args, kwargs, inputs_only=True)
         if type(inputs) is Miss:
             return inputs
-        if (replayed := tape.rehearse(inputs)) is None:
-            return tape.replay(args, kwargs)  # fails the same guard, and says which
+        if (replayed := recording.dry_run(inputs)) is None:
+            return recording.replay(args, kwargs)  # fails the same guard, and says which
         run = Run(self.__wrapped__, args, kwargs)
         if found := difference(replayed, run, finish(run, self._lock, Compiled)):
             raise ReplayError(
@@ -210,95 +237,3 @@ class Compiled(Transform):
                 "that a recording cannot see; pass that as an argument"
             )
         return run.returned()
-
-
-class CompiledObject(Transform):
-    """A compiled model, which stands in for the model: its other attributes are the model's own."""
-
-    # A slot rather than a method, so that a call does not pay for `__getattr__`.
-    __slots__ = ("__call__",)
-    _maker = "compile"
-
-    def __init__(self, model: Callable[..., Any], strict: bool, check: bool) -> None:
-        super().__init__(model, strict, check)
-        self._compiled = Compiled(model, strict, check)
-        self.__call__ = self._compiled.__call__
-
-    def __repr__(self) -> str:
-        return repr(self._compiled)
-
-    def _repr_svg_(self) -> str | None:
-        return self._compiled._repr_svg_()
-
-    def _owner(self, name: str) -> object:
-        is_models = name not in ("explain", "recordings") and hasattr(self.__wrapped__, name)
-        return self._compiled if hasattr(Compiled, name) and not is_models else self.__wrapped__
-
-    def __getattr__(self, name: str) -> Any:
-        if _is_wrappers(name):
-            raise AttributeError(f"a compiled object does not forward the attribute {name!r}")
-        found = getattr(self._owner(name), name)
-        return partial(self._chained, found) if name in _RETURN_SELF and callable(found) else found
-
-    def _chained(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """So that `compile(model).eval()` is still compiled."""
-        result = method(*args, **kwargs)
-        return self if result is self.__wrapped__ else result
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.__wrapped__[index]  # type: ignore[index]
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self.__wrapped__[index] = value  # type: ignore[index]
-
-    def __len__(self) -> int:
-        return len(self.__wrapped__)  # type: ignore[arg-type]
-
-    def __bool__(self) -> bool:
-        return bool(self.__wrapped__)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if _is_wrappers(name):
-            super().__setattr__(name, value)
-        else:
-            setattr(self._owner(name), name, value)
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self  # as a class attribute, an object is not a method
-
-
-def _is_wrappers(name: str) -> bool:
-    return name.startswith("__") or name in ("_compiled", "_options")
-
-
-def compile(
-    function: Callable[..., Any] | None = None, *, strict: bool = False, check: bool = False
-) -> Any:
-    """Record `function` on its first call and replay it natively from then on.
-
-    With `strict`, giving up on replay raises `ReplayError` instead of warning. With `check`,
-    Python runs beside every replay, and a difference raises `ReplayError`.
-    """
-    if function is None:
-        return partial(compile, strict=strict, check=check)
-    is_function = inspect.isroutine(function) or isinstance(function, partial)
-    is_object = isinstance(function, CompiledObject) or not is_function
-    return (CompiledObject if is_object else Compiled)(function, strict, check)
-
-
-def trace(
-    function: Callable[..., Any] | None = None,
-    example_inputs: Any = None,
-    *,
-    strict: bool = False,
-    check: bool = False,
-) -> Any:
-    """`compile`, and one call on `example_inputs` (a tuple, or a single argument) if given."""
-    if function is None:
-        return partial(trace, example_inputs=example_inputs, strict=strict, check=check)
-    compiled = compile(function, strict=strict, check=check)
-    if example_inputs is not None:
-        compiled(
-            *(example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,))
-        )
-    return compiled

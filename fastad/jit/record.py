@@ -21,7 +21,8 @@ from fastad.jit.compiled import Compiled
 from fastad.jit.inspect import picture
 from fastad.jit.inspect.explain import titled
 from fastad.jit.misses import Miss
-from fastad.jit.recording.run import Run, finish
+from fastad.jit.recording.run import Run
+from fastad.jit.replay.recording import finish
 
 
 def _is_tensor(leaf: Any) -> bool:
@@ -97,8 +98,8 @@ class Tape:
         return len(self.opcodes)
 
     def __repr__(self) -> str:
-        skeleton = self._recording.skeleton
-        backward = skeleton.replayed_pull._tapes[:1] if skeleton else ()
+        template = self._recording.template
+        backward = template.replayed_pull._tapes[:1] if template else ()
         return "\n\nbackward:\n".join(str(each.tape) for each in (self._recording, *backward))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -121,8 +122,8 @@ class Tape:
         if not (listening := detector()):
             return recording.replay(variables, {})
         with undetected():
-            inputs = recording.replay(variables, {}, dry=True)
-            if type(inputs) is Miss or not recording.rehearse(inputs):
+            inputs = recording.replay(variables, {}, inputs_only=True)
+            if type(inputs) is Miss or not recording.dry_run(inputs):
                 return recording.replay(variables, {})  # says why
         results = run_eagerly(self._on_copies, variables, {})
         listening.check_results(results)

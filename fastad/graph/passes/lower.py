@@ -335,9 +335,7 @@ class _Lowering:
         target = self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
         if row.primitive in (convolve, spread):
             self.images.add(target.buffer)
-        if (
-            row.primitive is CALLBACK
-        ):  # it runs in order, and only if it would have in Python
+        if row.primitive is CALLBACK:  # it runs in order, and only if it would have in Python
             self.statements[-1].after += self.ordered
             self.ordered = self.statements[-1:]
         return target

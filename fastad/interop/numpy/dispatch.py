@@ -103,7 +103,7 @@ def _is_private(array: np.ndarray, caller: FrameType) -> bool:
         if leaf is array or (isinstance(leaf, np.ndarray) and leaf.base is array)
     ]
     is_given = not set(names).isdisjoint(code.co_varnames[: code.co_argcount])
-    is_shared = array.base is not None or (recorder and recorder._can_reach(array))
+    is_shared = array.base is not None or (recorder and recorder.arrays.is_reachable(array))
     return len(names) == 1 and caller.f_locals[names[0]] is array and not is_given and not is_shared
 
 
@@ -162,14 +162,14 @@ def _dispatch(
                 ) from None
     for leaf in leaves((args, kwargs)) if recorder else ():
         if isinstance(leaf, np.ndarray):  # an entry may have taken it before it gave up
-            recorder.numpy_reads(leaf)
+            recorder.arrays.uses.note_read(leaf)
     return with_arrays(numpys, args, kwargs)
 
 
 def _is_followed(recorder: Any) -> bool:
     """A user's `Function` is where NumPy itself is meant to compute, also in a replay."""
     if recorder:
-        return not recorder.scope
+        return not recorder.functions.scope
     frame = sys._getframe()
     return bool(running(Call.run, frame)) and not running(Detector.calls, frame)
 

@@ -1,4 +1,4 @@
-"""What a replay keeps for its backward pass, and what that pass computes again."""
+"""The residuals: what a replay keeps for its backward pass, and what that pass computes again."""
 
 import math
 from collections import defaultdict
@@ -21,7 +21,7 @@ from fastad.graph.tasks import Shape
 _MANY = 256
 
 
-class Stash:
+class Residuals:
     """How the `saved` rows outlive a replay. Each is in an input, is kept, or is cheap to redo.
 
     `inputs` are the positions of those that eager autograd relies on to stay unchanged. No others

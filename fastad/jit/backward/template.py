@@ -1,8 +1,7 @@
-"""A replayed call as one autograd node.
+"""The autograd graph of a recording, kept without its values as a template.
 
-The graph that the recording built is kept without its values, as a skeleton. A replay saves what
-that graph saved, and its backward pass runs the ordinary engine on a copy of the skeleton. That
-pass is itself a compiled function, so it is recorded once and replayed from then on.
+A replay saves what that graph saved, and its backward pass runs the ordinary engine on a copy of
+the template. That pass is itself a compiled function, so it is recorded once and then replayed.
 """
 
 from __future__ import annotations
@@ -14,22 +13,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.autograd.engine import already_freed, propagate, spoiled
+from fastad.autograd.engine import propagate
 from fastad.autograd.function_node import FunctionNode
 from fastad.common.devices import CPU, CUDA
-from fastad.common.dtypes import FLOAT64
 from fastad.core.batched import Levels, batched
 from fastad.core.devices import moved
-from fastad.core.mode import mode
-from fastad.core.node import Hooks, Joint, Lasting, Leaf, Node
+from fastad.core.node import Hooks, Lasting, Leaf, Node
 from fastad.core.storage import Storage
-from fastad.core.tensor import Tensor, wrap
+from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape
-from fastad.jit.backward.residuals import Stash
-from fastad.jit.recording.recorder import Outsider, Recorder
+from fastad.jit.backward.residuals import Residuals
+from fastad.jit.recording.outer import OuterTensor
+from fastad.jit.recording.recorder import Recorder
 from fastad.jit.state.reach import Reach
 
 
@@ -41,7 +39,7 @@ class _Saved(NamedTuple):
     is_portable: bool
 
 
-class _Bone(NamedTuple):
+class _NodeTemplate(NamedTuple):
     """A node whose edges are positions in the list of nodes, and whose saved values are rows."""
 
     primitive: Primitive
@@ -57,29 +55,29 @@ class _Bone(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """The nodes between a run's results and the outsiders that they depend on."""
+    """The nodes between a run's results and the outer tensors that they depend on."""
 
     roots: list[Any]
     inner: set[Node]
-    ends: dict[Node, Outsider]
+    ends: dict[Node, OuterTensor]
 
     @property
-    def outsiders(self) -> list[Outsider]:
+    def outer_tensors(self) -> list[OuterTensor]:
         return list(dict.fromkeys(self.ends.values()))
 
 
 def walk(recorder: Recorder, outputs: list[Tensor]) -> Graph:
-    edges = {outsider.edge: outsider for outsider in recorder.outsiders.values()}
+    edges = {outer.edge: outer for outer in recorder.outer.values()}
     graph = Graph([output._edge() for output in outputs], set(), {})
     pending = list(graph.roots)
     while pending:
         node = pending.pop()
-        outsider = edges.get(node)
+        outer = edges.get(node)
         # A leaf whose `requires_grad` the function switched has had several nodes.
-        if not outsider and isinstance(node, Leaf) and (leaf := node.tensor()) is not None:
-            outsider = recorder.known(leaf)
-        if outsider:
-            graph.ends[node] = outsider
+        if not outer and isinstance(node, Leaf) and (leaf := node.tensor()) is not None:
+            outer = recorder.outer.known(leaf)
+        if outer:
+            graph.ends[node] = outer
         elif node.serial < recorder.start:
             recorder.refuse("a result depends on a graph that was built before the call")
         elif node not in graph.inner:
@@ -88,27 +86,27 @@ def walk(recorder: Recorder, outputs: list[Tensor]) -> Graph:
     return graph
 
 
-class Skeleton:
+class GraphTemplate:
     """A graph without its tensors. Making it adds the kept values to the tape."""
 
     def __init__(self, recorder: Recorder, graph: Graph, compile: Callable[..., Any]) -> None:
-        outsiders = graph.outsiders
+        outer_tensors = graph.outer_tensors
         inner = sorted(
             (node for node in graph.inner if not isinstance(node, Leaf)), key=attrgetter("serial")
         )
-        place = {outsider: i for i, outsider in enumerate(outsiders)}
-        places: dict[Any, int] = {node: place[outsider] for node, outsider in graph.ends.items()}
-        places.update((node, i) for i, node in enumerate(inner, len(outsiders)))
-        self._ends = [(each.tensor.shape, each.tensor.dtype.dtype) for each in outsiders]
+        place = {outer: i for i, outer in enumerate(outer_tensors)}
+        places: dict[Any, int] = {node: place[outer] for node, outer in graph.ends.items()}
+        places.update((node, i) for i, node in enumerate(inner, len(outer_tensors)))
+        self._ends = [(each.tensor.shape, each.tensor.dtype.dtype) for each in outer_tensors]
         self._roots = [places[root] for root in graph.roots]
-        self._bones = [_bone(recorder, node, places) for node in inner]
-        rows = {row for bone in self._bones for row in bone.rows}
-        device = CUDA if recorder.uses_gpu else CPU
-        self.stash = Stash(recorder.tape, rows, _saved_inputs(recorder, inner), device)
-        self.saving_bones = frozenset(
+        self._nodes = [_node_template(recorder, node, places) for node in inner]
+        rows = {row for node in self._nodes for row in node.rows}
+        device = CUDA if recorder.rows.uses_gpu else CPU
+        self.residuals = Residuals(recorder.rows.tape, rows, _saved_inputs(recorder, inner), device)
+        self.saving_nodes = frozenset(
             i
-            for i, bone in enumerate(self._bones)
-            if bone.saved and type(bone.saved) is not Lasting
+            for i, node in enumerate(self._nodes)
+            if node.saved and type(node.saved) is not Lasting
         )
         self.replayed_pull = compile(_with_users_code(recorder, inner, self.pull))
         self._demands: dict[Any, tuple[frozenset[int], dict[int, str]]] = {}
@@ -123,10 +121,10 @@ class Skeleton:
         edges: Sequence[Node | None] | None = None,
     ) -> list[tuple[Tensor, bool] | None]:
         """The backward pass. Given the call's `edges`, its results can be differentiated again."""
-        values = self.stash.restore(inputs, kept)
+        values = self.residuals.restore(inputs, kept)
         ends = zip(self._ends, edges or [None] * len(wanted), strict=True)
         nodes = [Node(p.clone, (edge,), None, *end, {}) for end, edge in ends]
-        for primitive, places, param, shape, dtype, saved, line, kind, hooks, _ in self._bones:
+        for primitive, places, param, shape, dtype, saved, line, kind, hooks, _ in self._nodes:
             filled = saved and {slot: _filled(value, values) for slot, value in saved.items()}
             links = [None if place is None else nodes[place] for place in places]
             nodes.append(kind(primitive, links, param, shape, dtype, filled, line))
@@ -139,28 +137,28 @@ class Skeleton:
     def demands(
         self, seeds: tuple[int, ...], wanted: tuple[bool, ...]
     ) -> tuple[frozenset[int], dict[int, str]]:
-        """The saving bones that a backward pass uses, and which saved each input that it reads."""
+        """The saving nodes that a backward pass uses, and which saved each input that it reads."""
         if (seeds, wanted) not in self._demands:
             needed = {place for place, is_wanted in enumerate(wanted) if is_wanted}
-            first = len(wanted)  # the place of the first bone
-            for place, bone in enumerate(self._bones, first):
-                if not needed.isdisjoint(bone.edges):
+            first = len(wanted)  # the place of the first node
+            for place, node in enumerate(self._nodes, first):
+                if not needed.isdisjoint(node.edges):
                     needed.add(place)
             reached: set[int | None] = {self._roots[seed] for seed in seeds}
-            used, savers, sources = set(), {}, self.stash.sources
-            for place in reversed(range(first, first + len(self._bones))):
+            used, savers, sources = set(), {}, self.residuals.sources
+            for place in reversed(range(first, first + len(self._nodes))):
                 if place in reached and place in needed:
-                    bone = self._bones[place - first]
-                    reached.update(bone.edges)
+                    node = self._nodes[place - first]
+                    reached.update(node.edges)
                     used.add(place - first)
-                    if not sources.keys().isdisjoint(bone.rows):
-                        for row in _rows_read(bone, needed):
-                            savers.update(dict.fromkeys(sources.get(row, ()), bone.primitive.name))
-            self._demands[seeds, wanted] = self.saving_bones & used, savers
+                    if not sources.keys().isdisjoint(node.rows):
+                        for row in _rows_read(node, needed):
+                            savers.update(dict.fromkeys(sources.get(row, ()), node.primitive.name))
+            self._demands[seeds, wanted] = self.saving_nodes & used, savers
         return self._demands[seeds, wanted]
 
-    def name(self, bone: int) -> str:
-        return self._bones[bone].primitive.name
+    def name(self, node: int) -> str:
+        return self._nodes[node].primitive.name
 
 
 def _with_users_code(recorder: Recorder, nodes: list[Node], pull: Callable[..., Any]) -> Any:
@@ -173,8 +171,7 @@ def _with_users_code(recorder: Recorder, nodes: list[Node], pull: Callable[..., 
     watched = partial(_backward_pass, tuple(objects), pull)
     storages = Reach(watched, []).tensors.values()
     is_inner = any(
-        each.serial > recorder.start
-        or getattr(recorder.outsiders.get(each.serial), "passed", False)
+        each.serial > recorder.start or getattr(recorder.outer.get(each.serial), "passed", False)
         for each in storages
     )
     if is_inner or any(node.has_inner_graph() for node in functions):
@@ -195,11 +192,13 @@ def _saved_inputs(recorder: Recorder, nodes: list[Node]) -> list[int]:
     storages = (
         each for value in saved if type(value) is tuple for each in value[0].whole.lineage()
     )
-    serials = recorder.positions.keys() & (storage.serial for storage in storages)
-    return sorted({recorder.positions[serial] for serial in serials} - recorder.tape.writes.keys())
+    serials = recorder.rows.positions.keys() & (storage.serial for storage in storages)
+    return sorted(
+        {recorder.rows.positions[serial] for serial in serials} - recorder.rows.tape.writes.keys()
+    )
 
 
-def _bone(recorder: Recorder, node: Node, places: dict[Any, int]) -> _Bone:
+def _node_template(recorder: Recorder, node: Node, places: dict[Any, int]) -> _NodeTemplate:
     saved, rows = dict(node.saved or ()), []
     for slot, value in saved.items():
         if isinstance(value, tuple):
@@ -210,7 +209,7 @@ def _bone(recorder: Recorder, node: Node, places: dict[Any, int]) -> _Bone:
             )
             rows += [] if row is None else [row]
     edges = tuple(map(places.get, node.edges))
-    return _Bone(
+    return _NodeTemplate(
         node.primitive,
         edges,
         node.param,
@@ -236,53 +235,9 @@ def _filled(saved: Any, values: dict[int, Tensor]) -> Any:
     return storage, storage.version
 
 
-def _rows_read(bone: _Bone, needed: set[int]) -> list[Any]:
-    rules = zip(bone.primitive.rules, bone.edges, strict=False)
+def _rows_read(node: _NodeTemplate, needed: set[int]) -> list[Any]:
+    rules = zip(node.primitive.rules, node.edges, strict=False)
     slots = [slot for rule, edge in rules if rule and edge in needed for slot in rule.saves]
-    slots = list(bone.saved or ()) if bone.kind is FunctionNode else slots
-    values = [bone.saved[slot] for slot in slots] if bone.saved else []
+    slots = list(node.saved or ()) if node.kind is FunctionNode else slots
+    values = [node.saved[slot] for slot in slots] if node.saved else []
     return [value.row for value in values if isinstance(value, _Saved)]
-
-
-class ReplayNode(Joint):
-    """Owns the saved values of one replay. Like eager nodes, each part of it can be used once."""
-
-    __slots__ = ("freed", "hosting", "inputs", "kept", "skeleton", "times")
-    name = "compiled"
-
-    def __init__(
-        self,
-        skeleton: Skeleton,
-        edges: tuple[Node | None, ...],
-        inputs: tuple[Storage, ...],
-        kept: tuple[np.ndarray, ...],
-    ) -> None:
-        super().__init__(p.argument, edges, None, (), FLOAT64, {})
-        self.skeleton, self.inputs, self.kept = skeleton, inputs, kept
-        self.times = [storage.clock.writes for storage in inputs]
-        self.freed: frozenset[int] = frozenset()
-
-    def backward(
-        self, cotangents: dict[int, Tensor], masked: bool, wanted: tuple[bool, ...], retain: bool
-    ) -> Sequence[tuple[Tensor, bool] | None]:
-        skeleton = self.skeleton
-        used, savers = skeleton.demands(tuple(cotangents), wanted)
-        if self.freed and (again := used & self.freed):
-            raise already_freed(skeleton.name(max(again)))
-        for position, operation in savers.items():
-            # A write through `.data` counts too, since saved values are computed again from this.
-            if self.inputs[position].clock.writes != self.times[position]:
-                error = spoiled(operation, self.inputs[position])
-                error.add_note("A compiled function's inputs are spoiled by writes to `.data` too.")
-                raise error
-        inputs = tuple([wrap(storage) for storage in self.inputs])
-        kept = tuple([wrap(Storage(array)) for array in self.kept])
-        if mode.grad_enabled:
-            parts = skeleton.pull(inputs, kept, cotangents, masked, wanted, self.edges)
-        else:
-            parts = skeleton.replayed_pull(inputs, kept, cotangents, masked, wanted)
-        if not retain:
-            self.freed = self.freed | used if self.freed else used
-            if len(self.freed) == len(skeleton.saving_bones):
-                self.inputs, self.kept = skeleton.stash.blank_inputs, skeleton.stash.blank_kept
-        return parts

@@ -9,7 +9,7 @@ from fastad.graph.program import Opcode, Port
 from fastad.graph.tape import NOWHERE, Line
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Routine
 from fastad.jit.misses import Miss
-from fastad.jit.recording.run import Recording
+from fastad.jit.replay.recording import Recording
 from fastad.kernels.executable import Executable
 
 SCALARS = "scalar arithmetic"
@@ -35,7 +35,7 @@ def titled(tapes: Sequence[Recording]) -> Iterator[tuple[str, Recording]]:
     """Each tape, and then those of its backward passes."""
     for number, tape in enumerate(tapes, 1):
         yield f"tape {number}", tape
-        for backward in tape.skeleton.replayed_pull._tapes if tape.skeleton else ():
+        for backward in tape.template.replayed_pull._tapes if tape.template else ():
             yield f"backward of tape {number}", backward
 
 

@@ -12,7 +12,7 @@ from fastad.graph.statements import SCALAR_ARITHMETIC, Buffer, Region, Step
 from fastad.graph.tape import NOWHERE, FlatTape, Line
 from fastad.graph.tasks import Lookup, Loop, Product
 from fastad.jit.inspect.explain import describe_task
-from fastad.jit.recording.run import Recording
+from fastad.jit.replay.recording import Recording
 
 # Beyond these, `dot` takes long and nobody could read the result.
 _MOST_NODES, _MOST_EDGES_IN, _MOST_LINES, _LONGEST_RUN = 300, 8, 4, 24

@@ -15,8 +15,8 @@ from fastad.core.storage import Storage
 from fastad.core.tensor import wrap
 from fastad.graph.tape import NOWHERE, Line
 from fastad.jit.inspect.explain import SCALARS, labels
-from fastad.jit.recording.callbacks import Hosting
-from fastad.jit.recording.run import Recording
+from fastad.jit.recording.callbacks import CallbackScope
+from fastad.jit.replay.recording import Recording
 from fastad.kernels.runtime.executable import CpuExecutable
 from fastad.kernels.runtime.timing import time_parts, time_whole
 
@@ -65,7 +65,7 @@ def _more(rest: list[Any], what: str) -> list[str]:
 def profile(compiled: Compiled, args: Any, kwargs: dict[str, Any]) -> Profile:
     tapes = {"forward": compiled._fitting("profile", args, kwargs)}
     rows, totals = [], {}
-    with Hosting():
+    with CallbackScope():
         # A function that calls `backward` itself may leave a graph that cannot be run again.
         with contextlib.suppress(RuntimeError):
             tapes.update(_backward(*tapes["forward"]))
@@ -78,15 +78,15 @@ def profile(compiled: Compiled, args: Any, kwargs: dict[str, Any]) -> Profile:
 
 def _backward(tape: Recording, inputs: list[np.ndarray]) -> dict[str, Any]:
     """The tape that pulls ones back from all of the results to all that they depend on."""
-    if (skeleton := tape.skeleton) is None:
+    if (template := tape.template) is None:
         return {}
     tape.executable.run(arrays := tape.executable.scratch_arrays(inputs))
-    saved = tuple(wrap(Storage(arrays[port])) for port in skeleton.stash.inputs)
+    saved = tuple(wrap(Storage(arrays[port])) for port in template.residuals.inputs)
     kept = tuple(wrap(Storage(array)) for array in arrays[tape.ports.first_kept :])
     ones = [wrap(Storage(np.ones_like(arrays[port]))) for port in tape.ports.differentiable]
-    args = saved, kept, dict(enumerate(ones)), False, (True,) * len(skeleton._ends)
+    args = saved, kept, dict(enumerate(ones)), False, (True,) * len(template._ends)
     with grad_mode(False):
-        return {"backward": skeleton.replayed_pull._fitting("profile", args, {})}
+        return {"backward": template.replayed_pull._fitting("profile", args, {})}
 
 
 def _rows(title: str, executable: CpuExecutable, inputs: list[np.ndarray]) -> list[Row]:

@@ -1,9 +1,9 @@
 """`Compiled.native`: one tape as a function that Numba's code can call."""
 
-from __future__ import annotations
-
 import copy
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +11,16 @@ from fastad.common.dtypes import FLOAT16, SUPPORTED
 from fastad.core.calls import LIVE_TYPES, argument_array
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
-from fastad.core.transform import name_of
+from fastad.core.transform import Transform, name_of
 from fastad.core.trees import children, is_container, tree_map
 from fastad.errors import GuardError, ReplayError
 from fastad.jit.native.dispatcher import Argument, make_dispatcher
 from fastad.jit.replay.ports import Slot
+from fastad.jit.replay.recording import Recording
 from fastad.kernels.runtime.executable import CpuExecutable
 from fastad.kernels.runtime.external import EntryPoint
 
-if TYPE_CHECKING:
-    from fastad.jit.compiled import Compiled
+Fitting = Callable[[Any], tuple[Recording, list[np.ndarray]]]  # for arguments, with its inputs
 
 _NUMBERS = (bool, int, np.bool_, np.integer)
 _NUMBA_DTYPES = SUPPORTED - {FLOAT16}
@@ -30,14 +30,14 @@ _in_use: list[Any] = []
 
 
 class Native:
-    """Takes and returns arrays, scalars and tuples of them, in `@njit` code or from Python."""
+    """One tape as a function of arrays, scalars and tuples of them, for `@njit` code or Python."""
 
-    def __init__(self, compiled: Compiled, *examples: Any) -> None:
+    def __init__(self, compiled: Transform, fitting: Fitting, examples: tuple[Any, ...]) -> None:
         self._compiled, self._name = compiled, name_of(compiled.__wrapped__)
         examples = tree_map(_plain, examples)
         _check_parts("an argument", examples, (*LIVE_TYPES, *_NUMBERS), TypeError)
-        tape, inputs = compiled._fitting("native", examples, {}, undoes_writes=True)
-        ports, program = tape.ports, tape.executable.program
+        recording, inputs = fitting(examples)
+        ports, program = recording.ports, recording.executable.program
         if ports.needs_python:
             raise ReplayError(f"native: {self._name} needs Python, since {ports.needs_python}")
         _check_parts("a result", ports.results, (Slot, float, np.floating, *_NUMBERS), ReplayError)
@@ -55,8 +55,8 @@ class Native:
         captured = {
             port: array.view() for port, array in enumerate(inputs) if port not in ports.arguments
         }
-        assert isinstance(tape.executable, CpuExecutable)
-        entry_point = EntryPoint(tape.executable, captured, ports.draws)
+        assert isinstance(recording.executable, CpuExecutable)
+        entry_point = EntryPoint(recording.executable, captured, ports.draws)
         self._dispatcher, self._numba_type_ = make_dispatcher(
             self._name, entry_point, program, tree_map(argument, examples), ports.results
         )
@@ -72,11 +72,7 @@ class Native:
         return f"<fastad.native({self._name})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _remade, (self._compiled, self._examples)
-
-
-def _remade(compiled: Compiled, examples: tuple[Any, ...]) -> Native:
-    return compiled.native(*examples)
+        return methodcaller("native", *self._examples), (self._compiled,)
 
 
 def _plain(leaf: Any) -> Any:

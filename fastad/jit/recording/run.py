@@ -1,4 +1,4 @@
-"""Run a function once under a recorder, and turn what it did into something replayable."""
+"""Run a function once under a recorder, and gather what it returned and changed."""
 
 from __future__ import annotations
 
@@ -11,26 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.forks import Lock
 from fastad.common.lazy import imported
 from fastad.core.calls import LIVE_TYPES, ArrayResult, Call
-from fastad.core.devices import on_host
 from fastad.core.mode import mode
-from fastad.core.node import Leaf
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
-from fastad.core.trees import leaves, tree_map
-from fastad.graph.passes.pipeline import build_program
-from fastad.jit.backward.template import Skeleton, walk
+from fastad.core.trees import leaves
+from fastad.jit.equality import IMMUTABLE
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.recording.callbacks import Hosting
-from fastad.jit.recording.recorder import Outsider, Recorder
-from fastad.jit.replay.callpath import generate_replay
-from fastad.jit.replay.ports import Ports
-from fastad.jit.source import IMMUTABLE
+from fastad.jit.recording.outer import OuterTensor
+from fastad.jit.recording.recorder import Recorder
 from fastad.jit.state.reach import Reach
 from fastad.jit.state.watch import Watch
-from fastad.kernels.executable import Executable
 
 
 def _labels(function: Callable[..., Any], count: int, keywords: Any) -> list[str]:
@@ -60,28 +52,28 @@ class Run:
         if self.watch.reach.has_functions:
             lean = Watch(Reach(function, roots, hosts=True))
         self.recorder = recorder = Recorder(self.watch)
+        self.rows = recorder.rows
         self.bound: list[Storage] = []  # of the live arguments, in order
-        outer = mode.observer, mode.recorder
+        before = mode.observer, mode.recorder
         try:
             mode.observer = mode.recorder = recorder
             self.call = Call(args, kwargs, self._bind)
             self.results = self.call.fresh(self.call.run(function))
-            # Host calls may keep state of their own, unless a failed guard could repeat them.
-            if recorder.has_hosted and not recorder.has_inlined and not recorder.has_read:
+            # Callbacks may keep state of their own, unless a failed guard could repeat them.
+            calls = recorder.functions
+            if calls.has_callbacks and not calls.has_inlined and not calls.has_read_outside:
                 self.watch = lean
             self.modes = self.watch.switched_modes()
             self._collect_effects()
         finally:
-            mode.observer, mode.recorder = outer
-            for tensor, outsider in recorder.rebound.items():
+            mode.observer, mode.recorder = before
+            for tensor, outer in recorder.outer.rebound.items():
                 # As outside a recording, where new memory is no view of what it came from.
-                is_back = tensor._storage.is_alias_of(outsider.storage)
+                is_back = tensor._storage.is_alias_of(outer.storage)
                 if tensor._base is None:
-                    tensor._storage = (
-                        outsider.storage if is_back else Storage(tensor._storage.array)
-                    )
+                    tensor._storage = outer.storage if is_back else Storage(tensor._storage.array)
         self.gives_arrays = self.call.gives_arrays(self.results)
-        self.refusal = self.watch.draws() or self._changed_state() or recorder.refusal
+        self.refusal = self.watch.draws() or self._changed_state() or self.rows.refusal
 
     def _bind(self, argument: Any) -> Tensor:
         tensor = self.recorder.bind(argument)
@@ -90,21 +82,27 @@ class Run:
 
     def _collect_effects(self) -> None:
         recorder = self.recorder
-        outsiders = list(recorder.outsiders.values())
-        self.switched = [each for each in outsiders if each.tensor.requires_grad != bool(each.edge)]
-        self.new_grads: dict[Outsider, Any] = {}  # a tensor, None, or an outsider as it is
-        for outsider in outsiders:
-            if outsider.grad_is_set:
-                grad = outsider.tensor._grad
-                older = None if grad is None else recorder.outsider(grad)
-                self.new_grads[outsider] = older or self.call.fresh(grad)
-            hooks = outsider.tensor._hooks
-            if hooks and recorder.differentiated and id(hooks) not in self.watch.reach.objects:
+        outer_tensors = list(recorder.outer.values())
+        self.switched = [
+            each for each in outer_tensors if each.tensor.requires_grad != bool(each.edge)
+        ]
+        self.new_grads: dict[OuterTensor, Any] = {}  # a tensor, None, or an outer tensor as it is
+        for outer in outer_tensors:
+            if outer.grad_is_set:
+                grad = outer.tensor._grad
+                older = None if grad is None else recorder.outer.find(grad)
+                self.new_grads[outer] = older or self.call.fresh(grad)
+            hooks = outer.tensor._hooks
+            if (
+                hooks
+                and recorder.outer.differentiated
+                and id(hooks) not in self.watch.reach.objects
+            ):
                 recorder.refuse("it runs the hooks of a tensor that it does not name")
         self.new_data = {
-            outsider: self.call.fresh(tensor.detach())
-            for tensor, outsider in recorder.rebound.items()
-            if not tensor._storage.is_alias_of(outsider.storage)
+            outer: self.call.fresh(tensor.detach())
+            for tensor, outer in recorder.outer.rebound.items()
+            if not tensor._storage.is_alias_of(outer.storage)
         }
         self._refuse_shared_memory()
         if mode.grad_enabled is not self.grad_enabled:
@@ -124,12 +122,12 @@ class Run:
                 )
         self.outputs: list[Tensor] = list(dict.fromkeys(outputs))
         self.differentiable = [output for output in self.outputs if not output.is_leaf]
-        recorder.tape.outputs = [recorder.row(output._storage) for output in self.outputs]
+        self.rows.tape.outputs = [recorder.row(output._storage) for output in self.outputs]
         recorder.finish()
 
     def _refuse_shared_memory(self) -> None:
         """A replay gives each new `.grad` and `.data` memory of its own, so Python must have."""
-        tensors: list[Any] = [outsider.tensor for outsider in self.new_data]
+        tensors: list[Any] = [outer.tensor for outer in self.new_data]
         tensors += [
             each.tensor._grad for each, copy in self.new_grads.items() if isinstance(copy, Tensor)
         ]
@@ -137,21 +135,21 @@ class Run:
         for tensor in tensors:
             by_base[tensor._storage.lineage()[-1]].append(tensor._storage.layout)
         for base, arrays in by_base.items():
-            is_outside = base.serial < self.recorder.start or base.serial in self.recorder.positions
+            is_outside = base.serial < self.recorder.start or base.serial in self.rows.positions
             if is_outside or any(
                 np.shares_memory(*two) for two in itertools.combinations(arrays, 2)
             ):
                 self.recorder.refuse(
                     "it sets a `.grad` or `.data` that shares memory", "assign a clone"
                 )
-        for outsider, data in self.new_data.items():
-            if not data._storage.is_like(outsider.storage):
+        for outer, data in self.new_data.items():
+            if not data._storage.is_like(outer.storage):
                 self.recorder.refuse(
                     "it changes the shape, dtype or device of a tensor from outside"
                 )
 
     def _changed_state(self) -> Miss | None:
-        written = [self.recorder.inputs[at].storage.layout for at in self.recorder.tape.writes]
+        written = [self.rows.inputs[at].storage.layout for at in self.rows.tape.writes]
         if path := self.watch.changed(written):
             return Miss(
                 Kind.REFUSED,
@@ -169,90 +167,25 @@ class Run:
     @property
     def has_effects(self) -> bool:
         changes = (
-            self.recorder.tape.writes,
+            self.rows.tape.writes,
             self.new_grads,
             self.new_data,
             self.switched,
             self.modes,
         )
-        return any(changes) or self.recorder.has_hosted
+        return any(changes) or self.recorder.functions.has_callbacks
 
     @property
     def initial_inputs(self) -> list[np.ndarray]:
-        return [each.array if each.before is None else each.before for each in self.recorder.inputs]
+        return [each.array if each.before is None else each.before for each in self.rows.inputs]
 
     @property
     def ports_on_gpu(self) -> list[bool]:
         """For each input and output. What is kept for a backward pass stays where it is made."""
-        storages = [each.storage for each in self.recorder.inputs]
+        storages = [each.storage for each in self.rows.inputs]
         storages += [output._storage for output in self.outputs]
-        kept = len(self.recorder.tape.outputs) - len(self.outputs)
-        return [each.is_on_gpu for each in storages] + [self.recorder.uses_gpu] * kept
+        kept = len(self.rows.tape.outputs) - len(self.outputs)
+        return [each.is_on_gpu for each in storages] + [self.rows.uses_gpu] * kept
 
     def returned(self) -> Any:
         return self.call.returned(self.results)
-
-
-class Recording:
-    """A tape, ready to replay. It keeps none of the values of the run that it came from.
-
-    A `skeleton` is its autograd graph, which leads back to the tensors in `ends`.
-    """
-
-    def __init__(
-        self, run: Run, skeleton: Skeleton | None, ends: list[Outsider], lock: Lock
-    ) -> None:
-        self.tape, self.skeleton = run.recorder.tape, skeleton
-        self.executable = _executable(run)
-        if any(dtype.kind == "f" for dtype in self.executable.program.guard_dtypes.values()):
-            with Hosting():
-                self.executable.calibrate(run.initial_inputs)
-        self.replay = generate_replay(run, self.executable, skeleton, ends, lock)
-        self.ports = Ports(run)
-        self._output_count = len(run.outputs)
-        self._statics = tree_map(
-            lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.results
-        )
-
-    def first_results(self, run: Run) -> Any:
-        """Those of a replay, where that repeats nothing, so they have the bits of later calls."""
-        if not run.has_effects and type(results := self.replay(run.args, run.kwargs)) is not Miss:
-            return results
-        return run.returned()
-
-    def rehearse(self, inputs: list[np.ndarray]) -> tuple[Any, list[np.ndarray]] | None:
-        """What a replay would return and write, without its doing so. None if a guard fails."""
-        arrays = self.executable.scratch_arrays(inputs)
-        with Hosting():
-            if self.executable.run(arrays):
-                return None
-        outputs = arrays[len(inputs) :][: self._output_count]
-        written = (arrays[position] for position in self.tape.writes)
-        return self._statics, list(map(on_host, (*outputs, *written)))
-
-
-def _executable(run: Run) -> Executable:
-    """Each back end is slow to import."""
-    if run.recorder.uses_gpu:
-        split = imported("fastad.kernels.split:SplitExecutable")
-        return split(run.recorder.tape, run.ports_on_gpu)
-    return imported("fastad.kernels.runtime.executable:CpuExecutable")(
-        build_program(run.recorder.tape)
-    )
-
-
-def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Miss:
-    """The recording of a run, or why it cannot be kept. `compile` is for its backward pass."""
-    if run.refusal:
-        return run.refusal
-    graph = walk(run.recorder, run.differentiable)
-    for output in run.outputs:
-        edge = output._edge()
-        if isinstance(edge, Leaf) and (output._grad is not None or edge in graph.inner):
-            run.recorder.refuse(
-                "it returns a new leaf tensor that it has differentiated", "detach it"
-            )
-    if run.recorder.refusal:
-        return run.recorder.refusal
-    skeleton = Skeleton(run.recorder, graph, compile) if graph.roots else None
-    return run.recorder.refusal or Recording(run, skeleton, graph.outsiders, lock)

@@ -3,11 +3,9 @@
 This is where small problems are won, so nothing is walked or looked up that can be spelled out.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,34 +16,37 @@ from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.core.trees import children, is_container, rebuilt
 from fastad.graph.program import Program
-from fastad.jit.backward.template import ReplayNode, Skeleton
+from fastad.jit.backward.node import ReplayNode
+from fastad.jit.backward.template import GraphTemplate
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.recording.callbacks import Hosting
-from fastad.jit.recording.recorder import Outsider
-from fastad.jit.replay.preconditions import Checks
+from fastad.jit.recording.callbacks import CallbackScope
+from fastad.jit.recording.outer import OuterTensor
+from fastad.jit.recording.run import Run
+from fastad.jit.replay.preconditions import Preconditions
 from fastad.jit.source import tuple_of
 from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.executable import Executable, Status
 from fastad.kernels.runtime.result_pool import POOLED_BYTES, pooled_empty
 
-if TYPE_CHECKING:
-    from fastad.jit.recording.run import Run
-
 Replay = Callable[..., Any]
 
 
 def generate_replay(
-    run: Run, executable: Executable, skeleton: Skeleton | None, ends: list[Outsider], lock: Lock
+    run: Run,
+    executable: Executable,
+    template: GraphTemplate | None,
+    ends: list[OuterTensor],
+    lock: Lock,
 ) -> Replay:
-    """`replay(args, kwargs)` returns the results or a `Miss`; with `dry`, the input arrays.
+    """`replay(args, kwargs)`, which gives the results or a `Miss`, or `inputs_only`.
 
-    A `hurried` call leaves shapes and dtypes to the interpreter, which checks them far faster but
-    last, and without saying which changed.
+    A call that `skips_shapes` leaves shapes and dtypes to the interpreter, which checks them far
+    faster but last, and without saying which changed.
     """
-    path, recorder = _CallPath(Checks(run)), run.recorder
-    outputs = path.execute(executable, [lock, *recorder.locks] if recorder.tape.writes else [])
-    path.hand_back(outputs, skeleton, ends)
-    return path.script.function("args, kwargs, hurried=False, dry=False")
+    path, recorder = _CallPath(Preconditions(run)), run.recorder
+    outputs = path.execute(executable, [lock, *recorder.locks] if recorder.rows.tape.writes else [])
+    path.hand_back(outputs, template, ends)
+    return path.script.function("args, kwargs, skips_shapes=False, inputs_only=False")
 
 
 def _allocator(nbytes: int, is_on_gpu: bool) -> Callable[..., Any]:
@@ -63,7 +64,7 @@ def _failure(program: Program, status: int) -> Miss:
 
 
 class _CallPath:
-    def __init__(self, checks: Checks) -> None:
+    def __init__(self, checks: Preconditions) -> None:
         self.run, self.recorder, self.script = checks.run, checks.recorder, checks.script
         self.names, self.arrays, self.storages = checks.names, checks.arrays, checks.storages
         self.results: dict[Tensor, str] = {}  # the array of each output, and then its node
@@ -73,9 +74,9 @@ class _CallPath:
         script, program = self.script, executable.program
         inputs = [
             self.arrays.get(i) or script.name(each.array)
-            for i, each in enumerate(self.recorder.inputs)
+            for i, each in enumerate(self.run.rows.inputs)
         ]
-        script.lines.append(f"if dry: return [{', '.join(inputs)}]")
+        script.lines.append(f"if inputs_only: return [{', '.join(inputs)}]")
         outputs = []
         places = self.run.ports_on_gpu[len(inputs) :]
         for (shape, dtype, _), is_on_gpu in zip(program.outputs, places, strict=True):
@@ -87,17 +88,17 @@ class _CallPath:
             first = script.call(shortcut.interpret, str(shortcut.frame), f"id({arrays})", "0")
             run = f"(status := {first}) and {script.call(shortcut.recover, 'status', arrays)}"
         held = [f"{script.name(lock)}.inner" for lock in locks]
-        if self.recorder.has_hosted:
+        if self.recorder.functions.has_callbacks:
             first_change = script.name(self.run.watch.first_change)
-            held.append(f"{script.call(Hosting, first_change)} as hosting")
+            held.append(f"{script.call(CallbackScope, first_change)} as callbacks")
         script.lines.append(
             f"with {', '.join(held)}: status = {run}" if held else f"status = {run}"
         )
         failure = script.call(_failure, script.name(program), "status")
         script.lines.append(f"if status: return {failure}")
-        for position in self.recorder.tape.writes:
+        for position in self.run.rows.tape.writes:
             if position in self.storages or position not in self.arrays:
-                source = self.recorder.inputs[position]
+                source = self.run.rows.inputs[position]
                 clock = f"{self.storage(position)}.clock"
                 script.lines.append(f"{clock}.writes += 1")
                 if source.version != source.storage.version:  # not only through `.data`
@@ -109,37 +110,39 @@ class _CallPath:
             return self.storages.get(position) or self.script.call(
                 Storage, f"{self.arrays[position]}.view()"
             )
-        source = self.recorder.inputs[position]
+        source = self.run.rows.inputs[position]
         is_live = source.array is source.storage.array
         return self.script.name(source.storage if is_live else Storage(source.array))
 
     def hand_back(
-        self, outputs: list[str], skeleton: Skeleton | None, ends: list[Outsider]
+        self, outputs: list[str], template: GraphTemplate | None, ends: list[OuterTensor]
     ) -> None:
         script, run = self.script, self.run
-        for outsider in run.switched:
-            switch = "requires_grad_" if outsider.edge is None else "detach_"
-            script.lines.append(f"{self.names[outsider]}.{switch}()")
+        for outer in run.switched:
+            switch = "requires_grad_" if outer.edge is None else "detach_"
+            script.lines.append(f"{self.names[outer]}.{switch}()")
         for attributes, training in run.modes:
             script.lines.append(f"{script.name(attributes)}['training'] = {training}")
         node = ""
-        if skeleton:
-            edges = tuple_of(f"{self.names[outsider]}._edge()" for outsider in ends)
-            inputs, kept = map(self.storage, skeleton.stash.inputs), outputs[len(run.outputs) :]
+        if template:
+            edges = tuple_of(f"{self.names[outer]}._edge()" for outer in ends)
+            inputs, kept = map(self.storage, template.residuals.inputs), outputs[len(run.outputs) :]
             node = script.let(
                 script.call(
-                    ReplayNode, script.name(skeleton), edges, tuple_of(inputs), tuple_of(kept)
+                    ReplayNode, script.name(template), edges, tuple_of(inputs), tuple_of(kept)
                 )
             )
-            script.lines += [f"{node}.hosting = hosting"] if self.recorder.has_hosted else []
+            script.lines += (
+                [f"{node}.callbacks = callbacks"] if self.recorder.functions.has_callbacks else []
+            )
         self.results = dict(zip(run.outputs, outputs, strict=False))
         for position, root in enumerate(run.differentiable):
             self.edges[root] = f"{node}.result({position}, {self.results[root]})"
-        for outsider, grad in run.new_grads.items():
+        for outer, grad in run.new_grads.items():
             made = "None" if grad is None else self.names.get(grad) or self.gradient(grad)
-            script.lines.append(f"{self.names[outsider]}._grad = {made}")
-        for outsider, data in run.new_data.items():
-            script.lines.append(f"{self.names[outsider]}.data = {self.results[data]}")
+            script.lines.append(f"{self.names[outer]}._grad = {made}")
+        for outer, data in run.new_data.items():
+            script.lines.append(f"{self.names[outer]}.data = {self.results[data]}")
         script.lines.append(f"return {self.result(run.results)}")
 
     def gradient(self, output: Tensor) -> str:

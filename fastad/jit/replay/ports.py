@@ -1,16 +1,12 @@
 """What a caller other than the call path must know of a recording."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastad.core.calls import ArrayResult
 from fastad.core.tensor import Tensor
 from fastad.core.trees import tree_map
-
-if TYPE_CHECKING:
-    from fastad.jit.recording.run import Run
+from fastad.jit.recording.run import Run
 
 
 @dataclass(frozen=True)
@@ -23,7 +19,7 @@ class Slot:
 class Ports:
     def __init__(self, run: Run) -> None:
         recorder = run.recorder
-        ports = {output: port for port, output in enumerate(run.outputs, len(recorder.inputs))}
+        ports = {output: port for port, output in enumerate(run.outputs, len(recorder.rows.inputs))}
 
         def slot(leaf: Any) -> Any:
             tensor = leaf.tensor if isinstance(leaf, ArrayResult) else leaf
@@ -31,17 +27,17 @@ class Ports:
 
         # None stands for a tensor that is a view of another input.
         self.arguments: list[Any] = [
-            recorder.positions.get(storage.serial) for storage in run.bound
+            recorder.rows.positions.get(storage.serial) for storage in run.bound
         ]
         self.results = tree_map(slot, run.results)
         self.differentiable = [ports[output] for output in run.differentiable]
-        self.first_kept = len(recorder.inputs) + len(run.outputs)  # for the backward pass
+        self.first_kept = len(recorder.rows.inputs) + len(run.outputs)  # for the backward pass
         self.draws, self.depends_on_layout = bool(recorder.locks), recorder.depends_on_layout
         self.needs_python = _needs_python(run)
 
 
 def _needs_python(run: Run) -> str | None:
-    if run.recorder.has_hosted:
+    if run.recorder.functions.has_callbacks:
         return "it uses a Function that leaves tensors for NumPy; write that with fastad"
     if run.new_grads or run.new_data or run.switched:
         return (

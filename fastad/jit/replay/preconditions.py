@@ -1,10 +1,8 @@
 """The first half of a call path: whether the arguments and the state are as they were recorded."""
 
-from __future__ import annotations
-
 import reprlib
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +12,11 @@ from fastad.core.calls import LIVE_TYPES, argument_array
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container
+from fastad.jit.equality import compares_by_value, same_items
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.recording.recorder import Outsider
-from fastad.jit.source import Script, compares_by_value, same_items, tuple_of
-
-if TYPE_CHECKING:
-    from fastad.jit.recording.run import Run
+from fastad.jit.recording.outer import OuterTensor
+from fastad.jit.recording.run import Run
+from fastad.jit.source import Script, tuple_of
 
 _ON_CPU = "{0}.is_plain or {0}.is_portable"  # and not batched
 
@@ -44,22 +41,22 @@ def _another_value(label: str, value: Any) -> Miss:
     )
 
 
-class Checks:
-    """Writes them to its `script`, and notes the variables in which that finds each input."""
+class Preconditions:
+    """Writes the checks to its `script`, and notes the variables in which that finds each input."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.recorder, self.script = run, run.recorder, Script()
-        self.names: dict[Outsider, str] = {}
+        self.names: dict[OuterTensor, str] = {}
         self.arrays: dict[int, str] = {}  # this and the next by input position
         self.storages: dict[int, str] = {}
         self.expected_arrays: list[tuple[str, str, np.ndarray]] = []
         self.bound = iter(run.bound)
         self.check_arguments()
-        self.check_outsiders()
+        self.check_outer_tensors()
         self.check_arrays()
-        recorder, live = run.recorder, run.recorder.live_arrays
-        read = recorder.array_uses.read_by_numpy(set(recorder.tape.lines)) if live else set()
-        run.watch.write_guards(self.script, live, recorder.temporary_shapes, read)
+        recorder, live = run.recorder, run.recorder.arrays.live
+        read = recorder.arrays.uses.read_by_numpy(set(recorder.rows.tape.lines)) if live else set()
+        run.watch.write_guards(self.script, live, recorder.arrays.temporary_shapes, read)
 
     def require(self, condition: str, cause: str) -> None:
         self.script.require(condition, Miss(Kind.ARGUMENT, cause))
@@ -107,9 +104,9 @@ class Checks:
             script.require_same(variable, value, _another_value(label, value))
         elif isinstance(value, Tensor):
             self.require(kind, f"the type of {label} changed")
-            self.check_tensor(variable, label, self.recorder.outsiders[next(self.bound).serial])
+            self.check_tensor(variable, label, self.recorder.outer[next(self.bound).serial])
         else:
-            position = self.recorder.positions[next(self.bound).serial]
+            position = self.run.rows.positions[next(self.bound).serial]
             self.require(
                 f"isinstance({variable}, float)" if isinstance(value, float) else kind,
                 f"the type of {label} changed",
@@ -127,7 +124,7 @@ class Checks:
             self.arrays[position] = variable
 
     def check_arrays(self) -> None:
-        with self.script.block("if not hurried"):
+        with self.script.block("if not skips_shapes"):
             self.check_each_array("shape")
             self.check_each_array("dtype")
         if self.recorder.depends_on_layout:
@@ -139,24 +136,24 @@ class Checks:
             condition = f"{variable}.{attribute} == {self.script.name(expected)}"
             self.require(condition, f"the {attribute} of {label} changed from {expected}")
 
-    def check_tensor(self, variable: str, label: str, outsider: Outsider) -> None:
-        script, storage = self.script, outsider.storage
-        is_pinned = outsider.pinned or "id" in self.run.watch.reach.usage.globals
-        if outsider in self.names or is_pinned or not outsider.passed:
-            twin = self.names.get(outsider) or script.name(outsider.tensor)
+    def check_tensor(self, variable: str, label: str, outer: OuterTensor) -> None:
+        script, storage = self.script, outer.storage
+        is_pinned = outer.pinned or "id" in self.run.watch.reach.usage.globals
+        if outer in self.names or is_pinned or not outer.passed:
+            twin = self.names.get(outer) or script.name(outer.tensor)
             self.require(
                 f"{variable}._storage is {twin}._storage",
                 f"{label} is no longer one that the function also has",
             )
-        if outsider in self.names or not outsider.passed:
+        if outer in self.names or not outer.passed:
             return
-        self.names[outsider] = variable
-        self.require(f"{variable}._weak is {outsider.tensor._weak}", f"the type of {label} changed")
+        self.names[outer] = variable
+        self.require(f"{variable}._weak is {outer.tensor._weak}", f"the type of {label} changed")
         place = "{0}.is_on_gpu and not {0}.levels" if storage.is_on_gpu else _ON_CPU
         self.require(place.format(f"{variable}._storage"), f"the device of {label} changed")
-        self.check_edge(variable, label, outsider)
-        position = self.recorder.positions.get(storage.serial)
-        if position is not None and self.recorder.inputs[position].passed:
+        self.check_edge(variable, label, outer)
+        position = self.run.rows.positions.get(storage.serial)
+        if position is not None and self.run.rows.inputs[position].passed:
             self.read_through(variable, position)
             self.expected_arrays.append((self.arrays[position], label, storage.array))
 
@@ -169,14 +166,16 @@ class Checks:
         """Assigning to `.data` gives a tensor other memory, and leaves its views with the old."""
         script, recorder = self.script, self.recorder
         captured = dict(self.run.watch.reach.tensors)
-        for each in recorder.outsiders.values():
+        for each in recorder.outer.values():
             if each.pinned or not each.passed:
                 captured[each.tensor] = each.storage
         users = Counter(step for storage in captured.values() for step in storage.lineage())
         for tensor, storage in captured.items():
             present, recorded = f"{script.name(tensor)}._storage", script.name(storage)
-            position = recorder.positions.get(storage.serial)
-            may_change = not any(step.serial in recorder.positions for step in storage.lineage())
+            position = recorder.rows.positions.get(storage.serial)
+            may_change = not any(
+                step.serial in recorder.rows.positions for step in storage.lineage()
+            )
             if position is not None and users[storage] == 1:
                 if position in self.storages:
                     continue
@@ -188,31 +187,31 @@ class Checks:
                 f"{present} is {recorded}{otherwise * may_change}", Miss(Kind.STATE, cause)
             )
 
-    def check_edge(self, variable: str, label: str, outsider: Outsider) -> None:
-        edge, hooks = outsider.edge, outsider.tensor._hooks
-        if self.recorder.differentiated and (edge or outsider.grad_is_set):
+    def check_edge(self, variable: str, label: str, outer: OuterTensor) -> None:
+        edge, hooks = outer.edge, outer.tensor._hooks
+        if self.recorder.outer.differentiated and (edge or outer.grad_is_set):
             same = f"{variable}._hooks is {self.script.name(hooks)}"
             self.require(
                 same if hooks else f"not {variable}._hooks", f"the hooks of {label} changed"
             )
         present = f"{variable}._node"
-        if outsider.passed or outsider.tensor._base is not None:
+        if outer.passed or outer.tensor._base is not None:
             present = f"({present} if {variable}._base is None else {variable}._edge())"
         self.require(
             f"type({present}) is {self.script.name(type(edge))}" if edge else f"{present} is None",
             f"requires_grad or is_leaf of {label} changed",
         )
 
-    def check_outsiders(self) -> None:
+    def check_outer_tensors(self) -> None:
         script, recorder = self.script, self.recorder
-        for outsider in recorder.outsiders.values():
-            if not outsider.passed:
-                self.names[outsider] = name = script.name(outsider.tensor)
-                label = f"a captured tensor of shape {outsider.tensor.shape}"
-                self.check_edge(name, label, outsider)
-        for outsider, grad in recorder.grads_read.items():
-            label = f"`.grad` of a tensor of shape {outsider.tensor.shape}"
-            variable = script.let(f"{self.names[outsider]}.grad")
+        for outer in recorder.outer.values():
+            if not outer.passed:
+                self.names[outer] = name = script.name(outer.tensor)
+                label = f"a captured tensor of shape {outer.tensor.shape}"
+                self.check_edge(name, label, outer)
+        for outer, grad in recorder.outer.grads_read.items():
+            label = f"`.grad` of a tensor of shape {outer.tensor.shape}"
+            variable = script.let(f"{self.names[outer]}.grad")
             self.require(
                 f"{variable} is {'not ' * bool(grad)}None", f"whether {label} is None changed"
             )
@@ -233,18 +232,18 @@ class Checks:
             self.require(condition, "a tensor argument is now one that the function also has")
 
     def check_independence(self) -> None:
-        """A backward pass on the tape took its outsiders for distinct, and stopped at them."""
+        """A backward pass on the tape took its outer tensors for distinct, and stopped at them."""
         recorder = self.recorder
         involved = [
             each
-            for each in recorder.outsiders.values()
-            if each.edge in recorder.differentiated
+            for each in recorder.outer.values()
+            if each.edge in recorder.outer.differentiated
             or each.grad_is_set
-            or each in recorder.grads_read
+            or each in recorder.outer.grads_read
         ]
         sources = [i for i, each in enumerate(involved) if each.edge and each.edge.edges]
         if len(involved) > 1 and (sources or any(each.passed for each in involved)):
-            goals = [i for i, each in enumerate(involved) if each.edge in recorder.goals]
+            goals = [i for i, each in enumerate(involved) if each.edge in recorder.outer.goals]
             tensors = tuple_of(self.names[each] for each in involved)
             check = self.script.call(_entangled, tensors, str(sources), str(goals))
             self.require(f"not {check}", "tensors that it differentiates depend on each other")

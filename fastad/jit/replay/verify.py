@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fastad.jit.equality import same_tree
 from fastad.jit.misses import Miss
-from fastad.jit.recording.run import Recording, Run
-from fastad.jit.source import same_tree
+from fastad.jit.recording.run import Run
+from fastad.jit.replay.recording import Recording
 
 
 def difference(
@@ -18,7 +19,7 @@ def difference(
 ) -> str | None:
     if isinstance(fresh, Miss):
         return fresh.cause
-    if (expected := fresh.rehearse(run.initial_inputs)) is None:
+    if (expected := fresh.dry_run(run.initial_inputs)) is None:
         return "a value that Python read is not the one that the replay computed"
     if not same_tree(replayed[0], expected[0]) or len(replayed[1]) != len(expected[1]):
         return "the structure of its results, or a Python value among them, is not the same"

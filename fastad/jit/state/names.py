@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import dis
 import functools
-import site
-import sys
-import sysconfig
 from dataclasses import dataclass, field
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any
 
-from fastad.core.lines import PACKAGE
 from fastad.graph.tape import Line
 
 ATTRIBUTES = {
@@ -150,30 +146,3 @@ def _note_randomness(usage: Usage, name: str, following: list[dis.Instruction], 
 
 def _subscripts(instruction: dis.Instruction) -> bool:
     return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
-
-
-def library_of(value: Any) -> str:
-    """The top package of a module, or of the one that defines a function or class."""
-    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-    return str(name).partition(".")[0]
-
-
-def libraries_named(code: CodeType, module: dict[str, Any]) -> set[str]:
-    found = [module[name] for name in code.co_names if name in module]
-    return {library_of(each) for each in found if isinstance(each, ModuleType) or callable(each)}
-
-
-@functools.cache
-def _installed_folders() -> tuple[str, ...]:
-    standard = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
-    return (PACKAGE, *standard, *site.getsitepackages(), site.getusersitepackages())
-
-
-def is_installed(module: dict[str, Any]) -> bool:
-    """Whether a module's namespace belongs to Python or a library, rather than to the user."""
-    if file := module.get("__file__"):
-        return str(file).startswith(_installed_folders())
-    name = module.get("__name__", "")
-    return name in sys.builtin_module_names and module is getattr(
-        sys.modules.get(name), "__dict__", None
-    )

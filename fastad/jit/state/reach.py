@@ -32,9 +32,10 @@ from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
 from fastad.core.transform import Transform, own_attributes
 from fastad.graph.primitives.primitive import Primitive
-from fastad.jit.source import same_items
+from fastad.jit.equality import same_items
 from fastad.jit.state.models import is_model_class, model_attributes
-from fastad.jit.state.names import WHOLE, Usage, is_installed, usage_of
+from fastad.jit.state.names import WHOLE, Usage, usage_of
+from fastad.jit.state.packages import is_installed
 
 MISSING = object()
 HOLDS = object()  # in place of a value: the expression must stay true
@@ -63,7 +64,7 @@ _COMPARING = frozenset(("__eq__", "__hash__"))
 _HOSTED = ("forward", "backward", "setup_context", "jvp")
 
 
-class Check(NamedTuple):
+class Watched(NamedTuple):
     """`template`, filled with `objects`, is an expression that must stay the same as `value`."""
 
     path: str
@@ -115,7 +116,7 @@ class Reach:
             self._walk([(getattr(own, "__name__", "self"), function), *arguments])
 
     def _walk(self, roots: list[tuple[str, Any]]) -> None:
-        self.checks: list[Check] = []
+        self.checks: list[Watched] = []
         self.objects: dict[int, Any] = {}
         self.tensors: dict[Tensor, Storage] = {}  # with their storages, which may be replaced
         self.arrays: list[tuple[str, np.ndarray]] = []
@@ -143,7 +144,7 @@ class Reach:
         if type(value) not in _ATOMS and value is not MISSING:
             self._pending.append((path, value, name))
 
-    def _watch(self, check: Check, name: str | None = None) -> None:
+    def _watch(self, check: Watched, name: str | None = None) -> None:
         self.checks.append(check)
         self._name(name, check.value)
         self._follow(check.path, check.value, name)
@@ -164,7 +165,7 @@ class Reach:
         fresh = [key for key in keys if (identity, key) not in self._watched]
         self._watched.update((identity, key) for key in fresh)
         for key in sorted((key for key in fresh if key in space), key=str):
-            check = Check(path(key), "{}[{}]", (space, key), space[key])
+            check = Watched(path(key), "{}[{}]", (space, key), space[key])
             self._watch(check, key if named else None)
             self._name(key, space[key])
         absent = [key for key in fresh if key not in space]
@@ -172,9 +173,13 @@ class Reach:
             # If every key is watched, none can have appeared while their number is the same.
             count = len(space) if len(fresh) - len(absent) == len(space) else -1
             template, objects = "len({}) == {} or {}.isdisjoint({})", (space, count, space.keys())
-            self.checks.append(Check(path("<new>"), template, (*objects, frozenset(absent)), HOLDS))
+            self.checks.append(
+                Watched(path("<new>"), template, (*objects, frozenset(absent)), HOLDS)
+            )
         else:
-            self.checks += [Check(path(key), "{} not in {}", (key, space), HOLDS) for key in absent]
+            self.checks += [
+                Watched(path(key), "{} not in {}", (key, space), HOLDS) for key in absent
+            ]
 
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, Tensor):
@@ -208,7 +213,7 @@ class Reach:
         elif isinstance(value, weakref.ref):
             self._follow(path, value())
         elif isinstance(value, ContextVar):
-            self._watch(Check(path, "{}.get({})", (value, MISSING), value.get(MISSING)))
+            self._watch(Watched(path, "{}.get({})", (value, MISSING), value.get(MISSING)))
         else:
             self._contents(path, value)
             self._instance(path, value)
@@ -232,15 +237,15 @@ class Reach:
         usage = usage_of(code, code.co_filename)
         self.usage.absorb(usage)
         self.codes.update((id(each), each) for each in _with_nested(code))
-        self.checks.append(Check(f"the code of {path}", "{}.__code__", (function,), code))
+        self.checks.append(Watched(f"the code of {path}", "{}.__code__", (function,), code))
         for name, cell in cells:
             if (contents := _cell_contents(cell)) is MISSING:
-                self.checks.append(Check(name, "{}({})", (_cell_contents, cell), MISSING))
+                self.checks.append(Watched(name, "{}({})", (_cell_contents, cell), MISSING))
             else:
-                self._watch(Check(name, "{}.cell_contents", (cell,), contents), name)
+                self._watch(Watched(name, "{}.cell_contents", (cell,), contents), name)
         for kind in ("__defaults__", "__kwdefaults__"):
             if defaults := getattr(function, kind):
-                self._watch(Check(f"a default of {path}", "{}." + kind, (function,), defaults))
+                self._watch(Watched(f"a default of {path}", "{}." + kind, (function,), defaults))
         if usage.globals & {"globals", "eval"}:
             self._entries(
                 space, [name for name in space if not name.startswith("_")], str, named=False
@@ -264,7 +269,7 @@ class Reach:
         names = self.usage.attributes.union(also)
         if everything:
             names = names | {name for name in space if not str(name).startswith("__")}
-            self.checks.append(Check(f"{path}.<new>", "len({})", (space,), len(space)))
+            self.checks.append(Watched(f"{path}.<new>", "len({})", (space,), len(space)))
         self._entries(space, names, functools.partial("{}.{}".format, path), named=not everything)
 
     def _class(self, kind: type, constructs: bool) -> bool:
@@ -303,31 +308,31 @@ class Reach:
             self._name(key, item)
         if isinstance(value, dict) and len(value) <= _SHORT and all(type(k) is str for k in value):
             template, keys = ("[*{}] == {}", [*value]) if len(value) > 1 else ("len({}) == {}", 0)
-            self.checks.append(Check(path, template, (value, keys or len(value)), HOLDS))
+            self.checks.append(Watched(path, template, (value, keys or len(value)), HOLDS))
             for key, item in value.items():
                 # A `defaultdict` would make up the key that it has lost.
                 lookup = "{}.get({}, {})" if hasattr(type(value), "__missing__") else "{}[{}]"
-                self._watch(Check(f"{path}[{key!r}]", lookup, (value, key, MISSING), item))
+                self._watch(Watched(f"{path}[{key!r}]", lookup, (value, key, MISSING), item))
         elif isinstance(value, dict | MappingProxyType):
             self.has_tensor_keys |= any(isinstance(key, Tensor) for key in value)
             for part in (value.keys(), value.values()):
                 self.checks.append(
-                    Check(path, "{}({}, {})", (same_items, part, tuple(part)), HOLDS)
+                    Watched(path, "{}({}, {})", (same_items, part, tuple(part)), HOLDS)
                 )
             for key, item in value.items():
                 self._follow(f"a key of {path}", key)
                 if type(item) not in _ATOMS:
                     self._follow(f"{path}[{reprlib.repr(key)}]", item)
         elif type(value) is list and len(value) <= _SHORT:
-            self.checks.append(Check(path, "len({})", (value,), len(value)))
+            self.checks.append(Watched(path, "len({})", (value,), len(value)))
             for position, item in enumerate(value):
-                self._watch(Check(f"{path}[{position}]", "{}[{}]", (value, position), item))
+                self._watch(Watched(f"{path}[{position}]", "{}[{}]", (value, position), item))
         elif isinstance(value, list | tuple | deque | set | frozenset | bytearray | array.array):
             if isinstance(value, set | frozenset):
                 self.has_tensor_keys |= any(isinstance(item, Tensor) for item in value)
             if not isinstance(value, tuple | frozenset):
                 self.checks.append(
-                    Check(path, "{}({}, {})", (same_items, value, tuple(value)), HOLDS)
+                    Watched(path, "{}({}, {})", (same_items, value, tuple(value)), HOLDS)
                 )
             for position, item in enumerate(value):
                 if type(item) not in _ATOMS:
@@ -340,7 +345,7 @@ class Reach:
         space = getattr(value, "__dict__", None)
         if isinstance(space, dict):
             is_collection = isinstance(value, Mapping | Sequence)  # as with UserDict's `data`
-            self.checks.append(Check(path, "{}.__dict__", (value,), space))
+            self.checks.append(Watched(path, "{}.__dict__", (value,), space))
             everything = self.usage.reflects or is_collection
             if own := model_attributes(type(value)):  # and weights may have computed names
                 own |= {name for name, item in space.items() if isinstance(item, Tensor)}
@@ -354,7 +359,7 @@ class Reach:
                 used = self.usage.reflects or name in self.usage.attributes or is_model_class(kind)
                 if used and isinstance(member, MemberDescriptorType):
                     objects = (getattr, value, name, MISSING)
-                    check = Check(
+                    check = Watched(
                         f"{path}.{name}", "{}({}, {}, {})", objects, getattr(value, name, MISSING)
                     )
                     self._watch(check, name)

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fastad.graph.tasks import Shape
+from fastad.jit.equality import same_items
 from fastad.jit.misses import Kind, Miss
-from fastad.jit.source import Script, same_items
+from fastad.jit.source import Script
 from fastad.jit.state.arrays import owner
-from fastad.jit.state.reach import HOLDS, Check, Reach
+from fastad.jit.state.reach import HOLDS, Reach, Watched
 
 # The contents of an array that only NumPy computed with are compared on every call up to the first
 # size, and across one recording up to the second.
@@ -89,7 +90,7 @@ class Watch:
     def write_guards(
         self, script: Script, live: list[np.ndarray], temporary: set[Shape], read: set[int]
     ) -> None:
-        """Check the snapshot on each call, except for the arrays that a tape reads `live`.
+        """Watched the snapshot on each call, except for the arrays that a tape reads `live`.
 
         NumPy may have computed with one of those as well, as in `y * a + (1 - y) * b`. The signs
         are that its owner seems to be `read`, and a `temporary` array of the same shape.
@@ -113,13 +114,13 @@ class Watch:
                 script.require(f"{contents} == {script.name(before)}", miss(path))
 
 
-def _is_mode(check: Check) -> bool:
+def _is_mode(check: Watched) -> bool:
     is_entry = check.template == "{}[{}]" and type(space := check.objects[0]) is dict
     is_mode = is_entry and check.objects[1] == "training" and "_modules" in space
     return is_mode and type(space.get("training")) is bool
 
 
-def _write_checks(script: Script, checks: Iterable[Check], miss: Callable[[str], Miss]) -> None:
+def _write_checks(script: Script, checks: Iterable[Watched], miss: Callable[[str], Miss]) -> None:
     deleted = script.name(miss("<a deleted variable or key>"))
     with script.block("try", f"except (KeyError, ValueError): return {deleted}"):
         for path, template, objects, value in checks:

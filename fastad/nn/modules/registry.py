@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.jit.compiled import CompiledObject
+from fastad.jit.proxy import CompiledObject
 from fastad.nn.modules.loading import joined
 from fastad.nn.parameter import Buffer, Parameter
 

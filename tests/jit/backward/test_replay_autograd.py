@@ -61,7 +61,7 @@ def test_the_node_is_single_and_replayed_both_ways():
         (node,) = y._edge().edges
         assert node.edges == (x._node,)
         y.sum().backward()
-    assert (f.recordings, node.skeleton.replayed_pull.recordings) == (1, 1)
+    assert (f.recordings, node.template.replayed_pull.recordings) == (1, 1)
 
 
 def test_captured_parameters_get_gradients_until_they_are_frozen():

@@ -1,0 +1,86 @@
+"""What is kept of a run: its tape, the executable, and the generated call path."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.common.forks import Lock
+from fastad.common.lazy import imported
+from fastad.core.calls import ArrayResult
+from fastad.core.devices import on_host
+from fastad.core.node import Leaf
+from fastad.core.tensor import Tensor
+from fastad.core.trees import tree_map
+from fastad.graph.passes.pipeline import build_program
+from fastad.jit.backward.template import GraphTemplate, walk
+from fastad.jit.misses import Miss
+from fastad.jit.recording.callbacks import CallbackScope
+from fastad.jit.recording.outer import OuterTensor
+from fastad.jit.recording.run import Run
+from fastad.jit.replay.callpath import generate_replay
+from fastad.jit.replay.ports import Ports
+from fastad.kernels.executable import Executable
+
+
+class Recording:
+    """A tape, ready to replay. It keeps none of the values of the run that it came from.
+
+    A `template` is its autograd graph, which leads back to the tensors in `ends`.
+    """
+
+    def __init__(
+        self, run: Run, template: GraphTemplate | None, ends: list[OuterTensor], lock: Lock
+    ) -> None:
+        self.tape, self.template = run.rows.tape, template
+        self.executable = _executable(run)
+        if any(dtype.kind == "f" for dtype in self.executable.program.guard_dtypes.values()):
+            with CallbackScope():
+                self.executable.calibrate(run.initial_inputs)
+        self.replay = generate_replay(run, self.executable, template, ends, lock)
+        self.ports = Ports(run)
+        self._output_count = len(run.outputs)
+        self._statics = tree_map(
+            lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.results
+        )
+
+    def first_results(self, run: Run) -> Any:
+        """Those of a replay, where that repeats nothing, so they have the bits of later calls."""
+        if not run.has_effects and type(results := self.replay(run.args, run.kwargs)) is not Miss:
+            return results
+        return run.returned()
+
+    def dry_run(self, inputs: list[np.ndarray]) -> tuple[Any, list[np.ndarray]] | None:
+        """What a replay would return and write, without its doing so. None if a guard fails."""
+        arrays = self.executable.scratch_arrays(inputs)
+        with CallbackScope():
+            if self.executable.run(arrays):
+                return None
+        outputs = arrays[len(inputs) :][: self._output_count]
+        written = (arrays[position] for position in self.tape.writes)
+        return self._statics, list(map(on_host, (*outputs, *written)))
+
+
+def _executable(run: Run) -> Executable:
+    """Each back end is slow to import."""
+    if run.rows.uses_gpu:
+        split = imported("fastad.kernels.split:SplitExecutable")
+        return split(run.rows.tape, run.ports_on_gpu)
+    return imported("fastad.kernels.runtime.executable:CpuExecutable")(build_program(run.rows.tape))
+
+
+def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Miss:
+    """The recording of a run, or why it cannot be kept. `compile` is for its backward pass."""
+    if run.refusal:
+        return run.refusal
+    graph = walk(run.recorder, run.differentiable)
+    for output in run.outputs:
+        edge = output._edge()
+        if isinstance(edge, Leaf) and (output._grad is not None or edge in graph.inner):
+            run.recorder.refuse(
+                "it returns a new leaf tensor that it has differentiated", "detach it"
+            )
+    if run.rows.refusal:
+        return run.rows.refusal
+    template = GraphTemplate(run.recorder, graph, compile) if graph.roots else None
+    return run.rows.refusal or Recording(run, template, graph.outer_tensors, lock)
