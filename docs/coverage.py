@@ -1,7 +1,7 @@
 """Write coverage.md from the public names in the code."""
 
 import textwrap
-from operator import attrgetter
+from importlib import import_module
 from pathlib import Path
 
 import fastad
@@ -10,7 +10,7 @@ PAGE = Path(__file__).with_suffix(".md")
 MODULES = """
     autograd autograd.function autograd.functional func jit linalg special nn nn.functional nn.init
     nn.utils nn.utils.rnn optim optim.lr_scheduler distributions distributions.constraints
-    distributions.transforms cuda backends testing utils.dlpack
+    distributions.transforms cuda backends testing utils.dlpack utils.hooks
 """
 INTRODUCTION = """# What is covered
 
@@ -34,7 +34,10 @@ def text():
         section("In `fastad` alone", functions - methods),
         section("Methods and attributes of `Tensor` alone", methods - functions - in_place),
         section("Methods that work in place", in_place - functions),
-        *(section(f"`{name}`", attrgetter(name)(fastad).__all__) for name in MODULES.split()),
+        *(
+            section(f"`{name}`", import_module(f"fastad.{name}").__all__)
+            for name in MODULES.split()
+        ),
     ]
     return "\n".join([INTRODUCTION, *sections])
 

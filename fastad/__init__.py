@@ -87,7 +87,8 @@ __getattr__ = _lazy.other_names(
     **{name: f"fastad.{name}:" for name in ("distributions", "nn", "optim", "testing")},
     **{name: f"fastad.nn.functional:{name}" for name in _LAYERS},
 )
-_pickles.pickle_by_public_name(__name__)
+_pickles.publish(__name__)
+_pickles.keep_released_names()
 
 
 def __dir__() -> list[str]:

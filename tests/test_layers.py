@@ -1,6 +1,7 @@
-"""Each layer imports only those below it, and importing fastad loads nothing heavy."""
+"""Each layer imports only those below it, no folder has a cycle, and importing fastad loads nothing heavy."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -25,9 +26,11 @@ LAYERS = [
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 
-every_module = pytest.mark.parametrize(
-    "path", sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py")), ids=str
-)
+MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+# By folder, the imports that close a cycle, each with the reason why it must.
+EXCUSED = {}
+
+every_module = pytest.mark.parametrize("path", MODULES, ids=str)
 
 
 def imports(path):
@@ -48,6 +51,43 @@ def test_a_module_imports_neither_a_higher_layer_nor_torch(path):
         if package == "fastad":
             layer = inner[0] if inner and inner[0] in HEIGHTS else "__init__"
             assert HEIGHTS[layer] <= own, f"{path} imports {layer}"
+
+
+def part_of(folder, name):
+    """The file or subfolder of `folder` that a dotted name lies in, unless it is outside."""
+    inner = name[len(folder.parts) + 1 :]
+    if name[: len(folder.parts) + 1] != ["fastad", *folder.parts] or not inner:
+        return None
+    place = PACKAGE / folder / inner[0]
+    return inner[0] if place.is_dir() or place.with_suffix(".py").exists() else "__init__"
+
+
+def edges_in(folder):
+    for path in MODULES:
+        if path.is_relative_to(folder):
+            importer = Path(path.relative_to(folder).parts[0]).stem
+            for name in imports(path):
+                if (imported := part_of(folder, name)) not in (None, importer):
+                    yield importer, imported
+
+
+@pytest.mark.parametrize("folder", sorted({path.parent for path in MODULES}), ids=str)
+def test_a_folder_has_no_import_cycle(folder):
+    """Imports inside functions, and those for type checkers, count too."""
+    edges, excused = set(edges_in(folder)), EXCUSED.get(folder.as_posix(), {}).keys()
+    assert excused <= edges, "an excuse is no longer needed"
+    sorter = graphlib.TopologicalSorter()
+    for importer, imported in edges - excused:
+        sorter.add(importer, imported)
+    sorter.prepare()
+
+
+@every_module
+def test_only_the_engine_knows_how_a_tensor_is_stored(path):
+    if path.parts[0] not in ("core", "autograd", "jit"):
+        nodes = ast.walk(ast.parse((PACKAGE / path).read_text("utf-8")))
+        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        assert not attributes & {"_storage", "_weak", "serial"}, "use fastad.core.access"
 
 
 def test_importing_fastad_loads_no_compiler_and_no_torch():

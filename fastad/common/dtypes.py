@@ -36,8 +36,8 @@ class DType:
     def __hash__(self) -> int:
         return hash(self.dtype.name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return public_dtype, (self.dtype,)
+    def __reduce__(self) -> str:
+        return self.dtype.name
 
 
 _PUBLIC = {dtype: DType(dtype) for dtype in SUPPORTED}

@@ -1,21 +1,77 @@
-"""Where pickle finds fastad's names."""
+"""Where pickle finds fastad's names: new pickles use public ones, and released ones still load."""
 
 import sys
-from types import FunctionType
+from types import FunctionType, ModuleType
+from typing import Any
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import imported, other_names
+
+_published: set[str] = set()
+
+# What released pickles name that is no longer there: by its old module, each with its new place.
+_REMAKERS = "fastad.interop.old_pickles"
+_MOVED = {
+    "dtypes": {
+        "fastad.common.dtypes": "DType public_dtype",
+        "fastad.common.symbols": "Symbol",
+        "fastad": "Size device",
+    },
+    "autograd.checking": {"fastad.autograd": "GradcheckError gradcheck gradgradcheck"},
+    "jit.boundary": {_REMAKERS: "_found_or_blank"},
+    "jit.compiled": {
+        "fastad.jit.proxy": "CompiledObject",
+        "fastad.jit.decorators": "compile trace",
+    },
+    "jit.native": {_REMAKERS: "_remade"},
+    "jit.profile": {"fastad.jit.inspect.profile": "Profile Row"},
+    "jit.tapes": {"fastad": "Tape record"},
+    "ops.decompositions": {"fastad.ops.spectral": "*"},
+    "ops.elementwise": {"fastad": "*"},
+    "ops.reading": {_REMAKERS: "_unpickle"},
+    "ops.reductions": {"fastad": "*"},
+    "ops.views": {"fastad": "*"},
+}
 
 
-def pickle_by_public_name(package: str) -> None:
-    """A generated function is not in the module that made it, and any function may move.
+def publish(module: str) -> None:
+    """Make a public module, or one inside it, the home of each function and class that it lists.
 
-    Otherwise cloudpickle would send workers a copy of it, with copies of its primitives.
+    Pickles then name that, so the code is free to move. And cloudpickle would send a generated
+    function by value, since the module that made it does not have it.
     """
-    names = vars(sys.modules[package])
-    for name in names["__all__"]:
-        if type(value := names.get(name)) is FunctionType and value.__qualname__ == name:
-            value.__module__ = package
-    # Older pickles name operations by these modules, which some have left.
-    public = {name: f"{package}:{name}" for name in names["__all__"]}
-    for module in (f"{package}.ops.{name}" for name in ("elementwise", "reductions", "views")):
-        vars(sys.modules[module])["__getattr__"] = other_names(module, **public)
+    _published.add(module)
+    names = vars(sys.modules[module])
+    listed = {name: names[name] for name in names.get("__all__", ()) if name in names}
+    # Of several names for one thing, its own comes first.
+    for name in sorted(listed, key=lambda name: getattr(listed[name], "__name__", "") != name):
+        rehome(listed[name], module, name)
+    for kind in listed.values():
+        for name, member in vars(kind).items() if isinstance(kind, type) else ():
+            if name == "__new__" or not name.startswith("_"):
+                rehome(
+                    getattr(member, "__func__", member),
+                    kind.__module__,
+                    f"{kind.__qualname__}.{name}",
+                )
+    for inner in listed.values():
+        if isinstance(inner, ModuleType) and inner.__name__ not in _published:
+            publish(inner.__name__)
+
+
+def rehome(value: Any, module: str, name: str) -> None:
+    """Have pickles know a function or class by this name, unless it has a public one already."""
+    home = value.__module__ if isinstance(value, FunctionType | type) else ""
+    if home.startswith("fastad.") and home not in _published:
+        value.__module__, value.__qualname__ = module, name
+
+
+def keep_released_names() -> None:
+    for old, places in _MOVED.items():
+        later: dict[str, str] = {}
+        for place, names in places.items():
+            found = dir(imported(place)) if names == "*" else names.split()
+            later |= {name: f"{place}:{name}" for name in found if not name.startswith("__")}
+        name = f"fastad.{old}"
+        vars(sys.modules.setdefault(name, ModuleType(name)))["__getattr__"] = other_names(
+            name, **later
+        )

@@ -1,6 +1,7 @@
 """Torch's memory formats, and the dtypes that fastad knows only by name."""
 
 from enum import Enum
+from typing import Any
 
 
 class Symbol(Enum):
@@ -13,3 +14,7 @@ class Symbol(Enum):
         return f"fastad.{self.name}"
 
     __str__ = __repr__
+    __module__ = "fastad"  # where pickle looks for the name below
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.name

@@ -7,6 +7,8 @@ from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import Any
 
+from fastad.common.lazy import imported
+
 
 def name_of(function: object) -> str:
     """For messages: `loss`, `Model` or `grad(loss)`."""
@@ -27,6 +29,8 @@ class Transform:
 
     __wrapped__: Callable[..., Any]
     _maker: str  # the public function that makes it
+    _keywords: tuple[str | None, ...]  # by which that takes each option, if it does
+    _blank: Any = id  # stands in for the function while a pickle of it loads
 
     def __init__(self, function: Callable[..., Any], *options: Any) -> None:
         if not callable(function):
@@ -46,25 +50,33 @@ class Transform:
         own, inner = own_attributes(self), self.__wrapped__
         added = {key: item for key, item in own.items() if getattr(inner, key, self) is not item}
         if _find(self.__module__, name := getattr(self, "__qualname__", "")) is not self:
-            return type(self), (self.__wrapped__, *self._options), (None, added)
+            return self._remake(), (self.__wrapped__,), (None, added)
         if protocol < 4:  # cannot name an attribute without pickling its owner
             return name
         # As a decorator, this took the name under which pickle would look for the function. So two
         # plain functions stand in, and the pickler does with them what it would have done with that
         # one: it saves their names, or, like cloudpickle for `__main__`, their contents. The recipe
         # comes second, since the function may refer to itself.
-        return _found_or_blank, (self._marker, type(self)), (self._recipe, added)
+        return self._marker, (), (self._recipe, added)
 
     def __setstate__(self, state: Any) -> None:
         recipe, attributes = state if isinstance(state, tuple) else (state, {})  # an older pickle
-        if is_blank := "__wrapped__" not in vars(self):
+        if is_blank := recipe and vars(self).get("__wrapped__", self._blank) is self._blank:
             type(self).__init__(self, *recipe())
         if is_blank or not recipe:
             vars(self).update(attributes)
 
+    def _remake(self) -> Callable[[Any], Any]:
+        """The public function that makes this, with its options."""
+        maker = imported(f"fastad{'.func' * (self._maker != 'compile')}:{self._maker}")
+        options = zip(self._keywords, self._options, strict=True)
+        return functools.partial(maker, **{name: value for name, value in options if name})
+
     @functools.cached_property
     def _marker(self) -> Callable[[], Any]:
-        return self._as_attribute("_marker", lambda: None)
+        """Gives this transform. A copy of it gives one of the same kind, to be filled in."""
+        found, remake, blank = _LeftBehind([self]), self._remake(), self._blank
+        return self._as_attribute("_marker", lambda: found[0] if found else remake(blank))
 
     @functools.cached_property
     def _recipe(self) -> Callable[[], Any]:
@@ -72,6 +84,8 @@ class Transform:
         return self._as_attribute("_recipe", lambda: arguments)
 
     def _as_attribute(self, name: str, function: Callable[[], Any]) -> Callable[[], Any]:
+        # With no globals, so that a copy says nothing of this module.
+        function = FunctionType(function.__code__, {}, closure=function.__closure__)
         function.__module__ = self.__module__
         function.__qualname__ = f"{vars(self)['__qualname__']}.{name}"
         return function
@@ -84,7 +98,8 @@ def _find(module: str, name: str) -> Any:
         return None
 
 
-def _found_or_blank(marker: Callable[[], Any], kind: type[Transform]) -> Transform:
-    """The transform that `marker` belongs to, or one to fill in if the marker is a copy."""
-    owner = _find(marker.__module__, marker.__qualname__.removesuffix("._marker"))
-    return owner if isinstance(owner, Transform) and owner._marker is marker else kind.__new__(kind)
+class _LeftBehind(list[Any]):
+    """A list that is empty once it has been pickled."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ()

@@ -1,6 +1,7 @@
 """Probability distributions, as in `torch.distributions`."""
 
 from fastad.common.lazy import other_names
+from fastad.common.pickles import publish
 from fastad.distributions import constraints, kl, transforms, utils
 from fastad.distributions.bernoulli import Bernoulli
 from fastad.distributions.beta import Beta
@@ -47,3 +48,4 @@ __all__ = [
     "transforms", "utils",
 ]  # fmt: skip
 __getattr__ = other_names(__name__)
+publish(__name__)

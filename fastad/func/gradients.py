@@ -12,6 +12,8 @@ from fastad.func.differentiation import Argnums, Differentiation, checked_argnum
 
 
 class _Gradient(Transform):
+    _keywords = "argnums", "has_aux", None
+
     def __init__(
         self, function: Callable[..., Any], argnums: Argnums, has_aux: bool, with_value: bool
     ) -> None:

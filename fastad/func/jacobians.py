@@ -15,6 +15,7 @@ class _Jacobian(Transform):
         self, function: Any, argnums: Argnums, has_aux: bool, forward: bool, chunk_size: int | None
     ) -> None:
         self._maker = "jacfwd" if forward else "jacrev"
+        self._keywords = "argnums", "has_aux", None, None if forward else "chunk_size"
         check_chunk_size(self._maker, chunk_size)
         super().__init__(function, checked_argnums(argnums), has_aux, forward, chunk_size)
 

@@ -56,7 +56,7 @@ def _batch_first(leaf: Any, dim: int) -> Tensor:
 
 
 class _Mapped(Transform):
-    _maker = "vmap"
+    _maker, _keywords = "vmap", ("in_dims", "out_dims", "randomness", "chunk_size")
 
     @interruptible
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

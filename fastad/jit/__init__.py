@@ -1,6 +1,7 @@
 """Recording functions on tapes, and replaying them for as long as that gives what Python would."""
 
 from fastad.common.lazy import other_names
+from fastad.jit import native as _native  # noqa: F401  (released pickles name it)
 from fastad.jit.decorators import trace
 
 __all__ = ["trace"]

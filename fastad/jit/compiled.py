@@ -52,7 +52,7 @@ def _on_cpu(operation: str, recording: Recording, inputs: list[np.ndarray]) -> l
 class Compiled(Transform, Generic[_P, _R]):
     """A function that is replayed natively whenever that gives what Python would."""
 
-    _maker = "compile"
+    _maker, _keywords = "compile", ("strict", "check")
 
     def __init__(
         self, function: Callable[..., Any], strict: bool = False, check: bool = False

@@ -15,7 +15,7 @@ class CompiledObject(Transform):
 
     # A slot rather than a method, so that a call does not pay for `__getattr__`.
     __slots__ = ("__call__",)
-    _maker = "compile"
+    _maker, _keywords, _blank = "compile", ("strict", "check"), object
 
     def __init__(self, model: Callable[..., Any], strict: bool, check: bool) -> None:
         super().__init__(model, strict, check)

@@ -4,6 +4,7 @@
 import sys as _sys
 
 from fastad.common.lazy import other_names
+from fastad.common.pickles import publish
 from fastad.nn import functional, init, modules, parameter, utils
 from fastad.nn.modules.activation import *
 from fastad.nn.modules.attention import *
@@ -30,3 +31,4 @@ for _name, _module in sorted(_sys.modules.items()):
         __all__ += getattr(_module, "__all__", [])
 vars(modules).update({name: globals()[name] for name in __all__ if name[0].isupper()})
 __getattr__ = other_names(__name__)
+publish(__name__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from fastad.core.access import without_history
@@ -21,7 +22,9 @@ class Parameter(Tensor):
         return f"Parameter containing:\n{super().__repr__()}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self.detach(), self.requires_grad), vars(self) or None
+        # A subclass may have a `__new__` that takes anything.
+        remake = Parameter if type(self) is Parameter else partial(Parameter.__new__, type(self))
+        return remake, (self.detach(), self.requires_grad), vars(self) or None
 
     def __copy__(self) -> Parameter:
         return _rebuild(type(self), self, self.requires_grad)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fastad.common.pickles import rehome
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.nn.modules.loading import compare_keys
 from fastad.nn.modules.module import Module
@@ -125,3 +126,7 @@ def _stacked(states: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
         leaf = stack([state[name].detach() for state in states])
         stacked[name] = leaf.requires_grad_(first.requires_grad)
     return stacked
+
+
+for _function in functional_call, stack_module_state:  # which `func` imports late
+    rehome(_function, "fastad.func", _function.__name__)

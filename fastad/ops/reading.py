@@ -1,6 +1,7 @@
 """Tensors as Python's values: numbers, lists, arrays, text and pickles."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from fastad.common.devices import CPU
 from fastad.common.dtypes import BOOL, INT64
 from fastad.core.apply import cast
 from fastad.core.batched import levels_of
-from fastad.core.devices import settled
 from fastad.core.mode import mode
 from fastad.core.read import peek, read
-from fastad.core.tensor import Tensor, constant, method
+from fastad.core.tensor import Tensor, method
+from fastad.ops.conversion import tensor
 
 
 def _single(operation: str, tensor: Tensor, error: type[Exception]) -> Tensor:
@@ -110,14 +111,8 @@ def __repr__(self: Tensor) -> str:
 
 @method
 def __reduce__(self: Tensor) -> tuple[Any, ...]:
-    grad, device = self.grad if self.is_leaf else None, str(self.device)
-    return _unpickle, (read(self), self.requires_grad, grad, device)
-
-
-def _unpickle(array: np.ndarray, requires_grad: bool, grad: Any, device: str = "cpu") -> Tensor:
-    tensor = settled("unpickle", constant(array.copy()), device).requires_grad_(requires_grad)
-    tensor.grad = grad
-    return tensor
+    remake = partial(tensor, device=str(self.device), requires_grad=self.requires_grad)
+    return remake, (read(self),), (None, {"grad": self.grad if self.is_leaf else None})
 
 
 @method

@@ -23,6 +23,8 @@ Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str,
 class Optimizer:
     """A subclass passes its hyperparameters as `defaults`, and defines `step`."""
 
+    ParamGroup = ParamGroup  # the type of `param_groups`, under the name that pickles use
+
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         name = type(self).__name__
         if isinstance(params, Tensor):

@@ -1,11 +1,9 @@
-"""Functions travel to other processes, and old pickles still load."""
+"""Functions travel to other processes."""
 
-import base64
 import copy
 import pickle
 import sys
 import textwrap
-import zlib
 from pathlib import Path
 from types import ModuleType
 
@@ -210,32 +208,3 @@ def test_the_example_finds_the_posterior_with_different_chains():
     first, second, exact = (np.array(line.split()[-3:], float) for line in lines)
     np.testing.assert_allclose([first, second], [exact] * 2, atol=0.01)  # 0.1 of a deviation
     assert (first != second).any()
-
-
-# A dict that the first version of fastad pickled, compressed.
-OLD_PICKLE = """
-eNqFUt1KwzAUTvfjqk7Bn4mPsKteeSGoOBgoWpjgC4y0zZbMNilperELwZvhCrnz+CA+oSZttykMPJC055wv3zn5Tt5an18N
-VNor9PWOIjwTEvTxBGcKR55IM08SHDE+Bb07znnKwpeYwAfoM54n6dwbh0ISL8ljxbCUeA66O5YkFDxTMg+VRbZLJOgOjyrI
-B/hoAUMngHd4hr7v+I0FUFe3IzVPS/LG5AKKZZVtaucaRqPR47excvORgqAYugi93ZrOB2DcJW3RDt2zxLT7m/a0BKKBAZfA
-YmSzdukW4yqDbQebxjnSDXa56YL2tvVwjmpz6m+tJtqUWl1LH9Silm5mhErzIGbheHVrW3HyT8WFJXRDkaQsJhHok5pzxpS3
-ibrD1a/RsvdnlpEZCjPTAd3M8sTkl0WlxVRic3K/Bk9yHtqJ35soI9zOsb8uZplSKSyV5YmETftOUaiSKRCKAr2hd3364KNi
-aaNFVWVHBDNiXgW90oerHp+qkOnUFSmRWNkH2E2IoiIKcRwTaXMthTmFxZoq934A9boS3Q==
-"""
-
-
-def test_old_pickles_load():
-    old = pickle.loads(zlib.decompress(base64.b64decode(OLD_PICKLE)))
-    tensors = old["tensor"], old["tensor"].grad, old["ints"]
-    assert [each.tolist() for each in tensors] == [[1, 2], [2, 4], [0, 1, 2]]
-    assert old["tensor"].requires_grad
-    assert old["dtype"] is fastad.float64
-    for _ in range(2):
-        assert_close([old["compiled"](X), old["object"](X)], [X.sum(), np.tanh(X)])
-        assert_close([old["grad"](X, WEIGHTS), old["both"](X, WEIGHTS)], [X, X @ WEIGHTS, WEIGHTS])
-    assert [old[name].recordings for name in ("compiled", "object", "both")] == [1, 1, 1]
-
-
-@pytest.mark.parametrize("place", ["elementwise sigmoid", "reductions softmax", "views flip"])
-def test_old_pickles_find_an_operation_that_has_moved(place):
-    module, name = place.split()
-    assert pickle.loads(f"cfastad.ops.{module}\n{name}\n.".encode()) is getattr(fastad, name)

@@ -15,7 +15,7 @@ _PACKAGES = ("fastad.nn.", "fastad.optim.", "fastad.distributions.", "fastad.aut
 
 
 def is_model_class(kind: type) -> bool:
-    return kind.__module__.startswith(_PACKAGES)
+    return f"{kind.__module__}.".startswith(_PACKAGES)
 
 
 def model_attributes(kind: type) -> frozenset[str]:

@@ -12,14 +12,21 @@ if TYPE_CHECKING:
 
 
 class Hook(NamedTuple):
+    """Pickles as a plain tuple, so a module's hooks may be either."""
+
     function: Callable[..., Any]
     is_before: bool
     with_kwargs: bool
     always_call: bool = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (list(self),)
+
 
 class RemovableHandle:
     """Removes a hook on `remove()`, or at the end of a `with` block."""
+
+    __module__ = "fastad.utils.hooks"  # its public home, which pickles name
 
     def __init__(self, module: Module, hook: Hook) -> None:
         self._module, self._hook = weakref.ref(module), hook
@@ -50,9 +57,10 @@ def add_hook(module: Module, hook: Hook, prepend: bool) -> RemovableHandle:
 
 
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    output, pending = None, [hook for hook in module._forward_hooks if not hook.is_before]
+    hooks = list(map(Hook._make, module._forward_hooks))
+    output, pending = None, [hook for hook in hooks if not hook.is_before]
     try:
-        for hook in module._forward_hooks:
+        for hook in hooks:
             if hook.is_before:
                 args, kwargs = _run_before(hook, module, args, kwargs)
         output = module.forward(*args, **kwargs)
