@@ -1,5 +1,6 @@
 """Sharing memory with other libraries through DLPack. NumPy makes and opens the capsules."""
 
+import contextlib
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,8 +16,8 @@ _CPU, _CUDA, _PINNED = 1, 2, 3  # DLPack's kinds of device
 
 @method
 def __dlpack_device__(self: Tensor) -> tuple[int, int]:
-    device = to_device(self.device)
-    return (_CPU if device.type == "cpu" else _CUDA), device.index or 0
+    """DLPack's number for the kind of device that holds the tensor, and that device's index."""
+    return (_CPU if self.device.type == "cpu" else _CUDA), self.device.index or 0
 
 
 @method
@@ -28,15 +29,19 @@ def __dlpack__(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
+    """A capsule over the tensor's memory, for another library's `from_dlpack`.
+
+    Unlike in torch, a CUDA tensor goes only as a copy, to a consumer that asks for the CPU.
+    """
     _check_exportable(self)
-    _check_on_cpu(self)
+    is_moved = _is_moved(self, to_cpu=dl_device == (_CPU, 0))
     array: Any = read(self, exported=True)
     # Torch cannot take negative strides, and a capsule without a version cannot say "read-only".
     is_versioned = max_version is not None and max_version[0] >= 1
-    if min(array.strides, default=0) < 0 or not (array.flags.writeable or is_versioned):
+    if is_moved or min(array.strides, default=0) < 0 or not (array.flags.writeable or is_versioned):
         if copy is False:
-            raise BufferError("dlpack: a reversed or read-only tensor can only go as a copy")
-        array = array.copy()
+            raise BufferError("dlpack: a reversed, read-only or CUDA tensor can only go as a copy")
+        copy = True  # NumPy makes it, and says so in the capsule
     return array.__dlpack__(
         stream=None if stream == -1 else stream,  # -1 asks for no synchronisation
         max_version=max_version,
@@ -52,12 +57,15 @@ def _check_exportable(tensor: Tensor) -> None:
         )
 
 
-def _check_on_cpu(source: Any) -> None:
-    if source.__dlpack_device__()[0] not in (_CPU, _PINNED):
+def _is_moved(source: Any, to_cpu: bool) -> bool:
+    """Whether memory must be copied to the CPU, which happens only when that was asked for."""
+    is_elsewhere = source.__dlpack_device__()[0] not in (_CPU, _PINNED)
+    if is_elsewhere and not to_cpu:
         raise BufferError(
-            "dlpack: only memory on the CPU can be shared; move it there, or share CUDA memory "
-            "through __cuda_array_interface__"
+            "dlpack: only memory on the CPU can be shared; ask for a copy with device='cpu', or "
+            "share CUDA memory through __cuda_array_interface__"
         )
+    return is_elsewhere
 
 
 def to_dlpack(tensor: Tensor) -> Any:
@@ -66,12 +74,18 @@ def to_dlpack(tensor: Tensor) -> Any:
 
 
 def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor over the memory of another library's array, or of a capsule."""
+    """A tensor over the memory of another library's array, or of a capsule.
+
+    `copy=True` always copies, and `copy=False` raises rather than copy. Unlike in torch, another
+    library's array on a GPU is taken only as a copy, with `device="cpu"`.
+    """
     if isinstance(ext_tensor, Tensor | np.ndarray):  # these stay live on a tape
         _check_exportable(own := to_tensor("from_dlpack", ext_tensor))
         shared = own.detach()
+        if copy is False and isinstance(ext_tensor, np.ndarray) and not ext_tensor.dtype.isnative:
+            raise BufferError("from_dlpack: an array in another byte order can only be copied")
     else:
-        shared = to_tensor("from_dlpack", _imported(ext_tensor))
+        shared = to_tensor("from_dlpack", _imported(ext_tensor, device, copy))
         recorder: Any = mode.recorder
         if recorder and not recorder.functions.is_in_callback:
             recorder.refuse(
@@ -84,25 +98,29 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     return result
 
 
-def _imported(source: Any) -> np.ndarray:
-    is_capsule = type(source).__name__ == "PyCapsule"
-    if not is_capsule:
-        if not hasattr(source, "__dlpack__"):
-            raise TypeError(
-                "from_dlpack: expected a capsule or an object with __dlpack__, not "
-                f"{type(source).__name__}"
-            )
-        _check_on_cpu(source)
-    producer: Any = SimpleNamespace(__dlpack__=lambda **_: source) if is_capsule else source
+def _imported(source: Any, device: Any, copy: bool | None) -> np.ndarray:
+    if (kind := type(source).__name__) == "PyCapsule":
+        array = _opened(SimpleNamespace(__dlpack__=lambda **_: source))
+        return array if "versioned" in repr(source) else _writable(array)
+    if not hasattr(source, "__dlpack__"):
+        raise TypeError(f"from_dlpack: expected a capsule or an object with __dlpack__, not {kind}")
+    if _is_moved(source, to_cpu=device is not None and to_device(device).type == "cpu"):
+        return _opened(source, device="cpu", copy=copy)
+    if copy is False:
+        with contextlib.suppress(TypeError):  # a producer too old to know `copy` never copies
+            return _opened(source, copy=False)
+    return _opened(source)
+
+
+def _opened(producer: Any, **options: Any) -> np.ndarray:
     try:
-        array = np.from_dlpack(producer)
+        return np.from_dlpack(producer, **options)
     except (BufferError, RuntimeError, ValueError) as error:
         error.add_note(
             "from_dlpack needs a dtype that fastad has, in memory on the CPU, and a capsule can "
             "be opened only once"
         )
         raise
-    return _writable(array) if is_capsule and "versioned" not in repr(source) else array
 
 
 def _writable(array: np.ndarray) -> np.ndarray:

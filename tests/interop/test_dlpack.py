@@ -1,5 +1,6 @@
 """Memory is shared with NumPy, torch and JAX through DLPack."""
 
+import ctypes
 import gc
 
 import numpy as np
@@ -94,3 +95,51 @@ def test_a_recording_is_never_stale():
         x = np.full(2, value)
         assert imports(x)[0] == exports(x)[0] == 2 * live(x)[0] == 2 * value**2
     assert live.recordings == 1
+
+
+def says_it_is_a_copy(tensor, **options):
+    capsule = tensor.__dlpack__(max_version=(1, 0), **options)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    flags, is_copied = ctypes.c_uint64.from_address(address + 24).value, 2
+    return bool(flags & is_copied)
+
+
+def test_a_copy_says_that_it_is_one():
+    assert not says_it_is_a_copy(fastad.ones(3))
+    assert says_it_is_a_copy(fastad.ones(3), copy=True)
+    assert says_it_is_a_copy(fastad.from_numpy(np.arange(3.0)[::-1]))
+    assert says_it_is_a_copy(fastad.ones(3).cuda(), dl_device=(1, 0))
+
+
+class Producer:
+    """Another library's array, over a tensor."""
+
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+def test_nothing_is_copied_against_orders():
+    backwards = Producer(fastad.from_numpy(np.arange(3.0)[::-1]))
+    assert fastad.from_dlpack(backwards).tolist() == [2, 1, 0]
+    for source in backwards, np.ones(3, np.dtype(float).newbyteorder()):
+        with pytest.raises(BufferError, match="can only"):
+            fastad.from_dlpack(source, copy=False)
+
+
+def test_a_producer_that_knows_no_copy_keyword_is_shared():
+    old = Producer(tensor := fastad.zeros(2))
+    old.__dlpack__ = lambda stream=None: tensor.__dlpack__()
+    shared = fastad.from_dlpack(old, copy=False)
+    tensor += 1
+    assert shared.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("consume", [np.from_dlpack, fastad.from_dlpack])
+def test_cuda_memory_reaches_the_cpu_when_asked_to(consume):
+    producer = Producer(fastad.arange(3.0).cuda())
+    assert consume(producer, device="cpu").tolist() == [0, 1, 2]
+    with pytest.raises(BufferError, match="device='cpu'"):
+        consume(producer)
+    with pytest.raises(BufferError, match="as a copy"):
+        consume(producer, device="cpu", copy=False)
