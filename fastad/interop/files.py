@@ -32,18 +32,16 @@ _ZIP_OR_PICKLE = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x
 def save(obj: Any, f: File) -> None:
     """Write tensors, nested in any way among plain values, to a path or a binary file.
 
-    A path gets the whole new file or keeps its old one.
+    Unlike torch's, the file is in the safetensors format and holds no pickle, so other objects are
+    refused. A path gets the whole new file or keeps its old one.
     """
     import safetensors.numpy
 
-    _refuse_replay("save")
-    try:
-        tree, arrays = flatten(obj)
-    except RecursionError:
-        raise ValueError("save: the object contains itself, or is nested too deeply") from None
+    is_path = _is_path("save", f, "write")
+    tree, arrays = flatten(obj)
     contents = {"version": _VERSION, "crc32": _checksum(tree, arrays), "tree": tree}
     data = safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(contents)})
-    if _is_path("save", f, "write"):
+    if is_path:
         _replace(Path(os.fsdecode(f)), data)  # type: ignore[arg-type]
     else:
         while 0 < (written := f.write(data) or 0) < len(data):  # type: ignore[union-attr]
@@ -51,12 +49,12 @@ def save(obj: Any, f: File) -> None:
 
 
 def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
-    """Read what `save` wrote, or any safetensors file as a dict of tensors.
+    """The object that `save` wrote, or any other safetensors file as a dict of tensors.
 
-    Loading never runs code, which is all that `weights_only` asks for. `map_location` is a device,
-    a dict from saved devices to new ones, or a function of a CPU tensor and its saved device.
+    Unlike torch's, it refuses pickles and never runs code, whatever `weights_only` says.
+    `map_location` is a device, a dict from saved devices to new ones, or a function of a CPU tensor
+    and its saved device.
     """
-    _refuse_replay("load")
     source: Any = f
     is_path = _is_path("load", f, "read")
     data = Path(os.fsdecode(source)).read_bytes() if is_path else source.read()
@@ -75,12 +73,10 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None)
     return unflatten(_checked_tree(metadata[_METADATA_KEY], arrays, label), arrays, tensor)
 
 
-def _refuse_replay(operation: str) -> None:
+def _is_path(operation: str, f: Any, file_method: str) -> bool:
+    """Whether `f` is a path, rather than an open file. No tape can repeat a use of either."""
     if recorder := mode.recorder:
         recorder.refuse(f"it calls {operation} at {recorder.here()}", f"{operation} outside it")
-
-
-def _is_path(operation: str, f: Any, file_method: str) -> bool:
     is_path = isinstance(f, str | bytes | os.PathLike)
     if not is_path and not hasattr(f, file_method):
         raise TypeError(f"{operation}: expected a path or a binary file, not {type(f).__name__}")

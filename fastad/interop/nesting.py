@@ -5,7 +5,8 @@ JSON's own values stand for themselves. Anything else is an object whose first k
 
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,44 +26,48 @@ _FROM_TEXT: dict[str, Any] = {
     "device": device,
 }
 _RESERVED = "__metadata__"
+_DEEPEST = 200  # reading takes three calls for each level, and Python allows 1000
 
 
 def flatten(state: Any) -> tuple[Any, dict[str, np.ndarray]]:
     """The tree, and the arrays, each named by the keys that lead to it."""
     arrays: dict[str, np.ndarray] = {}
+    latest: dict[str, str] = {}  # of the names that a path has been tried under
     top_keys = state.keys() if isinstance(state, Mapping) else ()
 
     def stored(array: Any, path: tuple[Any, ...]) -> str:
-        name = ".".join(map(str, path)) if path else "tensor"
+        name = stem = ".".join(map(str, path)) if path else "tensor"
         # A key at the top keeps its name, even if a nested path before it spells the same.
         while name in arrays or name == _RESERVED or (name in top_keys and path != (name,)):
-            name += "_"
+            name = latest[stem] = latest.get(stem, stem) + "_"
         if array.dtype == bool:  # Pillow's True is 255, which would load as 1 and fail the checksum
             array = array.view(np.uint8) != 0
         arrays[name] = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
         return name
 
-    def described(value: Any, path: tuple[Any, ...]) -> Any:
+    def described(value: Any, path: tuple[Any, ...], depth: int, in_key: bool) -> Any:
+        if depth > _DEEPEST:
+            raise ValueError(f"save: the object contains itself, or is nested over {_DEEPEST} deep")
+        if in_key and isinstance(value, Mapping | list):  # it would come back unhashable
+            return _described_atom(value, path)
+        inner = partial(described, depth=depth + 1, in_key=in_key or isinstance(value, Set))
         if isinstance(value, Tensor):
             name = stored(read(value.detach().cpu()), path)
             return {"tensor": name, "requires_grad": value.requires_grad, "device": value.device}
         if isinstance(value, np.str_):
             return str(value)
-        if isinstance(value, np.ndarray | np.generic) and _is_storable(value):
+        is_numpys = isinstance(value, np.ndarray | np.generic) and not hasattr(value, "mask")
+        if is_numpys and value.dtype.kind in "biuf" and value.itemsize <= 8:
             return {"array" if isinstance(value, np.ndarray) else "scalar": stored(value, path)}
         if isinstance(value, Mapping):
-            pairs = [[described(key, path), described(value[key], (*path, key))] for key in value]
+            pairs = [[inner(k, path, in_key=True), inner(value[k], (*path, k))] for k in value]
             return {_kind(value, _MAPPINGS) or "dict": pairs}
         if (kind := _kind(value, _COLLECTIONS)) or isinstance(value, list):
-            parts = [described(part, (*path, place)) for place, part in enumerate(value)]
+            parts = [inner(part, (*path, place)) for place, part in enumerate(value)]
             return {kind: parts} if kind else parts
         return _described_atom(value, path)
 
-    return described(state, ()), arrays
-
-
-def _is_storable(array: Any) -> bool:
-    return array.dtype.kind in "biuf" and array.itemsize <= 8 and not hasattr(array, "mask")
+    return described(state, (), 0, False), arrays
 
 
 def _kind(value: Any, kinds: dict[str, Any]) -> str | None:

@@ -4,6 +4,7 @@ import io
 import math
 import os
 import pickle
+import sys
 from collections import Counter, OrderedDict
 
 import numpy as np
@@ -180,3 +181,55 @@ def test_a_file_that_takes_a_part_at_a_time_gets_everything():
 
     fastad.save({"w": fastad.arange(40)}, file := Trickle())
     assert fastad.load(io.BytesIO(file.getvalue()))["w"].tolist() == list(range(40))
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [lambda x: (x,), lambda x: [x], lambda x: {"a": x}, lambda x: frozenset([x])],
+    ids=["tuple", "list", "dict", "frozenset"],
+)
+def test_whatever_depth_is_saved_loads(nest):
+    state = 1
+    for _ in range(200):
+        state = nest(state)
+    assert loaded(saved(state)) == state
+    with pytest.raises(ValueError, match="200 deep"):
+        saved(nest(state))
+
+
+def test_a_key_that_would_come_back_unhashable_is_refused():
+    class Frozen(dict):
+        __hash__ = object.__hash__
+
+    for state in {Frozen(): 1}, {(1, Frozen()): 1}, {Frozen()}:
+        with pytest.raises(TypeError, match="Frozen"):
+            saved(state)
+    assert loaded(saved({1: Frozen(a=[2])})) == {1: {"a": [2]}}
+
+
+def test_each_name_that_is_taken_gets_one_more_underscore():
+    state = {"a": {"b": np.int8(0), np.int8(1): 0, np.int8(2): 0}, "a.b": np.int8(3), "a_": 4}
+    names = safetensors.torch.load(saved(state))
+    found = {name: each.item() for name, each in names.items()}
+    assert found == {"a.b_": 0, "a": 1, "a__": 2, "a.b": 3}
+
+
+def test_finding_names_for_numpy_keys_takes_work_in_step_with_their_number():
+    def lines_run(count):
+        events = []
+
+        def trace(frame, event, _):
+            events.append(event)
+            return trace
+
+        state, before = dict.fromkeys(np.arange(count), 1), sys.gettrace()
+        sys.settrace(trace)
+        try:
+            data = saved(state)
+        finally:
+            sys.settrace(before)
+        assert loaded(data) == state
+        return len(events)
+
+    saved(1)  # which imports safetensors
+    assert lines_run(500) < 11 * lines_run(50)
