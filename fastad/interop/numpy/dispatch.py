@@ -60,6 +60,7 @@ _TAKES_LIKE = {np.array, np.asarray, np.asanyarray, np.zeros, np.ones, np.empty,
 
 @method
 def __array_ufunc__(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    """The result of a NumPy ufunc, which is a tensor if an array would lose a gradient."""
     caller = sys._getframe(1)
     if method == "__call__" and _is_operator(ufunc, inputs, kwargs, caller):
         left, right = inputs
@@ -118,6 +119,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
 
 @method
 def __array_function__(self: Tensor, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """The result of a NumPy function, which is a tensor if an array would lose a gradient."""
     if func in _READS_NO_VALUES:
         return with_arrays(
             func, args, kwargs, lambda t: np.broadcast_to(t.dtype.dtype.type(), t.shape)
@@ -145,8 +147,7 @@ def _dispatch(
     kwargs: dict[str, Any],
     *others: Tensor,
 ) -> Any:
-    tensors = tensors_in((args, kwargs, others))
-    is_at_stake = any(map(_is_beyond_numpy, tensors))
+    is_at_stake = any(map(_is_beyond_numpy, tensors_in((args, kwargs, others))))
     recorder: Any = mode.recorder
     if is_at_stake or (mode.observer and _is_followed(recorder)) or tensors_in(kwargs.get("out")):
         try:
@@ -154,6 +155,8 @@ def _dispatch(
         except LinAlgError as error:
             raise np.linalg.LinAlgError(str(error)) from None
         except Unsupported as error:
+            if is_at_stake and any(map(_has_own_override, leaves((args, kwargs)))):
+                return NotImplemented  # NumPy then asks that type
             if is_at_stake:
                 raise Unsupported(
                     f"{name} {error} when a tensor requires grad, is under vmap or is on a GPU. "
@@ -164,6 +167,14 @@ def _dispatch(
         if isinstance(leaf, np.ndarray):  # an entry may have taken it before it gave up
             recorder.arrays.uses.note_read(leaf)
     return with_arrays(numpys, args, kwargs)
+
+
+def _has_own_override(operand: Any) -> bool:
+    """Whether it is another library's array, which takes part in NumPy's protocols too."""
+    return not isinstance(operand, Tensor) and any(
+        getattr(type(operand), name, None) not in (None, getattr(np.ndarray, name))
+        for name in ("__array_ufunc__", "__array_function__")
+    )
 
 
 def _is_followed(recorder: Any) -> bool:

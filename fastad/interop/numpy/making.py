@@ -76,8 +76,7 @@ implement({
     np.copy: _copy,
     np.astype: lambda x, dtype, *, copy=True: cast(x, supported(dtype)),
     np.imag: lambda val: val.new_zeros(val.shape),
-    np.zeros_like: _like(0), np.ones_like: _like(1),
-    np.empty_like: _like(0),
+    np.zeros_like: _like(0), np.ones_like: _like(1), np.empty_like: _like(0),
     np.full_like: lambda a, fill_value, dtype=None, order="K", *, shape=None: _filled(
         a, fill_value, dtype, order, shape
     ),
@@ -89,6 +88,4 @@ implement({
         like, constant(np.eye(N, M, k)), dtype, "C", (N, N if M is None else M)
     ),
 })  # fmt: skip
-implement({
-    **dict.fromkeys((np.asarray, np.asanyarray), lambda like, a, dtype=None: array(a, dtype)),
-}, is_view=True)  # fmt: skip
+implements(np.asarray, np.asanyarray, is_view=True)(lambda like, a, dtype=None: array(a, dtype))

@@ -167,16 +167,12 @@ def _correlate(a: Tensor, v: Tensor, mode: str = "valid") -> Tensor:
     return _convolve(a, v.flip(0), mode)
 
 
-def _variables(x: Tensor, y: Any, rowvar: bool) -> Tensor:
-    given = [x] if y is None else [x, array(y)]
-    return vstack([cast(each if rowvar else each.T, FLOAT64) for each in given])
-
-
 @implements(np.cov)
 def _cov(
     m: Tensor, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
 ) -> Tensor:
-    rows = _variables(m, y, rowvar)
+    given = [m] if y is None else [m, array(y)]
+    rows = vstack([cast(each if rowvar else each.T, FLOAT64) for each in given])
     centred = rows - rows.mean(1, True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
     return (centred @ centred.T / max(freedom, 0)).squeeze()

@@ -134,11 +134,6 @@ def _var(
     return cast(inexact(squares) / abs(freedom * (freedom > 0)), dtype_of(a))
 
 
-def _root(variance: Tensor) -> Tensor:
-    """Equal values get a zero gradient, as in torch."""
-    return p.where(variance == 0, 0, variance.sqrt())
-
-
 @implements(np.average)
 def _average(
     a: Tensor,
@@ -239,7 +234,9 @@ def _searchsorted(a: Tensor, v: Any, side: str = "left", sorter: Any = None) -> 
 
 
 def _std(a: Tensor, *args: Any, **options: Any) -> Tensor:
-    return _root(Entry(_var)(a, *args, **options))
+    """Equal values get a zero gradient, as in torch."""
+    variance = Entry(_var)(a, *args, **options)
+    return p.where(variance == 0, 0, variance.sqrt())
 
 
 implement({

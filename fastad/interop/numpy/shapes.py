@@ -35,13 +35,8 @@ def _reshape(a: Tensor, shape: Any = None, order: str = "C", *, newshape: Any = 
     return a.reshape(sizes) if order == "C" else a.T.reshape(sizes[::-1]).T
 
 
-@implements(np.squeeze, is_view=True)
-def _squeeze(a: Tensor, axis: Any = None) -> Tensor:
-    return a.reshape(np.squeeze(np.broadcast_to(0, a.shape), axis).shape)
-
-
 def _reshaping(function: Any) -> Callable[..., Tensor]:
-    """For a function that only adds axes of size one. NumPy finds the shape, from a dummy."""
+    """For a function that only adds or drops axes of size one. NumPy finds the new shape."""
     return lambda a, *args, **kwargs: a.reshape(
         function(np.broadcast_to(0, a.shape), *args, **kwargs).shape
     )
@@ -231,6 +226,7 @@ implement({
     np.swapaxes: lambda a, axis1, axis2: a.transpose(axis1, axis2),
     np.moveaxis: lambda a, source, destination: a.movedim(source, destination),
     np.ravel: lambda a, order="C": _reshape(a, -1, order),
+    np.squeeze: _reshaping(np.squeeze),
     np.expand_dims: _reshaping(np.expand_dims),
     np.broadcast_to: lambda array, shape: array.expand(ints(shape)),
     np.diagonal: lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2),

@@ -27,9 +27,9 @@ from fastad.interop.numpy.table import (
 from fastad.ops import ordering, reductions, scans, statistics
 
 
-def _methods(same: str, **renamed: str) -> dict[str, Callable[..., Any]]:
+def _attributes(owner: Any, same: str, **renamed: str) -> dict[str, Callable[..., Any]]:
     names = {name: name for name in same.split()} | renamed
-    return {name: getattr(Tensor, ours) for name, ours in names.items()}
+    return {name: getattr(owner, ours) for name, ours in names.items()}
 
 
 def _floats(x: Tensor) -> Tensor:
@@ -68,9 +68,9 @@ def _huber(delta: Tensor, r: Tensor) -> Tensor:
     return p.where(delta < 0, math.inf, loss)
 
 
-_NUMPY: dict[str, Any] = _methods(
-    """add subtract multiply divide floor_divide remainder fmod float_power negative positive
-    square sqrt exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan
+_NUMPY: dict[str, Any] = _attributes(
+    Tensor, """add subtract multiply divide floor_divide remainder fmod float_power negative
+    positive square sqrt exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan
     arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh deg2rad rad2deg
     maximum minimum fmax fmin copysign signbit isnan isinf isfinite less less_equal greater
     greater_equal not_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
@@ -92,13 +92,10 @@ _NUMPY: dict[str, Any] = _methods(
     "vecmat": lambda v, a: (v[..., None, :] @ a)[..., 0, :],
 }  # fmt: skip
 
-_SCIPY: dict[str, Any] = {
-    name: getattr(special, name)
-    for name in (
-        "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p",
-        "log_ndtr", "logit", "ndtr", "ndtri", "psi", "xlog1py", "xlogy",
-    )
-} | {
+_SCIPY: dict[str, Any] = _attributes(
+    special, """entr erf erfc erfcx erfinv exp2 expit expm1 gammaln log1p log_ndtr logit ndtr ndtri
+    psi xlog1py xlogy""",
+) | {
     "log_expit": _log_expit, "betaln": _betaln, "gamma": _gamma, "cbrt": _cbrt, "huber": _huber,
     "rel_entr": _rel_entr, "exp10": lambda x: 10**x,
 }  # fmt: skip

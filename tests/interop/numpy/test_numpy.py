@@ -253,3 +253,43 @@ def test_numpy_itself_computes_inside_a_function():
     for x in (np.ones(2), np.zeros(2)):
         assert_same(compiled(x), np.exp(x))
     assert compiled.recordings == 1
+
+
+class Wrapper:
+    """Another library's array, which hands NumPy's calls on to what it holds."""
+
+    def __init__(self, held):
+        self.held = held
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return self.__array_function__(getattr(ufunc, method), (), inputs, options)
+
+    def __array_function__(self, function, types, args, options):
+        def opened(value):
+            if isinstance(value, list):
+                return list(map(opened, value))
+            return value.held if value is self else value
+
+        return Wrapper(function(*map(opened, args), **{k: opened(v) for k, v in options.items()}))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        np.multiply,
+        np.multiply.outer,
+        np.dot,
+        lambda x, y: np.multiply(np.exp(x), y),
+        lambda x, y: np.concatenate([x, y]),
+        lambda x, y: np.average(x, weights=y),
+    ],
+)
+def test_an_unknown_array_type_gets_its_turn(call):
+    x, y = np.array([1.0, 2.0]), np.array([3.0, 5.0])
+    found = fastad.grad(lambda x: np.sum(call(x, Wrapper(y)).held))(x)
+    np.testing.assert_array_equal(found, fastad.grad(lambda x: np.sum(call(x, y)))(x))
+
+
+def test_a_subclass_without_an_override_is_still_refused_by_name():
+    with pytest.raises(NotImplementedError, match="MaskedArray"):
+        np.add(fastad.ones(2, requires_grad=True), np.ma.ones(2))
