@@ -6,7 +6,7 @@ PYTEST := -m pytest --numprocesses=logical --maxprocesses=4
 # Many tests start a Python, which without bytecode would compile the package again each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-replay lint release-check
+.PHONY: demo test test-replay lint declarations release-check
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,10 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+declarations: $(VENV)/.lint
+	$(BIN)/python tools/declarations.py
+	$(BIN)/python docs/coverage.py
 
 release-check:
 	PYTHON=$(PYTHON) .ci/release-check

@@ -14,7 +14,7 @@ MODULES = """
 """
 INTRODUCTION = """# What is covered
 
-Every public name, as `python docs/coverage.py` finds them in the code. Any other name raises
+Every public name, as `make declarations` finds them in the code. Any other name raises
 `AttributeError`. [Tensors and operations](operations.md), [Derivatives](autograd.md) and
 [Models](models.md) list the differences from torch.
 """

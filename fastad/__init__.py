@@ -1,15 +1,13 @@
 """fastad: torch-style autodiff that records a function once and replays it natively.
 
 The public API is what this module and its public modules list in `__all__`, and the attributes of
-their objects that have no leading underscore.
+their objects that have no leading underscore. Editors and type checkers read `__init__.pyi`.
 """
 
-# ruff: noqa: F403
-import sys as _sys
+# ruff: noqa: F405
 from math import e, inf, nan, pi
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from fastad import autograd, backends, cuda, func, jit, linalg, special
+from fastad import autograd, backends, cuda, func, jit, linalg, special, utils
 from fastad.autograd.modes import (
     enable_grad,
     inference_mode,
@@ -24,41 +22,12 @@ from fastad.common.dtypes import public_dtype as _dtype
 from fastad.core.tensor import Tensor
 from fastad.errors import GuardError, ReplayError, ReplayWarning
 from fastad.func import grad, value_and_grad, vmap
-from fastad.interop import *
+from fastad.interop import from_dlpack, load, save
 from fastad.jit.decorators import compile
 from fastad.jit.record import Tape, record
 from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
-from fastad.ops import indexing as _indexing  # noqa: F401  (these only attach methods)
-from fastad.ops import operators as _operators  # noqa: F401
-from fastad.ops import reading as _reading  # noqa: F401
-from fastad.ops import rebinding as _rebinding  # noqa: F401
-from fastad.ops.choosing import *
-from fastad.ops.comparisons import *
-from fastad.ops.conversion import *
-from fastad.ops.creation import *
-from fastad.ops.diagonals import *
-from fastad.ops.einsum import *
-from fastad.ops.elementwise import *
-from fastad.ops.environment import *
-from fastad.ops.joining import *
-from fastad.ops.lookup import *
-from fastad.ops.matrices import *
-from fastad.ops.norms import *
-from fastad.ops.ordering import *
-from fastad.ops.products import *
-from fastad.ops.random import *
-from fastad.ops.rearranging import *
-from fastad.ops.reductions import *
-from fastad.ops.sampling import *
-from fastad.ops.scans import *
-from fastad.ops.scatter import *
-from fastad.ops.special import *
-from fastad.ops.statistics import *
-from fastad.ops.views import *
-
-if _TYPE_CHECKING:
-    from fastad import distributions, nn, optim, testing
-    from fastad.nn.functional import conv1d, conv2d, cosine_similarity, layer_norm, max_pool2d, selu
+from fastad.ops import exports as _exports
+from fastad.ops.exports import *  # noqa: F403
 
 bool, uint8, int8 = _dtype("bool"), _dtype("uint8"), _dtype("int8")
 int16 = short = _dtype("int16")
@@ -75,11 +44,9 @@ __all__ = [  # noqa: RUF022
     "half", "inf", "inference_mode", "int", "int16", "int32", "int64", "int8", "is_grad_enabled",
     "jit", "layer_norm", "linalg", "long", "max_pool2d", "nan", "nn", "no_grad", "optim", "pi",
     "record", "selu", "set_grad_enabled", "set_num_threads", "short", "special", "testing", "uint8",
-    "value_and_grad", "vmap",
+    "utils", "value_and_grad", "vmap", "from_dlpack", "load", "save",
 ]  # fmt: skip
-for _name, _module in sorted(_sys.modules.items()):
-    if _name.startswith("fastad.ops.") or _name == "fastad.interop":
-        __all__ += getattr(_module, "__all__", [])
+__all__ += _exports.__all__
 
 _LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"
 __getattr__ = _lazy.other_names(

@@ -47,10 +47,11 @@ def _tensor_backward(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
+    """Add this tensor's gradient to the `.grad` of `inputs`, or else of every leaf."""
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 
-Tensor.backward = _tensor_backward  # type: ignore[attr-defined]
+Tensor.backward = _tensor_backward  # type: ignore[assignment, method-assign]
 
 
 def grad(

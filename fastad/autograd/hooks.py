@@ -7,7 +7,7 @@ from typing import Any
 from fastad.core.apply import in_order
 from fastad.core.mode import mode
 from fastad.core.node import RETAINS_GRAD, Hooks
-from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.core.tensor import Tensor, attribute, method, to_tensor
 
 
 class RemovableHandle:
@@ -52,11 +52,10 @@ def retain_grad(self: Tensor) -> None:
         _hooks_of("retain_grad", self)[RETAINS_GRAD] = weakref.ref(self)
 
 
-def _retains_grad(self: Tensor) -> bool:
+@attribute
+def retains_grad(self: Tensor) -> bool:
+    """Whether `retain_grad` has asked for this tensor's `.grad` to be filled in."""
     return (node := self._edge()) is not None and RETAINS_GRAD in (node.hooks or ())
-
-
-Tensor.retains_grad = property(_retains_grad)  # type: ignore[attr-defined]
 
 
 def accumulate(tensor: Tensor, gradient: Tensor) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -14,10 +14,15 @@ from fastad.core.node import RETAINS_GRAD, GradFn, Hooks, Leaf, Node, view_node
 from fastad.core.storage import Storage
 from fastad.graph.tasks import Shape
 
+if TYPE_CHECKING:
+    from fastad.core.attached import Attached
+else:
+    Attached = object
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Tensor:
+class Tensor(Attached):
     """An array that can be differentiated and recorded, with the behaviour of `torch.Tensor`."""
 
     __slots__ = ("__weakref__", "_base", "_grad", "_hooks", "_node", "_storage", "_synced", "_weak")
@@ -30,17 +35,6 @@ class Tensor:
     _hooks: Hooks | None  # those of its node. A leaf keeps them while it requires no grad
     _synced: int  # the storage's version when a view's node was derived
     _weak: bool  # stands for a Python number, and promotes as one
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-        def _operator(self, other: Any) -> Tensor: ...
-        def __neg__(self) -> Tensor: ...
-
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = _operator
-        __truediv__ = __rtruediv__ = __matmul__ = __and__ = __or__ = __getitem__ = _operator
-        __lt__ = __le__ = __gt__ = __ge__ = _operator
 
     @property
     def shape(self) -> Shape:
@@ -74,7 +68,7 @@ class Tensor:
             )
         self._node, self._base = Leaf(self) if wanted else None, None
 
-    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
         return self
 
@@ -194,3 +188,9 @@ def method(function: Function) -> Function:
     """Make a function a method of Tensor too."""
     setattr(Tensor, function.__name__, function)
     return function
+
+
+def attribute(getter: Function, setter: Any = None, name: str | None = None) -> Function:
+    """Make a function a property of Tensor too."""
+    setattr(Tensor, name or getter.__name__, property(getter, setter))
+    return getter

@@ -36,6 +36,8 @@ class Parameter(Tensor):
 class Buffer(Tensor):
     """Assigning one does what `register_buffer` does."""
 
+    persistent: bool
+
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
         buffer = _over(cls, data)
         buffer.persistent = persistent

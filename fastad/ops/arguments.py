@@ -3,23 +3,33 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 from fastad.common.symbols import Symbol
+from fastad.core.tensor import Function, Tensor
 from fastad.graph.tasks import Shape
 
 Dims = int | Sequence[int] | None
 _TORCH_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
-def named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a generated function the name that users call it by."""
+def named(name: str, function: Function, doc: str | None = None) -> Function:
+    """A factory's function, with the name and docstring that users know it by."""
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc or function.__doc__
     return function
 
 
-def numpy_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+def alias(name: str, function: Function) -> Function:
+    """Give a method a second name, and its in-place form too if it has one."""
+    for suffix in ("", "_"):
+        if original := getattr(Tensor, function.__name__ + suffix, None):
+            setattr(Tensor, name + suffix, original)
+    return function
+
+
+def numpy_keywords(function: Function) -> Function:
     """Accept `axis=` and `keepdims=` for `dim=` and `keepdim=`."""
 
     @functools.wraps(function)
@@ -32,7 +42,7 @@ def numpy_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
                     kwargs[name] = kwargs.pop(numpy_name)
         return function(*args, **kwargs)
 
-    return renaming
+    return cast(Function, renaming)
 
 
 def is_empty_list(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """Choosing between values: `where`, `clamp` and their kin."""
 
 import math
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -11,16 +11,15 @@ from fastad.core.apply import cast
 from fastad.core.promotion import Number, Operand, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
+from fastad.ops.arguments import alias
 from fastad.ops.conversion import check_fits, number_as
-from fastad.ops.declaring import alias, attach, binary, check_broadcast, export_in_place, in_floats
+from fastad.ops.declaring import attach, binary, check_broadcast, export_in_place, in_floats
 from fastad.ops.writing import attach_in_place
 
-__all__ = [
-    "clamp", "clamp_max", "clamp_min", "clip", "fmax", "fmin", "heaviside", "lerp", "masked_fill",
-    "maximum", "minimum", "nan_to_num", "where",
-]  # fmt: skip
+__all__ = ["where"]
 
-maximum, minimum = binary("maximum", p.maximum), binary("minimum", p.minimum)
+maximum = binary("maximum", p.maximum, "The larger of each pair of elements, or NaN if either is.")
+minimum = binary("minimum", p.minimum, "The smaller of each pair of elements, or NaN if either is.")
 
 
 def _choose(operation: str, condition: Operand, input: Operand, other: Operand) -> Tensor:
@@ -37,6 +36,10 @@ def _choose(operation: str, condition: Operand, input: Operand, other: Operand) 
     return p.where(condition, *choices)
 
 
+@overload
+def where(condition: Operand) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Operand, input: Operand, other: Operand) -> Tensor: ...
 def where(condition: Operand, input: Operand | None = None, other: Operand | None = None) -> Any:
     """The branch that is not taken contributes a zero gradient, even where its own is NaN.
 
@@ -49,7 +52,12 @@ def where(condition: Operand, input: Operand | None = None, other: Operand | Non
     return _choose("where", condition, input, other)
 
 
-attach("where", lambda self, condition, other: where(condition, self, other))
+def _where_self(self: Tensor, condition: Operand, other: Operand) -> Tensor:
+    """This tensor's elements where `condition` holds, and those of `other` elsewhere."""
+    return where(condition, self, other)
+
+
+attach("where", _where_self)
 
 
 @method
@@ -143,7 +151,7 @@ def lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
         return p.where(near, a, b) + p.where(near, w, w - 1) * (b - a)
 
     def by_number(a: Tensor, b: Tensor) -> Tensor:
-        return a + weight * (b - a) if abs(weight) < 0.5 else b + (weight - 1) * (b - a)
+        return a + weight * (b - a) if -0.5 < weight < 0.5 else b + (weight - 1) * (b - a)
 
     if isinstance(weight, Number):
         return in_floats("lerp", by_number, *ends)

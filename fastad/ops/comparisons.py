@@ -12,35 +12,35 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.declaring import Binary, alias, attach, binary, check_broadcast, unary
+from fastad.ops.arguments import alias
+from fastad.ops.declaring import Binary, attach, binary, check_broadcast, unary
 from fastad.ops.writing import attach_in_place
 
-__all__ = [
-    "allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge", "greater", "greater_equal", "gt",
-    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "le", "less", "less_equal",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "ne", "not_equal", "signbit",
-]  # fmt: skip
 
-
-def _logical(name: str, primitive: Primitive) -> Binary:
+def _logical(name: str, primitive: Primitive, doc: str) -> Binary:
     def logical(input: Operand, other: Operand) -> Tensor:
         return apply(
             primitive, cast(to_tensor(name, input), BOOL), cast(to_tensor(name, other), BOOL)
         )
 
-    return attach(name, logical)
+    return attach(name, logical, doc)
 
 
-eq, ne, lt = binary("eq", p.eq), binary("ne", p.ne), binary("lt", p.lt)
-le, gt, ge = binary("le", p.le), binary("gt", p.gt), binary("ge", p.ge)
-bitwise_and, bitwise_or = binary("bitwise_and", p.bitwise_and), binary("bitwise_or", p.bitwise_or)
-bitwise_xor, bitwise_not = binary("bitwise_xor", p.bitwise_xor), unary("bitwise_not", p.invert)
-bitwise_left_shift = binary("bitwise_left_shift", p.left_shift)
-bitwise_right_shift = binary("bitwise_right_shift", p.right_shift)
-logical_and = _logical("logical_and", p.bitwise_and)
-logical_or = _logical("logical_or", p.bitwise_or)
-logical_xor = _logical("logical_xor", p.bitwise_xor)
+eq = binary("eq", p.eq, "Whether each element equals that of `other`.")
+ne = binary("ne", p.ne, "Whether each element differs from that of `other`.")
+lt = binary("lt", p.lt, "Whether each element is less than that of `other`.")
+le = binary("le", p.le, "Whether each element is at most that of `other`.")
+gt = binary("gt", p.gt, "Whether each element is greater than that of `other`.")
+ge = binary("ge", p.ge, "Whether each element is at least that of `other`.")
+bitwise_and = binary("bitwise_and", p.bitwise_and, "The bits that are set in both operands.")
+bitwise_or = binary("bitwise_or", p.bitwise_or, "The bits that are set in either operand.")
+bitwise_xor = binary("bitwise_xor", p.bitwise_xor, "The bits that are set in just one operand.")
+bitwise_left_shift = binary("bitwise_left_shift", p.left_shift, "The bits moved `other` up.")
+bitwise_right_shift = binary("bitwise_right_shift", p.right_shift, "The bits moved `other` down.")
+bitwise_not = unary("bitwise_not", p.invert, "Each element with its bits inverted.")
+logical_and = _logical("logical_and", p.bitwise_and, "Whether both of each pair are nonzero.")
+logical_or = _logical("logical_or", p.bitwise_or, "Whether either of each pair is nonzero.")
+logical_xor = _logical("logical_xor", p.bitwise_xor, "Whether just one of each pair is nonzero.")
 
 
 @method

@@ -19,15 +19,12 @@ from fastad.core.lines import warn
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type, to_operand
 from fastad.core.storage import Storage
-from fastad.core.tensor import Tensor, constant, method, to_tensor, wrap
+from fastad.core.tensor import Tensor, attribute, constant, method, to_tensor, wrap
 from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import memory_order, named
 from fastad.ops.joining import stack
 
-__all__ = [
-    "as_tensor", "clone", "detach", "from_numpy", "is_complex", "is_floating_point", "is_tensor",
-    "tensor",
-]  # fmt: skip
+__all__ = ["as_tensor", "from_numpy", "is_tensor", "tensor"]
 
 
 def chosen_dtype(operation: str, dtype: Any, default: np.dtype) -> np.dtype:
@@ -94,7 +91,9 @@ def _over_gpu_memory(source: Any) -> Tensor:
     return wrap(Storage(DeviceArray.from_interface(source)))
 
 
-def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
+@attribute
+def __cuda_array_interface__(self: Tensor) -> dict[str, Any]:
+    """A description of the GPU memory, by which other libraries can use it."""
     if not self.is_cuda or levels_of([self]):
         raise AttributeError("__cuda_array_interface__: the tensor is not on the GPU; use .cuda()")
     if self.requires_grad:
@@ -102,9 +101,6 @@ def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
     if mode.recorder:
         mode.recorder.refuse("it hands GPU memory to another library")
     return raw_array(self).__cuda_array_interface__
-
-
-Tensor.__cuda_array_interface__ = property(_cuda_array_interface)  # type: ignore[attr-defined]
 
 
 def _leaves(operation: str, data: Any) -> list[Any]:
@@ -206,7 +202,9 @@ def _attach_conversion(name: str, target: Any) -> None:
     def convert(self: Tensor, memory_format: Any = None) -> Tensor:
         return to(self, target, memory_format=memory_format)
 
-    method(named(name, convert))
+    kind = "on the CPU" if name == "cpu" else f"in dtype {target}"
+    doc = f"The tensor {kind}: itself if it is so already, or else a copy."
+    method(named(name, convert, "Raises: there is no bfloat16." if name == "bfloat16" else doc))
 
 
 for _name, _target in {

@@ -60,7 +60,7 @@ def full(
     )
 
 
-def _constant_maker(name: str, value: int) -> Callable[..., Tensor]:
+def _constant_maker(name: str, value: int, doc: str) -> Callable[..., Tensor]:
     def make(
         *sizes: Any,
         size: Any = None,
@@ -73,7 +73,7 @@ def _constant_maker(name: str, value: int) -> Callable[..., Tensor]:
             requires_grad
         )
 
-    return named(name, make)
+    return named(name, make, doc)
 
 
 def _made_like(model: Tensor, make: Any, args: Any, dtype: Any, options: dict[str, Any]) -> Tensor:
@@ -94,21 +94,22 @@ def like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return _made_like(model, make, (model.shape, *args), dtype, options)
 
     make_like.__module__ = make.__module__
-    return named(f"{make.__name__.lstrip('_')}_like", make_like)
+    name = make.__name__.lstrip("_")
+    doc = f"`{name}` with the shape, dtype and device of `input`. It is always contiguous."
+    return named(f"{name}_like", make_like, doc)
 
 
 def _attach_new(make: Callable[..., Tensor]) -> None:
     def new(self: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
         return _made_like(self, make, args, dtype, options)
 
-    method(named(f"new_{make.__name__}", new))
+    doc = f"`fastad.{make.__name__}`, by default with this tensor's dtype and device."
+    method(named(f"new_{make.__name__}", new, doc))
 
 
-zeros, ones, empty = (
-    _constant_maker("zeros", 0),
-    _constant_maker("ones", 1),
-    _constant_maker("empty", 0),
-)
+zeros = _constant_maker("zeros", 0, "A tensor of the given sizes, filled with zeros.")
+ones = _constant_maker("ones", 1, "A tensor of the given sizes, filled with ones.")
+empty = _constant_maker("empty", 0, "A tensor of the given sizes. Unlike torch's, it holds zeros.")
 zeros_like, ones_like, empty_like, full_like = map(like, (zeros, ones, empty, full))
 for _make in (zeros, ones, empty, full, tensor):
     _attach_new(_make)

@@ -1,6 +1,7 @@
 """What the modules of elementwise operations share: making, naming and promoting for them."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from fastad.common.defaults import defaults
@@ -17,30 +18,29 @@ Unary = Callable[[Operand], Tensor]
 Binary = Callable[[Operand, Operand], Tensor]
 
 
-def attach(name: str, function: Any) -> Any:
-    return method(named(name, function))
+def attach(name: str, function: Function, doc: str | None = None) -> Function:
+    return method(named(name, function, doc))
 
 
-def unary(name: str, primitive: Primitive) -> Unary:
-    return attach(name, lambda input: apply(primitive, input))
+def unary(name: str, primitive: Primitive, doc: str) -> Unary:
+    def operation(input: Operand) -> Tensor:
+        return apply(primitive, input)
+
+    return attach(name, operation, doc)
 
 
-def binary(name: str, primitive: Primitive) -> Binary:
-    return attach(name, lambda input, other: apply(primitive, input, other))
+def binary(name: str, primitive: Primitive, doc: str) -> Binary:
+    def operation(input: Operand, other: Operand) -> Tensor:
+        return apply(primitive, input, other)
 
-
-def alias(name: str, function: Function) -> Function:
-    """Give a method a second name, and its in-place form too if it has one."""
-    for suffix in ("", "_"):
-        if original := getattr(Tensor, function.__name__ + suffix, None):
-            setattr(Tensor, name + suffix, original)
-    return function
+    return attach(name, operation, doc)
 
 
 def export_in_place(namespace: dict[str, Any], names: str) -> None:
     """Make the in-place methods of these operations public functions of a module too."""
 
     def as_function(name: str) -> Callable[..., Tensor]:
+        @wraps(getattr(Tensor, name), assigned=["__doc__"], updated=[])
         def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             return getattr(to_tensor(name, input), name)(*args, **kwargs)
 
@@ -48,7 +48,7 @@ def export_in_place(namespace: dict[str, Any], names: str) -> None:
 
     for name in names.split():
         namespace[f"{name}_"] = as_function(f"{name}_")
-        namespace["__all__"].append(f"{name}_")
+        namespace.setdefault("__all__", []).append(f"{name}_")
 
 
 def check_broadcast(operation: str, *operands: Tensor | Number) -> None:

@@ -18,9 +18,7 @@ from fastad.ops.conversion import as_tensor
 from fastad.ops.reductions import numeric
 from fastad.ops.writing import attach_in_place
 
-__all__ = [
-    "diag", "diag_embed", "diagonal", "trace", "tril", "tril_indices", "triu", "triu_indices",
-]  # fmt: skip
+__all__ = ["tril_indices", "triu_indices"]
 
 
 def _two_axes(operation: str, dim1: int, dim2: int, ndim: int) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.ops.arguments import to_axis, to_int
 from fastad.ops.products import check_same_dtype, checked_product, reshaped
 
-__all__ = ["einsum", "inner", "tensordot"]
+__all__ = ["einsum", "tensordot"]
 
 Labels = Sequence[Hashable]
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase

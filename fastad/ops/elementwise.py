@@ -11,11 +11,10 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.arguments import to_int
+from fastad.ops.arguments import alias, to_int
 from fastad.ops.conversion import copy_to_save, number_as
 from fastad.ops.declaring import (
     Unary,
-    alias,
     attach,
     binary,
     check_broadcast,
@@ -25,15 +24,7 @@ from fastad.ops.declaring import (
 )
 from fastad.ops.writing import attach_in_place
 
-__all__ = [
-    "abs", "absolute", "acos", "acosh", "add", "addcdiv", "addcmul", "arccos", "arccosh", "arcsin",
-    "arcsinh", "arctan", "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "ceil",
-    "copysign", "cos", "cosh", "deg2rad", "div", "divide", "exp", "exp2", "expm1", "fix",
-    "float_power", "floor", "floor_divide", "fmod", "frac", "hypot", "log", "log1p", "log2",
-    "log10", "mul", "multiply", "neg", "negative", "positive", "pow", "rad2deg", "reciprocal",
-    "relu", "remainder", "round", "rsqrt", "rsub", "sgn", "sign", "sin", "sinh", "sqrt", "square",
-    "sub", "subtract", "tan", "tanh", "true_divide", "trunc",
-]  # fmt: skip
+__all__ = ["rsub"]
 
 
 def _rounded(operation: str, primitive: Primitive, input: Operand) -> Tensor:
@@ -43,8 +34,11 @@ def _rounded(operation: str, primitive: Primitive, input: Operand) -> Tensor:
     return apply(primitive, input) if input.dtype.is_floating_point else input.clone()
 
 
-def _rounding(name: str, primitive: Primitive) -> Unary:
-    return attach(name, lambda input: _rounded(name, primitive, input))
+def _rounding(name: str, primitive: Primitive, doc: str) -> Unary:
+    def rounding(input: Operand) -> Tensor:
+        return _rounded(name, primitive, input)
+
+    return attach(name, rounding, doc)
 
 
 def _floating(operation: str, input: Operand) -> Tensor:
@@ -54,18 +48,35 @@ def _floating(operation: str, input: Operand) -> Tensor:
     return input
 
 
-neg, abs, relu = unary("neg", p.neg), unary("abs", p.absolute), unary("relu", p.relu)
-sqrt, exp, exp2 = unary("sqrt", p.sqrt), unary("exp", p.exp), unary("exp2", p.exp2)
-log, log1p = unary("log", p.log), unary("log1p", p.log1p)
-log2, log10 = unary("log2", p.log2), unary("log10", p.log10)
-sin, cos, tan = unary("sin", p.sin), unary("cos", p.cos), unary("tan", p.tan)
-asin, acos, atan = unary("asin", p.asin), unary("acos", p.acos), unary("atan", p.atan)
-sinh, cosh, tanh = unary("sinh", p.sinh), unary("cosh", p.cosh), unary("tanh", p.tanh)
-asinh, acosh, atanh = unary("asinh", p.asinh), unary("acosh", p.acosh), unary("atanh", p.atanh)
-floor, ceil = _rounding("floor", p.floor), _rounding("ceil", p.ceil)
-trunc = _rounding("trunc", p.trunc)
-mul, copysign = binary("mul", p.mul), binary("copysign", p.copysign)
-atan2, hypot = binary("atan2", p.atan2), binary("hypot", p.hypot)
+neg = unary("neg", p.neg, "Each element with its sign reversed.")
+abs = unary("abs", p.absolute, "The absolute value of each element.")
+relu = unary("relu", p.relu, "Each element, or zero if it is negative.")
+sqrt = unary("sqrt", p.sqrt, "The square root of each element.")
+exp = unary("exp", p.exp, "The exponential of each element.")
+exp2 = unary("exp2", p.exp2, "Two to the power of each element.")
+log = unary("log", p.log, "The natural logarithm of each element.")
+log1p = unary("log1p", p.log1p, "`log(1 + x)` of each element, accurate near zero.")
+log2 = unary("log2", p.log2, "The logarithm to base 2 of each element.")
+log10 = unary("log10", p.log10, "The logarithm to base 10 of each element.")
+sin = unary("sin", p.sin, "The sine of each element, which is in radians.")
+cos = unary("cos", p.cos, "The cosine of each element, which is in radians.")
+tan = unary("tan", p.tan, "The tangent of each element, which is in radians.")
+asin = unary("asin", p.asin, "The inverse sine of each element, in radians.")
+acos = unary("acos", p.acos, "The inverse cosine of each element, in radians.")
+atan = unary("atan", p.atan, "The inverse tangent of each element, in radians.")
+sinh = unary("sinh", p.sinh, "The hyperbolic sine of each element.")
+cosh = unary("cosh", p.cosh, "The hyperbolic cosine of each element.")
+tanh = unary("tanh", p.tanh, "The hyperbolic tangent of each element.")
+asinh = unary("asinh", p.asinh, "Inverse `sinh`. Unlike torch's, its gradient cannot overflow.")
+acosh = unary("acosh", p.acosh, "Inverse `cosh`. Unlike torch's, its gradient cannot overflow.")
+atanh = unary("atanh", p.atanh, "The inverse hyperbolic tangent of each element.")
+floor = _rounding("floor", p.floor, "Each element rounded down to a whole number.")
+ceil = _rounding("ceil", p.ceil, "Each element rounded up to a whole number.")
+trunc = _rounding("trunc", p.trunc, "Each element rounded towards zero to a whole number.")
+mul = binary("mul", p.mul, "The product of each pair of elements.")
+copysign = binary("copysign", p.copysign, "The magnitudes of `input` with the signs of `other`.")
+atan2 = binary("atan2", p.atan2, "The angle of each point with y = `input` and x = `other`.")
+hypot = binary("hypot", p.hypot, "`sqrt(input**2 + other**2)`, without overflow on the way.")
 
 
 @method

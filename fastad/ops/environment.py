@@ -13,25 +13,12 @@ from fastad.common.symbols import Symbol
 from fastad.core import promotion
 from fastad.core.devices import checked_device
 from fastad.core.mode import mode
-from fastad.core.tensor import Tensor, method
-from fastad.ops.typed import (
-    BoolTensor,
-    ByteTensor,
-    CharTensor,
-    DoubleTensor,
-    FloatTensor,
-    HalfTensor,
-    IntTensor,
-    LongTensor,
-    ShortTensor,
-)
+from fastad.core.tensor import Tensor, attribute, method
 
 __all__ = [
-    "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
-    "IntTensor", "LongTensor", "ShortTensor", "Size", "bfloat16", "can_cast", "channels_last",
-    "complex64", "complex128", "contiguous_format", "device", "finfo", "get_default_device",
-    "get_default_dtype", "iinfo", "preserve_format", "promote_types", "result_type",
-    "set_default_device", "set_default_dtype",
+    "Size", "bfloat16", "can_cast", "channels_last", "complex64", "complex128", "contiguous_format",
+    "device", "finfo", "get_default_device", "get_default_dtype", "iinfo", "preserve_format",
+    "promote_types", "result_type", "set_default_device", "set_default_dtype",
 ]  # fmt: skip
 
 contiguous_format, preserve_format, channels_last, bfloat16, complex64, complex128 = Symbol
@@ -116,6 +103,19 @@ def element_size(self: Tensor) -> int:
     return self.dtype.itemsize
 
 
-Tensor.is_cuda = property(lambda self: self.device is not CPU)  # type: ignore[attr-defined]
-Tensor.is_sparse = property(lambda self: False)  # type: ignore[attr-defined]
-Tensor.is_cpu = property(lambda self: self.device is CPU)  # type: ignore[attr-defined]
+@attribute
+def is_cpu(self: Tensor) -> bool:
+    """Whether the tensor is on the CPU."""
+    return self.device is CPU
+
+
+@attribute
+def is_cuda(self: Tensor) -> bool:
+    """Whether the tensor is on the GPU."""
+    return self.device is not CPU
+
+
+@attribute
+def is_sparse(self: Tensor) -> bool:
+    """False, since fastad has no sparse tensors."""
+    return False

@@ -20,6 +20,11 @@ from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
 from fastad.ops.writing import assign
 
+__all__ = [
+    "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed",
+    "set_rng_state",
+]  # fmt: skip
+
 _UNSEEDED = 67280421310721  # what torch's new generators report
 _BYTE_WEIGHTS = 256 ** np.arange(8, dtype=INT64)
 _lock = Lock()

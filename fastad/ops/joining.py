@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from fastad.ops.arguments import named, numpy_keywords, to_axis, to_int, to_ints
 from fastad.ops.views import along, with_axis
 
 __all__ = [
-    "atleast_1d", "atleast_2d", "atleast_3d", "cat", "chunk", "column_stack", "concat",
-    "concatenate", "dstack", "hstack", "split", "stack", "tensor_split", "vstack",
+    "atleast_1d", "atleast_2d", "atleast_3d", "cat", "column_stack", "concat", "concatenate",
+    "dstack", "hstack", "split", "stack", "vstack",
 ]  # fmt: skip
 
 
@@ -85,11 +85,15 @@ def _at_least(name: str, shapes: Callable[[Shape], list[Shape]]) -> Callable[...
         choices = shapes(x.shape)
         return p.reshape(x, param=choices[x.ndim]) if x.ndim < len(choices) else x
 
+    @overload
+    def at_least(tensor: Tensor, /) -> Tensor: ...  # type: ignore[overload-overlap]
+    @overload
+    def at_least(*tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
     def at_least(*tensors: Any) -> Any:
         given = tensors[0] if len(tensors) == 1 else tensors
         return tuple(map(widened, given)) if isinstance(given, Sequence) else widened(given)
 
-    return named(name, at_least)
+    return named(name, at_least, f"Each tensor, with axes of size 1 added until it is {name[-2:]}.")
 
 
 atleast_1d = _at_least("atleast_1d", lambda shape: [(1,)])
@@ -128,7 +132,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
 
 
 def _split_self(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    """The method has another name for the sizes."""
+    """Views of consecutive parts, of one size or of each size in a list."""
     return split(self, split_size, dim)
 
 

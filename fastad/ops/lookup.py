@@ -1,6 +1,6 @@
 """Reading elements at positions that are themselves tensors."""
 
-from typing import Any
+from typing import Literal, overload
 
 import numpy as np
 
@@ -13,10 +13,6 @@ from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import numpy_keywords
 from fastad.ops.views import broadcast, out_of_bounds, with_an_axis, with_axis
-
-__all__ = [
-    "argwhere", "gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim",
-]  # fmt: skip
 
 
 def checked_index(
@@ -158,8 +154,14 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return take_on(source, 0, true_positions(mask))
 
 
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: bool) -> Tensor | tuple[Tensor, ...]: ...
 @method
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     x = to_tensor("nonzero", input)
     flat, shape = true_positions(cast(x, BOOL).flatten()), x.shape or ((1,) if as_tuple else ())
     # The sizes of an empty tensor would divide by zero, though there is nothing to divide.

@@ -17,11 +17,6 @@ from fastad.ops.conversion import copy_to_save
 from fastad.ops.products import check_same_dtype, reshaped
 from fastad.ops.views import along, broadcast
 
-__all__ = [
-    "cholesky", "cholesky_inverse", "cholesky_solve", "det", "inverse", "logdet", "matrix_power",
-    "slogdet",
-]  # fmt: skip
-
 _SINGULAR = "the input matrix is singular (its diagonal element {} is zero once factorised)"
 
 

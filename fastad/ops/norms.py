@@ -14,7 +14,7 @@ from fastad.ops.products import check_same_dtype, checked_product
 from fastad.ops.reductions import in_working_dtype
 from fastad.ops.spectral import svdvals
 
-__all__ = ["cdist", "dist", "norm"]
+__all__ = ["cdist"]
 
 # From this many points on, `cdist` may use a matrix product, which is faster but less accurate.
 _POINTS_FOR_A_PRODUCT = {

@@ -12,6 +12,7 @@ from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.ops import elementwise as e
 from fastad.ops.conversion import copy_to_save
+from fastad.ops.declaring import attach
 from fastad.ops.products import matmul
 
 _OPERANDS = get_args(Operand)
@@ -26,34 +27,30 @@ def _beside(tensor: Tensor, array: np.ndarray) -> Any:
 
 
 def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | None = None) -> None:
-    def forward(self: Tensor, other: Any) -> Any:
+    def forward(self: Tensor, other: Operand) -> Tensor:
         if isinstance(other, _TENSORS_AND_NUMBERS):
             return function(self, other)
-        return (
-            function(self, _beside(self, other))
-            if isinstance(other, np.ndarray)
-            else NotImplemented
-        )
+        if isinstance(other, np.ndarray):
+            return function(self, _beside(self, other))
+        return NotImplemented
 
-    def reflected(self: Tensor, other: Any) -> Any:
+    def reflected(self: Tensor, other: Operand) -> Tensor:
         if isinstance(other, _TENSORS_AND_NUMBERS):
             return function(other, self)
-        return (
-            function(_beside(self, other), self)
-            if isinstance(other, np.ndarray)
-            else NotImplemented
-        )
+        if isinstance(other, np.ndarray):
+            return function(_beside(self, other), self)
+        return NotImplemented
 
-    def augmented(self: Tensor, other: Any) -> Any:
+    def augmented(self: Tensor, other: Operand) -> Tensor:
         # A float argument is immutable, like the float that it stands for.
         if stands_for_number(self) or in_place is None or not isinstance(other, _OPERANDS):
             return NotImplemented
         return getattr(self, in_place)(other)
 
-    setattr(Tensor, f"__{name}__", forward)
+    attach(f"__{name}__", forward)
     if name not in ("eq", "ne", "lt", "le", "gt", "ge"):
-        setattr(Tensor, f"__r{name}__", reflected)
-        setattr(Tensor, f"__i{name}__", augmented)
+        attach(f"__r{name}__", reflected)
+        attach(f"__i{name}__", augmented)
 
 
 def _divide(a: Any, b: Any) -> Tensor:

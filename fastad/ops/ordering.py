@@ -1,6 +1,6 @@
 """Extremes, sorting and searching."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -17,10 +17,7 @@ from fastad.ops.lookup import checked_index, positions_along, take_along
 from fastad.ops.reductions import Axes, count_of, kept, numeric, with_axes
 from fastad.ops.views import along, with_an_axis
 
-__all__ = [
-    "amax", "amin", "aminmax", "argmax", "argmin", "argsort", "bucketize", "kthvalue", "max", "min",
-    "searchsorted", "sort", "topk",
-]  # fmt: skip
+__all__ = ["bucketize", "searchsorted"]
 
 _INT32 = np.dtype(np.int32)
 
@@ -123,14 +120,22 @@ def _max_or_min(
     return selected(x, axis, indices, keepdim)
 
 
-@method
+@overload
+def max(input: Tensor, other: Tensor | None = None) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
+@method  # type: ignore[misc]  # a `dim` that is given by position arrives as `other`
 @numpy_keywords
 def max(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
     """`max(x)` is the largest value, `max(x, dim)` has indices too, and `max(x, y)` compares."""
     return _max_or_min("max", p.amax, input, other, keepdim, dim)
 
 
-@method
+@overload
+def min(input: Tensor, other: Tensor | None = None) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
+@method  # type: ignore[misc]  # a `dim` that is given by position arrives as `other`
 @numpy_keywords
 def min(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
     """`min(x)` is the smallest value, `min(x, dim)` has indices too, and `min(x, y)` compares."""

@@ -14,11 +14,6 @@ from fastad.ops.joining import stack
 from fastad.ops.views import broadcast
 from fastad.ops.writing import attach_in_place
 
-__all__ = [
-    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cross", "dot", "kron", "matmul", "mm",
-    "mv", "outer", "vdot",
-]  # fmt: skip
-
 
 def check_same_dtype(operation: str, a: Tensor, b: Tensor) -> None:
     if a.dtype is not b.dtype:

@@ -19,26 +19,11 @@ from fastad.graph.tasks import Shape
 from fastad.ops.arguments import named, to_int, to_shape
 from fastad.ops.conversion import chosen_dtype, number_as
 from fastad.ops.creation import like, single_number
-from fastad.ops.generator import (
-    Generator,
-    Source,
-    Stream,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    low_bits,
-    manual_seed,
-    seed,
-    set_rng_state,
-)
+from fastad.ops.generator import Source, Stream, low_bits
 from fastad.ops.views import broadcast
 from fastad.ops.writing import assign
 
-__all__ = [
-    "Generator", "bernoulli", "default_generator", "get_rng_state", "initial_seed", "manual_seed",
-    "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "seed",
-    "set_rng_state",
-]  # fmt: skip
+__all__ = ["normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like"]
 
 
 def _on(operation: str, generator: Any, device: Any) -> Stream:
@@ -88,7 +73,7 @@ def with_zero_gradient(draws: Tensor, *parameters: Tensor) -> Tensor:
     return draws
 
 
-def _shaped_draw(name: str, draw: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _shaped_draw(name: str, draw: Callable[..., Tensor], doc: str) -> Callable[..., Tensor]:
     def make(
         *sizes: Any,
         size: Any = None,
@@ -101,10 +86,11 @@ def _shaped_draw(name: str, draw: Callable[..., Tensor]) -> Callable[..., Tensor
         draws = draw(to_shape(name, sizes, size), source, floating(name, dtype))
         return settled(name, draws, device).requires_grad_(requires_grad)
 
-    return named(name, make)
+    return named(name, make, doc)
 
 
-rand, randn = _shaped_draw("rand", _uniform), _shaped_draw("randn", standard_normal)
+rand = _shaped_draw("rand", _uniform, "Uniform draws from [0, 1). They are not torch's numbers.")
+randn = _shaped_draw("randn", standard_normal, "Standard normal draws, though not torch's numbers.")
 
 
 def _exact_integers(dtype: np.dtype) -> range:

@@ -17,7 +17,7 @@ from fastad.ops.joining import cat
 from fastad.ops.lookup import integer_index, take_on
 from fastad.ops.views import along, broadcast, with_an_axis, with_axis
 
-__all__ = ["flip", "fliplr", "flipud", "meshgrid", "repeat_interleave", "roll", "tile"]
+__all__ = ["meshgrid"]
 
 
 @method

@@ -15,8 +15,6 @@ from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.scans import Walk, cumprod
 from fastad.ops.arguments import Dims, is_empty_list, numpy_keywords, to_axes
 
-__all__ = ["all", "any", "count_nonzero", "mean", "nanmean", "nansum", "prod", "sum"]
-
 Axes = tuple[int, ...]
 
 # A product of at most this many factors is spelled out, so that it fuses.

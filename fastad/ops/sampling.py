@@ -16,9 +16,8 @@ from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_int, to_shape
 from fastad.ops.conversion import chosen_dtype
-from fastad.ops.generator import low_bits
+from fastad.ops.generator import Source, low_bits
 from fastad.ops.random import (
-    Source,
     check_range,
     expect,
     floating,
@@ -27,7 +26,7 @@ from fastad.ops.random import (
     with_zero_gradient,
 )
 
-__all__ = ["multinomial", "poisson", "randperm"]
+__all__ = ["poisson", "randperm"]
 
 _GAMMA_ROUNDS = 7  # each accepts at least 95%
 _POISSON_ROUNDS = 16  # each accepts at least 74%

@@ -19,8 +19,6 @@ from fastad.ops.reductions import accumulable, in_working_dtype, with_axes
 from fastad.ops.views import with_an_axis, with_axis
 from fastad.ops.writing import attach_in_place
 
-__all__ = ["cummax", "cummin", "cumprod", "cumsum", "diff", "logcumsumexp"]
-
 
 def _accumulated(primitive: Primitive, input: Tensor, dim: int, dtype: Any) -> Tensor:
     source, _ = with_axes(primitive.name, input, None, dtype)

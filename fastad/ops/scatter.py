@@ -19,11 +19,6 @@ from fastad.ops.lookup import bool_mask, checked_grid, checked_vector, flat_posi
 from fastad.ops.views import broadcast, broadcast_tensors, with_an_axis
 from fastad.ops.writing import attach_in_place
 
-__all__ = [
-    "index_add", "index_copy", "index_fill", "index_put", "masked_scatter", "scatter",
-    "scatter_add",
-]  # fmt: skip
-
 
 def _source_for(operation: str, target: Tensor, given: Operand) -> Tensor:
     source = to_tensor(operation, given)
@@ -160,6 +155,6 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return p.where(mask, take_on(cat([values.new_zeros(1), values]), 0, counts), x)
 
 
-for _name in __all__:
-    attach_in_place(globals()[_name], saves_nothing=True)
+for _put in (scatter, scatter_add, index_add, index_copy, index_fill, index_put, masked_scatter):
+    attach_in_place(_put, saves_nothing=True)
 export_in_place(globals(), "index_put")

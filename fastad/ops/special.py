@@ -14,16 +14,15 @@ from fastad.ops.conversion import copy_to_save
 from fastad.ops.declaring import attach, export_in_place, in_floats, unary
 from fastad.ops.writing import attach_in_place
 
-__all__ = [
-    "digamma", "erf", "erfc", "erfinv", "lgamma", "logaddexp", "logaddexp2", "logit", "mvlgamma",
-    "polygamma", "sigmoid", "sinc", "xlogy",
-]  # fmt: skip
+__all__ = ["polygamma"]
 
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(9)]
 
-erf, erfc = unary("erf", p.erf), unary("erfc", p.erfc)
-lgamma, digamma = unary("lgamma", p.lgamma), unary("digamma", p.digamma)
-sigmoid = unary("sigmoid", p.sigmoid)
+erf = unary("erf", p.erf, "The error function of each element.")
+erfc = unary("erfc", p.erfc, "`1 - erf(x)` of each element, accurate where that is tiny.")
+lgamma = unary("lgamma", p.lgamma, "The logarithm of the gamma function's absolute value.")
+digamma = unary("digamma", p.digamma, "The derivative of `lgamma` at each element.")
+sigmoid = unary("sigmoid", p.sigmoid, "`1 / (1 + exp(-x))` of each element.")
 
 
 @method
@@ -69,7 +68,11 @@ def polygamma(n: int, input: Operand) -> Tensor:
     )
 
 
-attach_in_place(attach("polygamma", lambda self, n: polygamma(n, self)))
+def _polygamma_self(self: Tensor, n: int) -> Tensor:
+    return polygamma(n, self)
+
+
+attach_in_place(attach("polygamma", _polygamma_self, polygamma.__doc__))
 
 
 @method

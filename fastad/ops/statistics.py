@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from fastad.ops.arguments import Dims, named, numpy_keywords, to_axis, to_shape
 from fastad.ops.conversion import number_as
 from fastad.ops.joining import cat
 from fastad.ops.lookup import take_along, take_on, true_positions
-from fastad.ops.ordering import order_of, selected, sort
+from fastad.ops.ordering import Selection, order_of, selected, sort
 from fastad.ops.reductions import (
     Axes,
     count_of,
@@ -31,10 +31,7 @@ from fastad.ops.reductions import (
 )
 from fastad.ops.views import with_an_axis
 
-__all__ = [
-    "bincount", "log_softmax", "logsumexp", "median", "quantile", "softmax", "std", "std_mean",
-    "unique", "var", "var_mean",
-]  # fmt: skip
+__all__ = ["std_mean", "var_mean"]
 
 
 def _variance(x: Tensor, axes: Axes, keepdim: bool, correction: Any) -> Tensor:
@@ -67,7 +64,10 @@ def _spread(name: str, takes_root: bool, with_mean: bool) -> Callable[..., Any]:
         result = cast(p.where(p.eq(result, 0), 0, p.sqrt(result)) if takes_root else result, dtype)
         return (result, mean(x, axes, keepdim)) if with_mean else result
 
-    return numpy_keywords(named(name, spread))
+    measure = ("standard deviation" if takes_root else "variance") + " and the mean" * with_mean
+    doc = f"The {measure} over `dim`, dividing squares by n - `correction`, which is 1 by default."
+    spread.__annotations__["return"] = "tuple[Tensor, Tensor]" if with_mean else "Tensor"
+    return numpy_keywords(named(name, spread, doc))
 
 
 var = method(_spread("var", takes_root=False, with_mean=False))
@@ -76,6 +76,10 @@ var_mean = _spread("var_mean", takes_root=False, with_mean=True)
 std_mean = _spread("std_mean", takes_root=True, with_mean=True)
 
 
+@overload
+def median(input: Tensor) -> Tensor: ...
+@overload
+def median(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 @method
 @numpy_keywords
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
@@ -147,6 +151,22 @@ def _interpolated(rows: Tensor, shares: Tensor, interpolation: str) -> Tensor:
     return at(below).lerp(at(p.ceil(ranks)), ranks - below if interpolation == "linear" else 0.5)
 
 
+@overload
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: Literal[False] = False,
+    return_counts: Literal[False] = False,
+    dim: int | None = None,
+) -> Tensor: ...
+@overload
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> tuple[Tensor, ...]: ...
 @method
 @numpy_keywords
 def unique(

@@ -1,6 +1,6 @@
 """Torch's older constructors, which are named after a dtype: `FloatTensor` and its kin."""
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def _construct(cls: type, *given: Any, device: Any = None) -> Tensor:
     return _from_sizes_or_data(given, defaults.float, device)
 
 
-Tensor.__new__ = staticmethod(_construct)  # type: ignore[assignment]
+Tensor.__new__ = staticmethod(_construct)  # type: ignore[method-assign]
 
 
 @method
@@ -62,17 +62,25 @@ class TensorType(type):
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype
 
 
-_TYPES = {
-    f"torch.{name}Tensor": TensorType(f"{name}Tensor", (), {"dtype": public_dtype(dtype)})
-    for name, dtype in {
-        "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32",
-        "Long": "int64", "Half": "float16", "Float": "float32", "Double": "float64",
-    }.items()
+def _tensor_type(name: str, dtype: str) -> TensorType:
+    doc = f"A {dtype} tensor of the given data or sizes. Every {dtype} tensor is an instance of it."
+    return TensorType(name, (), {"dtype": public_dtype(dtype), "__doc__": doc})
+
+
+_DTYPES = {
+    "BoolTensor": "bool", "ByteTensor": "uint8", "CharTensor": "int8", "ShortTensor": "int16",
+    "IntTensor": "int32", "LongTensor": "int64", "HalfTensor": "float16", "FloatTensor": "float32",
+    "DoubleTensor": "float64",
 }  # fmt: skip
-BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = [*_TYPES.values()][:6]
-HalfTensor, FloatTensor, DoubleTensor = [*_TYPES.values()][6:]
+_TYPES = {f"torch.{name}": _tensor_type(name, dtype) for name, dtype in _DTYPES.items()}
+globals().update({kind.__name__: kind for kind in _TYPES.values()})
+__all__ = list(_DTYPES)
 
 
+@overload
+def _type(self: Tensor, dtype: None = None) -> str: ...
+@overload
+def _type(self: Tensor, dtype: object, non_blocking: bool = False) -> Tensor: ...
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The tensor in another type or dtype, or else torch's name for its own type."""
     if dtype is None:

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, overload
 
 from fastad.common.size import Size
 from fastad.core.access import layout_of, raw_array, view_or_copy
 from fastad.core.apply import broadcast_shapes as common_shape
 from fastad.core.apply import can_view, in_order
-from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.core.tensor import Tensor, attribute, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import (
     Dims,
+    alias,
     is_empty_list,
     memory_order,
     numpy_keywords,
@@ -23,13 +24,13 @@ from fastad.ops.arguments import (
     to_shape,
 )
 
-__all__ = [
-    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "flatten", "moveaxis", "movedim",
-    "narrow", "numel", "permute", "ravel", "reshape", "select", "squeeze", "swapaxes", "swapdims",
-    "t", "transpose", "unbind", "unflatten", "unsqueeze",
-]  # fmt: skip
+__all__ = ["broadcast_shapes", "broadcast_tensors"]
 
 
+@overload
+def size(self: Tensor, dim: None = None) -> Size: ...
+@overload
+def size(self: Tensor, dim: int) -> int: ...
 @method
 @numpy_keywords
 def size(self: Tensor, dim: int | None = None) -> Any:
@@ -67,6 +68,10 @@ def is_contiguous(self: Tensor) -> bool:
     return layout_of(self).flags.c_contiguous
 
 
+@overload
+def stride(self: Tensor, dim: None = None) -> Shape: ...
+@overload
+def stride(self: Tensor, dim: int) -> int: ...
 @method
 def stride(self: Tensor, dim: int | None = None) -> Any:
     strides = tuple(step // self.dtype.itemsize for step in layout_of(self).strides)
@@ -194,18 +199,25 @@ def t(input: Tensor) -> Tensor:
     return transpose(input, 0, -1)
 
 
-def _matrix_transpose(self: Tensor) -> Tensor:
+@attribute
+def T(self: Tensor) -> Tensor:
+    """A view with all the axes in reverse order."""
+    return permute(self, range(self.ndim)[::-1])
+
+
+@attribute
+def mT(self: Tensor) -> Tensor:
+    """A view with the last two axes swapped. Unlike in torch, a 0-dim tensor raises."""
     if self.ndim < 2:
         raise RuntimeError(f"mT: expected a matrix or a batch of them, but got shape {self.shape}")
     return transpose(self, -2, -1)
 
 
-Tensor.mT = property(_matrix_transpose)  # type: ignore[attr-defined]
-Tensor.T = property(lambda self: permute(self, range(self.ndim)[::-1]))  # type: ignore[attr-defined]
-Tensor.H, Tensor.mH = property(t), property(_matrix_transpose)  # type: ignore[attr-defined]
-Tensor.ndimension, Tensor.nelement = dim, numel  # type: ignore[attr-defined]
-moveaxis = Tensor.moveaxis = movedim  # type: ignore[attr-defined]
-swapdims = Tensor.swapdims = transpose  # type: ignore[attr-defined]
+attribute(t, name="H")
+attribute(mT, name="mH")
+alias("ndimension", dim)
+alias("nelement", numel)
+moveaxis, swapdims = alias("moveaxis", movedim), alias("swapdims", transpose)
 
 
 def broadcast(operation: str, tensor: Tensor, shape: Shape) -> Tensor:

@@ -1,6 +1,7 @@
 """In-place operations: compute the new value, then write it."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from fastad.common.dtypes import outranks
@@ -50,6 +51,7 @@ def attach_in_place(function: Callable[..., Tensor], saves_nothing: bool = False
     """Give Tensor the method that stores a function's result in its first argument."""
     name = f"{function.__name__}_"
 
+    @wraps(function, assigned=[], updated=[])
     def in_place(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         # The derivative may need the old value, which the write is about to destroy.
         old = self if saves_nothing or not mode.grad_enabled else self.clone()
@@ -64,4 +66,4 @@ def attach_in_place(function: Callable[..., Tensor], saves_nothing: bool = False
             raise RuntimeError(f"{name}: result type {result.dtype} can't be cast to {self.dtype}")
         return write(name, self, cast(result, dtype), from_target=True)
 
-    method(named(name, in_place))
+    method(named(name, in_place, f"This tensor, overwritten with its `{function.__name__}`."))

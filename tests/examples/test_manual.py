@@ -27,7 +27,7 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
 
 def test_the_list_of_names_is_current():
     generated = runpy.run_path(str(ROOT / "docs" / "coverage.py"))["text"]()
-    assert generated == (ROOT / "docs" / "coverage.md").read_text(), "run docs/coverage.py"
+    assert generated == (ROOT / "docs" / "coverage.md").read_text(), "run make declarations"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=str)

@@ -31,7 +31,7 @@ _DIFFERENCES = {
 _ACCEPTS_MORE = """__getitem__ __matmul__ __rsub__ cumprod cumsum dot flatten mean round take
     transpose"""
 _ARRAYS = NUMPYS | {"__matmul__": np.matmul}  # an `ArrayTensor` leaves a plain operand to torch
-_plain_iter = Tensor.__iter__  # type: ignore[attr-defined]
+_plain_iter = Tensor.__iter__
 
 
 @method
@@ -50,7 +50,7 @@ def copy(self: Tensor) -> Tensor:
 def __iter__(self: Tensor) -> Iterator[Tensor]:
     parts = _plain_iter(self)
     is_copied = self.ndim == 1 and expects_copies(sys._getframe(1), self)
-    return map(Tensor.clone, parts) if is_copied else parts  # type: ignore[attr-defined]
+    return map(Tensor.clone, parts) if is_copied else parts
 
 
 class _Size:
@@ -62,7 +62,7 @@ class _Size:
         return count
 
 
-Tensor.size = _Size()  # type: ignore[attr-defined]
+Tensor.size = _Size()  # type: ignore[assignment, method-assign]
 
 
 def _differs(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> bool:
@@ -103,6 +103,7 @@ def _spare_scalars(name: str) -> None:
     """NumPy's scalars never change, so `total = first; total += 1` must leave `first` alone."""
     torchs = getattr(Tensor, name)
 
+    @functools.wraps(torchs)
     def augmented(self: Tensor, other: Any) -> Any:
         is_scalar = not self.ndim and expects_copies(sys._getframe(1), self)
         return NotImplemented if is_scalar else torchs(self, other)

@@ -17,7 +17,7 @@ from fastad.ops import reading
 _LIBRARIES = ("numpy", "scipy")
 _HAS_NO_GRADIENT = ("isnan", "isinf", "isfinite", "isclose", "floor", "ceil")
 _plain_float = reading.__float__
-_plain_array = Tensor.__array__  # type: ignore[attr-defined]
+_plain_array = Tensor.__array__
 
 
 @method

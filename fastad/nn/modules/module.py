@@ -134,7 +134,7 @@ class Module(Registry):
             for parameter in self.parameters(recurse=False):
                 if (converted := convert(parameter)) is not parameter:
                     grad, parameter.grad = parameter.grad, None
-                    parameter.data = converted  # type: ignore[attr-defined]
+                    parameter.data = converted
                     parameter.grad = None if grad is None else convert(grad)
         for name, buffer in self._buffers.items():
             self._buffers[name] = None if buffer is None else convert(buffer)

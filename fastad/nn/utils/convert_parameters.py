@@ -23,4 +23,4 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
         )
     for parameter, part in zip(parameters, vec.flatten().split(sizes), strict=True):
         value = part.reshape(parameter.shape).to(parameter, copy=True)
-        parameter.data = value  # type: ignore[attr-defined]
+        parameter.data = value
