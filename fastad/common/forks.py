@@ -1,10 +1,11 @@
 """What a fork waits for, and what its child puts right. The child has only the forking thread."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
+
+from fastad.common.system import register_at_fork
 
 _Result = TypeVar("_Result")
 
@@ -59,5 +60,4 @@ def _repair() -> None:
 
 
 # This module is imported with the package, since a fork that has begun would miss a later hook.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_wait, after_in_parent=compiling.release, after_in_child=_repair)
+register_at_fork(before=_wait, after_in_parent=compiling.release, after_in_child=_repair)

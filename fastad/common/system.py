@@ -1,6 +1,11 @@
-"""Everything that differs between operating systems."""
+"""Everything that differs between operating systems. It is imported with the package."""
 
+import ctypes
+import os
 import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
 
 _IS_WINDOWS = sys.platform == "win32"
 
@@ -8,3 +13,40 @@ _IS_WINDOWS = sys.platform == "win32"
 # llvmlite has only RuntimeDyld on Windows, which may put them on either side of a large array.
 USES_JITLINK = not _IS_WINDOWS
 CODE_MODEL = "small" if USES_JITLINK else "large"
+# Makes a large frame touch each of its pages, so that it cannot step over the stack's guard page.
+# Windows always does, and there LLVM would take this value for the name of a function.
+STACK_PROBES = "" if _IS_WINDOWS else '"probe-stack"="inline-asm"'
+# The C function, of no arguments, that lets another thread run.
+YIELD = "SwitchToThread" if _IS_WINDOWS else "sched_yield"
+
+
+def clock() -> tuple[str, str, tuple[float, float]]:
+    """A C function that reads a steady clock, its leading arguments in LLVM IR, and its units.
+
+    Its last argument points to two 64-bit words. The units are the seconds in a step of each.
+    """
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.QueryPerformanceFrequency(ctypes.byref(rate := ctypes.c_int64()))
+        return "QueryPerformanceCounter", "", (1 / rate.value, 0)
+    # On macOS, CLOCK_MONOTONIC counts only whole microseconds.
+    return "clock_gettime", f"i32 {time.CLOCK_MONOTONIC_RAW}, ", (1, 1e-9)
+
+
+def core_count() -> int:
+    """The number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    """The folder for compiled code: `FASTAD_CACHE_DIR`, or else the system's usual place."""
+    if chosen := os.environ.get("FASTAD_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs  # so that a host which lacks it can still choose a folder
+
+    return Path(platformdirs.user_cache_dir("fastad"))
+
+
+def register_at_fork(**hooks: Callable[[], object]) -> None:
+    """Call `os.register_at_fork`, unless the system has no fork."""
+    if sys.platform != "win32":
+        os.register_at_fork(**hooks)

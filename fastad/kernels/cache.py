@@ -12,7 +12,8 @@ from functools import cache
 from pathlib import Path
 
 import llvmlite
-import platformdirs
+
+from fastad.common.system import cache_folder
 
 _DEFAULT_LIMIT_MB = 256
 _BLOCK = 4096  # a file takes a whole number of these on disk
@@ -21,17 +22,13 @@ _OURS = re.compile(r"[0-9a-f]{64}\.fastad")  # no other file is ever deleted
 _TALLY = "tally.fastad"
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("FASTAD_CACHE_DIR") or platformdirs.user_cache_dir("fastad"))
-
-
 def digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
 
 
 @cache
 def source_version() -> str:
-    """Changes with any code that has a say in what a kernel is."""
+    """A text that changes with any code that has a say in what a kernel is."""
     package = Path(__file__).parent.parent
     folders = package / "common", package / "graph", package / "kernels"
     sources = [path for folder in folders for path in folder.rglob("*.py")]

@@ -36,7 +36,7 @@ def test_memory_is_flat_over_replays_and_bounded_over_shapes():
     growths = run_program("""
         import gc, numpy as np, psutil, fastad
         from fastad.kernels.cpu import loading
-        from fastad.kernels.runtime import thread_pool_ir as teamwork
+        from fastad.kernels.runtime import thread_pool_ir
         from fastad.kernels.cpu import native, target
 
         def growth(work, warming, measured):
@@ -60,7 +60,7 @@ def test_memory_is_flat_over_replays_and_bounded_over_shapes():
         gc.collect()
         assert len(loading._loaded) < 5
 
-        code = native.assemble(teamwork.SOURCE, target.host())
+        code = native.assemble(thread_pool_ir.SOURCE, target.host())
         growth(lambda _: native.Kernel(code), range(200), range(1000))
     """)
     replays, shapes, kernels = map(int, growths.split())

@@ -1,4 +1,4 @@
-"""Every primitive, with its NumPy function and its derivatives.
+"""The basic primitives, each with its NumPy function and its derivatives.
 
 A rule gives the cotangent of one operand from `g`, the cotangent of the result `y`. The operands
 are `a`, `b` and `c`. Rules are written in primitives, so they are recorded and differentiated
@@ -55,7 +55,7 @@ def _over_squares(a: Any, b: Any) -> Any:
 
 
 def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
-    """The coefficients start with the constant term."""
+    """The polynomial at `x`. The coefficients start with the constant term."""
     value = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         value = value * x + coefficient

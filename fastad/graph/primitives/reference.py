@@ -12,13 +12,16 @@ Array = np.ndarray
 # A float32 sum of more terms than this is accumulated in float64.
 LONG_SUM = 256
 _MANY, _TOO_MANY = 1 << 30, 1 << 36  # elements: a second's work, and a minute's
+with np.errstate(invalid="ignore"):  # x86 gives the lowest int64, but Arm saturates
+    _NUMPY_SATURATES = np.array(np.inf).astype(INT64) > 0
 
 
 def cast(a: Array, dtype: np.dtype) -> Array:
+    """`a` in `dtype`. A float becomes an int64, the lowest if it is out of range, which wraps."""
     if FLOAT16 in (a.dtype, dtype):
         a = a.astype(FLOAT32, copy=False)
     if a.dtype.kind == "f" and dtype.kind in "iu":
-        a = a.astype(INT64)
+        a = (np.where(abs(a) < 2.0**63, a, -(2.0**63)) if _NUMPY_SATURATES else a).astype(INT64)
     return a.astype(dtype)
 
 

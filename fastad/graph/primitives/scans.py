@@ -85,7 +85,7 @@ def _order(a: Array, descending: bool) -> Array:
 
 
 def linked(links: Any, terms: Any, walk: Walk) -> Any:
-    """The `recurrence`, which has nothing to do without links."""
+    """The `recurrence` of the terms, or the terms themselves if there are no links."""
     return recurrence(links, terms, param=walk) if links.shape[walk.axis] else terms
 
 

@@ -52,7 +52,7 @@ def for_each_matrix(function: Callable[..., Any], shape: Shape, *operands: Array
 
 
 def _cholesky(a: Array) -> Array:
-    """Of the lower triangle. The first minor that fails leaves a pivot that is not above zero."""
+    """The lower triangle's factor. The first minor that fails leaves a pivot not above zero."""
     potrf = scipy_routine("potrf", a.dtype)
     return for_each_matrix(lambda matrix: potrf(matrix.T)[0].T, a.shape[-2:], a)
 
@@ -88,7 +88,7 @@ def _solve(a: Array, factors: Array, b: Array, transposed: bool) -> Array:
 
 
 def _determinant(a: Array, factors: Array, part: str) -> Array:
-    """Its "value", its "sign", or the "log" of its magnitude. The matrix is not empty."""
+    """The "value", "sign" or "log" of the magnitude of a determinant. The matrix is not empty."""
     pivots = factors.diagonal(0, -2, -1)
     if part == "log":
         return np.log(np.abs(pivots)).sum(-1)
@@ -128,7 +128,7 @@ def _substituted_rule(g: Any, a: Any, param: Triangle) -> Any:
 
 
 def _small_cofactors(a: Any) -> Any:
-    """Up to 3 x 3 they are short polynomials, whose every derivative is right at any rank."""
+    """The cofactors up to 3 x 3, as polynomials, whose every derivative is right at any rank."""
     if a.shape[-1] < 2:
         return a.new_ones(a.shape)
     if a.shape[-1] == 2:

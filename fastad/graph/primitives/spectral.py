@@ -23,6 +23,8 @@ from fastad.graph.primitives.solving import (
 )
 from fastad.graph.tasks import Shape
 
+_BLOCK, _LARGEST_INTEGER = 64, 2**31 - 1  # of LAPACK
+
 
 def layout(name: str, shape: Shape, full: bool) -> list[Shape]:
     """The shapes of the parts for a matrix of `shape`. `full` makes orthogonal factors square."""
@@ -41,27 +43,32 @@ def unpacked(name: str, packed: Any, shape: Shape, full: bool = False) -> list[A
     return [part.mT if part.ndim > packed.ndim else part for part in parts]
 
 
-def work_size(shape: Shape) -> int:
-    """Floats enough for any of these routines to work in blocks."""
-    return 4 * min(shape[-2:]) ** 2 + 64 * sum(shape[-2:])
+def work_size(name: str, shape: Shape, full: bool) -> int:
+    """Floats enough for a routine to work in blocks, or as many as LAPACK can count."""
+    m, n = shape[-2:]
+    k = min(m, n)
+    widest = max(m, n) if full else k  # of the orthogonal factors
+    least = {"eigh": 2 * k * k + 6 * k + 1, "svd": 4 * k * k + 6 * k + widest, "qr": widest}[name]
+    if max(m, n, least) > _LARGEST_INTEGER:
+        raise RuntimeError(f"linalg.{name}: {m} x {n} is too large for LAPACK's 32-bit integers")
+    # A block of reflections has a row for each column of a factor, and a square of its own.
+    return min(least + _BLOCK * (k + widest + _BLOCK + 1), _LARGEST_INTEGER)
 
 
-def _eigh(a: Array, full: bool) -> tuple[list[Array], int]:
-    values, vectors, info = scipy_routine("syevd", a.dtype)(a, lower=1, lwork=work_size(a.shape))
+def _eigh(a: Array, full: bool, lwork: int) -> tuple[list[Array], int]:
+    values, vectors, info = scipy_routine("syevd", a.dtype)(a, lower=1, lwork=lwork)
     return [vectors, values], info
 
 
-def _svd(a: Array, full: bool) -> tuple[list[Array], int]:
-    gesdd = scipy_routine("gesdd", a.dtype)
-    u, values, vh, info = gesdd(a, full_matrices=full, lwork=work_size(a.shape))
+def _svd(a: Array, full: bool, lwork: int) -> tuple[list[Array], int]:
+    u, values, vh, info = scipy_routine("gesdd", a.dtype)(a, full_matrices=full, lwork=lwork)
     return [u, vh, values], info
 
 
-def _qr(a: Array, full: bool) -> tuple[list[Array], int]:
-    """Of a matrix that is not wide. Below its diagonal, R still holds the reflections."""
-    (m, n), lwork = a.shape, work_size(a.shape)
+def _qr(a: Array, full: bool, lwork: int) -> tuple[list[Array], int]:
+    """Q and R of a matrix that is not wide. Below its diagonal, R still holds the reflections."""
     r, scales, *_ = scipy_routine("geqrf", a.dtype)(a, lwork)
-    reflections = np.pad(r, ((0, 0), (0, m - n))) if full else r
+    reflections = np.pad(r, ((0, 0), (0, len(a) - a.shape[1]))) if full else r
     q, _, info = scipy_routine("orgqr", a.dtype)(reflections, scales, lwork)
     return [q, r], info
 
@@ -82,7 +89,7 @@ def _eigh_rule(g: Any, y: Any, shape: Shape) -> Any:
 
 
 def _svd_parts(packed: Any, shape: Shape, full: bool) -> tuple[Any, Any, Any]:
-    """As in torch, the vectors that only complete a basis have no derivative."""
+    """U, S and V, less the vectors that only complete a basis, which have no derivative."""
     u, vh, s = unpacked("svd", packed, shape, full)
     return u[..., : s.shape[-1]], s, vh.mT[..., : s.shape[-1]]
 
@@ -111,7 +118,7 @@ def _qr_rule(g: Any, y: Any, param: bool, shape: Shape) -> Any:
 def _decomposition(name: str, decompose: Callable[..., Any], rule: Callable[..., Any]) -> Primitive:
     def compute(a: Array, full: bool) -> Array:
         def packed(matrix: Array) -> Array:
-            parts, info = decompose(matrix, full)
+            parts, info = decompose(matrix, full, work_size(name, a.shape, full))
             vector = np.concatenate([part.ravel("F") for part in parts])
             return vector * np.nan if info else vector
 

@@ -4,7 +4,6 @@ As in `product`, the body of a `for` over a generator runs once for each piece o
 """
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from llvmlite import ir
 from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.convolution_plan import Axis, plan_convolution
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, as_value
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer
 from fastad.kernels.cpu.packing import Matrix
 from fastad.kernels.cpu.tile import Tile
 
@@ -35,16 +34,7 @@ def emit_convolution(emitter: Emitter, task: Routine) -> None:
         _Convolver(emitter, task).emit(place)
     else:
         with emitter.own_part(1):
-            _clear(emitter, place.out, prod(task.shapes[0]))
-
-
-def _clear(emitter: Emitter, start: Pointer, count: int) -> None:
-    lanes = emitter.target.lanes(start.dtype)
-    if count >= lanes:
-        with emitter.loop(count // lanes) as index:
-            start.step(index, lanes).store(emitter.constant(0, start.dtype, lanes))
-    if rest := count % lanes:
-        start.step(count - rest).store(emitter.constant(0, start.dtype, rest))
+            emitter.fill(place.out, prod(task.shapes[0]), 0)
 
 
 class _Convolver:
@@ -58,7 +48,7 @@ class _Convolver:
             start = _Place(start.out, start.right, start.left)
         for unit, _ in self._points(start, plan.units, plan.parallel_units):
             if plan.overlaps:
-                _clear(self.emitter, unit.out, plan.units[-1].out)
+                self.emitter.fill(unit.out, plan.units[-1].out, 0)
             for block, steps, follows_another in self._blocks(unit):
                 for panel, width in self._cuts(block, plan.across, plan.columns, plan.width, False):
                     for corner, height in self._cuts(
@@ -71,14 +61,10 @@ class _Convolver:
     def _points(
         self, place: _Place, axes: list[Axis], parallel: bool
     ) -> Iterator[tuple[_Place, ir.Value]]:
-        """One loop over all the axes, which gives the place and the number of each step."""
-        builder, total = self.builder, prod(axis.size for axis in axes)
-        part = self.emitter.own_part(total) if parallel else nullcontext((0, total))
-        with part as (first, count), self.emitter.loop(count) as offset:
-            number = rest = builder.add(as_value(first), as_value(offset))
-            for axis in reversed(axes):
-                place = place.step(builder.urem(rest, I64(axis.size)), axis)
-                rest = builder.udiv(rest, I64(axis.size))
+        """The place and the number of each step, in one loop over all the axes."""
+        with self.emitter.grid([axis.size for axis in axes], parallel) as (number, indices):
+            for index, axis in zip(indices, axes, strict=True):
+                place = place.step(index, axis)
             yield place, number
 
     def _blocks(self, place: _Place) -> Iterator[tuple[_Place, Index, ir.Value | bool]]:
@@ -112,7 +98,7 @@ class _Convolver:
                 yield piece, size
 
     def _sum(self, tile: Tile, place: _Place, counts: list[Index]) -> None:
-        """`counts` are the steps along the last axes of the depth."""
+        """Add up a tile over the last axes of the depth, which take `counts` steps each."""
         if counts:
             with self.emitter.loop(counts[0]) as index:
                 self._sum(tile, place.step(index, self.plan.depth[-len(counts)]), counts[1:])
@@ -120,7 +106,7 @@ class _Convolver:
             tile.add(Matrix(place.left, self.plan.rows.left, 0), Matrix(place.right, 0, 1))
 
     def _store(self, tile: Tile, corner: Pointer, adds: ir.Value | bool) -> None:
-        """One vector at a time, since the rows of a tile may overlap."""
+        """Write a tile one vector at a time, since its rows may overlap."""
         out = Matrix(corner, self.plan.rows.out, 1)
         runs = [
             (out.at(row, column).first, vector)

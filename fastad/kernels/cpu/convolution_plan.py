@@ -52,7 +52,7 @@ class Plan:
 
     @property
     def parallel_units(self) -> bool:
-        """Otherwise threads divide the rows."""
+        """Whether threads divide the units, rather than the rows."""
         return self.overlaps or prod(axis.size for axis in self.units) >= _ENOUGH_UNITS
 
 
@@ -102,7 +102,7 @@ def _axes(task: Routine) -> tuple[Axis, Axis, list[Axis]]:
 
 
 def _merged(axes: list[Axis]) -> list[Axis]:
-    """Without axes of size 1, and with those that every operand walks as one made one."""
+    """The axes longer than 1, with neighbours merged where every operand walks them as one."""
     kept: list[Axis] = []
     for axis in axes:
         if axis.size > 1 and kept and kept[-1][1:] == tuple(axis.size * each for each in axis[1:]):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastad.common.dtypes import BOOL, FLOAT32
 from fastad.kernels.cpu.maths import (
     exponential,
     gamma,
@@ -18,17 +19,17 @@ from fastad.kernels.cpu.maths import (
     special,
     trigonometry,
 )
-from fastad.kernels.cpu.vector import BOOL, Vector
+from fastad.kernels.cpu.vector import Vector
 
 
 def convert(x: Vector, dtype: np.dtype) -> Vector:
-    """The cast primitive. A float reaches any integer type by way of int64, and then wraps."""
+    """`x` in `dtype`, as `reference.cast` has it."""
     if x.dtype == dtype:
         return x
     if x.dtype == np.float16:
         return convert(half.widen(x), dtype)
     if dtype == np.float16:
-        return half.narrow(convert(x, np.dtype(np.float32)))
+        return half.narrow(convert(x, FLOAT32))
     if dtype == BOOL:
         return x != 0
     wider, signed = dtype.itemsize > x.dtype.itemsize, x.dtype.kind == "i"
@@ -49,7 +50,7 @@ def _is_float(x: Vector) -> bool:
 
 
 def _add(a: Vector, b: Vector) -> Vector:
-    """The one operation that meets float16 uncast: `assemble` and `put_add` sum what they store."""
+    """The sum, also of float16, which reaches `assemble` and `put_add` without a cast."""
     if a.dtype == np.float16:
         return half.narrow(half.widen(a) + half.widen(b))
     return a | b if a.dtype == BOOL else a + b
@@ -61,72 +62,40 @@ def _pick(first_wins: Vector, a: Vector, b: Vector) -> Vector:
     return (a != a).where(a, picked) if _is_float(a) else picked
 
 
+def _by_name(*functions: Callable[..., Vector]) -> dict[str, Callable[..., Vector]]:
+    return {function.__name__: function for function in functions}
+
+
 ELEMENTWISE: dict[str, Callable[..., Vector]] = {
-    "exp": exponential.exp,
-    "exp2": exponential.exp2,
-    "expm1": exponential.expm1,
-    "sinh": exponential.sinh,
-    "cosh": exponential.cosh,
-    "tanh": exponential.tanh,
-    "log": logarithm.log,
-    "log1p": logarithm.log1p,
-    "log2": logarithm.log2,
-    "log10": logarithm.log10,
-    "asinh": logarithm.asinh,
-    "acosh": logarithm.acosh,
-    "atanh": logarithm.atanh,
-    "sin": trigonometry.sin,
-    "cos": trigonometry.cos,
-    "tan": trigonometry.tan,
-    "asin": trigonometry.asin,
-    "acos": trigonometry.acos,
-    "atan": trigonometry.atan,
-    "atan2": trigonometry.atan2,
-    "sigmoid": special.sigmoid,
-    "softplus": special.softplus,
-    "logit": special.logit,
-    "erf": gaussian.erf,
-    "erfc": gaussian.erfc,
-    "erfcx": gaussian.erfcx,
-    "erfinv": gaussian.erfinv,
-    "ndtri": gaussian.ndtri,
-    "lgamma": gamma.lgamma,
-    "digamma": gamma.digamma,
-    "trigamma": gamma.trigamma,
-    "zeta": gamma.zeta,
-    "hypot": power.hypot,
+    **_by_name(exponential.exp, exponential.exp2, exponential.expm1),
+    **_by_name(exponential.sinh, exponential.cosh, exponential.tanh),
+    **_by_name(logarithm.log, logarithm.log1p, logarithm.log2, logarithm.log10),
+    **_by_name(logarithm.asinh, logarithm.acosh, logarithm.atanh),
+    **_by_name(trigonometry.sin, trigonometry.cos, trigonometry.tan),
+    **_by_name(trigonometry.asin, trigonometry.acos, trigonometry.atan, trigonometry.atan2),
+    **_by_name(special.sigmoid, special.softplus, special.logit),
+    **_by_name(gaussian.erf, gaussian.erfc, gaussian.erfcx, gaussian.erfinv, gaussian.ndtri),
+    **_by_name(gamma.lgamma, gamma.digamma, gamma.trigamma, gamma.zeta),
+    **_by_name(integer.quotient, integer.left_shift, integer.right_shift),
+    **_by_name(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge),
+    **_by_name(operator.neg, operator.abs, operator.sub, operator.xor, operator.invert),
+    **_by_name(power.hypot, philox.philox, Vector.where),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),
     "ceil": lambda x: x.intrinsic("ceil"),
     "trunc": lambda x: x.intrinsic("trunc"),
     "round": lambda x: x.intrinsic("roundeven"),
-    "neg": operator.neg,
-    "abs": abs,
     "sign": lambda x: (x < 0).where(-1, convert(x > 0, x.dtype)),
     "copysign": lambda a, b: a.intrinsic("copysign", b),
     "relu": lambda x: (x <= 0).where(0, x),
     "add": _add,
-    "sub": operator.sub,
     "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
     "div": operator.truediv,
     "zero_wins": lambda a, b: (a == 0).where(a, a * b),
-    "quotient": integer.quotient,
     "fmod": lambda a, b: remainder.fmod(a, b) if _is_float(a) else integer.fmod(a, b),
     "pow": lambda a, b: power.power(a, b) if _is_float(a) else integer.power(a, b),
     "maximum": lambda a, b: _pick(a > b, a, b),
     "minimum": lambda a, b: _pick(a < b, a, b),
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
-    "where": Vector.where,
     "and": operator.and_,
     "or": operator.or_,
-    "xor": operator.xor,
-    "invert": operator.invert,
-    "left_shift": integer.left_shift,
-    "right_shift": integer.right_shift,
-    "philox": philox.philox,
 }

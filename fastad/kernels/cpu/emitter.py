@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 
+from fastad.common.dtypes import BOOL
+from fastad.common.system import STACK_PROBES
 from fastad.kernels.cpu.target import Target
-from fastad.kernels.cpu.vector import BOOL, I32, Vector, element_type
+from fastad.kernels.cpu.vector import I32, Vector, call, element_type
 
 ENTRY = "kernel"
 I64 = ir.IntType(64)
 POINTER = ir.PointerType()
-BYTE = np.dtype(np.uint8)
+BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
 Index: TypeAlias = ir.Value | int  # an int if it is known in advance
 
 
 def in_memory(dtype: np.dtype) -> np.dtype:
-    """Truth values are bytes in memory, and must be in a shuffle: LLVM can hang on single bits."""
+    """The dtype to store or shuffle. Truth values are bytes: LLVM can hang on shuffling bits."""
     return BYTE if dtype == BOOL else dtype
 
 
@@ -35,10 +38,7 @@ class Pointer:
 
     def step(self, index: ir.Value | int, stride: int = 1) -> Pointer:
         """The pointer `index * stride` elements further on."""
-        if isinstance(index, int):
-            distance = I64(index * stride)
-        else:
-            distance = self.builder.mul(index, I64(stride))
+        distance = as_value(times(self.builder, index, stride))
         address = self.builder.gep(self.address, [distance], source_etype=self._element)
         return Pointer(self.builder, address, self.dtype)
 
@@ -58,11 +58,8 @@ class Pointer:
 
     def prefetch(self) -> None:
         """Start bringing this element into the cache. A hint, which never faults."""
-        module, name = self.builder.module, "llvm.prefetch.p0"
-        signature = ir.FunctionType(ir.VoidType(), [POINTER, I32, I32, I32])
-        function = module.globals.get(name) or ir.Function(module, signature, name)
-        for_reading, nearest_level, as_data = I32(0), I32(3), I32(1)
-        self.builder.call(function, [self.address, for_reading, nearest_level, as_data])
+        hints = I32(0), I32(3), I32(1)  # for reading, into the nearest level, as data
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.address, *hints)
 
     def store(self, vector: Vector, stride: int = 1) -> None:
         if self.dtype == BOOL:
@@ -79,7 +76,7 @@ class Variable:
 
     def __init__(self, initial: Vector) -> None:
         self._builder, self._dtype = initial.builder, initial.dtype
-        self._slot = _allocate(self._builder, initial.value.type)
+        self._slot = allocate(self._builder, initial.value.type)
         self.set(initial)
 
     def get(self) -> Vector:
@@ -100,7 +97,7 @@ class Emitter:
         self.module = ir.Module()
         signature = ir.FunctionType(ir.VoidType(), [POINTER, I64, I64])
         function = ir.Function(self.module, signature, ENTRY)
-        function.attributes.add("nounwind")
+        set.add(function.attributes, STACK_PROBES)  # llvmlite's own `add` takes only plain words
         entry, body = function.append_basic_block(), function.append_basic_block()
         ir.IRBuilder(entry).branch(body)
         self.builder = ir.IRBuilder(body)
@@ -111,7 +108,7 @@ class Emitter:
 
     def scratch(self, count: int, dtype: np.dtype) -> Pointer:
         """Room for `count` elements on the stack."""
-        room = _allocate(self.builder, ir.ArrayType(element_type(dtype), count))
+        room = allocate(self.builder, ir.ArrayType(element_type(dtype), count))
         room.align, room.type = 64, POINTER
         return Pointer(self.builder, room, dtype)
 
@@ -156,22 +153,72 @@ class Emitter:
         return start, total // count if is_even else builder.sub(stop, start)
 
     @contextmanager
-    def own_part(self, total: int) -> Iterator[tuple[ir.Value, Index]]:
+    def own_part(self, total: int, parallel: bool = True) -> Iterator[tuple[ir.Value, Index]]:
         """The start and size of this call's part of `total`. The body is skipped if it has none."""
+        if not parallel:
+            yield I64(0), total
+            return
         start, size = self.cut(total, *self.builder.function.args[1:])
         with self.builder.if_then(self.builder.icmp_signed(">", size, I64(0))):
             yield start, size
+
+    @contextmanager
+    def grid(
+        self, sizes: Sequence[int], parallel: bool
+    ) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
+        """The number of a step, and its index on each axis, in one loop over this call's part."""
+        builder, indices = self.builder, list[ir.Value]()
+        with (
+            self.own_part(math.prod(sizes), parallel) as (first, count),
+            self.loop(count) as offset,
+        ):
+            number = rest = builder.add(first, as_value(offset))
+            for size in reversed(sizes):
+                indices.insert(0, builder.urem(rest, I64(size)))
+                rest = builder.udiv(rest, I64(size))
+            yield number, indices
+
+    def vectors(self, width: int, *rows: Pointer, lanes: int = 0) -> Iterator[tuple[Any, ...]]:
+        """The lanes of each vector in `width` elements, and then where it starts in each row.
+
+        A `for` over this emits its body once for the whole vectors, and once for a ragged one.
+        """
+        lanes = lanes or self.target.lanes(rows[0].dtype)
+        if width >= lanes:
+            with self.loop(width // lanes) as index:
+                yield lanes, *(row.step(index, lanes) for row in rows)
+        if tail := width % lanes:
+            yield tail, *(row.step(width - tail) for row in rows)
+
+    def fill(self, start: Pointer, count: int, number: float) -> None:
+        for lanes, at in self.vectors(count, start):
+            at.store(self.constant(number, start.dtype, lanes))
 
     def finish(self) -> str:
         self.builder.ret_void()
         return str(self.module)
 
 
+def global_bytes(builder: ir.IRBuilder, name: str, content: bytearray | None = None) -> Pointer:
+    """The start of a constant table, or without `content`, of memory that the linker supplies."""
+    if name not in builder.module.globals:
+        kind = ir.ArrayType(ir.IntType(8), len(content or ()))
+        table = ir.GlobalVariable(builder.module, kind, name)
+        table.type = POINTER
+        if content:
+            table.initializer, table.global_constant, table.linkage = kind(content), True, "private"
+    return Pointer(builder, builder.module.globals[name], BYTE)
+
+
+def times(builder: ir.IRBuilder, index: Index, factor: int) -> Index:
+    return index * factor if isinstance(index, int) else builder.mul(index, I64(factor))
+
+
 def as_value(index: Index) -> ir.Value:
     return I64(index) if isinstance(index, int) else index
 
 
-def _allocate(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:
+def allocate(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:
     # Only allocations in the entry block are promoted to registers.
     with builder.goto_entry_block():
         return builder.alloca(kind)

@@ -10,17 +10,11 @@ from contextlib import contextmanager
 import numpy as np
 from llvmlite import ir
 
-from fastad.kernels.cpu.emitter import BYTE, I64, POINTER, Emitter, Pointer
+from fastad.kernels.cpu import vector
+from fastad.kernels.cpu.emitter import BYTE, I64, INT32, POINTER, Emitter, Pointer
 
 SYMBOL_PREFIX = "fastad_scipy_"
-INTEGER = np.dtype(np.int32)
-_PASSED_AS: dict[type, np.dtype] = {str: BYTE, int: INTEGER}
-
-
-def _call(emitter: Emitter, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = emitter.module.globals.get(name) or ir.Function(emitter.module, signature, name)
-    return emitter.builder.call(function, arguments)
+_PASSED_AS: dict[type, np.dtype] = {str: BYTE, int: INT32}
 
 
 def call(emitter: Emitter, name: str, dtype: np.dtype, *arguments: Pointer | str | float) -> None:
@@ -35,22 +29,22 @@ def call(emitter: Emitter, name: str, dtype: np.dtype, *arguments: Pointer | str
         return cell.address
 
     symbol = SYMBOL_PREFIX + ("s" if dtype.itemsize == 4 else "d") + name
-    _call(emitter, symbol, ir.VoidType(), *map(address, arguments))
+    vector.call(emitter.builder, symbol, ir.VoidType(), *map(address, arguments))
 
 
 def as_integers(room: Pointer) -> Pointer:
     """The same memory, which has room for at least as many integers as floats."""
-    return Pointer(room.builder, room.address, INTEGER)
+    return Pointer(room.builder, room.address, INT32)
 
 
 def copy(emitter: Emitter, target: Pointer, source: Pointer, count: int) -> None:
-    size, is_volatile = I64(count * source.dtype.itemsize), ir.IntType(1)(0)
+    size, is_volatile = I64(count * source.dtype.itemsize), vector.I1(0)
     arguments = target.address, source.address, size, is_volatile
-    _call(emitter, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *arguments)
+    vector.call(emitter.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *arguments)
 
 
 def copy_transposed(emitter: Emitter, target: Pointer, source: Pointer, m: int, n: int) -> None:
-    """An m x n matrix, into Fortran's order."""
+    """Copy an m x n matrix into Fortran's order."""
     with emitter.loop(n) as j, emitter.loop(m) as i:
         target.step(j, m).step(i).store(source.step(i, n).step(j).load(1))
 
@@ -59,7 +53,7 @@ def copy_transposed(emitter: Emitter, target: Pointer, source: Pointer, m: int, 
 def workspace(emitter: Emitter, count: int, dtype: np.dtype) -> Iterator[Pointer]:
     """Room on the heap. The body is skipped if there is none."""
     builder = emitter.builder
-    address = _call(emitter, "malloc", POINTER, I64(count * dtype.itemsize))
+    address = vector.call(emitter.builder, "malloc", POINTER, I64(count * dtype.itemsize))
     with builder.if_then(builder.icmp_unsigned("!=", address, POINTER(None))):
         yield Pointer(builder, address, dtype)
-        _call(emitter, "free", ir.VoidType(), address)
+        vector.call(emitter.builder, "free", ir.VoidType(), address)

@@ -1,4 +1,4 @@
-"""Kernels that factorise and solve. Their primitives, in `graph`, say what each computes."""
+"""Kernels that factorise and solve. Their primitives say what each computes."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,8 +11,7 @@ from fastad.graph.primitives.spectral import layout, work_size
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cpu import fortran, small_matrices
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable
-from fastad.kernels.cpu.fortran import INTEGER
+from fastad.kernels.cpu.emitter import I64, INT32, Emitter, Index, Pointer, Variable
 
 
 @contextmanager
@@ -24,16 +23,6 @@ def _each_matrix(emitter: Emitter, task: Routine) -> Iterator[list[Pointer]]:
             emitter.operand(position, task.dtypes[0]).step(index, math.prod(shape[len(batch) :]))
             for position, shape in enumerate(task.shapes)
         ]
-
-
-def _each_strip(emitter: Emitter, row: Pointer, width: int) -> Iterator[tuple[Pointer, int]]:
-    """A `for` over this emits its body for each vector of a row, given its start and lanes."""
-    lanes = emitter.target.lanes(row.dtype)
-    if width >= lanes:
-        with emitter.loop(width // lanes) as strip:
-            yield row.step(strip, lanes), lanes
-    if tail := width % lanes:
-        yield row.step(width - tail), tail
 
 
 def _countdown(emitter: Emitter, index: Index, count: int) -> Index:
@@ -49,7 +38,7 @@ def _cholesky(emitter: Emitter, task: Routine) -> None:
             small_matrices.cholesky(out, a, n)
             return
         fortran.copy(emitter, out, a, n * n)
-        fortran.call(emitter, "potrf", dtype, "U", n, out, n, emitter.scratch(1, INTEGER))
+        fortran.call(emitter, "potrf", dtype, "U", n, out, n, emitter.scratch(1, INT32))
         with emitter.loop(n - 1) as i, emitter.loop(_countdown(emitter, i, n)) as j:
             out.step(i, n + 1).step(j).step(1).store(emitter.constant(0, dtype, 1))
 
@@ -59,7 +48,7 @@ def _substitute(emitter: Emitter, x: Pointer, a: Pointer, shape: Shape, triangle
     n, width = shape[-2:]
     part, diagonal = "L" if triangle.upper else "U", "U" if triangle.unit else "N"
     if n <= small_matrices.LARGEST:
-        for strip, lanes in _each_strip(emitter, x, width):
+        for lanes, strip in emitter.vectors(width, x):
             small_matrices.substitute(strip, a, n, width, lanes, triangle)
     elif width == 1:
         form = "N" if triangle.transposed else "T"
@@ -84,7 +73,7 @@ def _lu(emitter: Emitter, task: Routine) -> None:
         swaps = out.step(n * n)
         integers = fortran.as_integers(swaps)
         fortran.copy_transposed(emitter, out, a, n, n)
-        fortran.call(emitter, "getrf", dtype, n, n, out, n, integers, emitter.scratch(1, INTEGER))
+        fortran.call(emitter, "getrf", dtype, n, n, out, n, integers, emitter.scratch(1, INT32))
         with emitter.loop(n) as step:  # from the end, since a float may be wider than its integer
             i = _countdown(emitter, step, n)
             swaps.step(i).store(convert(integers.step(i).load(1) - 1, dtype))
@@ -95,7 +84,7 @@ def _swap_rows(emitter: Emitter, x: Pointer, swaps: Pointer, shape: Shape, undo:
     with emitter.loop(n) as step:
         i = _countdown(emitter, step, n) if undo else step
         other = convert(swaps.step(i).load(1), INT64).intrinsic("umin", n - 1).lane(0)
-        for strip, lanes in _each_strip(emitter, x, width):
+        for lanes, strip in emitter.vectors(width, x):
             first, second = strip.step(i, width), strip.step(other, width)
             kept = first.load(lanes)
             first.store(second.load(lanes))
@@ -137,15 +126,16 @@ def _determinant(emitter: Emitter, task: Routine) -> None:
 def _decomposing(
     emitter: Emitter, task: Routine, extra: int
 ) -> Iterator[tuple[Pointer, list[Pointer], Pointer, tuple[Pointer, int], Pointer]]:
-    """For each matrix: itself, the result's parts, `extra` room, the work array, and a status."""
-    shape, dtype, info = task.shapes[1], task.dtypes[0], emitter.scratch(1, INTEGER)
+    """Each matrix, its result's parts, `extra` room, the work array and its size, and a status."""
+    shape, dtype, info = task.shapes[1], task.dtypes[0], emitter.scratch(1, INT32)
+    work = work_size(task.name, shape, task.param)
     *starts, size = accumulate(map(math.prod, layout(task.name, shape, task.param)), initial=0)
     with _each_matrix(emitter, task) as (out, a):
-        info.store(emitter.constant(1, INTEGER, 1))
-        with fortran.workspace(emitter, extra + work_size(shape), dtype) as room:
-            yield a, list(map(out.step, starts)), room, (room.step(extra), work_size(shape)), info
-        with emitter.builder.if_then((info.load(1) != 0).lane(0)), emitter.loop(size) as i:
-            out.step(i).store(emitter.constant(math.nan, dtype, 1))
+        info.store(emitter.constant(1, INT32, 1))
+        with fortran.workspace(emitter, extra + work, dtype) as room:
+            yield a, list(map(out.step, starts)), room, (room.step(extra), work), info
+        with emitter.builder.if_then((info.load(1) != 0).lane(0)):
+            emitter.fill(out, size, math.nan)
 
 
 def _eigh(emitter: Emitter, task: Routine) -> None:

@@ -6,35 +6,27 @@ A guard reports a bad index, but it may be scheduled after the kernel that meets
 from fastad.common.dtypes import BOOL, INT64
 from fastad.graph.tasks import Lookup, Nonzero
 from fastad.kernels.cpu.elementwise import ELEMENTWISE
-from fastad.kernels.cpu.emitter import I64, Emitter, Pointer, Variable
+from fastad.kernels.cpu.emitter import I64, Emitter, Variable
 from fastad.kernels.cpu.vector import call_intrinsic
 
 
 def emit_lookup(emitter: Emitter, task: Lookup) -> None:
     positions = (1, 2, 0) if task.name == "take" else (0, 1, 2)
     table, index, rows = map(emitter.operand, positions, (task.dtype, INT64, task.dtype))
-
-    def move(in_table: Pointer, in_rows: Pointer, lanes: int) -> None:
-        if task.name == "take":
-            in_rows.store(in_table.load(lanes))
-        elif task.name == "put":
-            in_table.store(in_rows.load(lanes))
-        else:
-            in_table.store(ELEMENTWISE["add"](in_table.load(lanes), in_rows.load(lanes)))
-
-    lanes = emitter.target.lanes(task.dtype)
     with emitter.loop(task.tables) as t, emitter.loop(task.count) as i:
         table, rows = table.step(t, task.rows * task.width), rows.step(t, task.count * task.width)
         position = index.step(i).load(1).lane(0)
-        clamped = call_intrinsic(emitter.builder, "umin", I64, [position, I64(task.rows - 1)])
+        clamped = call_intrinsic(emitter.builder, "umin", position, I64(task.rows - 1))
         in_table, in_rows = table.step(clamped, task.width), rows.step(i, task.width)
         if task.tables > 1:  # the processor cannot guess that the next table is read here too
             in_table.step(task.rows, task.width).prefetch()
-        if task.width >= lanes:
-            with emitter.loop(task.width // lanes) as j:
-                move(in_table.step(j, lanes), in_rows.step(j, lanes), lanes)
-        if tail := task.width % lanes:
-            move(in_table.step(task.width - tail), in_rows.step(task.width - tail), tail)
+        for lanes, entry, row in emitter.vectors(task.width, in_table, in_rows):
+            if task.name == "take":
+                row.store(entry.load(lanes))
+            elif task.name == "put":
+                entry.store(row.load(lanes))
+            else:
+                entry.store(ELEMENTWISE["add"](entry.load(lanes), row.load(lanes)))
 
 
 def emit_nonzero(emitter: Emitter, task: Nonzero) -> None:

@@ -82,7 +82,7 @@ class _LoopKernel:
             # Even cuts would straddle cache lines.
             start = builder.mul(index, I64(most))
             left = builder.sub(as_value(rows), start)
-            height = call_intrinsic(builder, "umin", I64, [left, I64(most)])
+            height = call_intrinsic(builder, "umin", left, I64(most))
             self.row(
                 _stepped(pointers, start, self.nest.outer[-1].strides), height, [*indices, index]
             )
@@ -126,7 +126,7 @@ class _LoopKernel:
                     pointers[result.operand].store(resize(stored, lanes), stride)
 
     def value(self, term: Term, values: list[Vector], pointers: Pointers, lanes: int) -> Vector:
-        """With a power of two of lanes, of which LLVM computes only the registers that are used."""
+        """A term, padded to a power of two of lanes. LLVM computes only the registers in use."""
         (name, dtype, (first, *_)), width = term, padded(lanes)
         if name == "load" and first in self.invariants:
             return convert(self.invariants[first].shuffle([0] * width), dtype)

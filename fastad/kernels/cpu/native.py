@@ -9,9 +9,13 @@ from functools import cache, lru_cache
 import llvmlite.binding as llvm
 
 from fastad.common import system
+from fastad.kernels.cpu import scratch_pool
 from fastad.kernels.cpu.emitter import ENTRY
 from fastad.kernels.cpu.fortran import SYMBOL_PREFIX
 from fastad.kernels.cpu.target import Target
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
 
 # A linker keeps 12 KB of each library that it has unloaded, so it is replaced after this many.
 _LIBRARIES_PER_LINKER = 64
@@ -24,8 +28,6 @@ _unused: list[tuple[llvm.ResourceTracker, llvm.LLJIT]] = []
 
 @cache
 def _machine(target: Target, optimise: bool) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         target.cpu, target.features, opt=2 * optimise, reloc="pic", codemodel=system.CODE_MODEL
     )
@@ -33,13 +35,14 @@ def _machine(target: Target, optimise: bool) -> llvm.TargetMachine:
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> llvm.LLJIT:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=system.USES_JITLINK)
 
 
 def assemble(source: str, target: Target, optimise: bool = True) -> bytes:
-    """Object code for a module. The IR is already vectorised, so it needs almost no passes."""
+    """Object code for a module. The IR is already vectorised, so it needs almost no passes.
+
+    Its functions must be `nounwind`: Windows aborts if an unwind table lies far from its code.
+    """
     machine = _machine(target, optimise)
     # The global context would keep every constant and type for ever.
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
@@ -55,7 +58,7 @@ def assemble(source: str, target: Target, optimise: bool = True) -> bytes:
 
 @cache
 def _scipy_address(name: str) -> int:
-    """Of a BLAS or LAPACK routine. Cython exports each in a capsule named after its signature."""
+    """The address of a BLAS or LAPACK routine, from a capsule named after its signature."""
     from scipy.linalg import cython_blas, cython_lapack  # slow to import
 
     capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
@@ -72,18 +75,17 @@ class Kernel:
 
     def __init__(self, code: bytes) -> None:
         while _unused:
-            _unload(*_unused.pop())
+            unused, _its_linker = _unused.pop()
+            unused.close()  # before its linker, which goes with the last reference to it
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         # Code is cached on disk, so it names SciPy's routines, and only now learns where they are.
         for name in set(re.findall(SYMBOL_PREFIX.encode() + rb"(\w+)", code)):
             library.import_symbol(SYMBOL_PREFIX + name.decode(), _scipy_address(name.decode()))
+        if scratch_pool.SYMBOL.encode() in code:
+            self._scratch = scratch_pool.memory()
+            library.import_symbol(scratch_pool.SYMBOL, self._scratch.ctypes.data)
         number = next(_library_numbers)
         linker = _linker(number // _LIBRARIES_PER_LINKER)
         linked = library.export_symbol(ENTRY).link(linker, f"k{number}")
         self.address: int = linked[ENTRY]
         weakref.finalize(self, _unused.append, (linked, linker)).atexit = False
-
-
-def _unload(library: llvm.ResourceTracker, linker: llvm.LLJIT) -> None:
-    """A library must go before its linker, which goes with the last reference to it."""
-    library.close()

@@ -5,7 +5,6 @@ code that is needed: typically once inside a loop over whole pieces, and once fo
 """
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -13,27 +12,27 @@ from llvmlite import ir
 
 from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.tasks import Product
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, as_value
+from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, as_value, times
 from fastad.kernels.cpu.packing import Matrix, pack, transposed_runs
-from fastad.kernels.cpu.product_plan import plan_product
+from fastad.kernels.cpu.product_plan import Plan, plan_product
+from fastad.kernels.cpu.scratch_pool import borrowed
 from fastad.kernels.cpu.tile import Tile
 from fastad.kernels.cpu.vector import Vector, padded
 
 
 def emit_product(emitter: Emitter, task: Product) -> None:
     out, left, right = (emitter.operand(position, task.dtype) for position in range(3))
-    builder, count = emitter.builder, prod(task.batch)
-    parallel_batch = task.parallel and count > 1
-    part = emitter.own_part(count) if parallel_batch else nullcontext((0, count))
-    with part as (first, size), emitter.loop(size) as offset:
-        entry = builder.add(as_value(first), as_value(offset))
-        out = out.step(entry, task.m * task.n)
-        for axis, extent in reversed(list(enumerate(task.batch))):
-            index, entry = builder.urem(entry, I64(extent)), builder.udiv(entry, I64(extent))
+    plan, parallel_batch = (
+        plan_product(task, emitter.target),
+        task.parallel and prod(task.batch) > 1,
+    )
+    packed = borrowed(emitter, plan.pack_right * (plan.panels + 1) * plan.panel_size, task.dtype)
+    with packed as room, emitter.grid(task.batch, parallel_batch) as (entry, indices):
+        for axis, index in enumerate(indices):
             left = left.step(index, task.left_strides[axis])
             right = right.step(index, task.right_strides[axis])
-        _Multiplier(emitter, task, task.parallel and not parallel_batch).multiply(
-            Matrix(out, task.n, 1),
+        _Multiplier(emitter, task, plan, room, task.parallel and not parallel_batch).multiply(
+            Matrix(out.step(entry, task.m * task.n), task.n, 1),
             Matrix(left, *task.left_strides[-2:]),
             Matrix(right, *task.right_strides[-2:]),
         )
@@ -51,10 +50,9 @@ class _Block(NamedTuple):
 class _Multiplier:
     """Emits the product of one pair of matrices, as its `Plan` lays out."""
 
-    def __init__(self, emitter: Emitter, task: Product, parallel: bool) -> None:
+    def __init__(self, emitter: Emitter, task: Product, plan: Plan, room: Pointer, parallel: bool):
         self.emitter, self.builder, self.dtype = emitter, emitter.builder, task.dtype
-        self.plan = plan = plan_product(task, emitter.target)
-        self.accumulates = task.accumulates
+        self.plan, self.room, self.accumulates = plan, room, task.accumulates
         # Each thread reads or packs the whole of the other operand, so that is the smaller one.
         self.parallel_panels = parallel and plan.n > max(plan.m, 2 * plan.columns)
         self.parallel_strips = parallel and not self.parallel_panels
@@ -64,7 +62,7 @@ class _Multiplier:
         if plan.flipped:
             out, left, right = out.transposed(), right.transposed(), left.transposed()
         for across in self._blocks_of_panels():
-            column = self._times(across.start, plan.columns)
+            column = times(self.builder, across.start, plan.columns)
             for deep in self._blocks(plan.k, plan.depth):
                 parts = out.at(0, column), left.at(0, deep.start), right.at(deep.start, column)
                 self._multiply_block(*parts, across, deep)
@@ -81,7 +79,7 @@ class _Multiplier:
             if plan.pack_left:
                 strip = self._pack_strip(strip, rows, deep.size)
             for index, columns in self._panels(across):
-                tile = out.at(row, self._times(index, plan.columns))
+                tile = out.at(row, times(self.builder, index, plan.columns))
                 if plan.prefetch_out:
                     self._prefetch_tile(tile, rows, columns)
                 upcoming = self._upcoming_row(left, row, index) if plan.prefetch_left else None
@@ -92,12 +90,11 @@ class _Multiplier:
     def _pack_panels(self, right: Matrix, across: _Block, depth: Index) -> tuple[Matrix, int]:
         """The first packed panel, and the distance from each to the next."""
         plan = self.plan
-        size = (plan.depth + 1) * plan.columns  # The spare row spreads panels over cache sets.
-        packed = Matrix(self.emitter.scratch(size * (plan.panels + 1), self.dtype), plan.columns, 1)
+        packed, size = Matrix(self.room, plan.columns, 1), plan.panel_size
 
         def copy(row: Index, rows: Index) -> None:
             for index, columns in self._panels(across):
-                source = right.at(row, self._times(index, plan.columns))
+                source = right.at(row, times(self.builder, index, plan.columns))
                 pack(self.emitter, source, packed.at(row, 0).step(index, size), rows, columns)
 
         # Either way, the source is read in the order in which it lies in memory.
@@ -131,7 +128,7 @@ class _Multiplier:
         return tile.totals()
 
     def _store_tile(self, tile: Matrix, sums: dict[int, list[Vector]], deep: _Block) -> None:
-        """The one place that writes the output. In the last block along k, its values are final."""
+        """Write a tile of the output. In the last block along k, its values are final."""
         runs: list[tuple[Pointer, Vector]] = []
         for column, rows in sums.items():
             if self.plan.flipped:
@@ -186,11 +183,10 @@ class _Multiplier:
     def _strips(self) -> Iterator[tuple[Index, int]]:
         """The first row and the height of each strip. The last part has the ragged one."""
         builder, (whole, rest) = self.builder, divmod(self.plan.m, self.plan.rows)
-        part = self.emitter.own_part(whole) if self.parallel_strips else nullcontext((0, whole))
-        with part as (first, size):
+        with self.emitter.own_part(whole, self.parallel_strips) as (first, size):
             with self.emitter.loop(size) as index:
-                strip = builder.add(as_value(first), as_value(index))
-                yield self._times(strip, self.plan.rows), self.plan.rows
+                strip = builder.add(first, as_value(index))
+                yield times(self.builder, strip, self.plan.rows), self.plan.rows
             is_last = not self.parallel_strips or builder.icmp_signed(
                 "==", builder.add(first, size), I64(whole)
             )
@@ -205,6 +201,3 @@ class _Multiplier:
         if rest := self.plan.n % self.plan.columns:
             for _ in self.emitter.when(across.is_last):
                 yield across.size, rest
-
-    def _times(self, index: Index, factor: int) -> Index:
-        return index * factor if isinstance(index, int) else self.builder.mul(index, I64(factor))

@@ -22,7 +22,7 @@ BLOCK_BYTES = 240 * 1024
 
 @dataclass(frozen=True)
 class Plan:
-    """With `flipped`, the kernel computes out.T = right.T @ left.T, which the rest describes."""
+    """The sizes of a kernel's loops. With `flipped`, they are for out.T = right.T @ left.T."""
 
     flipped: bool
     m: int
@@ -37,6 +37,11 @@ class Plan:
     prefetch_left: bool
     prefetch_out: bool
     cycles: float  # a rough estimate
+
+    @property
+    def panel_size(self) -> int:
+        """The elements in a packed panel. Its spare row spreads panels over the cache's sets."""
+        return (self.depth + 1) * self.columns
 
 
 def plan_product(task: Product, target: Target) -> Plan:
@@ -80,21 +85,10 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     cycles = k * step
     cycles += rearranges_right * k * n * itemsize / 16
     cycles += flipped * ceil(k / depth) * m * n * itemsize / 4
-    return Plan(
-        flipped,
-        m,
-        n,
-        k,
-        rows,
-        columns,
-        depth,
-        panels,
-        pack_left,
-        pack_right,
-        prefetch_left=left[1] == 1 and m * k * itemsize > 4 * BLOCK_BYTES and panels >= 4,
-        prefetch_out=not flipped and m * n * itemsize > BLOCK_BYTES and depth < k,
-        cycles=cycles,
-    )
+    prefetch_left = left[1] == 1 and m * k * itemsize > 4 * BLOCK_BYTES and panels >= 4
+    prefetch_out = not flipped and m * n * itemsize > BLOCK_BYTES and depth < k
+    sizes = m, n, k, rows, columns, depth, panels
+    return Plan(flipped, *sizes, pack_left, pack_right, prefetch_left, prefetch_out, cycles)
 
 
 def tile_sizes(m: int, n: int, lanes: int, registers: int, most_rows: int) -> list[tuple[int, int]]:

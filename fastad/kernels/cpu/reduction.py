@@ -6,12 +6,12 @@ from functools import reduce
 import numpy as np
 from llvmlite import ir
 
-from fastad.common.dtypes import FLOAT32
+from fastad.common.dtypes import BOOL, FLOAT32
 from fastad.graph.tasks import Result
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, in_memory
 from fastad.kernels.cpu.nest import Nest
-from fastad.kernels.cpu.vector import BOOL, Vector, padded, pieces, resize
+from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
 
 def _identity(combine: str | None, dtype: np.dtype) -> float:

@@ -16,7 +16,7 @@ _STRIP = 4
 
 
 def _emit_scan(step: Callable[..., Vector], emitter: Emitter, task: Routine) -> None:
-    """`step` takes the running value and an element of each input. The last input starts it."""
+    """Emit a scan from the last input's first element. `step` also takes an element of each."""
     shape, dtype, (axis, backwards) = task.shapes[0], task.dtypes[0], task.param
     before, length, after = shape[:axis], shape[axis], shape[axis:][1:]
     width, working = math.prod(after), accumulator(in_memory(dtype))
@@ -42,11 +42,8 @@ def _emit_scan(step: Callable[..., Vector], emitter: Emitter, task: Routine) -> 
 
     with emitter.loop(math.prod(before)) as block:
         starts = [start(operand, block) for operand in range(len(task.shapes))]
-        if width >= widest:
-            with emitter.loop(width // widest) as strip:
-                walk([each.step(strip, widest) for each in starts], widest)
-        if tail := width % widest:
-            walk([each.step(width - tail) for each in starts], tail)
+        for lanes, *strips in emitter.vectors(width, *starts, lanes=widest):
+            walk(strips, lanes)
 
 
 ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {

@@ -22,7 +22,7 @@ def cholesky(out: Pointer, a: Pointer, n: int) -> None:
 
 
 def lu(out: Pointer, a: Pointer, n: int) -> None:
-    """Each row is one vector. Rows are swapped by selecting, since no branch could be predicted."""
+    """Factorise with a vector for each row. Selects swap them, as no branch could be predicted."""
     rows = [a.step(i * n).load(n) for i in range(n)]
     for j in range(n):
         top, position = rows[j], rows[j].like(j)

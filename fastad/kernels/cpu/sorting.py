@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from fastad.common.dtypes import INT64
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import convert
-from fastad.kernels.cpu.emitter import Emitter, Index, Pointer, Variable, as_value
+from fastad.kernels.cpu.emitter import INT32, Emitter, Index, Pointer, Variable, as_value
 from fastad.kernels.cpu.vector import Vector
 
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _DIGITS = 256
 # Comparing every pair is the quicker way to sort a row of at most this many vectors.
 _SHORT_ROW = 16
@@ -54,7 +54,7 @@ def _index(number: Vector) -> Index:
 
 
 def _sort_by_ranks(emitter: Emitter, row: _Row, out: Pointer) -> None:
-    """An element's place is the count of those that come before it."""
+    """Put each element at the count of those that come before it."""
     lanes, vectors = row.lanes, -(-row.size // row.lanes)
     keys, positions, ranks = (emitter.scratch(vectors * lanes, row.dtype) for _ in range(3))
     for each in keys, positions:
@@ -105,9 +105,7 @@ def _post_increment(counter: Pointer) -> Vector:
 
 
 def _count_digits(emitter: Emitter, row: _Row, shift: Vector, counts: Pointer) -> None:
-    lanes = emitter.target.lanes(INT64)
-    with emitter.loop(_DIGITS // lanes) as v:
-        counts.step(v, lanes).store(emitter.constant(0, INT64, lanes))
+    emitter.fill(counts, _DIGITS, 0)
     with emitter.loop(row.size) as i:
         _post_increment(counts.step(row.digit(i, shift)))
 

@@ -22,5 +22,7 @@ class Target:
 def host() -> Target:
     features = llvm.get_host_cpu_features()
     bits = 512 if features.get("avx512f") else 256 if features.get("avx2") else 128
-    registers = 32 if bits == 512 or features.get("neon") else 16
+    # LLVM lists no features on some systems, but every 64-bit Arm has Neon's 32 registers.
+    is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+    registers = 32 if bits == 512 or is_arm else 16
     return Target(llvm.get_host_cpu_name(), features.flatten(), bits, registers)

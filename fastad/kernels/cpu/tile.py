@@ -12,7 +12,7 @@ def _multiply_add(a: Vector, b: Vector, c: Vector) -> Vector:
 
 
 class Tile:
-    """Each register has a power of two of lanes: LLVM takes other widths apart between steps."""
+    """Running sums, in registers of a power of two of lanes: LLVM takes other widths apart."""
 
     def __init__(self, emitter: Emitter, dtype: np.dtype, rows: int, columns: int) -> None:
         self.rows, self.vectors = rows, pieces(columns, emitter.target.lanes(dtype))

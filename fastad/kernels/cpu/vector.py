@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-BOOL = np.dtype(bool)
-I32 = ir.IntType(32)
+from fastad.common.dtypes import BOOL
+
+I1, I32 = ir.IntType(1), ir.IntType(32)
 
 
 def element_type(dtype: np.dtype) -> ir.Type:
     """The type of one lane. A float16 is only ever moved or converted, so it stays as bits."""
     if dtype == BOOL:
-        return ir.IntType(1)
+        return I1
     if dtype.kind == "f" and dtype.itemsize > 2:
         return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     return ir.IntType(8 * dtype.itemsize)
@@ -36,14 +37,17 @@ def _mangle(kind: ir.Type) -> str:
     return kind.intrinsic_name
 
 
-def call_intrinsic(
-    builder: ir.IRBuilder, name: str, result: ir.Type, arguments: list[ir.Value], **flags: Any
-) -> ir.Value:
-    """Call `llvm.<name>`, in its overload for the type of the last argument."""
-    name = f"llvm.{name}.{_mangle(arguments[-1].type)}"
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """The result of a function from outside the module, which its first call declares."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
-    return builder.call(function, arguments, **flags)
+    return builder.call(function, arguments)
+
+
+def call_intrinsic(builder: ir.IRBuilder, name: str, *arguments: ir.Value) -> ir.Value:
+    """The result of `llvm.<name>`, which has the type of its arguments."""
+    kind = arguments[0].type
+    return call(builder, f"llvm.{name}.{_mangle(kind)}", kind, *arguments)
 
 
 class Vector:
@@ -83,7 +87,7 @@ class Vector:
         return self._new(self.builder.shuffle_vector(self.value, second.value, mask))
 
     def instruction(self, name: str, dtype: Any) -> Vector:
-        """An LLVM conversion to `dtype`, such as "bitcast", "sitofp" or "zext"."""
+        """The result of an LLVM conversion to `dtype`, such as "bitcast", "sitofp" or "zext"."""
         dtype = np.dtype(dtype)
         kind = ir.VectorType(element_type(dtype), self.lanes)
         return Vector(self.builder, getattr(self.builder, name)(self.value, kind), dtype)
@@ -93,7 +97,7 @@ class Vector:
 
     def intrinsic(self, name: str, *others: Vector | float) -> Vector:
         arguments = [self.value, *(self.like(other).value for other in others)]
-        return self._new(call_intrinsic(self.builder, name, self.value.type, arguments))
+        return self._new(call_intrinsic(self.builder, name, *arguments))
 
     def fma(self, factor: Vector | float, addend: Vector | float) -> Vector:
         """`self * factor + addend`, rounded once."""
@@ -108,7 +112,7 @@ class Vector:
 
     def any(self) -> ir.Value:
         """Whether some lane of this boolean vector is true, as a scalar to branch on."""
-        return call_intrinsic(self.builder, "vector.reduce.or", ir.IntType(1), [self.value])
+        return call(self.builder, f"llvm.vector.reduce.or.v{self.lanes}i1", I1, self.value)
 
     def _new(self, value: ir.Value) -> Vector:
         return Vector(self.builder, value, self.dtype)
@@ -194,7 +198,7 @@ def pieces(total: int, size: int) -> list[tuple[int, int]]:
 
 
 def resize(vector: Vector, lanes: int) -> Vector:
-    """Drop lanes from the end, or add zeros."""
+    """The vector with lanes dropped from its end, or zeros added."""
     if lanes == vector.lanes:
         return vector
     return vector.shuffle([min(lane, vector.lanes) for lane in range(lanes)], vector.like(0))

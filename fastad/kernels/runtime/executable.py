@@ -16,7 +16,7 @@ from fastad.kernels.executable import Executable, Shortcut, Status, equal_to_rou
 from fastad.kernels.runtime.callback import Callback
 from fastad.kernels.runtime.frame import Field, Frame, aligned_bytes
 from fastad.kernels.runtime.python_entry import load_interpreter
-from fastad.kernels.runtime.thread_pool import team
+from fastad.kernels.runtime.thread_pool import thread_pool
 from fastad.kernels.runtime.threads import get_num_threads
 
 # A program is worth compiling further once it has run this often.
@@ -84,7 +84,8 @@ class CpuExecutable(Executable):
     def run_in(self, frame: Frame, arrays: tuple[np.ndarray, ...]) -> int:
         if self.wants_threads and (threads := get_num_threads()) > 1:
             threads = min(threads, self.program.parallel_work // _WORK_PER_THREAD)
-            return team().help_with(threads, partial(self.interpret, frame.address, id(arrays)))
+            interpret = partial(self.interpret, frame.address, id(arrays))
+            return thread_pool().run_with(threads, interpret)
         return self.interpret(frame.address, id(arrays), 0)
 
     def _promote(self) -> None:

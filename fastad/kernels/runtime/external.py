@@ -1,12 +1,12 @@
 """What other native code needs in order to run a program, with no help from Python."""
 
-import os
 import weakref
 from enum import IntEnum
 
 import numpy as np
 
 from fastad.common.forks import in_child
+from fastad.common.system import core_count
 from fastad.graph.program import FIRST_PORT
 from fastad.kernels.runtime.executable import CpuExecutable
 from fastad.kernels.runtime.frame import Field
@@ -41,7 +41,7 @@ class EntryPoint:
         self._executable, self._captured = executable, captured
         # A call waits for a free frame, so calls that write take turns, as replays do.
         writes = any(port.is_written for port in executable.program.inputs)
-        count = 1 if writes else 2 * (os.cpu_count() or 1)
+        count = 1 if writes else 2 * core_count()
         self._frames = [executable.hot_frame() for _ in range(count)]
         words = [count]
         for frame in self._frames:

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import types
 
+from fastad.common.system import YIELD
 from fastad.graph.program import FIRST_PORT
 from fastad.kernels.executable import Status
 from fastad.kernels.runtime.external import View
@@ -15,7 +16,7 @@ _SCRAMBLE = 0x9E3779B1
 
 _allocate = types.ExternalFunction("malloc", types.int64(types.int64))
 _free = types.ExternalFunction("free", types.void(types.int64))
-_give_way = types.ExternalFunction("sched_yield", types.int32())
+_give_way = types.ExternalFunction(YIELD, types.int32())
 
 
 @jitted

@@ -93,8 +93,8 @@ def overlap(frame: int) -> bool:
 
 
 @jitted
-def entry(frame: int, arrays: int, team: int) -> int:
-    """Run the frame's program on the tuple of arrays at address `arrays`. `team` may be zero.
+def entry(frame: int, arrays: int, pool: int) -> int:
+    """Run the frame's program on the tuple of arrays at address `arrays`. `pool` may be zero.
 
     Returns a `Status`, or the position plus one of the guard that failed.
     """
@@ -104,13 +104,13 @@ def entry(frame: int, arrays: int, team: int) -> int:
     write(frame + 8 * Field.REPLAYS_LEFT.value, replays_left)
     status = Status.HOT.value if replays_left == 0 else _bind(frame, arrays)
     if not status:
-        status = Status.OVERLAP.value if overlap(frame) else execute(frame, team)
+        status = Status.OVERLAP.value if overlap(frame) else execute(frame, pool)
     exchange(frame + 8 * Field.IS_BUSY.value, 0)
     return status
 
 
 @jitted
-def execute(frame: int, team: int) -> int:
+def execute(frame: int, pool: int) -> int:
     code, memories = word(frame, Field.CODE.value), word(frame, Field.MEMORIES.value)
     kernels, pointers = word(frame, Field.KERNELS.value), word(frame, Field.POINTERS.value)
     position, count = 0, word(frame, Field.CODE_COUNT.value)
@@ -128,8 +128,8 @@ def execute(frame: int, team: int) -> int:
             operands = word(frame, Field.OPERANDS.value)
             for i in range(z):
                 write(pointers + 8 * i, _locate(memories, word(operands, y + i)))
-            if team and opcode == Opcode.PARALLEL_CALL.value:
-                call(word(team, 0), team, word(kernels, x), pointers)
+            if pool and opcode == Opcode.PARALLEL_CALL.value:
+                call(word(pool, 0), pool, word(kernels, x), pointers)
             else:
                 call(word(kernels, x), pointers, 0, 1)
         elif opcode == Opcode.STRETCH.value:

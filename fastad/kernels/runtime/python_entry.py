@@ -17,14 +17,14 @@ declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
-define internal i64 @argument(ptr %arguments, i64 %position) {{
+define internal i64 @argument(ptr %arguments, i64 %position) nounwind {{
   %slot = getelementptr ptr, ptr %arguments, i64 %position
   %object = load ptr, ptr %slot
   %value = call i64 @PyLong_AsLongLong(ptr %object)
   ret i64 %value
 }}
 
-define ptr @{ENTRY}(ptr %self, ptr %arguments, i64 %count) {{
+define ptr @{ENTRY}(ptr %self, ptr %arguments, i64 %count) nounwind {{
   %address = call i64 @PyLong_AsLongLong(ptr %self)
   %function = inttoptr i64 %address to ptr
   %a = call i64 @argument(ptr %arguments, i64 0)
@@ -50,7 +50,7 @@ class _MethodDef(ctypes.Structure):
 
 @cache
 def load_interpreter() -> Callable[[int, int, int], int]:
-    """`interpreter.entry`. It checks neither the number nor the types of its arguments."""
+    """A built-in that calls `interpreter.entry`, with no check of its arguments."""
     interpreter, wrapper = load_jitted("interpreter"), load_source(_SOURCE)
     definition = _MethodDef(b"interpret", wrapper.address, _METH_FASTCALL, None)
     # Python reads the definition until the function is freed, which may be very late in its exit.

@@ -73,8 +73,9 @@ def as_source(function: Any) -> str:
     signature = (types.int64,) * 3
     function.compile(signature)
     name = function.overloads[signature].fndesc.llvm_func_name
+    source = function.inspect_llvm(signature).replace("alwaysinline", "alwaysinline nounwind")
     # Numba passes places for the result and for an exception, which these functions never raise.
-    return f"""{function.inspect_llvm(signature)}
+    return f"""{source}
 define i64 @{ENTRY}(i64 %a, i64 %b, i64 %c) nounwind {{
   %result = alloca i64
   %exception = alloca ptr

@@ -17,7 +17,7 @@ _busy = threading.Lock()
 
 
 def pooled_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """Like `np.empty`, in a block that was handed out before if nothing refers to it any more."""
+    """An uninitialised array, in a block handed out before if nothing refers to that any more."""
     # Never waiting means that neither a signal nor a fork can leave a caller stuck.
     if not _busy.acquire(blocking=False):
         return np.empty(shape, dtype)

@@ -1,18 +1,19 @@
-"""The native side of threads: handing out the parts of a kernel, and waiting for more.
+"""The native side of the thread pool: handing out the parts of a kernel, and waiting for more.
 
 Parts are claimed, not assigned, so a worker that is slow to wake delays nobody.
 """
 
 from enum import IntEnum
 
+from fastad.common.system import YIELD
 from fastad.kernels.cpu.emitter import ENTRY
 
 # A worker yields the processor this often after a replay ends, in case another follows at once.
 _LINGER = 400
 
 
-class Word(IntEnum):
-    """The state of a team. The two counters have a cache line each."""
+class PoolField(IntEnum):
+    """The 64-bit words of a thread pool's state. The two counters have a cache line each."""
 
     SHARE = 0  # the address of the code below, where the interpreter looks for it
     KERNEL, OPERANDS, PARTS, IS_REPLAYING = range(1, 5)
@@ -21,14 +22,15 @@ class Word(IntEnum):
 
 
 _ADDRESSES = "\n".join(
-    f"%{word.name.lower()} = getelementptr i64, ptr %team, i64 {word.value}" for word in Word
+    f"%{field.name.lower()} = getelementptr i64, ptr %pool, i64 {field.value}"
+    for field in PoolField
 )
 
-# `kernel(team, kernel, operands)` shares one kernel out. `kernel(team, 0, 0)` serves as a worker.
+# `kernel(pool, kernel, operands)` shares one kernel out. `kernel(pool, 0, 0)` serves as a worker.
 SOURCE = f"""
-declare i32 @sched_yield()
+declare i32 @{YIELD}()
 
-define internal void @take_parts(ptr %team) nounwind {{
+define internal void @take_parts(ptr %pool) nounwind {{
   {_ADDRESSES}
   br label %look
 look:
@@ -52,7 +54,7 @@ done:
   ret void
 }}
 
-define void @{ENTRY}(ptr %team, ptr %function, ptr %pointers) nounwind {{
+define void @{ENTRY}(ptr %pool, ptr %function, ptr %pointers) nounwind {{
 start:
   {_ADDRESSES}
   %is_worker = icmp eq ptr %function, null
@@ -63,19 +65,19 @@ offer:
   %total = load i64, ptr %parts
   store atomic i64 %total, ptr %unfinished monotonic, align 8
   store atomic i64 %total, ptr %unclaimed release, align 8
-  call void @take_parts(ptr %team)
+  call void @take_parts(ptr %pool)
   br label %wait
 wait:
   %running = load atomic i64, ptr %unfinished acquire, align 8
   %finished = icmp eq i64 %running, 0
   br i1 %finished, label %done, label %pause
 pause:
-  call i32 @sched_yield()
+  call i32 @{YIELD}()
   br label %wait
 serve:
   %patience = phi i64 [{_LINGER}, %start], [%remaining, %serve]
-  call void @take_parts(ptr %team)
-  call i32 @sched_yield()
+  call void @take_parts(ptr %pool)
+  call i32 @{YIELD}()
   %flag = load atomic i64, ptr %is_replaying monotonic, align 8
   %busy = icmp ne i64 %flag, 0
   %less = sub i64 %patience, 1

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from fastad.common import system
 from fastad.graph.program import Opcode
 from fastad.kernels.cpu.emitter import ENTRY
 from fastad.kernels.cpu.loading import load_source
@@ -14,12 +15,13 @@ from fastad.kernels.runtime.frame import Field, Frame
 
 _SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 0.1, 3, 200
 
+_READ_CLOCK, _WHICH_CLOCK, _CLOCK_UNITS = system.clock()
 # Stands in for a stretch of native code, whose argument is then where to put the time.
 _CLOCK = f"""
-declare i32 @clock_gettime(i32, ptr)
+declare i32 @{_READ_CLOCK}({"i32, " if _WHICH_CLOCK else ""}ptr)
 
 define void @{ENTRY}(ptr %memories, ptr %kernels, ptr %time) nounwind {{
-  call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %time)
+  call i32 @{_READ_CLOCK}({_WHICH_CLOCK}ptr %time)
   ret void
 }}
 """
@@ -43,7 +45,7 @@ def time_parts(
 
     def gaps(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
         executable.run_in(frame, arrays)
-        return np.diff(times @ (10**9, 1)) * 1e-9
+        return np.diff(times, axis=0) @ _CLOCK_UNITS
 
     seconds = _median(executable, inputs, gaps)
     return np.maximum(seconds[1:] - seconds[0], 0)

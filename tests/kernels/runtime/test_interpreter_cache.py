@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from fastad.kernels.cache import cache_folder
+from fastad.common.system import cache_folder
 
 PROGRAM = """
 import sys, fastad

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from llvmlite import ir
 
-from fastad.kernels.cpu.emitter import POINTER, Pointer, Variable
+from fastad.common.dtypes import INT64
+from fastad.kernels.cpu.emitter import POINTER, Pointer, Variable, allocate
 from fastad.kernels.cpu.vector import Vector
 
 
@@ -48,14 +48,13 @@ def visit_lanes_if_any(condition: Vector, body: Callable[[ir.Value], None]) -> N
         return [lane + 1]
 
     with builder.if_then(condition.any(), likely=False):
-        first = Vector.constant(builder, 0, np.dtype(np.int64), 1)
+        first = Vector.constant(builder, 0, INT64, 1)
         repeat(step, [first], lambda lane: lane < condition.lanes)
 
 
 def spill(vector: Vector) -> Pointer:
     """A copy on the stack, whose lanes can be indexed at run time."""
-    with vector.builder.goto_entry_block():
-        room = vector.builder.alloca(vector.value.type)
+    room = allocate(vector.builder, vector.value.type)
     room.type = POINTER
     pointer = Pointer(vector.builder, room, vector.dtype)
     pointer.store(vector)

@@ -28,7 +28,7 @@ class Format(NamedTuple):
 
     @property
     def rounder(self) -> float:
-        """Adding this rounds a number to an integer, which the low bits of the sum then hold."""
+        """The addend that rounds a number to an integer, which the sum's low bits then hold."""
         return 1.5 * 2.0**self.fraction_bits
 
 
@@ -65,17 +65,17 @@ def flip_sign(x: Vector, sign: Vector) -> Vector:
 
 
 def with_sign_of(magnitude: Vector, x: Vector) -> Vector:
-    """Cheaper than `copysign`, for a `magnitude` that is not negative unless `x` is."""
+    """A cheaper `copysign`, for a `magnitude` that is not negative unless `x` is."""
     return (bits_of(magnitude) | sign_bit(x)).view(x.dtype)
 
 
 def at_least(x: Vector, low: float) -> Vector:
-    """NaN passes through."""
+    """The larger of the two. NaN passes through."""
     return (x < low).where(low, x)
 
 
 def at_most(x: Vector, high: float) -> Vector:
-    """NaN passes through."""
+    """The smaller of the two. NaN passes through."""
     return (x > high).where(high, x)
 
 

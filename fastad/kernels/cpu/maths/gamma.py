@@ -29,12 +29,12 @@ _ZETA_TERMS = 10
 
 
 def _reflecting(x: Vector, positive: Callable[..., Vector], other: Callable[..., Vector]) -> Vector:
-    """Zero stays on the hot path, since it fills the idle lanes of a short vector."""
+    """`positive(x)`, or `other(x)` below zero. Zero fills idle lanes, so it must be cheap."""
     return patched(positive(x), x < 0, lambda: in_double(other, x))
 
 
 def _sine_and_cosine(x: Vector) -> tuple[Vector, Vector]:
-    """Of pi times the distance from `x` to the nearest whole number, with that distance's sign."""
+    """sin(pi d) and cos(pi d), where d is `x` less the nearest whole number."""
     rest = x - x.intrinsic("roundeven")
     near = abs(rest) < 0.25
     angle = near.where(abs(rest), 0.5 - abs(rest)) * math.pi
@@ -126,7 +126,7 @@ def _positive_zeta(s: Vector, q: Vector) -> Vector:
 
 
 def zeta(s: Vector, q: Vector) -> Vector:
-    """Each term's base is rounded, so in float64 the error grows to about `s` ulp."""
+    """The sum of (q + k)^-s. Each base is rounded, so in float64 the error is about `s` ulp."""
     if q.dtype == np.float32:
         return in_double(zeta, s, q)
     floor = q.intrinsic("floor")

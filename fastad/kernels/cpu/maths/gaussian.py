@@ -18,14 +18,14 @@ def erf(x: Vector) -> Vector:
 
 
 def _positive_erfcx(x: Vector) -> Vector:
-    """With the half line mapped to an interval, after Shepherd and Laframboise (1981)."""
+    """erfcx on the half line, mapped to an interval after Shepherd and Laframboise (1981)."""
     bounded = at_most(x, 2.0**60)
     t = bounded / (bounded + 3)
     return t.fma(polynomial(t.fma(2, -1), c.ERFCX), 0.5) / (x + 0.5)
 
 
 def _exp_of_product(a: Vector, b: Vector) -> Vector:
-    """Without the rounding error of the product, which the exponential would magnify."""
+    """exp(a b), without the product's rounding error, which the exponential would magnify."""
     product = a * b
     return precise_exp(product, a.fma(b, -product))
 

@@ -20,7 +20,7 @@ def widen(x: Vector) -> Vector:
 
 
 def narrow(x: Vector) -> Vector:
-    """Round to nearest, ties to even."""
+    """The nearest float16, with ties to even."""
     magnitude = abs(x)
     bits = magnitude.view(np.int32)
     rounding = ((bits >> _DROPPED_BITS) & 1) + (2 ** (_DROPPED_BITS - 1) - 1)

@@ -26,7 +26,7 @@ def _divide(instruction: str, a: Vector, b: Vector, traps: Vector) -> Vector:
 
 
 def power(base: Vector, exponent: Vector) -> Vector:
-    """By squaring. A negative exponent gives 0 unless the base is 1 or -1."""
+    """The power, by squaring. A negative exponent gives 0 unless the base is 1 or -1."""
 
     def step(result: Vector, square: Vector, bits: Vector) -> tuple[Vector, ...]:
         return ((bits & 1) != 0).where(result * square, result), square * square, bits >> 1
@@ -42,7 +42,7 @@ def _is_in_range(count: Vector) -> Vector:
 
 
 def left_shift(a: Vector, count: Vector) -> Vector:
-    """As in torch, a count that is negative or too large shifts every bit out."""
+    """`a << count`, or as in torch, zero for a count that is negative or too large."""
     return _is_in_range(count).where(a << count, 0)
 
 

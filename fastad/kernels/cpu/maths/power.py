@@ -28,7 +28,7 @@ class _Wide:
     low: Vector
 
     def __add__(self, smaller: _Wide) -> _Wide:
-        """The left operand must be zero or the larger in magnitude."""
+        """The sum, if the left operand is zero or the larger in magnitude."""
         high = self.high + smaller.high
         return _Wide(high, (self.high - high) + smaller.high + (self.low + smaller.low))
 
@@ -65,7 +65,7 @@ def _is_whole(y: Vector) -> Vector:
 
 
 def power(x: Vector, y: Vector) -> Vector:
-    """With the special cases of C's `pow`."""
+    """x^y, with the special cases of C's `pow`."""
     magnitude = ((y == 0) | (abs(x) == 1)).where(1, _positive_power(abs(x), y))
     whole = _is_whole(y)
     signed = (whole & ~_is_whole(y * 0.5)).where(with_sign_of(magnitude, x), magnitude)
@@ -73,7 +73,7 @@ def power(x: Vector, y: Vector) -> Vector:
 
 
 def hypot(a: Vector, b: Vector) -> Vector:
-    """Sides whose squares would overflow or underflow are scaled by a power of two."""
+    """sqrt(a^2 + b^2), scaled by a power of two where the squares would overflow or underflow."""
     limit, factor = by_precision(a, 2.0**50, 2.0**500), by_precision(a, 2.0**90, 2.0**600)
     size = abs(a) + abs(b)
     large, small = size > limit, size < 1 / limit

@@ -5,16 +5,18 @@ import math
 import numpy as np
 from llvmlite import ir
 
-from fastad.kernels.cpu.emitter import I64, Pointer
+from fastad.common.dtypes import FLOAT64, INT64
+from fastad.kernels.cpu.emitter import I64, global_bytes
 from fastad.kernels.cpu.maths.coefficients import HALF_PI, TWO_OVER_PI
 from fastad.kernels.cpu.maths.control import spill, visit_lanes_if_any
 from fastad.kernels.cpu.maths.floats import bits_of, by_precision, format_of
 from fastad.kernels.cpu.vector import Vector
 
-_DOUBLE = np.dtype(np.float64)
 _WINDOW = ir.IntType(192)
 _POINT = _WINDOW.width - 2  # Bits after the binary point. The two before it are the quadrant.
 _PIECE = 48  # Bits that are converted to a float at a time.
+# 2 / pi as a little-endian integer, with a window's worth of leading zeros.
+_DIGITS = bytearray.fromhex(TWO_OVER_PI)[::-1] + bytes(_WINDOW.width // 8)
 
 
 def reduce_angle(angle: Vector) -> tuple[Vector, Vector]:
@@ -34,7 +36,7 @@ def reduce_angle(angle: Vector) -> tuple[Vector, Vector]:
     def repair(lane: ir.Value) -> None:
         single = angles.step(lane).load(1)
         with angle.builder.if_then(is_huge(single).lane(0)):
-            quadrant, exact_rest = _reduce_huge(single.instruction("fpext", _DOUBLE))
+            quadrant, exact_rest = _reduce_huge(single.instruction("fpext", FLOAT64))
             quadrants.step(lane).store(quadrant.instruction("trunc", form.unsigned))
             rests.step(lane).store(exact_rest.instruction("fptrunc", angle.dtype))
 
@@ -47,14 +49,14 @@ def _reduce_huge(angle: Vector) -> tuple[Vector, Vector]:
     builder, turns = angle.builder, _quarter_turns(angle)
 
     def word(value: ir.Value) -> Vector:
-        return Vector.splat(builder, builder.trunc(value, I64), np.dtype(np.int64), 1)
+        return Vector.splat(builder, builder.trunc(value, I64), INT64, 1)
 
     def piece(number: int) -> Vector:
         """Some bits after the point. The first piece is signed, as n is rounded to nearest."""
         weight = _PIECE * (number + 1)
         bits = word(builder.lshr(turns, _WINDOW(_POINT - weight))) << 64 - _PIECE
         bits = bits.view(np.uint64 if number else np.int64) >> 64 - _PIECE
-        return bits.instruction("sitofp", _DOUBLE) * 2.0**-weight
+        return bits.instruction("sitofp", FLOAT64) * 2.0**-weight
 
     first, second, third = map(piece, range(3))
     high = first + second
@@ -74,18 +76,6 @@ def _quarter_turns(angle: Vector) -> ir.Value:
     significand = bits & form.fraction_mask | 1 << form.fraction_bits
     exponent = (bits >> form.fraction_bits) - (form.bias + form.fraction_bits)
     skipped_bits = (4 * len(TWO_OVER_PI) - _POINT) - exponent
-    start = _two_over_pi(builder).step(((skipped_bits + 7) >> 3).lane(0))
+    start = global_bytes(builder, "two_over_pi", _DIGITS).step(((skipped_bits + 7) >> 3).lane(0))
     window = builder.load(start.address, typ=_WINDOW, align=1)
     return builder.mul(window, builder.zext((significand << (-skipped_bits & 7)).lane(0), _WINDOW))
-
-
-def _two_over_pi(builder: ir.IRBuilder) -> Pointer:
-    """The digits as a little-endian integer, with a window's worth of leading zeros."""
-    name = "two_over_pi"
-    if name not in builder.module.globals:
-        digits = bytearray.fromhex(TWO_OVER_PI)[::-1] + bytes(_WINDOW.width // 8)
-        kind = ir.ArrayType(ir.IntType(8), len(digits))
-        table = ir.GlobalVariable(builder.module, kind, name)
-        table.initializer, table.global_constant, table.linkage = kind(digits), True, "private"
-        table.type = ir.PointerType()
-    return Pointer(builder, builder.module.globals[name], np.dtype(np.uint8))

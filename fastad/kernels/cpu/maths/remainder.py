@@ -8,7 +8,7 @@ from fastad.kernels.cpu.vector import Vector
 
 
 def fmod(x: Vector, y: Vector) -> Vector:
-    """With the sign of `x`, as in C."""
+    """The remainder with the sign of `x`, as in C."""
     form, divisor = format_of(x), abs(y)
     normalised = (divisor < form.smallest_normal).where(divisor * 2.0**form.width, divisor)
     # The divisor's digits, at a scale that keeps each quotient among the exact integers.

@@ -19,7 +19,7 @@ def softplus(x: Vector) -> Vector:
 
 
 def logit(x: Vector) -> Vector:
-    """From the excess of the larger odds over 1, which keeps the digits near one half."""
+    """log(x / (1 - x)), from the excess of the larger odds over 1, to keep the digits near 1/2."""
     form, centred, smaller = format_of(x), x.fma(2, -1), (x < 0.5).where(x, 1 - x)
     denormal = smaller < form.smallest_normal  # The odds would overflow.
     excess = abs(centred / denormal.where(smaller * 2.0**form.width, smaller))
