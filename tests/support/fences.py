@@ -5,11 +5,15 @@ import mmap
 import sys
 
 import numpy as np
-import pytest
 
-PROT_NONE = 0
 
-needs_fences = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def _forbid(address, nbytes):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(nbytes)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(*pages, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(*pages, 0) == 0
 
 
 def fenced(shape, strides, dtype, at_end):
@@ -21,8 +25,7 @@ def fenced(shape, strides, dtype, at_end):
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     memory[:] = 0xFF
     for fence in 0, page + room:
-        address = ctypes.c_void_p(memory.ctypes.data + fence)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), PROT_NONE) == 0
+        _forbid(memory.ctypes.data + fence, page)
     lowest = page + (room - span if at_end else 0)
     first = lowest - sum(min(reach, 0) for reach in reaches) * dtype.itemsize
     return np.ndarray(shape, dtype, memory, first, [stride * dtype.itemsize for stride in strides])

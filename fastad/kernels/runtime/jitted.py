@@ -13,6 +13,7 @@ def load_jitted(module: str) -> native.Kernel:
         from numba import config
 
         # NUMBA_DISABLE_JIT is meant for the user's functions. These cannot run as Python.
+        config.reload_config()  # or Numba might, halfway
         was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
         try:
             from fastad.kernels.runtime.raw_memory import as_source

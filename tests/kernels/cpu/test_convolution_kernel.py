@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from fences import call, fenced, needs_fences
+from fences import call, fenced
 from test_product_kernel import TARGETS
 
 from fastad.graph.primitives.convolution import ROLES, Sliding, convolve, correlate, spread
@@ -11,8 +11,6 @@ from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.emit import emit
 from fastad.kernels.cpu.native import Kernel, assemble
-
-pytestmark = needs_fences
 
 # Groups, samples, channels and filters, and for each axis its size, taps, stride and dilation.
 CASES = {

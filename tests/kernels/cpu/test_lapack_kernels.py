@@ -4,18 +4,17 @@ import dataclasses
 
 import numpy as np
 import pytest
-from fences import call, fenced, needs_fences
+from fences import call, fenced
 from operations import assert_same
 from table.linalg import conditioned
 
+import fastad
 from fastad.graph.primitives import solving as f
 from fastad.graph.primitives import spectral as d
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.emit import emit
 from fastad.kernels.cpu.native import Kernel, assemble
 from fastad.kernels.cpu.target import host
-
-pytestmark = needs_fences
 
 
 def beside_a_fence(array, at_end):
@@ -69,3 +68,21 @@ def test_kernels_stay_within_their_operands(n, width, dtype, bits, capfd):
                 wild = [np.nan, np.inf, -1e9, 1e9, 0]
                 run([rng.choice(wild, each.shape).astype(dtype) for each in arrays], at_end)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["qr", "svd"])
+def test_a_tall_matrix_needs_no_more_workspace_than_a_short_one(name):
+    assert d.work_size(name, (34_000_000, 3), False) == d.work_size(name, (30, 3), False)
+
+
+@pytest.mark.parametrize(("name", "largest"), [("eigh", 32_766), ("svd", 23_169)])
+def test_a_workspace_fits_lapacks_integers_or_is_refused(name, largest):
+    assert d.work_size(name, (largest, largest), False) == 2**31 - 1
+    with pytest.raises(RuntimeError, match=rf"linalg.{name}: .* too large for LAPACK's 32-bit"):
+        d.work_size(name, (largest + 1, largest + 1), False)
+
+
+def test_qr_of_34_million_rows():
+    column = fastad.zeros(34_000_000, 1)
+    column[0], column[-1] = 3, 4
+    assert abs(fastad.linalg.qr(column)[1].item()) == 5

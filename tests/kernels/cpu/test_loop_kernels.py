@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from fences import call, fenced, needs_fences
+from fences import call, fenced
 from random_programs import generate
 
 import fastad
@@ -15,8 +15,6 @@ from fastad.graph.tasks import Blocks, Lookup, Loop, Nonzero, Result, Term
 from fastad.kernels.cpu import target
 from fastad.kernels.cpu.loading import load_kernel
 from fastad.kernels.cpu.nest import plan_nest
-
-pytestmark = needs_fences
 
 STORED = sorted(SUPPORTED, key=str)
 COMPUTED = [dtype for dtype in STORED if dtype != FLOAT16]

@@ -5,15 +5,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from fences import call, fenced, needs_fences
+from fences import call, fenced
 
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.emitter import Emitter
 from fastad.kernels.cpu.native import Kernel, assemble
 from fastad.kernels.cpu.product import emit_product
 from fastad.kernels.cpu.target import host
-
-pytestmark = needs_fences
 
 TARGETS = {
     f"{bits}x{registers}": dataclasses.replace(host(), vector_bits=bits, registers=registers)

@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from fences import needs_fences
 from test_loop_kernels import assert_same, rng, run, vector_bits, whole_numbers  # noqa: F401
 
 from fastad.graph.primitives import scans
 from fastad.graph.tasks import Routine
 
-pytestmark = needs_fences
 # ruff: noqa: F811  (fixtures are imported)
 
 # Shapes and axes: no steps, no width, a ragged width, and several strips with a ragged end.

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from fences import fenced, needs_fences
+from fences import fenced
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastad
@@ -24,8 +24,6 @@ from fastad.kernels.cuda.loading import Loaded
 from fastad.kernels.cuda.product import TILES, as_contraction, plan_in_parts, plan_product
 from fastad.kernels.cuda.product_direct import direct_launch
 from fastad.kernels.cuda.product_tiled import Tile, tiled_launch
-
-pytestmark = needs_fences
 
 F32, F64 = np.dtype("f4"), np.dtype("f8")
 SMALL_TILE = Tile(16, 16, 8, 4, 2)  # of one warp, which is quick to simulate
