@@ -1,5 +1,6 @@
 """A tape after its passes: the flat arrays that the interpreter runs."""
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -7,18 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from fastad.common.dtypes import FLOAT32, FLOAT64
-from fastad.graph.statements import SCALAR_ARITHMETIC
 from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape, Task
 
 # An address is a byte offset, shifted left past the number of the memory that it lies in: the
 # arena, the constants, or one of the ports (the inputs and then the outputs).
 MEMORY_BITS = 24
+MEMORY_MASK = (1 << MEMORY_BITS) - 1
 ARENA, CONSTANTS, FIRST_PORT = 0, 1, 2
 
 
+def decode_address(address: int) -> tuple[int, int]:
+    """The number of the memory, and the offset in it."""
+    return address & MEMORY_MASK, address >> MEMORY_BITS
+
+
 class Opcode(IntEnum):
-    """An instruction is four integers: its opcode and then these."""
+    """What an instruction does. The comments name the three integers that follow the opcode."""
 
     CALL = 0  # task, first position in `operands`, number of operands
     PARALLEL_CALL = 1  # the same, for a task that threads can divide
@@ -29,11 +35,14 @@ class Opcode(IntEnum):
     ADD32, SUB32, MUL32, DIV32, NEG32 = range(10, 15)
 
 
-SCALAR_OPCODES = {
-    (name, dtype): Opcode[f"{name.upper()}{8 * dtype.itemsize}"].value
-    for name in SCALAR_ARITHMETIC
+CALLS = Opcode.CALL.value, Opcode.PARALLEL_CALL.value
+# What the interpreter computes for itself, without a kernel: a primitive on scalars of a dtype.
+ARITHMETIC = {
+    Opcode[f"{name.upper()}{8 * dtype.itemsize}"].value: (name, dtype)
+    for name in ("add", "sub", "mul", "div", "neg")
     for dtype in (FLOAT32, FLOAT64)
 }
+SCALAR_OPCODES = {kind: opcode for opcode, kind in ARITHMETIC.items()}
 
 
 class Port(NamedTuple):
@@ -41,9 +50,15 @@ class Port(NamedTuple):
     dtype: np.dtype
     is_written: bool
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 @dataclass(frozen=True)
 class Program:
+    """The instructions of one tape, with the tasks that they call and the memory that they use."""
+
     instructions: np.ndarray
     operands: np.ndarray
     tasks: list[Task]

@@ -138,41 +138,47 @@ class Expression:
 
 @dataclass(slots=True)
 class Step:
-    """What becomes one instruction: a "call", "guard", "copy", or one of `SCALAR_ARITHMETIC`."""
+    """An instruction whose operands have no addresses yet. Only a call has a `task`."""
 
-    kind: str
+    opcode: int
     operands: list[Region]
     task: Task | None
     lines: list[Line]
 
 
-# What the interpreter does for itself on float32 and float64 scalars, without a kernel.
-SCALAR_ARITHMETIC = ("add", "sub", "mul", "div", "neg")
+@dataclass(eq=False, slots=True)
+class Statement:
+    """Work that reads `reads` and writes `target`, after the statements in `after` and `feeds`.
 
+    `feeds` are assignments that it reads only at the point that it writes, so one loop can do both.
+    """
 
-def is_scalar_arithmetic(name: str, dtype: np.dtype) -> bool:
-    return name in SCALAR_ARITHMETIC and dtype.char in "fd"
+    target: Region | None
+    reads: list[Region]
+    after: list[Statement] = field(default_factory=list, kw_only=True)
+    feeds: list[Statement] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(eq=False, slots=True)
-class Statement:
-    """One write, or one guard. It runs after the statements in `after` and in `feeds`.
+class Assignment(Statement):
+    """Stores `value` at each point of `target`, reduced by `combine` along its zero strides."""
 
-    An "assign" stores `value` at every point of `target`, reduced by `combine` where the target's
-    strides are zero. `feeds` are assignments that it reads only at that same point, so one loop
-    can do both. A "call" runs `task` on the target and the reads. A "join" does nothing: it stands
-    for the assignments that filled its target between them. A "guard" compares its two reads, and
-    a "copy" stores its read in an input. "scalars" is a run of scalar work that is already `steps`.
-    """
-
-    kind: str
+    target: Region
+    value: Expression | Region
+    combine: str | None
     line: Line
-    target: Region | None
-    reads: list[Region]
-    value: Expression | Region | None = None
-    combine: str | None = None
-    is_loop: bool = False  # an assignment to more than one point
-    task: Task | None = None
-    steps: list[Step] | None = None
-    after: list[Statement] = field(default_factory=list)
-    feeds: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Unfused(Statement):
+    """Work that is already steps, since nothing fuses with it: a call, a guard or a copy."""
+
+    steps: list[Step]
+
+
+class ScalarRun(Unfused):
+    """Elementwise work on scalars, to which later rows may add steps."""
+
+
+class Join(Statement):
+    """Does nothing. It stands for the assignments that filled its target between them."""

@@ -46,7 +46,7 @@ _Kind = tuple[Primitive, Any, Shape, np.dtype, Line]
 
 
 class FlatTape:
-    """Rows refer to earlier rows by number.
+    """A computation as a list of rows, which refer to earlier rows by number.
 
     All of a row but its operands is its kind, of which a loop has few, so each is stored once.
     An input row's parameter is its position among the inputs, and a constant's is its position in
@@ -92,7 +92,7 @@ class FlatTape:
         return self.inputs[-1]
 
     def add_constant(self, value: np.ndarray) -> int:
-        """Constants are told apart by their bits, so 0.0 is not -0.0 and NaN is itself."""
+        """The row of a constant. Only its bits count, so 0.0 is not -0.0 and NaN is itself."""
         bits = value.tobytes()
         key = (bits, value.shape, value.dtype)
         if (row := self._constant_rows.get(key)) is None:
@@ -105,7 +105,7 @@ class FlatTape:
         """The kind and the operands of each row."""
         flat, ends = tuple(self.operands), self.operand_ends
         operands = map(flat.__getitem__, map(slice, [0, *ends], ends))
-        return zip(self._each_kind(), operands, strict=True)
+        return zip(map(list(self._kind_numbers).__getitem__, self.kinds), operands, strict=True)
 
     def rows(self) -> list[Row]:
         return [
@@ -117,24 +117,10 @@ class FlatTape:
         kinds = list(self._kind_numbers)
         return [kinds[self.kinds[row]][2:4] for row in rows]
 
-    def _each_kind(self) -> Iterator[_Kind]:
-        return map(list(self._kind_numbers).__getitem__, self.kinds)
-
-    @property
-    def opcodes(self) -> list[int]:
-        return [primitive.opcode for primitive, _, _, _, _ in self._each_kind()]
-
-    @property
-    def shapes(self) -> list[Shape]:
-        return [shape for _, _, shape, _, _ in self._each_kind()]
-
-    @property
-    def dtypes(self) -> list[np.dtype]:
-        return [dtype for _, _, _, dtype, _ in self._each_kind()]
-
-    @property
-    def lines(self) -> list[Line]:
-        return [line for _, _, _, _, line in self._each_kind()]
+    def column(self, field: str) -> list[Any]:
+        """One field of each row, such as "shape", without the cost of making the rows."""
+        position = [name for name in Row._fields if name != "operands"].index(field)
+        return list(map([kind[position] for kind in self._kind_numbers].__getitem__, self.kinds))
 
     def __str__(self) -> str:
         lines = [self._describe(number, row) for number, row in enumerate(self.rows())]

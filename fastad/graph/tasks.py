@@ -25,6 +25,10 @@ class Term(NamedTuple):
     dtype: np.dtype
     arguments: tuple[int, ...]
 
+    @property
+    def is_leaf(self) -> bool:
+        return self.name in ("load", "constant")
+
 
 class Result(NamedTuple):
     """A term that a loop stores in an operand.
@@ -125,6 +129,10 @@ class Routine:
     shapes: tuple[Shape, ...]
     dtypes: tuple[np.dtype, ...]
     parallel: bool = False
+
+
+class Callback(Routine):
+    """A routine whose `param` is a Python function, which gets an array for each operand."""
 
 
 Task = Loop | Product | Lookup | Nonzero | Routine

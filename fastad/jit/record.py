@@ -88,10 +88,11 @@ class Tape:
             self._forward(args, record_once)
         tape = self._recording.tape
         self.primitives = [primitive.name for primitive in PRIMITIVES]
-        self.opcodes, self.operands = np.array(tape.opcodes), np.array(tape.operands)
+        opcodes = [primitive.opcode for primitive in tape.column("primitive")]
+        self.opcodes, self.operands = np.array(opcodes), np.array(tape.operands)
         self.operand_starts = np.array([0, *tape.operand_ends])
-        self.shapes, self.lines = list(tape.shapes), list(tape.lines)
-        self.dtypes = [public_dtype(dtype) for dtype in tape.dtypes]
+        self.shapes, self.lines = tape.column("shape"), tape.column("line")
+        self.dtypes = [public_dtype(dtype) for dtype in tape.column("dtype")]
         self.constants = [array.copy() for array in tape.constants]
 
     def __len__(self) -> int:

@@ -1,10 +1,13 @@
 """What a back end makes of a tape, as the rest of the package sees it."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from fastad.graph.program import Program
 from fastad.graph.tasks import Routine
@@ -62,7 +65,35 @@ class Executable(Protocol):
         """
 
 
+def can_be_written(array: Any) -> bool:
+    """Whether the array is writeable, and no stride of zero makes two of its elements one."""
+    if (flags := array.flags).c_contiguous or not flags.writeable:
+        return flags.writeable
+    return all(step or size == 1 for size, step in zip(array.shape, array.strides, strict=True))
+
+
+def overlap(arrays: Sequence[np.ndarray], written: Sequence[bool]) -> bool:
+    """Whether the bounds of an array that is written meet those of another."""
+    # Bounds are slow to find, and needless if no other array has the owner of a written one.
+    owners = [array if array.base is None else array.base for array in arrays]
+    if all(type(owner) is np.ndarray and owner.flags.owndata for owner in owners):
+        counts = Counter(ids := list(map(id, owners)))
+        if max(map(counts.__getitem__, compress(ids, written)), default=1) == 1:
+            return False
+    spans = sorted((*byte_bounds(a), w) for a, w in zip(arrays, written, strict=True) if a.size)
+    any_end = written_end = 0
+    for start, end, is_written in spans:
+        if start < (any_end if is_written else written_end):
+            return True
+        any_end = max(any_end, end)
+        written_end = end if is_written else written_end
+    return False
+
+
 def equal_to_rounding(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether these are floats that differ only as a kernel's rounding and NumPy's may."""
+    if found.dtype.kind != "f":
+        return False
     tolerance = min(_ROUNDING * float(np.finfo(found.dtype).eps), 1e-3)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     # Different whole numbers come from a step, such as `floor`, which magnified the rounding.

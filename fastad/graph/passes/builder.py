@@ -69,8 +69,7 @@ class Builder:
             if self._copied_for_writes > _FOLDED_WRITES:
                 return None
             self._copied_for_writes += values[0].size
-        params = () if row.param is None else (row.param,)
-        return self.constant(np.asarray(row.primitive.compute(*values, *params)))
+        return self.constant(row.primitive.evaluate(values, row.param))
 
     def emit(
         self, primitive: Primitive, operands: tuple[int, ...], param: Any, shape: Shape, dtype: Any

@@ -5,13 +5,13 @@ from itertools import chain
 import numpy as np
 
 from fastad.graph.passes.memory import aligned, plan_memory, slot_bytes
-from fastad.graph.passes.parallel import is_parallel, work
+from fastad.graph.passes.parallel import work
 from fastad.graph.program import (
     ARENA,
+    ARITHMETIC,
     CONSTANTS,
     FIRST_PORT,
     MEMORY_BITS,
-    SCALAR_OPCODES,
     Opcode,
     Port,
     Program,
@@ -29,6 +29,7 @@ def encode_program(tape: FlatTape, steps: list[Step]) -> Program:
     encoder = _Encoder()
     words = chain.from_iterable(map(encoder.encode, steps))
     instructions = np.fromiter(words, np.int64).reshape(-1, 4)
+    guards = np.flatnonzero(instructions[:, 0] == Opcode.GUARD).tolist()
     inputs, outputs = tape.types(tape.inputs), tape.types(tape.outputs)
     return Program(
         instructions,
@@ -39,7 +40,7 @@ def encode_program(tape: FlatTape, steps: list[Step]) -> Program:
         [Port(*each, position in tape.writes) for position, each in enumerate(inputs)],
         [Port(*each, False) for each in outputs],
         [step.lines for step in steps],
-        {i: step.operands[0].buffer.dtype for i, step in enumerate(steps) if step.kind == "guard"},
+        {i: steps[i].operands[0].buffer.dtype for i in guards},
         frozenset(offset << MEMORY_BITS | ARENA for offset in scalar_offsets),
         encoder.parallel_work,
     )
@@ -73,16 +74,13 @@ class _Encoder:
 
     def encode(self, step: Step) -> tuple[int, ...]:
         addresses = [self.address(region) for region in step.operands]
-        task, first = step.task, step.operands[0]
-        if scalar := SCALAR_OPCODES.get((step.kind, first.buffer.dtype)):
-            return scalar, addresses[0], addresses[1], addresses[-1]
-        if task is None:
-            opcode = Opcode.GUARD if step.kind == "guard" else Opcode.COPY
-            return opcode, *addresses, first.size * first.buffer.dtype.itemsize
-        number = self.tasks.setdefault(task, len(self.tasks))
+        if step.opcode in ARITHMETIC:
+            return step.opcode, addresses[0], addresses[1], addresses[-1]
+        if step.task is None:
+            first = step.operands[0]
+            return step.opcode, *addresses, first.size * first.buffer.dtype.itemsize
+        number = self.tasks.setdefault(step.task, len(self.tasks))
         self.operands += addresses
-        arguments = number, len(self.operands) - len(addresses), len(addresses)
-        if is_parallel(task):
-            self.parallel_work += work(task)
-            return Opcode.PARALLEL_CALL, *arguments
-        return Opcode.CALL, *arguments
+        if step.opcode == Opcode.PARALLEL_CALL:
+            self.parallel_work += work(step.task)
+        return step.opcode, number, len(self.operands) - len(addresses), len(addresses)

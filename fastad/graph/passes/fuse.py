@@ -13,14 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph.statements import (
-    Buffer,
-    Expression,
-    Region,
-    Statement,
-    Step,
-    is_scalar_arithmetic,
-)
+from fastad.graph.program import SCALAR_OPCODES, Opcode
+from fastad.graph.statements import Assignment, Buffer, Expression, Region, Statement, Step, Unfused
 from fastad.graph.tasks import Loop, Result, Shape, Term
 
 # Beyond these a loop runs out of registers and cache ways, and takes long to compile.
@@ -29,7 +23,7 @@ _LOOP_COST, _LOOP_STATEMENTS = 400, 24
 
 @dataclass(eq=False, slots=True)
 class _Group:
-    """Its members are positions among the statements, and the last of them comes last."""
+    """Statements that run as one, by their positions. The highest position is last."""
 
     stage: int
     members: list[int]
@@ -39,31 +33,30 @@ class _Group:
 
 
 def fuse(statements: list[Statement]) -> list[Step]:
+    """The steps that do the statements, in the order in which they are to run."""
     group_of = _group(statements)
     passed_on = _passed_on(group_of)
     steps = []
     for group in _schedule(group_of):
         first = statements[group.members[0]]
-        if first.steps:
+        if isinstance(first, Unfused):
             steps += first.steps
-        elif first.kind == "assign" and not first.is_loop and (scalar := _scalar_step(first)):
-            steps.append(scalar)
-        elif first.kind == "assign":
-            steps.append(_LoopBody(passed_on).step([statements[i] for i in sorted(group.members)]))
-        elif first.kind != "join":
-            operands = [first.target, *first.reads] if first.target else first.reads
-            steps.append(Step(first.kind, operands, first.task, [first.line]))
+        elif isinstance(first, Assignment):
+            members: list[Any] = [statements[i] for i in sorted(group.members)]
+            steps.append(_scalar_step(first) or _LoopBody(passed_on).step(members))
     return steps
 
 
-def _scalar_step(statement: Statement) -> Step | None:
-    target, value, lines = statement.target, statement.value, [statement.line]
-    assert target is not None and value is not None
+def _scalar_step(assignment: Assignment) -> Step | None:
+    """The step for an assignment to one point, if the interpreter can do it without a kernel."""
+    target, value = assignment.target, assignment.value
+    if target.shape:
+        return None
     if isinstance(value, Region):
-        return Step("copy", [target, value], None, lines)
+        return Step(Opcode.COPY, [target, value], None, [assignment.line])
     sources = [each for each in value.arguments if isinstance(each, Region)]
-    if sources == value.arguments and is_scalar_arithmetic(value.name, value.dtype):
-        return Step(value.name, [target, *sources], None, lines)
+    if sources == value.arguments and (opcode := SCALAR_OPCODES.get((value.name, value.dtype))):
+        return Step(opcode, [target, *sources], None, [assignment.line])
     return None
 
 
@@ -86,7 +79,7 @@ def _group(statements: list[Statement]) -> dict[Statement, _Group]:
         stage = 0
         for other in statement.after:
             stage = max(stage, group_of[other].stage)
-        if not statement.is_loop:
+        if not isinstance(statement, Assignment) or not statement.target.shape:
             group_of[statement] = _Group(stage, [position], 0)
             continue
         cost = statement.value.cost if isinstance(statement.value, Expression) else 0
@@ -134,7 +127,7 @@ def _fits(cost: int, partners: list[_Group]) -> bool:
 
 
 def _schedule(group_of: dict[Statement, _Group]) -> list[_Group]:
-    """As close to the recorded order as dependencies allow, which keeps few values alive."""
+    """The groups, as near to the recorded order as they can be, which keeps few values alive."""
     for statement, group in group_of.items():
         for other in statement.after + statement.feeds:
             if (earlier := group_of[other]) is not group:
@@ -161,18 +154,16 @@ class _LoopBody:
         self.terms: dict[tuple[Any, ...], int] = {}
         self.held: dict[Region, int] = {}  # the term of what has been loaded or assigned
 
-    def step(self, statements: list[Statement]) -> Step:
+    def step(self, assignments: list[Assignment]) -> Step:
         results = []
-        for statement in statements:
-            target = statement.target
-            assert target is not None and statement.value is not None
-            self.held[target] = term = self.term(statement.value)
+        for assignment in assignments:
+            target = assignment.target
+            self.held[target] = term = self.term(assignment.value)
             if target.buffer in self.passed_on or not target.buffer.is_temporary:
-                results.append((term, self.operand(target), statement.combine))
-            shape = target.shape
+                results.append((term, self.operand(target), assignment.combine))
         strides = tuple([region.strides for region in self.operands])
-        loop = _loop(shape, strides, tuple(self.terms), tuple(results))
-        return Step("call", list(self.operands), loop, [each.line for each in statements])
+        loop = _loop(target.shape, strides, tuple(self.terms), tuple(results))
+        return Step(Opcode.CALL, list(self.operands), loop, [each.line for each in assignments])
 
     def operand(self, region: Region) -> int:
         return self.operands.setdefault(region, len(self.operands))
@@ -197,7 +188,7 @@ class _LoopBody:
 
 @lru_cache(maxsize=256)
 def _loop(shape: Shape, strides: tuple[Shape, ...], terms: Any, results: Any) -> Loop:
-    """From plain tuples. An unrolled loop asks for the same few again and again."""
+    """The loop for these plain tuples. An unrolled loop asks for the same few again and again."""
     terms, results = tuple(map(Term._make, terms)), tuple(map(Result._make, results))
     return Loop(shape, strides, terms, results).merged()
 

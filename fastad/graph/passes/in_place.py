@@ -5,21 +5,22 @@ That is safe once no guard can fail any more, and nothing else needs the old val
 
 from collections.abc import Collection
 
-from fastad.graph.statements import SCALAR_ARITHMETIC, Buffer, Step
+from fastad.graph.program import ARITHMETIC, Opcode
+from fastad.graph.statements import Buffer, Step
 from fastad.graph.tasks import Loop
 
 
 def write_in_place(steps: list[Step], written: Collection[int]) -> list[Step]:
-    """`written` are the ports of those inputs."""
+    """The steps, without the copies into the ports `written` that can be done without."""
     if not written:
         return steps
     commits: list[int] = []
     first_use: dict[Buffer, int] = {}
     last_read: dict[Buffer, int] = {}
-    last_guard = -1
+    last_guard, guard, copy = -1, Opcode.GUARD, Opcode.COPY
     for position, step in enumerate(steps):
-        last_guard = position if step.kind == "guard" else last_guard
-        is_commit = step.kind == "copy" and step.operands[0].buffer.port in written
+        last_guard = position if step.opcode == guard else last_guard
+        is_commit = step.opcode == copy and step.operands[0].buffer.port in written
         commits += [position] if is_commit else []
         for region in step.operands[is_commit:]:
             first_use.setdefault(region.buffer, position)
@@ -43,7 +44,7 @@ def write_in_place(steps: list[Step], written: Collection[int]) -> list[Step]:
 def _reads_each_point_first(step: Step, old: Buffer, new: Buffer) -> bool:
     """Whether a step reads each element of `old` just before it writes that one of `new`."""
     if not isinstance(loop := step.task, Loop):
-        return step.kind in (*SCALAR_ARITHMETIC, "copy") and old.size == 1
+        return step.opcode in (*ARITHMETIC, Opcode.COPY) and old.size == 1
     reads, writes = (
         [i for i, region in enumerate(step.operands) if region.buffer is buffer]
         for buffer in (old, new)

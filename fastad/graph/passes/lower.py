@@ -19,9 +19,21 @@ from fastad.graph.passes.uses import Uses
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import convolve, spread
 from fastad.graph.primitives.primitive import CALLBACK, Family, Window
-from fastad.graph.statements import Buffer, Expression, Region, Statement, as_region
+from fastad.graph.program import Opcode
+from fastad.graph.statements import (
+    Assignment,
+    Buffer,
+    Expression,
+    Join,
+    Region,
+    ScalarRun,
+    Statement,
+    Step,
+    Unfused,
+    as_region,
+)
 from fastad.graph.tape import NOWHERE, FlatTape, Row
-from fastad.graph.tasks import Lookup, Nonzero, Product, Routine, Shape, Task
+from fastad.graph.tasks import Callback, Lookup, Nonzero, Product, Routine, Shape, Task
 
 # Work of at most this cost is done again rather than stored.
 RECOMPUTE_COST = 8
@@ -73,7 +85,7 @@ class _Lowering:
         self.borrowers: dict[Buffer, list[int]] = defaultdict(list)  # rows that point into it
         self.uses = Uses(self.rows, (*tape.outputs, *tape.writes.values()))
         self.sums: dict[int, Region] = {}  # additions that a product has already done
-        self.ordered: list[Statement] = []  # the last host call, and the guards since
+        self.ordered: list[Statement] = []  # the last callback, and the guards since
         self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
         self.as_right = Counter(row.operands[1] for row in self.rows if row.primitive is p.matmul)
         self.packed: dict[int, Region] = {}
@@ -102,16 +114,17 @@ class _Lowering:
                 if source.buffer.port in self.tape.writes:
                     source = self.copy(number)
                 target = self.region(self.tape.inputs[position])
-                commits.append(Statement("copy", NOWHERE, target, [source]))
+                step = Step(Opcode.COPY, [target, source], None, [NOWHERE])
+                commits.append(Unfused(target, [source], [step]))
         # Being last, they are scheduled last: after every guard and every read of an input.
         self.statements += commits
 
-    def add(self, statement: Statement) -> Statement:
-        """Order a statement after those whose memory it reads or overwrites."""
+    def add(self, statement: Statement, is_loop: bool = False) -> Statement:
+        """Append a statement, ordered after those whose memory it reads or overwrites."""
         for region in statement.reads:
             if writer := self.writer.get(region.buffer):
-                same_point = writer.is_loop and not writer.combine and writer.target == region
-                fusable = same_point and statement.is_loop
+                is_plain = is_loop and isinstance(writer, Assignment) and not writer.combine
+                fusable = is_plain and writer.target == region
                 (statement.feeds if fusable else statement.after).append(writer)
         if statement.target:
             buffer = statement.target.buffer
@@ -126,19 +139,22 @@ class _Lowering:
         return statement
 
     def assign(self, target: Region, value: Value, combine: str | None = None) -> Statement:
-        target, reads = target.squeezed(), _regions(value)
-        is_loop = target.shape != ()
-        return self.add(Statement("assign", self.line, target, reads, value, combine, is_loop))
+        assignment = Assignment(target.squeezed(), _regions(value), value, combine, self.line)
+        return self.add(assignment, is_loop=assignment.target.shape != ())
 
     def call(self, task: Task, target: Region, *reads: Region) -> Region:
-        self.add(Statement("call", self.line, target, list(reads), task=task))
+        step = Step(Opcode.CALL, [target, *reads], task, [self.line])
+        self.add(Unfused(target, list(reads), [step]))
         return target
 
     def allocate(self, row: Row) -> Region:
         return Region.whole(Buffer(row.dtype, math.prod(row.shape)), row.shape)
 
     def allocate_for(self, number: int, value: Value, window: Window | None = None) -> Region:
-        """Memory for a row that gets `value`, or does in `window`. Outputs are contiguous."""
+        """Memory for a row that gets `value` (in `window`), with the axes of any image it reads.
+
+        A result of the tape is always contiguous.
+        """
         row = self.rows[number]
         for model in _regions(value) if self.images and not self.uses.is_result(number) else ():
             if model.buffer in self.images and all(model.strides):
@@ -211,7 +227,7 @@ class _Lowering:
         return target
 
     def scalar(self, row: Row) -> Region:
-        """Scalar code has rows by the ten thousand, so a run of them shares one statement."""
+        """The region of a scalar row. Such rows come by the thousand, so a run is one statement."""
         sources: list[Any] = [self.values[operand] for operand in row.operands]
         target = as_region((Buffer(row.dtype, 1), 0, (), ()))
         if run := self.run_to_join(sources):
@@ -220,15 +236,18 @@ class _Lowering:
                     run.reads.append(source)
                     self.readers[source.buffer].append(run)
         else:
-            run = self.add(Statement("scalars", self.line, None, sources[:], steps=[]))
-        assert run.steps is not None
+            self.add(run := ScalarRun(None, sources[:], []))
         run.steps.append(scalar_step(row, target, sources))
         self.writer[target.buffer] = run
         return target
 
-    def run_to_join(self, sources: list[Region]) -> Statement | None:
-        """The last run, unless joining makes it or the row wait for more than each would alone."""
-        if not self.statements or not (run := self.statements[-1]).steps:
+    def run_to_join(self, sources: list[Region]) -> ScalarRun | None:
+        """The run of scalars that a row which reads `sources` may be added to, if there is one.
+
+        Only the last statement will do, and only if that delays neither the run nor the row: the
+        row needs nothing that the run does not wait for, and the run waits only if the row would.
+        """
+        if not self.statements or not isinstance(run := self.statements[-1], ScalarRun):
             return None
         waits_anyway = not run.after
         for source in sources:
@@ -282,7 +301,7 @@ class _Lowering:
             assignments.append(self.assign(part, piece))
             assignments[-1].after += [zeros] if zeros else []
             del self.writer[target.buffer]
-        self.add(Statement("join", self.line, target, [], after=assignments))
+        self.add(Join(target, [], after=assignments))
         return target
 
     def index(self, number: int, row: Row) -> Region:
@@ -319,7 +338,7 @@ class _Lowering:
         return self.call(task, self.allocate(row), left, right)
 
     def right_operand(self, number: int) -> Region:
-        """A product has to rearrange a transposed right operand. Several share that work."""
+        """The row, copied if it is transposed and many products would each rearrange it."""
         region = self.region(number)
         is_transposed = region.strides[-1] != 1 and 0 not in region.strides
         if not is_transposed or self.as_right[number] < _PACK_ONCE_FROM:
@@ -331,11 +350,12 @@ class _Lowering:
     def routine(self, number: int, row: Row) -> Region:
         rows = [row, *(self.rows[operand] for operand in row.operands)]
         shapes, dtypes = zip(*((each.shape, each.dtype) for each in rows), strict=True)
-        task = Routine(row.primitive.name, row.param, shapes, dtypes)
+        kind = Callback if row.primitive is CALLBACK else Routine
+        task = kind(row.primitive.name, row.param, shapes, dtypes)
         target = self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
         if row.primitive in (convolve, spread):
             self.images.add(target.buffer)
-        if row.primitive is CALLBACK:  # it runs in order, and only if it would have in Python
+        if kind is Callback:  # it runs in order, and only if it would have in Python
             self.statements[-1].after += self.ordered
             self.ordered = self.statements[-1:]
         return target
@@ -345,7 +365,8 @@ class _Lowering:
         # A copy of its own, since the bits that a guard expects can be adjusted later.
         own = Buffer(expected.buffer.dtype, expected.size, constant=expected.buffer.constant)
         reads = [value, expected._replace(buffer=own)]
-        self.ordered.append(self.add(Statement("guard", self.line, None, reads)))
+        step = Step(Opcode.GUARD, reads, None, [self.line])
+        self.ordered.append(self.add(Unfused(None, reads, [step])))
         return value
 
 

@@ -11,6 +11,7 @@ from functools import cache
 
 from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.primitives.primitive import COSTS
+from fastad.graph.program import Opcode
 from fastad.graph.statements import Buffer, Region, Step
 from fastad.graph.tasks import Blocks, Loop, Product, Result, Routine, Task, Term
 
@@ -23,6 +24,7 @@ _LONG_AXIS, _SHORTEST_RUN = 256, 64
 
 
 def work(task: Task) -> int:
+    """The task's cost in operations on one float32, or zero if threads cannot divide it."""
     if isinstance(task, Product):
         return math.prod(task.batch) * task.m * task.n * task.k * task.dtype.itemsize // 4
     if isinstance(task, Routine) and task.name in ROLES:
@@ -35,26 +37,21 @@ def work(task: Task) -> int:
     return 0
 
 
-def is_parallel(task: Task) -> bool:
-    return bool(task.blocks) if isinstance(task, Loop) else getattr(task, "parallel", False)
-
-
 def parallelise(steps: list[Step]) -> Iterator[Step]:
     is_large = cache(lambda task: work(task) >= PARALLEL_WORK)
     for step in steps:
-        task = step.task
-        if task is None or (isinstance(task, Loop) and not task.shape) or not is_large(task):
+        if (task := step.task) is None:
             yield step
-        elif isinstance(task, Loop):
+        elif isinstance(task, Loop) and task.shape and is_large(task):
             yield from _in_blocks(step, task)
-        elif isinstance(task, Product | Routine):
-            yield replace(step, task=replace(task, parallel=True))
+        elif isinstance(task, Product | Routine) and is_large(task):
+            yield replace(step, opcode=Opcode.PARALLEL_CALL, task=replace(task, parallel=True))
         else:
             yield step
 
 
 def _block_count(size: int, most: int) -> int:
-    """Where there is a choice, a power of two, which most numbers of threads divide."""
+    """How many blocks an axis gets: a power of two if it can, which most teams divide evenly."""
     most = min(most, size // _SHORTEST_RUN) if size >= _LONG_AXIS else most
     return size if size <= most else 1 << max(most, 1).bit_length() - 1
 
@@ -82,8 +79,7 @@ def _in_blocks(step: Step, loop: Loop) -> Iterator[Step]:
         strides[operand] = size
         terms, results = (Term("load", dtype, (0,)),), (Result(0, 1, combine),)
         finish = Loop((count, size), ((size, 1), (0, 1)), terms, results).merged()
-        finishes.append(Step("call", [partials, target], finish, step.lines))
-    yield Step(
-        "call", operands, replace(loop, blocks=Blocks(axis, count, tuple(strides))), step.lines
-    )
+        finishes.append(Step(Opcode.CALL, [partials, target], finish, step.lines))
+    blocked = replace(loop, blocks=Blocks(axis, count, tuple(strides)))
+    yield Step(Opcode.PARALLEL_CALL, operands, blocked, step.lines)
     yield from finishes

@@ -4,19 +4,20 @@ from functools import lru_cache
 
 import numpy as np
 
-from fastad.graph.statements import Region, Step, is_scalar_arithmetic
+from fastad.graph.program import SCALAR_OPCODES, Opcode
+from fastad.graph.statements import Region, Step
 from fastad.graph.tape import Row
 from fastad.graph.tasks import Loop, Result, Term
 
 
 def scalar_step(row: Row, target: Region, sources: list[Region]) -> Step:
     name = row.primitive.name
-    if is_scalar_arithmetic(name, row.dtype):
-        return Step(name, [target, *sources], None, [row.line])
+    if opcode := SCALAR_OPCODES.get((name, row.dtype)):
+        return Step(opcode, [target, *sources], None, [row.line])
     loads = list(dict.fromkeys(sources))
     dtypes = [each.buffer.dtype for each in loads]
     loop = _loop(name, tuple(map(loads.index, sources)), row.dtype, *dtypes)
-    return Step("call", [*loads, target], loop, [row.line])
+    return Step(Opcode.CALL, [*loads, target], loop, [row.line])
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from typing import Any
 
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import CALLBACK, Family
-from fastad.graph.statements import is_scalar_arithmetic
+from fastad.graph.program import SCALAR_OPCODES
 from fastad.graph.tape import Row, as_row
 
 _SMALLEST_BATCH = 16
@@ -65,11 +65,10 @@ def batch_scalars(rows: list[Row], order: list[int]) -> list[int]:
 
 def _kind(rows: list[Row], row: Row) -> tuple[Any, ...] | None:
     """What scalar rows that need a kernel must have in common to share one."""
-    if is_scalar_arithmetic(row.primitive.name, row.dtype):
+    primitive = row.primitive
+    if (primitive.name, row.dtype) in SCALAR_OPCODES or primitive.family is not Family.ELEMENTWISE:
         return None
-    if row.primitive.family is not Family.ELEMENTWISE:
-        return None
-    return row.primitive, row.dtype, rows[row.operands[-1]].dtype
+    return primitive, row.dtype, rows[row.operands[-1]].dtype
 
 
 def _together(rows: list[Row], members: list[int]) -> range:

@@ -1,8 +1,8 @@
-"""What a primitive is. The declarations themselves are in `primitives`."""
+"""What a primitive is. The other files of this folder declare them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import IntEnum, auto
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -79,6 +79,10 @@ class Primitive:
         self.opcode = len(PRIMITIVES)
         PRIMITIVES.append(self)
         COSTS[name] = cost
+
+    def evaluate(self, operands: Iterable[np.ndarray], param: Any) -> np.ndarray:
+        """What a row of this primitive holds, as NumPy computes it."""
+        return np.asarray(self.compute(*operands, *([] if param is None else [param])))
 
     def __repr__(self) -> str:
         return self.name

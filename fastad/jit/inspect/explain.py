@@ -4,16 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from fastad.graph.primitives.primitive import CALLBACK
-from fastad.graph.program import Opcode, Port
+from fastad.graph.program import CALLS, Opcode, Port
 from fastad.graph.tape import NOWHERE, Line
-from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Routine
+from fastad.graph.tasks import Callback, Lookup, Loop, Nonzero, Product, Routine
 from fastad.jit.misses import Miss
 from fastad.jit.replay.recording import Recording
 from fastad.kernels.executable import Executable
 
 SCALARS = "scalar arithmetic"
-_LEAVES = ("load", "constant")
 
 
 def explain(
@@ -61,7 +59,7 @@ def _ports(ports: list[Port]) -> str:
 
 
 def labels(executable: Executable) -> Iterator[str]:
-    """One for each instruction."""
+    """A description of each instruction, which is the same for those that do the same."""
     program, through_cpu = executable.program, executable.through_cpu
     kernels = [
         f"kernel {i}: {describe_task(task)}{', through the CPU' * (task in through_cpu)}"
@@ -69,11 +67,11 @@ def labels(executable: Executable) -> Iterator[str]:
     ]
     others = {Opcode.GUARD: "guard", Opcode.COPY: "copy"}
     for opcode, task, _, _ in program.instructions.tolist():
-        yield (kernels[task] if opcode <= Opcode.PARALLEL_CALL else others.get(opcode, SCALARS))
+        yield kernels[task] if opcode in CALLS else others.get(opcode, SCALARS)
 
 
 def _operations(loop: Loop) -> str:
-    names = [name for name, _, operands in loop.terms if operands and name not in _LEAVES]
+    names = [term.name for term in loop.terms if term.arguments and not term.is_leaf]
     names += [f"reduce {result.combine}" for result in loop.results if result.combine]
     return ", ".join(names) or "copy"
 
@@ -85,7 +83,7 @@ def describe_task(task: Any) -> str:
         return f"matmul {[*task.batch, task.m, task.k]} @ {[*task.batch, task.k, task.n]}"
     if isinstance(task, Lookup):
         return f"{task.name} {task.count} of {task.rows} rows"
-    if isinstance(task, Routine) and task.name == CALLBACK.name:
+    if isinstance(task, Callback):
         return "host instruction, which returns to Python for a Function"
     if isinstance(task, Routine):
         return f"{task.name} of {', '.join(str(list(shape)) for shape in task.shapes[1:])}"

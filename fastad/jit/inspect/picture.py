@@ -8,7 +8,8 @@ from typing import Any
 from fastad.graph.passes.fuse import fuse
 from fastad.graph.passes.lower import lower
 from fastad.graph.passes.simplify import simplify
-from fastad.graph.statements import SCALAR_ARITHMETIC, Buffer, Region, Step
+from fastad.graph.program import ARITHMETIC, Opcode
+from fastad.graph.statements import Buffer, Region, Step
 from fastad.graph.tape import NOWHERE, FlatTape, Line
 from fastad.graph.tasks import Lookup, Loop, Product
 from fastad.jit.inspect.explain import describe_task
@@ -39,7 +40,7 @@ def draw(tapes: Iterable[tuple[str, Recording]]) -> Any:
 
 
 def svg(tapes: list[tuple[str, Recording]]) -> str | None:
-    """None, which a notebook takes to mean text, if there is no tape or no Graphviz."""
+    """The picture as SVG. Without a tape or Graphviz it is None, so a notebook shows text."""
     try:
         import graphviz
     except ImportError:
@@ -51,7 +52,7 @@ def svg(tapes: list[tuple[str, Recording]]) -> str | None:
 
 
 def _label(*lines: str) -> str:
-    """Graphviz gives a meaning to backslashes, to entities, and to a label in angle brackets."""
+    """The lines as one label, with all that Graphviz gives a meaning to escaped."""
     printable = ("".join(c if c.isprintable() else "?" for c in line) for line in lines)
     entities = str.maketrans({"\\": "&#92;&#92;", "&": "&amp;", "<": "&lt;", '"': "&quot;"})
     return "\\n".join(line.translate(entities) for line in printable)
@@ -62,6 +63,12 @@ def _places(lines: Iterable[Line]) -> list[str]:
     return places[:_MOST_LINES] + ["..."] * (len(places) > _MOST_LINES)
 
 
+def _title(step: Step) -> str:
+    if step.opcode in ARITHMETIC:
+        return ARITHMETIC[step.opcode][0]
+    return describe_task(step.task) if step.task else Opcode(step.opcode).name.lower()
+
+
 class _Drawing:
     def __init__(self, graph: Any, names: Any, budget: int) -> None:
         self.graph, self.names, self.budget = graph, names, budget
@@ -70,11 +77,11 @@ class _Drawing:
         self.writers: dict[Buffer, list[str]] = {}
 
     def add(self, tape: FlatTape) -> None:
-        kinds = list(zip(tape.dtypes, map(list, tape.shapes), strict=True))
+        kinds = list(zip(tape.column("dtype"), map(list, tape.column("shape")), strict=True))
         for role, rows in ("input", tape.inputs), ("output", tape.outputs):
             self.ports += ["{} {}: {}{}".format(role, i, *kinds[row]) for i, row in enumerate(rows)]
         self.input_count, rest = len(tape.inputs), []
-        for is_scalar, run in groupby(fuse(lower(tape)), lambda s: s.kind in SCALAR_ARITHMETIC):
+        for is_scalar, run in groupby(fuse(lower(tape)), lambda s: s.opcode in ARITHMETIC):
             steps = list(run)
             if is_scalar and len(steps) > _LONGEST_RUN and self.budget > 0:
                 self.add_steps(f"{len(steps)} scalar operations", steps)
@@ -85,7 +92,7 @@ class _Drawing:
                 elif isinstance(step.task, Loop):
                     self.add_loop(step, step.task)
                 else:
-                    self.add_steps(describe_task(step.task) if step.task else step.kind, [step])
+                    self.add_steps(_title(step), [step])
         if rest:
             self.add_steps(f"{len(rest)} more steps", rest)
         self.add_results(tape)
@@ -129,7 +136,7 @@ class _Drawing:
     def add_steps(self, title: str, steps: list[Step]) -> None:
         reads, writes = [], []
         for step in steps:
-            first = 0 if step.kind == "guard" else 1
+            first = 0 if step.opcode == Opcode.GUARD else 1
             is_update = isinstance(step.task, Lookup | Product) and (
                 getattr(step.task, "accumulates", False) or "put" in getattr(step.task, "name", "")
             )
@@ -148,15 +155,15 @@ class _Drawing:
             box.attr(fillcolor="lightyellow", color="goldenrod")
             values: list[list[str]] = []
             for name, _, arguments in loop.terms:
-                if name in ("load", "constant"):
-                    values.append(
-                        self.sources(step.operands[arguments[0]]) if name == "load" else []
-                    )
+                if name == "load":
+                    values.append(self.sources(step.operands[arguments[0]]))
+                elif name == "constant":
+                    values.append([])
                 else:
                     sources = [source for argument in arguments for source in values[argument]]
                     values.append([self.node([name], sources, box)])
             for term, operand, combine in loop.results:
-                is_moved = loop.terms[term].name in ("load", "constant")
+                is_moved = loop.terms[term].is_leaf
                 name = f"reduce {combine}" if combine else "copy" if is_moved else ""
                 node = self.node([name], values[term], box) if name else values[term][0]
                 self.write(step.operands[operand], node)

@@ -55,7 +55,8 @@ class Preconditions:
         self.check_outer_tensors()
         self.check_arrays()
         recorder, live = run.recorder, run.recorder.arrays.live
-        read = recorder.arrays.uses.read_by_numpy(set(recorder.rows.tape.lines)) if live else set()
+        tape = recorder.rows.tape
+        read = recorder.arrays.uses.read_by_numpy(set(tape.column("line"))) if live else set()
         run.watch.write_guards(self.script, live, recorder.arrays.temporary_shapes, read)
 
     def require(self, condition: str, cause: str) -> None:

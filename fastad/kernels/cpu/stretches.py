@@ -9,16 +9,13 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from fastad.graph.program import MEMORY_BITS, SCALAR_OPCODES, Opcode, Program
+from fastad.graph.program import ARITHMETIC, Opcode, Program, decode_address
 from fastad.graph.tasks import Loop, Task
 from fastad.kernels.cpu.emitter import ENTRY
 
 _SHORTEST = 16
 _FUNCTION_LENGTH = 400  # LLVM's time for one function grows faster than its length
 _TYPES = {1: "i8", 2: "i16", 4: "float", 8: "double"}  # anything is moved as one of these
-_ARITHMETIC = {
-    opcode: ("f" + name, _TYPES[dtype.itemsize]) for (name, dtype), opcode in SCALAR_OPCODES.items()
-}
 _AS_INTEGER = {"float": "i32", "double": "i64"}
 _COMPARISONS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
 _CALL, _COPY, _GUARD = Opcode.CALL.value, Opcode.COPY.value, Opcode.GUARD.value
@@ -28,7 +25,7 @@ _TABLES = "ptr %memories, ptr %kernels"
 def find_stretches(program: Program) -> list[range]:
     def fits(position: int) -> bool:
         opcode, _, _, nbytes = instructions[position]
-        return opcode in _ARITHMETIC or opcode == _CALL or (opcode == _COPY and nbytes in _TYPES)
+        return opcode in ARITHMETIC or opcode == _CALL or (opcode == _COPY and nbytes in _TYPES)
 
     instructions = program.instructions.tolist()
     runs = [list(run) for is_fit, run in groupby(range(len(instructions)), fits) if is_fit]
@@ -59,7 +56,7 @@ class _Module:
     def scalars(self, position: int) -> tuple[list[int], int | None]:
         """The addresses that an instruction reads, and the one that it writes, if a scalar."""
         opcode, x, y, z = self.instructions[position]
-        if opcode in _ARITHMETIC or opcode == _COPY:
+        if opcode in ARITHMETIC or opcode == _COPY:
             return [y] if opcode == _COPY else [y, z], x
         addresses = [x] if opcode == _GUARD else self.operands[y : y + z]
         is_scalar = opcode == _CALL and x in self.signatures
@@ -100,7 +97,7 @@ class _Module:
 
 
 def _signature(task: Task) -> list[str] | None:
-    """None unless the kernel is a function of scalars. One that adds to an operand is not."""
+    """The types of a kernel's arguments and result, if it is a pure function of scalars."""
     if not isinstance(task, Loop) or task.shape:
         return None
     loads = [term for term in task.terms if term.name == "load"]
@@ -110,7 +107,7 @@ def _signature(task: Task) -> list[str] | None:
 
 
 def _jump(task: int) -> Iterator[str]:
-    """One indirect call for each kernel. The processor could not predict one for each use."""
+    """A function to call the kernel, since one indirect call for each use is hard to predict."""
     yield f"define internal void @jump{task}(ptr %pointers, ptr %kernels) nounwind {{"
     yield f"%slot = getelementptr ptr, ptr %kernels, i64 {task}\n%kernel = load ptr, ptr %slot"
     yield "call void %kernel(ptr %pointers, i64 0, i64 1)\nret void\n}"
@@ -162,7 +159,8 @@ class _Function:
             *types, kind = self.module.signatures[task]
             value = self.scalar_kernel(task, list(map(self.read, reads, types)))
         else:
-            operation, kind = _ARITHMETIC[opcode]
+            name, dtype = ARITHMETIC[opcode]
+            operation, kind = f"f{name}", _TYPES[dtype.itemsize]
             first = self.read(reads[0], kind, keeps_place=operation in ("fadd", "fmul"))
             second = "" if operation == "fneg" else f", {self.read(reads[1], kind)}"
             value = self.let(f"{operation} {kind} {first}{second}")
@@ -172,7 +170,7 @@ class _Function:
             self.values[target] = value
 
     def scalar_kernel(self, task: int, values: list[str]) -> str:
-        """A branch in a recurrence is a comparison and a choice, which cost less than any call."""
+        """The kernel's result. Comparisons and choices are done here, for less than any call."""
         *types, kind = self.module.signatures[task]
         *loads, (name, _, arguments) = self.module.tasks[task].terms
         operands = [values[argument] for argument in arguments]
@@ -189,7 +187,7 @@ class _Function:
         return self.let(f"call {kind} @scalar{task}(ptr %kernels{listed})")
 
     def choose(self, kind: str, condition: str, *branches: str) -> str:
-        """Between integers, since a choice between floats would become an unpredictable jump."""
+        """One of two floats, chosen as integers, since otherwise LLVM would make a jump."""
         bits = _AS_INTEGER[kind]
         first, second = (self.let(f"bitcast {kind} {branch} to {bits}") for branch in branches)
         holds = self.let(f"icmp ne i8 {condition}, 0")
@@ -202,12 +200,15 @@ class _Function:
         return name
 
     def pointer(self, address: int) -> str:
-        offset, memory = divmod(address, 1 << MEMORY_BITS)
+        memory, offset = decode_address(address)
         self.memories.add(memory)
         return self.let(f"getelementptr i8, ptr %m{memory}, i64 {offset}")
 
     def read(self, address: int, kind: str, keeps_place: bool = False) -> str:
-        """Of two NaNs the first wins. LLVM swaps operands to fold a load in, unless volatile."""
+        """The scalar at `address`, from its register if it has one.
+
+        Of two NaNs the first wins, and LLVM swaps operands to fold a load in unless it is volatile.
+        """
         if address in self.values:
             return self.values[address]
         load = "load volatile" if keeps_place else "load"

@@ -12,7 +12,7 @@ from fastad.graph.primitives.reference import POWER_SHORTCUTS
 from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda.array import DeviceArray, element_strides
 from fastad.kernels.cuda.copying import copy_into
-from fastad.kernels.cuda.replay import Replayer, on_cpu
+from fastad.kernels.cuda.replay import Replayer
 from fastad.kernels.cuda.schedule import build_gpu_program
 from fastad.kernels.cuda.shapes import result_dtype, result_shape
 
@@ -30,7 +30,8 @@ def compute(primitive: Primitive, operands: Sequence[Any], param: Any) -> Device
     replayer = _replayer(primitive, param, exponent, *forms)
     if replayer is None:
         on_host = [each.to_host() if isinstance(each, DeviceArray) else each for each in arrays]
-        return DeviceArray.from_host(on_cpu(primitive, on_host, param))
+        with np.errstate(all="ignore"):
+            return DeviceArray.from_host(primitive.evaluate(on_host, param))
     shape, dtype, _ = replayer.program.outputs[0]
     replayer.run([*arrays, result := DeviceArray.empty(shape, dtype)])
     return result

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+from fastad.graph.program import Opcode
 from fastad.graph.statements import Buffer, Region, Step, contiguous_strides
 from fastad.graph.tasks import Loop, Product, Result, Shape, Term
 
@@ -72,7 +73,7 @@ def _written(step: Step) -> set[Buffer]:
         return {step.operands[2 + result.operand].buffer for result in task.loop.results}
     if isinstance(task, Loop):
         return {step.operands[result.operand].buffer for result in task.results}
-    return set() if step.kind == "guard" else {step.operands[0].buffer}
+    return set() if step.opcode == Opcode.GUARD else {step.operands[0].buffer}
 
 
 class _History:
@@ -117,7 +118,7 @@ def _fused(first: Step, second: Step, is_dead: bool) -> Step | None:
     if is_dead and not product.accumulates and out.buffer not in _written(second):
         loop, operands = _without(loop, operands, own)
     task: Any = Fused(replace(product, accumulates=False), loop)
-    return Step("call", [left, right, *operands], task, first.lines + second.lines)
+    return Step(Opcode.CALL, [left, right, *operands], task, first.lines + second.lines)
 
 
 def _aligned(loop: Loop, own: int, extents: Shape) -> Loop | None:
@@ -152,7 +153,7 @@ def _after_product(product: Product, loop: Loop, own: int, stores: bool) -> Loop
         if term.name == "load" and term.arguments == (own,):
             numbers.append(value)
             continue
-        if term.name not in ("load", "constant"):
+        if not term.is_leaf:
             term = term._replace(arguments=tuple(numbers[each] for each in term.arguments))
         numbers.append(len(terms))
         terms.append(term)

@@ -1,19 +1,18 @@
 """A tape with its kernels loaded on the GPU, ready to run on arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
-from fastad.graph.program import MEMORY_BITS, Port
+from fastad.graph.program import Port, decode_address
 from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.copying import copy_into
 from fastad.kernels.cuda.memory import download, staging
 from fastad.kernels.cuda.replay import Frame, Replayer
 from fastad.kernels.cuda.schedule import Guard, HostCall, build_gpu_program
-from fastad.kernels.executable import Executable, Status, equal_to_rounding
+from fastad.kernels.executable import Executable, Status, can_be_written, equal_to_rounding, overlap
 
 
 class GpuExecutable(Executable):
@@ -44,7 +43,7 @@ class GpuExecutable(Executable):
         ports = self._replayer.device_ports
         if status := self._check(arrays, self._host_ports, np.ndarray):
             return status
-        if self._writes_host and self._host_inputs_overlap(arrays):
+        if self._writes_host and self._overlap(arrays, self._replayer.transfer.inputs):
             return Status.OVERLAP
         forms = [getattr(arrays[i], "form", None) for i in ports]
         if forms != self._forms:
@@ -55,7 +54,7 @@ class GpuExecutable(Executable):
             self._forms = forms
         if self._writes_device:
             addresses = [arrays[i].address for i in self._device_inputs]
-            if addresses != self._apart and self._device_inputs_overlap(arrays):
+            if addresses != self._apart and self._overlap(arrays, self._device_inputs):
                 return Status.OVERLAP
             self._apart = addresses
         return self._replayer.run(arrays)
@@ -65,20 +64,16 @@ class GpuExecutable(Executable):
             array, (shape, dtype, _) = arrays[i], self._ports[i]
             if not isinstance(array, kind) or array.shape != shape or array.dtype != dtype:
                 return Status.MISMATCH
-            if self._changed[i] and not _can_be_written(array):
+            if self._changed[i] and not can_be_written(array):
                 return Status.BAD_LAYOUT
         return Status.DONE
 
-    def _host_inputs_overlap(self, arrays: tuple[Any, ...]) -> bool:
-        inputs = self._replayer.transfer.inputs
-        owners = {id(arrays[i]) for i in inputs if arrays[i].flags.owndata}
-        return len(owners) < len(inputs) and _overlap((arrays[i], self._changed[i]) for i in inputs)
-
-    def _device_inputs_overlap(self, arrays: tuple[Any, ...]) -> bool:
-        return _overlap((arrays[i].layout, self._changed[i]) for i in self._device_inputs)
+    def _overlap(self, arrays: tuple[Any, ...], inputs: list[int]) -> bool:
+        layouts = [arrays[i].layout if self._on_device[i] else arrays[i] for i in inputs]
+        return overlap(layouts, [self._changed[i] for i in inputs])
 
     def _run_on_copies(self, arrays: tuple[Any, ...], strided: list[int]) -> int:
-        if self._writes_device and self._device_inputs_overlap(arrays):
+        if self._writes_device and self._overlap(arrays, self._device_inputs):
             return Status.OVERLAP
         copies = list(arrays)
         for i in strided:
@@ -102,10 +97,10 @@ class GpuExecutable(Executable):
     def _adopt(self, guard: Guard, address: int) -> int:
         dtype = self.program.guard_dtypes[guard.position]
         count = self.program.instructions[guard.position, 3] // dtype.itemsize
-        home = self._replayer.constants.address + (guard.addresses[1] >> MEMORY_BITS)
+        home = self._replayer.constants.address + decode_address(guard.addresses[1])[1]
         found, expected = (download(np.empty(count, dtype), at) for at in (address, home))
         if found.tobytes() != expected.tobytes():
-            if dtype.kind != "f" or not equal_to_rounding(found, expected):
+            if not equal_to_rounding(found, expected):
                 return guard.position + 1
             staging.upload(home, found)
         return Status.DONE
@@ -113,20 +108,3 @@ class GpuExecutable(Executable):
 
 def _empty(port: Port, on_device: bool) -> Any:
     return (DeviceArray.empty if on_device else np.empty)(port.shape, port.dtype)
-
-
-def _can_be_written(array: Any) -> bool:
-    flags, axes = array.flags, zip(array.shape, array.strides, strict=True)
-    return flags.writeable and (flags.c_contiguous or all(step or size == 1 for size, step in axes))
-
-
-def _overlap(arrays: Iterable[tuple[np.ndarray, bool]]) -> bool:
-    """Whether the bounds of one that is written meet those of another."""
-    spans = sorted((*byte_bounds(array), is_written) for array, is_written in arrays if array.size)
-    any_end = written_end = 0
-    for start, end, is_written in spans:
-        if start < (any_end if is_written else written_end):
-            return True
-        any_end = max(any_end, end)
-        written_end = end if is_written else written_end
-    return False

@@ -5,13 +5,12 @@ from functools import cache, lru_cache
 import numpy as np
 
 from fastad.common.dtypes import INT64
-from fastad.graph.program import MEMORY_BITS, SCALAR_OPCODES, Opcode
+from fastad.graph.program import ARITHMETIC, MEMORY_BITS, MEMORY_MASK, Opcode
 from fastad.kernels.cuda.elementwise import operation
 from fastad.kernels.cuda.indices import BATCH, Sweep, only_if
 from fastad.kernels.cuda.kernel import Launch, Plan, Source
 
 _BYTE = np.dtype(np.uint8)
-_ARITHMETIC = {opcode: kind for kind, opcode in SCALAR_OPCODES.items()}
 
 
 def plan_scalars(instructions: np.ndarray) -> Plan:
@@ -21,7 +20,7 @@ def plan_scalars(instructions: np.ndarray) -> Plan:
     therefore hold the arena and the constants too.
     """
     opcodes = set(instructions[:, 0].tolist()) - {Opcode.COPY}
-    dtypes = frozenset(_ARITHMETIC[opcode][1] for opcode in opcodes)
+    dtypes = frozenset(ARITHMETIC[opcode][1] for opcode in opcodes)
     code = np.concatenate([[instructions.size], instructions.ravel()], dtype=INT64)
     return Plan((_interpreter(dtypes),), data=code.tobytes())
 
@@ -34,7 +33,7 @@ def _interpreter(dtypes: frozenset[np.dtype]) -> Launch:
     source.line("memories = pointer(table, int64)")
 
     def address(word: str) -> str:
-        return f"memories[{word} & {(1 << MEMORY_BITS) - 1}] + ({word} >> {MEMORY_BITS})"
+        return f"memories[{word} & {MEMORY_MASK}] + ({word} >> {MEMORY_BITS})"
 
     with source.block("for at in range(1, code[0], 4)"):
         source.line("opcode, x, y, z = code[at], code[at + 1], code[at + 2], code[at + 3]")
@@ -46,7 +45,7 @@ def _interpreter(dtypes: frozenset[np.dtype]) -> Launch:
                     source.line(f"pointer(target, {kind})[0] = pointer(first, {kind})[0]")
             with source.block("else"), source.block("for i in range(z)"):
                 source.line("pointer(target, uint8)[i] = pointer(first, uint8)[i]")
-        for opcode, (name, dtype) in _ARITHMETIC.items():
+        for opcode, (name, dtype) in ARITHMETIC.items():
             if dtype in dtypes:
                 with source.block(f"elif opcode == {opcode}"):
                     values = (f"pointer({each}, {dtype})[0]" for each in ("first", address("z")))

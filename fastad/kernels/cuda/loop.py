@@ -81,7 +81,7 @@ class _Writer:
         self.offsets: dict[str, str] = {}
         needed = {result.term for result in loop.results}
         for number in reversed(range(len(loop.terms))):
-            if number in needed and loop.terms[number].name not in ("load", "constant"):
+            if number in needed and not loop.terms[number].is_leaf:
                 needed.update(loop.terms[number].arguments)
         self.needed = sorted(needed)
         self.varying: set[int] = set()  # the terms that change as a thread walks

@@ -4,7 +4,6 @@ Kernels find the ports that are on the GPU through a table of addresses, and eve
 a fixed place. So the launches never change, and a CUDA graph of them serves every call.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from fastad.graph.passes.memory import CACHE_LINE
-from fastad.graph.primitives.primitive import CALLBACK, PRIMITIVES, Primitive
-from fastad.graph.program import FIRST_PORT, MEMORY_BITS, Program
+from fastad.graph.primitives.primitive import PRIMITIVES
+from fastad.graph.program import FIRST_PORT, Program, decode_address
+from fastad.graph.tasks import Callback
 from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.driver import Bound
 from fastad.kernels.cuda.gpu import gpu
@@ -23,7 +23,6 @@ from fastad.kernels.cuda.memory import download, pool, staging
 from fastad.kernels.cuda.schedule import Call, Guard, HostCall, schedule
 
 _WORD = 8
-_SLOT_MASK = (1 << MEMORY_BITS) - 1
 
 Stage = Callable[[], int | None]  # gives a status, if the replay ends there
 Judge = Callable[[Guard, int], int]  # gives a status, from the address of the guard's value
@@ -44,10 +43,8 @@ class TransferLayout:
         ports, count = program.inputs + program.outputs, len(program.inputs)
         on_host = [i for i in range(len(ports)) if not on_device[i]]
         self.inputs = [i for i in on_host if i < count]
-        written, outputs = (
-            [i for i in self.inputs if ports[i].is_written],
-            on_host[len(self.inputs) :],
-        )
+        written = [i for i in self.inputs if ports[i].is_written]
+        outputs = on_host[len(self.inputs) :]
         self.results = written + outputs
         self.offsets: dict[int, int] = {}
         self.nbytes = _rounded(_WORD * (FIRST_PORT + len(ports)))
@@ -55,7 +52,7 @@ class TransferLayout:
         def place(positions: list[int]) -> int:
             for i in positions:
                 self.offsets[i] = self.nbytes
-                self.nbytes += _rounded(math.prod(ports[i].shape) * ports[i].dtype.itemsize, 16)
+                self.nbytes += _rounded(ports[i].nbytes, 16)
             return self.nbytes
 
         self.returned_from = place([i for i in self.inputs if not ports[i].is_written])
@@ -127,13 +124,14 @@ class _Memories:
             self.table[FIRST_PORT + i] = self.block.address + offset
 
     def locate(self, address: int) -> int:
-        return int(self.table[address & _SLOT_MASK]) + (address >> MEMORY_BITS)
+        slot, offset = decode_address(address)
+        return int(self.table[slot]) + offset
 
     def operand(self, address: int) -> Operand:
-        slot = address & _SLOT_MASK
+        slot, offset = decode_address(address)
         if slot < FIRST_PORT or slot - FIRST_PORT in self.host_ports:
             return ABSOLUTE, self.locate(address)
-        return slot, address >> MEMORY_BITS
+        return slot, offset
 
     def read_status(self) -> int:
         return int(download(self.status, self.status_address))
@@ -142,17 +140,13 @@ class _Memories:
         task, (target, *sources) = call.task, map(self.locate, call.addresses)
         result, *operands = map(np.empty, task.shapes, task.dtypes)
         operands = list(map(download, operands, sources))
-        if task.name == CALLBACK.name:
+        if isinstance(task, Callback):
             task.param(result, *operands)
         else:
             primitive = next(each for each in PRIMITIVES if each.name == task.name)
-            result[...] = on_cpu(primitive, operands, task.param)
+            with np.errstate(all="ignore"):
+                result[...] = primitive.evaluate(operands, task.param)
         staging.upload(target, result)
-
-
-@np.errstate(all="ignore")
-def on_cpu(primitive: Primitive, operands: list[np.ndarray], param: Any) -> np.ndarray:
-    return np.asarray(primitive.compute(*operands, *([] if param is None else [param])))
 
 
 class Frame:

@@ -12,10 +12,9 @@ from fastad.graph.passes.fuse import fuse
 from fastad.graph.passes.in_place import write_in_place
 from fastad.graph.passes.lower import lower
 from fastad.graph.passes.simplify import simplify
-from fastad.graph.primitives.primitive import CALLBACK
-from fastad.graph.program import Opcode, Program
+from fastad.graph.program import ARITHMETIC, Opcode, Program
 from fastad.graph.tape import FlatTape
-from fastad.graph.tasks import Routine, Shape
+from fastad.graph.tasks import Callback, Routine, Shape
 from fastad.kernels.cuda import generate
 from fastad.kernels.cuda.epilogue import fuse_epilogues
 from fastad.kernels.cuda.loading import Loaded
@@ -70,10 +69,10 @@ def schedule(program: Program) -> Iterator[Item]:
                 yield Call(loaded(generate.plan_copy(z)), [x, y])
             else:
                 task: Any = program.tasks[x]
-                is_python = isinstance(task, Routine) and task.name == CALLBACK.name
-                plan, addresses = None if is_python else generate.plan(task), operands[y : y + z]
+                plan = None if isinstance(task, Callback) else generate.plan(task)
+                addresses = operands[y : y + z]
                 yield HostCall(task, addresses) if plan is None else Call(loaded(plan), addresses)
 
 
 def _is_scalar(opcode: int, target: int, source: int, nbytes: int) -> bool:
-    return opcode > Opcode.COPY or (opcode == Opcode.COPY and nbytes <= _SMALL_COPY)
+    return opcode in ARITHMETIC or (opcode == Opcode.COPY and nbytes <= _SMALL_COPY)

@@ -1,4 +1,4 @@
-"""The host instruction: a kernel that is a Python function, of the arrays of its operands."""
+"""The kernel of a callback, which returns to Python in the middle of a replay."""
 
 import ctypes
 import math
@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph.tasks import Routine
+from fastad.graph.tasks import Callback
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.c_int64)
 
 
-class Callback:
-    """The task's parameter gets the result's array and then the others. It must not raise.
+class PythonKernel:
+    """Code at `address` that calls a callback's function, which must not raise.
 
-    They lie in the arena, so they are only valid during the call.
+    The function's arrays lie in the arena, so they are valid only during the call.
     """
 
-    def __init__(self, task: Routine) -> None:
+    def __init__(self, task: Callback) -> None:
         kinds: list[Any] = [
             (shape, dtype, ctypes.c_char * (math.prod(shape) * dtype.itemsize))
             for shape, dtype in zip(task.shapes, task.dtypes, strict=True)

@@ -2,18 +2,25 @@
 
 import ctypes
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fastad.graph.passes.parallel import PARALLEL_WORK
-from fastad.graph.primitives.primitive import CALLBACK
-from fastad.graph.program import MEMORY_BITS, Opcode, Program
-from fastad.graph.tasks import Routine, Task
+from fastad.graph.program import Opcode, Program, decode_address
+from fastad.graph.tasks import Callback
 from fastad.kernels.cpu.loading import load_kernel, load_source
 from fastad.kernels.cpu.stretches import emit_stretches, find_stretches
-from fastad.kernels.executable import Executable, Shortcut, Status, equal_to_rounding
-from fastad.kernels.runtime.callback import Callback
+from fastad.kernels.executable import (
+    Executable,
+    Shortcut,
+    Status,
+    can_be_written,
+    equal_to_rounding,
+    overlap,
+)
+from fastad.kernels.runtime.callback import PythonKernel
 from fastad.kernels.runtime.frame import Field, Frame, aligned_bytes
 from fastad.kernels.runtime.python_entry import load_interpreter
 from fastad.kernels.runtime.thread_pool import thread_pool
@@ -36,7 +43,10 @@ class CpuExecutable(Executable):
         self.program = program
         self.interpret = load_interpreter()
         self.wants_threads = program.parallel_work >= 2 * _WORK_PER_THREAD
-        self._kernels = list(map(_loaded, program.tasks))
+        self._kernels: list[Any] = [
+            PythonKernel(task) if isinstance(task, Callback) else load_kernel(task)
+            for task in program.tasks
+        ]
         self._addresses = np.array([kernel.address for kernel in self._kernels], np.int64)
         self._constants = aligned_bytes(len(program.constants))
         self._constants[:] = np.frombuffer(program.constants, np.uint8)
@@ -57,7 +67,7 @@ class CpuExecutable(Executable):
         return status and self.recover(status, arrays)
 
     def recover(self, status: int, arrays: tuple[np.ndarray, ...]) -> int:
-        """Deal with whatever kept the interpreter from starting, if that can be done."""
+        """The status of another try, if what kept the interpreter from starting can be mended."""
         if status == Status.HOT:
             self._promote()
             return self.run(arrays)
@@ -101,20 +111,17 @@ class CpuExecutable(Executable):
         self._is_hot = True
 
     def _run_on_copies(self, arrays: tuple[np.ndarray, ...]) -> int:
-        written = [i for i, port in enumerate(self.program.inputs) if port.is_written]
+        written = [port.is_written for port in self.program.inputs]
+        if not all(map(can_be_written, compress(arrays, written))):
+            return Status.BAD_LAYOUT
+        # The interpreter checks for overlap too, but it sees only the copies.
+        if any(written) and overlap(arrays[: len(written)], written):
+            return Status.OVERLAP
         copies = tuple([array if array.flags.c_contiguous else array.copy() for array in arrays])
-        copied = [i for i, array in enumerate(arrays) if copies[i] is not array]
-        for i in written:
-            if not arrays[i].flags.writeable or (i in copied and 0 in arrays[i].strides):
-                return Status.BAD_LAYOUT
-            # The interpreter checks for overlap too, but it sees only the copies.
-            others = range(len(arrays)) if i in copied else copied
-            if any(j != i and np.may_share_memory(arrays[i], arrays[j]) for j in others):
-                return Status.OVERLAP
-        status = self.run(copies)
-        if status == Status.DONE:
-            for i in set(written).intersection(copied):
-                arrays[i][...] = copies[i]
+        if not (status := self.run(copies)):
+            for array, copy in compress(zip(arrays, copies, strict=True), written):
+                if copy is not array:
+                    array[...] = copy
         return status
 
     def scratch_arrays(self, inputs: list[np.ndarray]) -> tuple[np.ndarray, ...]:
@@ -129,12 +136,7 @@ class CpuExecutable(Executable):
             _, _, address, nbytes = self.program.instructions[failed].tolist()
             bits = ctypes.string_at(int(frame.header[Field.FAILED_VALUE]), nbytes)
             found = np.frombuffer(bits, dtype)
-            expected = self._constants[address >> MEMORY_BITS :][:nbytes].view(dtype)
-            if dtype.kind != "f" or not equal_to_rounding(found, expected):
+            expected = self._constants[decode_address(address)[1] :][:nbytes].view(dtype)
+            if not equal_to_rounding(found, expected):
                 return
             expected[:] = found
-
-
-def _loaded(task: Task) -> Any:
-    is_host = isinstance(task, Routine) and task.name == CALLBACK.name
-    return Callback(task) if is_host else load_kernel(task)  # type: ignore[arg-type]

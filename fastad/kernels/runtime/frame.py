@@ -1,12 +1,11 @@
 """The memory of one running call, laid out for the interpreter."""
 
-import math
 from enum import IntEnum
 
 import numpy as np
 
 from fastad.graph.passes.memory import CACHE_LINE
-from fastad.graph.program import FIRST_PORT, Opcode, Port, Program
+from fastad.graph.program import CALLS, FIRST_PORT, Port, Program
 
 
 class Field(IntEnum):
@@ -37,10 +36,10 @@ class Frame:
 
     def __init__(self, program: Program, constants: np.ndarray, kernels: np.ndarray) -> None:
         ports = program.inputs + program.outputs
-        sizes = [math.prod(port.shape) * port.dtype.itemsize for port in ports]
+        sizes = [port.nbytes for port in ports]
         writes = any(port.is_written for port in ports)
         order = [i for i in range(len(program.inputs)) if writes and sizes[i]]
-        calls = program.instructions[program.instructions[:, 0] <= Opcode.PARALLEL_CALL]
+        calls = program.instructions[np.isin(program.instructions[:, 0], CALLS)]
         self._arena = aligned_bytes(program.arena_bytes)
         memories = np.zeros(FIRST_PORT + len(ports), np.int64)
         memories[:FIRST_PORT] = self._arena.ctypes.data, constants.ctypes.data

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from fastad.graph.program import FIRST_PORT, MEMORY_BITS, Opcode
+from fastad.graph.program import ARITHMETIC, CALLS, FIRST_PORT, Opcode, decode_address
 from fastad.kernels.executable import Status
 from fastad.kernels.runtime.frame import Field
 from fastad.kernels.runtime.raw_memory import (
@@ -21,7 +21,11 @@ from fastad.kernels.runtime.raw_memory import (
     write,
 )
 
-_MEMORY_MASK = (1 << MEMORY_BITS) - 1
+_FLOAT32, _FLOAT64, _ADD, _SUB, _MUL, _DIV = (
+    tuple(opcode for opcode, (name, dtype) in ARITHMETIC.items() if wanted in (name, dtype.name))
+    for wanted in ("float32", "float64", "add", "sub", "mul", "div")
+)
+_decode = jitted(decode_address)
 
 # Where CPython keeps a tuple's items, and NumPy (in its stable ABI) the fields of its objects.
 _TUPLE_ITEMS, _HEAD = tuple.__basicsize__, object.__basicsize__
@@ -33,7 +37,8 @@ _SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 
 @jitted
 def _locate(memories: int, address: int) -> int:
-    return word(memories, address & _MEMORY_MASK) + (address >> MEMORY_BITS)
+    memory, offset = _decode(address)
+    return word(memories, memory) + offset
 
 
 @jitted
@@ -118,13 +123,13 @@ def execute(frame: int, pool: int) -> int:
         at = code + 32 * position
         opcode, x, y, z = word(at, 0), word(at, 1), word(at, 2), word(at, 3)
         position += 1
-        if opcode >= Opcode.ADD32.value:
+        if opcode in _FLOAT32:
             c, d = read(_locate(memories, y), np.float32), read(_locate(memories, z), np.float32)
-            write(_locate(memories, x), _arithmetic(opcode - Opcode.ADD32.value, c, d))
-        elif opcode >= Opcode.ADD64.value:
+            write(_locate(memories, x), _arithmetic(opcode, c, d))
+        elif opcode in _FLOAT64:
             a, b = read(_locate(memories, y), np.float64), read(_locate(memories, z), np.float64)
-            write(_locate(memories, x), _arithmetic(opcode - Opcode.ADD64.value, a, b))
-        elif opcode <= Opcode.PARALLEL_CALL.value:
+            write(_locate(memories, x), _arithmetic(opcode, a, b))
+        elif opcode in CALLS:
             operands = word(frame, Field.OPERANDS.value)
             for i in range(z):
                 write(pointers + 8 * i, _locate(memories, word(operands, y + i)))
@@ -144,11 +149,11 @@ def execute(frame: int, pool: int) -> int:
 
 
 @jitted
-def _arithmetic(operation: int, a: float, b: float) -> float:
-    if operation == 2:
+def _arithmetic(opcode: int, a: float, b: float) -> float:
+    if opcode in _MUL:
         return a * b
-    if operation == 0:
+    if opcode in _ADD:
         return a + b
-    if operation == 1:
+    if opcode in _SUB:
         return a - b
-    return a / b if operation == 3 else -a
+    return a / b if opcode in _DIV else -a

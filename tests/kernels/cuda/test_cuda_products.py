@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastad
 from fastad.graph.primitives.convolution import ROLES, Sliding, convolve, correlate, spread
+from fastad.graph.program import Opcode
 from fastad.graph.statements import Buffer, Region, Step, contiguous_strides
 from fastad.graph.tasks import Loop, Product, Result, Routine, Term
 from fastad.kernels.cuda import convolution, generate
@@ -221,9 +222,12 @@ def test_an_epilogue_is_not_moved_past_a_write(overwritten, order):
     product = Product(F32, (), 2, 2, 2, (2, 1), (2, 1))
     loop = Loop((4,), ((1,),) * 3, terms, (Result(2, 2, None),))
     steps = [
-        Step("call", [at["product"], at["left"], at["right"]], product, []),
-        *(Step("copy", [at[n], at["right"]], None, []) for n in overwritten.split() or ["other"]),
-        Step("call", [at["product"], at["bias"], at["result"]], loop, []),
+        Step(Opcode.CALL, [at["product"], at["left"], at["right"]], product, []),
+        *(
+            Step(Opcode.COPY, [at[n], at["right"]], None, [])
+            for n in overwritten.split() or ["other"]
+        ),
+        Step(Opcode.CALL, [at["product"], at["bias"], at["result"]], loop, []),
     ]
     kinds = [
         type(step.task).__name__.lower() if step.task else "copy" for step in fuse_epilogues(steps)

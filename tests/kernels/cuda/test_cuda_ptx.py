@@ -15,7 +15,7 @@ import fastad
 from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
 from fastad.graph.passes import fuse
 from fastad.graph.primitives.scans import Walk
-from fastad.graph.program import Opcode
+from fastad.graph.program import ARITHMETIC, Opcode
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Result, Routine, Term
 from fastad.kernels.cuda.generate import plan, plan_copy, plan_guard, plan_scalars
 from fastad.kernels.cuda.kernel import ENTRY, compile_cubin
@@ -58,8 +58,8 @@ def test_every_kernel_of_the_race(name, monkeypatch):
     compiled = fastad.compile(fastad.value_and_grad(loss, tuple(range(len(parameters)))))
     compiled(*parameters, *data)
     program = build_gpu_program(compiled._tapes[0].tape, {})
-    opcodes = program.instructions[:, 0]
-    plans = [*map(plan, program.tasks), plan_scalars(program.instructions[opcodes >= Opcode.COPY])]
+    scalars = program.instructions[np.isin(program.instructions[:, 0], [*ARITHMETIC, Opcode.COPY])]
+    plans = [*map(plan, program.tasks), plan_scalars(scalars)]
     check(plans, may_use_float64=parameters[0].dtype == FLOAT64)
 
 
