@@ -37,14 +37,14 @@ float16 = half = _dtype("float16")
 float32 = float = _dtype("float32")
 float64 = double = _dtype("float64")
 
-__all__ = [  # noqa: RUF022
+__all__ = [
     "GuardError", "ReplayError", "ReplayWarning", "Tape", "Tensor", "autograd", "backends", "bool",
     "compile", "conv1d", "conv2d", "cosine_similarity", "cuda", "distributions", "double", "dtype",
-    "e", "enable_grad", "float", "float16", "float32", "float64", "func", "get_num_threads", "grad",
-    "half", "inf", "inference_mode", "int", "int16", "int32", "int64", "int8", "is_grad_enabled",
-    "jit", "layer_norm", "linalg", "long", "max_pool2d", "nan", "nn", "no_grad", "optim", "pi",
-    "record", "selu", "set_grad_enabled", "set_num_threads", "short", "special", "testing", "uint8",
-    "utils", "value_and_grad", "vmap", "from_dlpack", "load", "save",
+    "e", "enable_grad", "float", "float16", "float32", "float64", "from_dlpack", "func",
+    "get_num_threads", "grad", "half", "inf", "inference_mode", "int", "int8", "int16", "int32",
+    "int64", "is_grad_enabled", "jit", "layer_norm", "linalg", "load", "long", "max_pool2d", "nan",
+    "nn", "no_grad", "optim", "pi", "record", "save", "selu", "set_grad_enabled", "set_num_threads",
+    "short", "special", "testing", "uint8", "utils", "value_and_grad", "vmap",
 ]  # fmt: skip
 __all__ += _exports.__all__
 

@@ -145,7 +145,7 @@ def acosh_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `acosh`."""
 
 def add(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
-    ...
+    """`input + alpha * other`."""
 
 def addbmm(
     input: Tensor | np.ndarray,
@@ -155,13 +155,13 @@ def addbmm(
     beta: Any = 1,
     alpha: Any = 1,
 ) -> Tensor:
-    ...
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
 
 def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
-    ...
+    """`input + value * tensor1 / tensor2`."""
 
 def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
-    ...
+    """`input + value * tensor1 * tensor2`."""
 
 def addmm(
     input: Tensor | np.ndarray,
@@ -171,7 +171,7 @@ def addmm(
     beta: Any = 1,
     alpha: Any = 1,
 ) -> Tensor:
-    ...
+    """`beta * input + alpha * (mat1 @ mat2)`."""
 
 def addmv(
     input: Tensor | np.ndarray,
@@ -181,7 +181,7 @@ def addmv(
     beta: Any = 1,
     alpha: Any = 1,
 ) -> Tensor:
-    ...
+    """`beta * input + alpha * (mat @ vec)`."""
 
 def addr(
     input: Tensor | np.ndarray,
@@ -191,7 +191,7 @@ def addr(
     beta: Any = 1,
     alpha: Any = 1,
 ) -> Tensor:
-    ...
+    """`beta * input + alpha * outer(vec1, vec2)`."""
 
 def all(
     input: Tensor | np.ndarray,
@@ -201,7 +201,7 @@ def all(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """Whether every element over `dim` is nonzero."""
 
 def allclose(
     input: Operand,
@@ -210,7 +210,7 @@ def allclose(
     atol: Any = 1e-08,
     equal_nan: builtins.bool = False,
 ) -> builtins.bool:
-    ...
+    """Whether `isclose` holds for every element."""
 
 def amax(
     input: Tensor | np.ndarray,
@@ -220,7 +220,7 @@ def amax(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The largest value over `dim`. Equal values share its gradient."""
 
 def amin(
     input: Tensor | np.ndarray,
@@ -230,7 +230,7 @@ def amin(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The smallest value over `dim`. Equal values share its gradient."""
 
 def aminmax(
     input: Tensor | np.ndarray,
@@ -240,7 +240,7 @@ def aminmax(
     axis: builtins.int | None = ...,
     keepdims: builtins.bool = ...,
 ) -> Extremes:
-    ...
+    """The smallest and the largest value over `dim`."""
 
 def any(
     input: Tensor | np.ndarray,
@@ -250,7 +250,7 @@ def any(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """Whether some element over `dim` is nonzero."""
 
 def arange(
     start: Any = 0,
@@ -261,7 +261,7 @@ def arange(
     device: Any = None,
     requires_grad: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """The numbers from `start` up to, but not including, `end`, `step` apart."""
 
 def arccos(input: Operand) -> Tensor:
     """The inverse cosine of each element, in radians."""
@@ -310,7 +310,7 @@ def argmax(
     axis: builtins.int | None = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The position of the first largest value along `dim`, or in the flattened tensor."""
 
 def argmin(
     input: Tensor | np.ndarray,
@@ -320,7 +320,7 @@ def argmin(
     axis: builtins.int | None = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The position of the first smallest value along `dim`, or in the flattened tensor."""
 
 def argsort(
     input: Tensor | np.ndarray,
@@ -330,10 +330,10 @@ def argsort(
     stable: builtins.bool = False,
     axis: builtins.int = ...,
 ) -> Tensor:
-    """Always stable, which `stable=False` allows too."""
+    """The positions that sort along `dim`. Unlike torch's, the sort is always stable."""
 
 def argwhere(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The indices of the nonzero elements, with a row for each."""
 
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """`data` itself, or a tensor over its memory, if its dtype allows; otherwise a copy."""
@@ -400,7 +400,7 @@ def baddbmm(
     beta: Any = 1,
     alpha: Any = 1,
 ) -> Tensor:
-    ...
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
 
 def bernoulli(input: Tensor | np.ndarray, p: Any = None, *, generator: Source = None) -> Tensor:
     """Ones with the probabilities in `input`, or with `p` in the shape of `input`."""
@@ -412,7 +412,10 @@ def bincount(
     weights: Tensor | np.ndarray | None = None,
     minlength: builtins.int = 0,
 ) -> Tensor:
-    """One tape serves all inputs that stay below `minlength`."""
+    """How often each integer from 0 up occurs, or the sum of its `weights`.
+
+    One tape serves all inputs that stay below `minlength`.
+    """
 
 def bitwise_and(input: Operand, other: Operand) -> Tensor:
     """The bits that are set in both operands."""
@@ -433,18 +436,18 @@ def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """The bits that are set in just one operand."""
 
 def bmm(input: Tensor | np.ndarray, mat2: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The product of each pair of matrices in two batches of one length."""
 
 bool: DType
 
 def broadcast_shapes(*shapes: builtins.int | Sequence[builtins.int]) -> Shape:
-    ...
+    """The shape that tensors of these shapes broadcast to, in a plain tuple."""
 
 def broadcast_tensors(*tensors: Tensor | np.ndarray) -> tuple[Tensor, ...]:
-    ...
+    """The tensors, each expanded to the shape that they broadcast to."""
 
 def broadcast_to(input: Tensor | np.ndarray, size: Sequence[builtins.int]) -> Tensor:
-    ...
+    """A view that repeats the tensor to the shape `size`, as `expand` gives."""
 
 def bucketize(
     input: Operand,
@@ -453,15 +456,15 @@ def bucketize(
     out_int32: builtins.bool = False,
     right: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """The number of the interval between sorted `boundaries` that each value falls in."""
 
 def can_cast(from_: Any, to: Any) -> builtins.bool:
-    ...
+    """Whether a result of dtype `from_` may be written to a tensor of dtype `to`."""
 
 def cat(
     tensors: Sequence[Tensor | np.ndarray], dim: builtins.int = 0, *, axis: builtins.int = ...
 ) -> Tensor:
-    ...
+    """The tensors joined end to end along an axis that they have."""
 
 def cdist(
     x1: Tensor | np.ndarray,
@@ -469,7 +472,10 @@ def cdist(
     p: Any = 2.0,
     compute_mode: str = 'use_mm_for_euclid_dist_if_necessary',
 ) -> Tensor:
-    """The distance from each row of `x1` to each row of `x2`."""
+    """The distance from each row of `x1` to each row of `x2`.
+
+    With `p=inf`, ties have other gradients than in torch.
+    """
 
 def ceil(input: Operand) -> Tensor:
     """Each element rounded up to a whole number."""
@@ -480,15 +486,15 @@ def ceil_(input: Operand) -> Tensor:
 channels_last: Symbol
 
 def cholesky(input: Tensor | np.ndarray, upper: builtins.bool = False) -> Tensor:
-    ...
+    """The lower triangular `L` with `input = L @ L.mT`, or with `upper`, its transpose."""
 
 def cholesky_inverse(input: Tensor | np.ndarray, upper: builtins.bool = False) -> Tensor:
-    ...
+    """The inverse of the matrix whose Cholesky factor is `input`."""
 
 def cholesky_solve(
     input: Tensor | np.ndarray, input2: Tensor | np.ndarray, upper: builtins.bool = False
 ) -> Tensor:
-    ...
+    """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
 
 def chunk(
     input: Tensor | np.ndarray,
@@ -497,37 +503,37 @@ def chunk(
     *,
     axis: builtins.int = ...,
 ) -> tuple[Tensor, ...]:
-    ...
+    """Views of at most `chunks` consecutive parts, all but the last of one size."""
 
 def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    ...
+    """Each element, raised to at least `min` and then lowered to at most `max`."""
 
 def clamp_(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """This tensor, overwritten with its `clamp`."""
 
 def clamp_max(input: Operand, max: Operand) -> Tensor:
-    ...
+    """Each element, lowered to at most `max`."""
 
 def clamp_max_(input: Operand, max: Operand) -> Tensor:
     """This tensor, overwritten with its `clamp_max`."""
 
 def clamp_min(input: Operand, min: Operand) -> Tensor:
-    ...
+    """Each element, raised to at least `min`."""
 
 def clamp_min_(input: Operand, min: Operand) -> Tensor:
     """This tensor, overwritten with its `clamp_min`."""
 
 def clip(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    ...
+    """Each element, raised to at least `min` and then lowered to at most `max`."""
 
 def clip_(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """This tensor, overwritten with its `clamp`."""
 
 def clone(input: Tensor | np.ndarray, *, memory_format: Any = None) -> Tensor:
-    ...
+    """A copy in memory of its own, through which gradients flow."""
 
 def column_stack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
-    ...
+    """The tensors joined along their second axis, with vectors taken as columns."""
 
 complex128: Symbol
 
@@ -536,12 +542,12 @@ complex64: Symbol
 def concat(
     tensors: Sequence[Tensor | np.ndarray], dim: builtins.int = 0, *, axis: builtins.int = ...
 ) -> Tensor:
-    ...
+    """The tensors joined end to end along an axis that they have."""
 
 def concatenate(
     tensors: Sequence[Tensor | np.ndarray], dim: builtins.int = 0, *, axis: builtins.int = ...
 ) -> Tensor:
-    ...
+    """The tensors joined end to end along an axis that they have."""
 
 contiguous_format: Symbol
 
@@ -583,57 +589,61 @@ def cosh_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `cosh`."""
 
 def count_nonzero(input: Tensor | np.ndarray, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
-    ...
+    """The number of nonzero elements over `dim`."""
 
 def cross(
     input: Tensor | np.ndarray, other: Tensor | np.ndarray, dim: builtins.int | None = None
 ) -> Tensor:
-    """Without `dim`, along the first dimension of length 3."""
+    """The cross products along `dim`, by default the first axis of length 3."""
 
 @overload
 def cummax(input: Tensor | np.ndarray, dim: builtins.int) -> Selection:
-    ...
+    """The largest value so far along `dim`, and its index."""
 @overload
 def cummax(input: Tensor | np.ndarray, *, axis: builtins.int) -> Selection:
-    ...
+    """The largest value so far along `dim`, and its index."""
 
 @overload
 def cummin(input: Tensor | np.ndarray, dim: builtins.int) -> Selection:
-    ...
+    """The smallest value so far along `dim`, and its index."""
 @overload
 def cummin(input: Tensor | np.ndarray, *, axis: builtins.int) -> Selection:
-    ...
+    """The smallest value so far along `dim`, and its index."""
 
 @overload
 def cumprod(input: Tensor | np.ndarray, dim: builtins.int, *, dtype: Any = None) -> Tensor:
-    ...
+    """The running product along `dim`."""
 @overload
 def cumprod(input: Tensor | np.ndarray, *, axis: builtins.int, dtype: Any = None) -> Tensor:
-    ...
+    """The running product along `dim`."""
 
 @overload
 def cumsum(input: Tensor | np.ndarray, dim: builtins.int, *, dtype: Any = None) -> Tensor:
-    ...
+    """The running sum along `dim`."""
 @overload
 def cumsum(input: Tensor | np.ndarray, *, axis: builtins.int, dtype: Any = None) -> Tensor:
-    ...
+    """The running sum along `dim`."""
 
 default_generator: Generator
 
 def deg2rad(input: Operand) -> Tensor:
-    ...
+    """Angles in degrees, converted to radians."""
 
 def deg2rad_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `deg2rad`."""
 
 def det(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The determinant of each square matrix.
+
+    Unlike in torch, a singular matrix's gradient is its cofactor matrix at any rank. Above 3 x 3,
+    its higher derivatives are NaN.
+    """
 
 def detach(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """A tensor over the same memory, through which no gradient flows."""
 
 def diag(input: Tensor | np.ndarray, diagonal: builtins.int = 0) -> Tensor:
-    ...
+    """The diagonal matrix of a vector, or a copy of the diagonal of a matrix."""
 
 def diag_embed(
     input: Tensor | np.ndarray,
@@ -641,7 +651,7 @@ def diag_embed(
     dim1: builtins.int = -2,
     dim2: builtins.int = -1,
 ) -> Tensor:
-    ...
+    """Matrices that hold the last axis of `input` on a diagonal, and zeros elsewhere."""
 
 def diagonal(
     input: Tensor | np.ndarray,
@@ -649,7 +659,7 @@ def diagonal(
     dim1: builtins.int = 0,
     dim2: builtins.int = 1,
 ) -> Tensor:
-    ...
+    """A view of the diagonal of two axes, which becomes the last axis."""
 
 def diff(
     input: Tensor | np.ndarray,
@@ -660,32 +670,36 @@ def diff(
     *,
     axis: builtins.int = ...,
 ) -> Tensor:
-    ...
+    """The differences between neighbours along `dim`, taken `n` times."""
 
 def digamma(input: Operand) -> Tensor:
     """The derivative of `lgamma` at each element."""
 
 def dist(input: Tensor | np.ndarray, other: Tensor | np.ndarray, p: Any = 2) -> Tensor:
-    ...
+    """The vector norm of order `p` of `input - other`."""
 
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    ...
+    """`input / other`, rounded if `rounding_mode` is "trunc" or "floor"."""
 
 def divide(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    ...
+    """`input / other`, rounded if `rounding_mode` is "trunc" or "floor"."""
 
 def dot(input: Tensor | np.ndarray, tensor: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The inner product of two vectors."""
 
 double: DType
 
 def dstack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
-    ...
+    """The tensors joined along their third axis, after `atleast_3d`."""
 
 e: builtins.float
 
 def einsum(*args: Any) -> Tensor:
-    """`einsum("ij,jk->ik", a, b)`, or with lists of numbers: `einsum(a, [0, 1], b, [1, 2])`."""
+    """The product of the operands, summed over each subscript that the output lacks.
+
+    Write `einsum("ij,jk->ik", a, b)`, or with lists of numbers, `einsum(a, [0, 1], b, [1, 2])`.
+    Unlike in torch, bool operands raise.
+    """
 
 def empty(
     *sizes: Any,
@@ -709,7 +723,7 @@ def eq(input: Operand, other: Operand) -> Tensor:
     """Whether each element equals that of `other`."""
 
 def equal(input: Operand, other: Operand) -> builtins.bool:
-    ...
+    """Whether two tensors have the same shape and the same elements."""
 
 def erf(input: Operand) -> Tensor:
     """The error function of each element."""
@@ -724,7 +738,7 @@ def erfc_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `erfc`."""
 
 def erfinv(input: Operand) -> Tensor:
-    ...
+    """The inverse of `erf` at each element."""
 
 def exp(input: Operand) -> Tensor:
     """The exponential of each element."""
@@ -739,7 +753,10 @@ def exp_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `exp`."""
 
 def expm1(input: Operand) -> Tensor:
-    ...
+    """`exp(x) - 1` of each element, accurate near zero.
+
+    Unlike torch's, its gradient keeps its digits far below zero.
+    """
 
 def expm1_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `expm1`."""
@@ -752,7 +769,7 @@ def eye(
     device: Any = None,
     requires_grad: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """A matrix of `n` rows and `m` columns, with ones on the diagonal and zeros elsewhere."""
 
 def fix(input: Operand) -> Tensor:
     """Each element rounded towards zero to a whole number."""
@@ -763,18 +780,18 @@ def fix_(input: Operand) -> Tensor:
 def flatten(
     input: Tensor | np.ndarray, start_dim: builtins.int = 0, end_dim: builtins.int = -1
 ) -> Tensor:
-    ...
+    """The tensor with the axes from `start_dim` to `end_dim` merged into one."""
 
 def flip(
     input: Tensor | np.ndarray, *order: Any, dims: Sequence[builtins.int] | None = None
 ) -> Tensor:
-    ...
+    """A copy with the given axes reversed."""
 
 def fliplr(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """A copy with the second axis reversed."""
 
 def flipud(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """A copy with the first axis reversed."""
 
 float: DType
 
@@ -785,7 +802,7 @@ float32: DType
 float64: DType
 
 def float_power(input: Operand, exponent: Operand) -> Tensor:
-    ...
+    """Each element to the power of `exponent`, computed in float64."""
 
 def floor(input: Operand) -> Tensor:
     """Each element rounded down to a whole number."""
@@ -794,19 +811,19 @@ def floor_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `floor`."""
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
-    ...
+    """`input / other`, rounded down. Its gradient is zero, where torch raises."""
 
 def fmax(input: Operand, other: Operand) -> Tensor:
-    ...
+    """The larger of each pair of elements, passing over a NaN."""
 
 def fmin(input: Operand, other: Operand) -> Tensor:
-    ...
+    """The smaller of each pair of elements, passing over a NaN."""
 
 def fmod(input: Operand, other: Operand) -> Tensor:
-    ...
+    """The remainder of dividing by `other`, with the sign of `input`."""
 
 def frac(input: Operand) -> Tensor:
-    ...
+    """The fractional part of each element, which keeps its sign."""
 
 def frac_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `frac`."""
@@ -822,7 +839,7 @@ def full(
     device: Any = None,
     requires_grad: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """A tensor of shape `size`, filled with `fill_value`."""
 
 def full_like(
     input: Tensor | np.ndarray,
@@ -835,24 +852,24 @@ def full_like(
 
 @overload
 def gather(input: Tensor | np.ndarray, dim: builtins.int, index: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The elements at the positions along `dim` that `index` holds, in the shape of `index`."""
 @overload
 def gather(
     input: Tensor | np.ndarray, *, axis: builtins.int, index: Tensor | np.ndarray
 ) -> Tensor:
-    ...
+    """The elements at the positions along `dim` that `index` holds, in the shape of `index`."""
 
 def ge(input: Operand, other: Operand) -> Tensor:
     """Whether each element is at least that of `other`."""
 
 def get_default_device() -> device:
-    ...
+    """The device on which `zeros`, `tensor` and their kin put a tensor."""
 
 def get_default_dtype() -> DType:
-    ...
+    """The dtype of Python's floats in a tensor, and of `zeros` and its kin."""
 
 def get_rng_state() -> Tensor:
-    ...
+    """The default generator's state, in 16 bytes that torch cannot use."""
 
 def greater(input: Operand, other: Operand) -> Tensor:
     """Whether each element is greater than that of `other`."""
@@ -866,10 +883,10 @@ def gt(input: Operand, other: Operand) -> Tensor:
 half: DType
 
 def heaviside(input: Operand, values: Operand) -> Tensor:
-    ...
+    """0 below zero, 1 above, and `values` at zero. Unlike in torch, `values` gets a gradient."""
 
 def hstack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
-    ...
+    """The tensors joined along their second axis, or their first if they are vectors."""
 
 def hypot(input: Operand, other: Operand) -> Tensor:
     """`sqrt(input**2 + other**2)`, without overflow on the way."""
@@ -883,7 +900,7 @@ def index_add(
     *,
     alpha: Operand = 1,
 ) -> Tensor:
-    ...
+    """A copy with `alpha * source` added to the slices along `dim` that `index` lists."""
 @overload
 def index_add(
     input: Tensor | np.ndarray,
@@ -893,7 +910,7 @@ def index_add(
     source: Tensor | np.ndarray,
     alpha: Operand = 1,
 ) -> Tensor:
-    ...
+    """A copy with `alpha * source` added to the slices along `dim` that `index` lists."""
 
 @overload
 def index_copy(
@@ -902,7 +919,7 @@ def index_copy(
     index: Tensor | np.ndarray,
     source: Tensor | np.ndarray,
 ) -> Tensor:
-    ...
+    """A copy with `source` in place of the slices along `dim` that `index` lists."""
 @overload
 def index_copy(
     input: Tensor | np.ndarray,
@@ -911,13 +928,13 @@ def index_copy(
     index: Tensor | np.ndarray,
     source: Tensor | np.ndarray,
 ) -> Tensor:
-    ...
+    """A copy with `source` in place of the slices along `dim` that `index` lists."""
 
 @overload
 def index_fill(
     input: Tensor | np.ndarray, dim: builtins.int, index: Tensor | np.ndarray, value: Operand
 ) -> Tensor:
-    ...
+    """A copy with `value` throughout the slices along `dim` that `index` lists."""
 @overload
 def index_fill(
     input: Tensor | np.ndarray,
@@ -926,7 +943,7 @@ def index_fill(
     index: Tensor | np.ndarray,
     value: Operand,
 ) -> Tensor:
-    ...
+    """A copy with `value` throughout the slices along `dim` that `index` lists."""
 
 def index_put(
     input: Tensor | np.ndarray,
@@ -934,7 +951,7 @@ def index_put(
     values: Tensor | np.ndarray,
     accumulate: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """A copy with `values` assigned at `indices`, or with `accumulate`, added there."""
 
 def index_put_(
     input: Tensor | np.ndarray,
@@ -948,20 +965,20 @@ def index_put_(
 def index_select(
     input: Tensor | np.ndarray, dim: builtins.int, index: Tensor | np.ndarray
 ) -> Tensor:
-    ...
+    """The slices along `dim` at each position in the vector `index`."""
 @overload
 def index_select(
     input: Tensor | np.ndarray, *, axis: builtins.int, index: Tensor | np.ndarray
 ) -> Tensor:
-    ...
+    """The slices along `dim` at each position in the vector `index`."""
 
 inf: builtins.float
 
 def initial_seed() -> builtins.int:
-    ...
+    """The seed that the default generator was last given."""
 
 def inner(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The sum of products over the last axis of both tensors."""
 
 int: DType
 
@@ -974,16 +991,16 @@ int64: DType
 int8: DType
 
 def inverse(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
 
 def is_complex(input: Tensor | np.ndarray) -> builtins.bool:
-    ...
+    """False for every tensor, since fastad has no complex dtypes."""
 
 def is_floating_point(input: Tensor | np.ndarray) -> builtins.bool:
-    ...
+    """Whether the dtype is float16, float32 or float64."""
 
 def is_tensor(obj: object) -> builtins.bool:
-    ...
+    """Whether `obj` is a `Tensor`."""
 
 def isclose(
     input: Operand,
@@ -992,25 +1009,25 @@ def isclose(
     atol: Any = 1e-08,
     equal_nan: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """Whether each element is within `atol + rtol * abs(other)` of that of `other`."""
 
 def isfinite(input: Operand) -> Tensor:
-    ...
+    """Whether each element is neither infinite nor NaN."""
 
 def isinf(input: Operand) -> Tensor:
-    ...
+    """Whether each element is infinite, of either sign."""
 
 def isnan(input: Operand) -> Tensor:
-    ...
+    """Whether each element is NaN."""
 
 def isneginf(input: Operand) -> Tensor:
-    ...
+    """Whether each element is negative infinity."""
 
 def isposinf(input: Operand) -> Tensor:
-    ...
+    """Whether each element is positive infinity."""
 
 def kron(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The Kronecker product: a block for each element of `input`, which scales `other`."""
 
 def kthvalue(
     input: Tensor | np.ndarray,
@@ -1021,13 +1038,16 @@ def kthvalue(
     axis: builtins.int = ...,
     keepdims: builtins.bool = ...,
 ) -> Selection:
-    ...
+    """The `k`th smallest value along `dim`, counting from 1, and its index."""
 
 def le(input: Operand, other: Operand) -> Tensor:
     """Whether each element is at most that of `other`."""
 
 def lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
-    """It steps from the nearer end, so that weights of 0 and 1 give the ends exactly."""
+    """The point a fraction `weight` of the way from `input` to `end`.
+
+    It steps from the nearer end, so that weights of 0 and 1 give the ends exactly.
+    """
 
 def less(input: Operand, other: Operand) -> Tensor:
     """Whether each element is less than that of `other`."""
@@ -1047,7 +1067,11 @@ def linspace(
     device: Any = None,
     requires_grad: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """`steps` evenly spaced numbers from `start` to `end`, both included.
+
+    For an integer dtype it truncates those floats, so fractional ends give other values than in
+    torch.
+    """
 
 def log(input: Operand) -> Tensor:
     """The natural logarithm of each element."""
@@ -1075,32 +1099,43 @@ def log_(input: Operand) -> Tensor:
 
 @overload
 def log_softmax(input: Tensor | np.ndarray, dim: builtins.int, dtype: Any = None) -> Tensor:
-    ...
+    """The logarithm of `softmax`, accurate also where that rounds to zero."""
 @overload
 def log_softmax(input: Tensor | np.ndarray, *, axis: builtins.int, dtype: Any = None) -> Tensor:
-    ...
+    """The logarithm of `softmax`, accurate also where that rounds to zero."""
 
 def logaddexp(input: Operand, other: Operand) -> Tensor:
-    ...
+    """`log(exp(input) + exp(other))`, without overflow.
+
+    Unlike torch's, its gradient at equal infinities is not NaN.
+    """
 
 def logaddexp2(input: Operand, other: Operand) -> Tensor:
-    ...
+    """`log2(2**input + 2**other)`, without overflow."""
 
 @overload
 def logcumsumexp(input: Tensor | np.ndarray, dim: builtins.int) -> Tensor:
-    """Each sum is scaled by the peak so far, so none overflows or loses its small terms."""
+    """The logarithm of the running sum of exponentials along `dim`.
+
+    Each sum is scaled by the peak so far, so none overflows or loses its small terms. Unlike
+    torch's, the gradient over a leading `-inf` is not NaN.
+    """
 @overload
 def logcumsumexp(input: Tensor | np.ndarray, *, axis: builtins.int) -> Tensor:
-    """Each sum is scaled by the peak so far, so none overflows or loses its small terms."""
+    """The logarithm of the running sum of exponentials along `dim`.
+
+    Each sum is scaled by the peak so far, so none overflows or loses its small terms. Unlike
+    torch's, the gradient over a leading `-inf` is not NaN.
+    """
 
 def logdet(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The logarithm of each determinant, or NaN where that is negative."""
 
 def logical_and(input: Operand, other: Operand) -> Tensor:
     """Whether both of each pair are nonzero."""
 
 def logical_not(input: Operand) -> Tensor:
-    ...
+    """Whether each element is zero."""
 
 def logical_or(input: Operand, other: Operand) -> Tensor:
     """Whether either of each pair is nonzero."""
@@ -1109,7 +1144,7 @@ def logical_xor(input: Operand, other: Operand) -> Tensor:
     """Whether just one of each pair is nonzero."""
 
 def logit(input: Operand, eps: Any = None) -> Tensor:
-    ...
+    """`log(x / (1 - x))` of each element, which is first clamped to `[eps, 1 - eps]` if given."""
 
 def logit_(input: Operand, eps: Any = None) -> Tensor:
     """This tensor, overwritten with its `logit`."""
@@ -1124,7 +1159,7 @@ def logspace(
     device: Any = None,
     requires_grad: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """`base` to the power of each of `linspace(start, end, steps)`."""
 
 @overload
 def logsumexp(
@@ -1134,7 +1169,10 @@ def logsumexp(
     *,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The logarithm of the sum of exponentials over `dim`, without overflow.
+
+    Unlike torch's, the gradient of a row of `-inf` or of huge values is right.
+    """
 @overload
 def logsumexp(
     input: Tensor | np.ndarray,
@@ -1143,7 +1181,10 @@ def logsumexp(
     keepdim: builtins.bool = False,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The logarithm of the sum of exponentials over `dim`, without overflow.
+
+    Unlike torch's, the gradient of a row of `-inf` or of huge values is right.
+    """
 
 long: DType
 
@@ -1151,26 +1192,32 @@ def lt(input: Operand, other: Operand) -> Tensor:
     """Whether each element is less than that of `other`."""
 
 def manual_seed(seed: builtins.int) -> Generator:
-    ...
+    """Make the default generator's draws repeatable, and return it. They are not torch's."""
 
 def masked_fill(
     input: Tensor | np.ndarray, mask: Tensor | np.ndarray, value: Operand
 ) -> Tensor:
-    ...
+    """A copy with `value` where `mask` holds.
+
+    Unlike in torch, what it hides contributes a zero gradient, even where its own is NaN.
+    """
 
 def masked_scatter(
     input: Tensor | np.ndarray, mask: Tensor | np.ndarray, source: Tensor | np.ndarray
 ) -> Tensor:
-    """It needs no count of the mask, so one tape serves every mask."""
+    """A copy with the elements of `source`, in order, at the places where `mask` holds.
+
+    It needs no count of the mask, so one tape serves every mask.
+    """
 
 def masked_select(input: Tensor | np.ndarray, mask: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The elements where `mask` holds, in a vector. Each length needs its own tape."""
 
 def matmul(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The matrix product, as `@` gives it, of vectors, matrices or batches that broadcast."""
 
 def matrix_power(input: Tensor | np.ndarray, n: builtins.int) -> Tensor:
-    ...
+    """Each square matrix to the integer power `n`, which may be negative."""
 
 @overload
 def max(input: Tensor | np.ndarray, other: Tensor | np.ndarray | None = None) -> Tensor:
@@ -1217,7 +1264,7 @@ def mean(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The mean over `dim`, by default of all the elements."""
 
 @overload
 def median(input: Tensor | np.ndarray) -> Tensor:
@@ -1242,7 +1289,7 @@ def median(
     """The lower of two middle values, or the first NaN. With `dim`, it has indices too."""
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    ...
+    """The coordinates of the grid that the vectors span, in a tensor for each of them."""
 
 @overload
 def min(input: Tensor | np.ndarray, other: Tensor | np.ndarray | None = None) -> Tensor:
@@ -1270,13 +1317,13 @@ def minimum(input: Operand, other: Operand) -> Tensor:
     """The smaller of each pair of elements, or NaN if either is."""
 
 def mm(input: Tensor | np.ndarray, mat2: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The product of two matrices."""
 
 def moveaxis(input: Tensor | np.ndarray, source: Dims, destination: Dims) -> Tensor:
-    ...
+    """A view with the axes `source` moved to `destination`, and the others in order."""
 
 def movedim(input: Tensor | np.ndarray, source: Dims, destination: Dims) -> Tensor:
-    ...
+    """A view with the axes `source` moved to `destination`, and the others in order."""
 
 def mul(input: Operand, other: Operand) -> Tensor:
     """The product of each pair of elements."""
@@ -1294,17 +1341,17 @@ def multiply(input: Operand, other: Operand) -> Tensor:
     """The product of each pair of elements."""
 
 def mv(input: Tensor | np.ndarray, vec: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The product of a matrix and a vector."""
 
 def mvlgamma(input: Operand, p: builtins.int) -> Tensor:
-    ...
+    """The logarithm of the multivariate gamma function of dimension `p`."""
 
 nan: builtins.float
 
 def nan_to_num(
     input: Operand, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Tensor:
-    ...
+    """A copy with NaN and infinities replaced, by default with 0 and the dtype's extremes."""
 
 def nan_to_num_(
     input: Operand, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
@@ -1320,7 +1367,7 @@ def nanmean(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The mean over `dim` of the elements that are not NaN."""
 
 def nansum(
     input: Tensor | np.ndarray,
@@ -1331,18 +1378,18 @@ def nansum(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The sum over `dim`, with NaN taken as zero."""
 
 @overload
 def narrow(
     input: Tensor | np.ndarray, dim: builtins.int, start: builtins.int, length: builtins.int
 ) -> Tensor:
-    ...
+    """A view of `length` slices along `dim`, from `start` on."""
 @overload
 def narrow(
     input: Tensor | np.ndarray, *, axis: builtins.int, start: builtins.int, length: builtins.int
 ) -> Tensor:
-    ...
+    """A view of `length` slices along `dim`, from `start` on."""
 
 def ne(input: Operand, other: Operand) -> Tensor:
     """Whether each element differs from that of `other`."""
@@ -1361,15 +1408,24 @@ def negative_(input: Operand) -> Tensor:
 
 @overload
 def nonzero(input: Tensor | np.ndarray, *, as_tuple: Literal[False] = False) -> Tensor:
-    ...
+    """The indices of the nonzero elements: a row for each, or a vector for each axis.
+
+    Their number is a shape, so each needs its own tape.
+    """
 @overload
 def nonzero(input: Tensor | np.ndarray, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]:
-    ...
+    """The indices of the nonzero elements: a row for each, or a vector for each axis.
+
+    Their number is a shape, so each needs its own tape.
+    """
 @overload
 def nonzero(
     input: Tensor | np.ndarray, *, as_tuple: builtins.bool
 ) -> Tensor | tuple[Tensor, ...]:
-    ...
+    """The indices of the nonzero elements: a row for each, or a vector for each axis.
+
+    Their number is a shape, so each needs its own tape.
+    """
 
 def norm(
     input: Tensor | np.ndarray,
@@ -1381,7 +1437,10 @@ def norm(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    """Unlike in `linalg.norm`, a number always means a vector norm."""
+    """The norm of order `p` over `dim`.
+
+    Unlike in `linalg.norm`, a number always means a vector norm.
+    """
 
 def normal(
     mean: Any = 0.0,
@@ -1393,13 +1452,16 @@ def normal(
     device: Any = None,
     requires_grad: builtins.bool = False,
 ) -> Tensor:
-    """`normal(mean, std)` with at least one tensor, or `normal(mean, std, size)` with numbers."""
+    """Normal draws, though not torch's numbers.
+
+    Write `normal(mean, std)` with at least one tensor, or `normal(mean, std, size)` with numbers.
+    """
 
 def not_equal(input: Operand, other: Operand) -> Tensor:
     """Whether each element differs from that of `other`."""
 
 def numel(input: Tensor | np.ndarray) -> builtins.int:
-    ...
+    """The number of elements."""
 
 def ones(
     *sizes: Any,
@@ -1420,26 +1482,26 @@ def ones_like(
     """`ones` with the shape, dtype and device of `input`. It is always contiguous."""
 
 def outer(input: Tensor | np.ndarray, vec2: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The matrix of products of each element of `input` with each of `vec2`."""
 
 def permute(
     input: Tensor | np.ndarray, *order: Any, dims: Sequence[builtins.int] | None = None
 ) -> Tensor:
-    ...
+    """A view with the axes in the given order."""
 
 pi: builtins.float
 
 def poisson(input: Tensor | np.ndarray, generator: Source = None) -> Tensor:
-    ...
+    """A Poisson draw for each rate in `input`. They are not torch's numbers."""
 
 def polygamma(n: builtins.int, input: Operand) -> Tensor:
-    ...
+    """The `n`th derivative of `digamma` at each element."""
 
 def positive(input: Operand) -> Tensor:
-    ...
+    """The tensor itself, as `+input` gives."""
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
-    ...
+    """Each element to the power of `exponent`."""
 
 preserve_format: Symbol
 
@@ -1452,10 +1514,13 @@ def prod(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    """Multiplies in order. Dividing nowhere, it has every derivative right at zeros."""
+    """The product over `dim`, by default of all the elements.
+
+    It multiplies in order and divides nowhere, so every derivative is right at zeros.
+    """
 
 def promote_types(type1: Any, type2: Any) -> DType:
-    ...
+    """The dtype in which tensors of two dtypes are combined."""
 
 def quantile(
     input: Tensor | np.ndarray,
@@ -1467,10 +1532,10 @@ def quantile(
     axis: builtins.int | None = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The value that a share `q` of the elements along `dim` lies below."""
 
 def rad2deg(input: Operand) -> Tensor:
-    ...
+    """Angles in radians, converted to degrees."""
 
 def rad2deg_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `rad2deg`."""
@@ -1504,7 +1569,10 @@ def randint(
     device: Any = None,
     requires_grad: builtins.bool = False,
 ) -> Tensor:
-    """`randint(high, size)` or `randint(low, high, size)`."""
+    """Integers drawn evenly from `low` up to, but not including, `high`.
+
+    Write `randint(high, size)` or `randint(low, high, size)`. They are not torch's numbers.
+    """
 
 def randint_like(
     input: Tensor | np.ndarray,
@@ -1542,13 +1610,13 @@ def randperm(
     device: Any = None,
     requires_grad: builtins.bool = False,
 ) -> Tensor:
-    ...
+    """The integers below `n` in a random order, which is not torch's."""
 
 def ravel(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The elements in a contiguous vector, which is a view if possible."""
 
 def reciprocal(input: Operand) -> Tensor:
-    ...
+    """One divided by each element."""
 
 def reciprocal_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `reciprocal`."""
@@ -1560,7 +1628,7 @@ def relu_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `relu`."""
 
 def remainder(input: Operand, other: Operand) -> Tensor:
-    ...
+    """The remainder of dividing by `other`, with the sign of `other`, as `%` gives."""
 
 def repeat_interleave(
     input: Tensor | np.ndarray,
@@ -1570,40 +1638,43 @@ def repeat_interleave(
     output_size: builtins.int | None = None,
     axis: builtins.int | None = ...,
 ) -> Tensor:
-    """The total of a tensor of `repeats` decides a shape, so each total has its own tape."""
+    """Each slice along `dim`, or each element, `repeats` times in a row.
+
+    The total of a tensor of `repeats` decides a shape, so each total has its own tape.
+    """
 
 def reshape(
     input: Tensor | np.ndarray, *sizes: Any, shape: Sequence[builtins.int] | None = None
 ) -> Tensor:
-    ...
+    """The same elements in another shape: a view if possible. One size may be -1."""
 
 def result_type(tensor: Any, other: Any) -> DType:
-    ...
+    """The dtype that arithmetic on two tensors or numbers gives."""
 
 def roll(
     input: Tensor | np.ndarray, shifts: builtins.int | Sequence[builtins.int], dims: Dims = None
 ) -> Tensor:
-    ...
+    """A copy with the elements moved `shifts` places along `dims`, wrapping round the end."""
 
 def round(input: Operand, *, decimals: builtins.int = 0) -> Tensor:
-    ...
+    """Each element rounded to `decimals` places, with ties going to the even neighbour."""
 
 def round_(input: Operand, *, decimals: builtins.int = 0) -> Tensor:
     """This tensor, overwritten with its `round`."""
 
 def rsqrt(input: Operand) -> Tensor:
-    ...
+    """One divided by the square root of each element."""
 
 def rsqrt_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `rsqrt`."""
 
 def rsub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
-    ...
+    """`other - alpha * input`."""
 
 def scalar_tensor(
     s: Any, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False
 ) -> Tensor:
-    ...
+    """A tensor without axes that holds the number `s`."""
 
 @overload
 def scatter(
@@ -1615,7 +1686,10 @@ def scatter(
     value: Operand | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """Where a position is repeated, its last value stays."""
+    """A copy with `src` or `value` put at the positions along `dim` that `index` holds.
+
+    Where a position is repeated, its last value stays. Torch's `reduce="multiply"` raises.
+    """
 @overload
 def scatter(
     input: Tensor | np.ndarray,
@@ -1626,7 +1700,10 @@ def scatter(
     value: Operand | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """Where a position is repeated, its last value stays."""
+    """A copy with `src` or `value` put at the positions along `dim` that `index` holds.
+
+    Where a position is repeated, its last value stays. Torch's `reduce="multiply"` raises.
+    """
 
 @overload
 def scatter_add(
@@ -1635,7 +1712,7 @@ def scatter_add(
     index: Tensor | np.ndarray,
     src: Tensor | np.ndarray,
 ) -> Tensor:
-    ...
+    """A copy with `src` added at the positions along `dim` that `index` holds."""
 @overload
 def scatter_add(
     input: Tensor | np.ndarray,
@@ -1644,7 +1721,7 @@ def scatter_add(
     index: Tensor | np.ndarray,
     src: Tensor | np.ndarray,
 ) -> Tensor:
-    ...
+    """A copy with `src` added at the positions along `dim` that `index` holds."""
 
 def searchsorted(
     sorted_sequence: Tensor | np.ndarray,
@@ -1655,17 +1732,17 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | np.ndarray | None = None,
 ) -> Tensor:
-    ...
+    """The position at which each value would go in the last axis of `sorted_sequence`."""
 
 def seed() -> builtins.int:
-    ...
+    """Seed the default generator from the operating system, and return that seed."""
 
 @overload
 def select(input: Tensor | np.ndarray, dim: builtins.int, index: builtins.int) -> Tensor:
-    ...
+    """A view of the slice at `index` along `dim`, without that axis."""
 @overload
 def select(input: Tensor | np.ndarray, *, axis: builtins.int, index: builtins.int) -> Tensor:
-    ...
+    """A view of the slice at `index` along `dim`, without that axis."""
 
 def set_default_device(device: Any) -> None:
     """Choose where `zeros`, `tensor` and their kin put a tensor. None is the CPU."""
@@ -1674,10 +1751,10 @@ def set_default_dtype(d: Any) -> None:
     """Choose the dtype of Python's floats in a tensor, and of `zeros` and its kin."""
 
 def set_rng_state(new_state: Tensor | np.ndarray) -> None:
-    ...
+    """Put the default generator back in a state that `get_rng_state` gave."""
 
 def sgn(input: Operand) -> Tensor:
-    ...
+    """-1, 0 or 1, by the sign of each element."""
 
 short: DType
 
@@ -1688,10 +1765,10 @@ def sigmoid_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `sigmoid`."""
 
 def sign(input: Operand) -> Tensor:
-    ...
+    """-1, 0 or 1, by the sign of each element."""
 
 def signbit(input: Operand) -> Tensor:
-    ...
+    """Whether each element has its sign bit set, as negative numbers and -0.0 do."""
 
 def sin(input: Operand) -> Tensor:
     """The sine of each element, which is in radians."""
@@ -1700,7 +1777,7 @@ def sin_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `sin`."""
 
 def sinc(input: Operand) -> Tensor:
-    ...
+    """`sin(pi * x) / (pi * x)` of each element, and 1 at zero."""
 
 def sinc_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `sinc`."""
@@ -1712,14 +1789,14 @@ def sinh_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `sinh`."""
 
 def slogdet(input: Tensor | np.ndarray) -> SignedLogarithm:
-    ...
+    """The sign of each determinant, and the logarithm of its absolute value."""
 
 @overload
 def softmax(input: Tensor | np.ndarray, dim: builtins.int, dtype: Any = None) -> Tensor:
-    ...
+    """The exponentials of the elements, scaled to add up to 1 along `dim`."""
 @overload
 def softmax(input: Tensor | np.ndarray, *, axis: builtins.int, dtype: Any = None) -> Tensor:
-    ...
+    """The exponentials of the elements, scaled to add up to 1 along `dim`."""
 
 def sort(
     input: Tensor | np.ndarray,
@@ -1729,7 +1806,7 @@ def sort(
     stable: builtins.bool = False,
     axis: builtins.int = ...,
 ) -> Selection:
-    """Always stable, which `stable=False` allows too."""
+    """The values sorted along `dim`, and their indices. Unlike torch's, it is always stable."""
 
 def split(
     tensor: Tensor | np.ndarray,
@@ -1738,7 +1815,7 @@ def split(
     *,
     axis: builtins.int = ...,
 ) -> tuple[Tensor, ...]:
-    ...
+    """Views of consecutive parts, of one size or of each size in a list."""
 
 def sqrt(input: Operand) -> Tensor:
     """The square root of each element."""
@@ -1747,18 +1824,18 @@ def sqrt_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `sqrt`."""
 
 def square(input: Operand) -> Tensor:
-    ...
+    """The square of each element."""
 
 def square_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `square`."""
 
 def squeeze(input: Tensor | np.ndarray, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
-    ...
+    """A view without the axes of size 1, or without those among `dim`."""
 
 def stack(
     tensors: Sequence[Tensor | np.ndarray], dim: builtins.int = 0, *, axis: builtins.int = ...
 ) -> Tensor:
-    ...
+    """Tensors of one shape, side by side along a new axis."""
 
 def std(
     input: Tensor | np.ndarray,
@@ -1785,10 +1862,10 @@ def std_mean(
     """The standard deviation and the mean over `dim`, dividing squares by n - `correction`, which is 1 by default."""
 
 def sub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
-    ...
+    """`input - alpha * other`."""
 
 def subtract(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
-    ...
+    """`input - alpha * other`."""
 
 def sum(
     input: Tensor | np.ndarray,
@@ -1799,19 +1876,19 @@ def sum(
     axis: Dims = ...,
     keepdims: builtins.bool = ...,
 ) -> Tensor:
-    ...
+    """The sum over `dim`, by default of all the elements. Integers and bools add up in int64."""
 
 def swapaxes(input: Tensor | np.ndarray, axis0: builtins.int, axis1: builtins.int) -> Tensor:
-    ...
+    """A view with two axes swapped, as `transpose` gives."""
 
 def swapdims(input: Tensor | np.ndarray, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-    ...
+    """A view with two axes swapped."""
 
 def t(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """A view of a matrix with rows and columns swapped, or of a vector as it is."""
 
 def take(input: Tensor | np.ndarray, index: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The elements at the positions `index` in the flattened tensor."""
 
 def take_along_dim(
     input: Tensor | np.ndarray,
@@ -1820,7 +1897,7 @@ def take_along_dim(
     *,
     axis: builtins.int | None = ...,
 ) -> Tensor:
-    ...
+    """The elements at `indices` along `dim`, as `gather` gives, but with broadcasting."""
 
 def tan(input: Operand) -> Tensor:
     """The tangent of each element, which is in radians."""
@@ -1837,7 +1914,11 @@ def tanh_(input: Operand) -> Tensor:
 def tensor(
     data: Any, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False
 ) -> Tensor:
-    """A copy of `data`, with no history. Arrays keep their dtype, and floats get the default."""
+    """A copy of `data`, with no history. Arrays keep their dtype, and floats get the default.
+
+    Tensors in a list are stacked with their axes, where torch reads those of one element as
+    numbers.
+    """
 
 def tensor_split(
     input: Tensor | np.ndarray,
@@ -1846,15 +1927,18 @@ def tensor_split(
     *,
     axis: builtins.int = ...,
 ) -> tuple[Tensor, ...]:
-    ...
+    """Views of the parts between given indices, or of so many nearly equal parts."""
 
 def tensordot(a: Tensor | np.ndarray, b: Tensor | np.ndarray, dims: Any = 2) -> Tensor:
-    ...
+    """The sum of products over the last `dims` axes of `a` and the first of `b`.
+
+    `dims` may also be two lists of axes.
+    """
 
 def tile(
     input: Tensor | np.ndarray, *sizes: Any, dims: Sequence[builtins.int] | None = None
 ) -> Tensor:
-    ...
+    """As `repeat`, but leading axes that are given no count appear once."""
 
 def topk(
     input: Tensor | np.ndarray,
@@ -1865,16 +1949,16 @@ def topk(
     *,
     axis: builtins.int = ...,
 ) -> Selection:
-    """Always sorted, which `sorted=False` allows too."""
+    """The `k` largest or smallest values along `dim`, and their indices, always sorted."""
 
 def trace(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The sum of a matrix's diagonal."""
 
 def transpose(input: Tensor | np.ndarray, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-    ...
+    """A view with two axes swapped."""
 
 def tril(input: Tensor | np.ndarray, diagonal: builtins.int = 0) -> Tensor:
-    ...
+    """A copy of each matrix, with zeros above the given diagonal."""
 
 def tril_indices(
     row: builtins.int,
@@ -1884,10 +1968,10 @@ def tril_indices(
     dtype: Any = ...,
     device: Any = None,
 ) -> Tensor:
-    ...
+    """The rows and the columns of a matrix's lower triangle, as two rows of indices."""
 
 def triu(input: Tensor | np.ndarray, diagonal: builtins.int = 0) -> Tensor:
-    ...
+    """A copy of each matrix, with zeros below the given diagonal."""
 
 def triu_indices(
     row: builtins.int,
@@ -1897,10 +1981,10 @@ def triu_indices(
     dtype: Any = ...,
     device: Any = None,
 ) -> Tensor:
-    ...
+    """The rows and the columns of a matrix's upper triangle, as two rows of indices."""
 
 def true_divide(input: Operand, other: Operand) -> Tensor:
-    ...
+    """`input / other`, in floating point even for integers."""
 
 def trunc(input: Operand) -> Tensor:
     """Each element rounded towards zero to a whole number."""
@@ -1913,12 +1997,12 @@ uint8: DType
 def unbind(
     input: Tensor | np.ndarray, dim: builtins.int = 0, *, axis: builtins.int = ...
 ) -> tuple[Tensor, ...]:
-    ...
+    """A view of each slice along `dim`, without that axis."""
 
 def unflatten(
     input: Tensor | np.ndarray, dim: builtins.int, sizes: Sequence[builtins.int]
 ) -> Tensor:
-    ...
+    """A view with one axis split into several, of the given `sizes`."""
 
 @overload
 def unique(
@@ -1930,7 +2014,11 @@ def unique(
     *,
     axis: builtins.int | None = ...,
 ) -> Tensor:
-    """Always sorted. The number of distinct values is a shape, so each has its own tape."""
+    """The distinct values, and if asked, each element's place among them and their counts.
+
+    They are always sorted, and unlike in torch, `dim` needs a vector. Their number is a shape, so
+    each has its own tape.
+    """
 @overload
 def unique(
     input: Tensor | np.ndarray,
@@ -1941,14 +2029,18 @@ def unique(
     *,
     axis: builtins.int | None = ...,
 ) -> tuple[Tensor, ...]:
-    """Always sorted. The number of distinct values is a shape, so each has its own tape."""
+    """The distinct values, and if asked, each element's place among them and their counts.
+
+    They are always sorted, and unlike in torch, `dim` needs a vector. Their number is a shape, so
+    each has its own tape.
+    """
 
 @overload
 def unsqueeze(input: Tensor | np.ndarray, dim: builtins.int) -> Tensor:
-    ...
+    """A view with a new axis of size 1 at `dim`."""
 @overload
 def unsqueeze(input: Tensor | np.ndarray, *, axis: builtins.int) -> Tensor:
-    ...
+    """A view with a new axis of size 1 at `dim`."""
 
 def var(
     input: Tensor | np.ndarray,
@@ -1975,26 +2067,28 @@ def var_mean(
     """The variance and the mean over `dim`, dividing squares by n - `correction`, which is 1 by default."""
 
 def vdot(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The inner product of two vectors. It is `dot`, since no dtype is complex."""
 
 def vstack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
-    ...
+    """The tensors joined along their first axis, with vectors taken as rows."""
 
 @overload
 def where(condition: Operand) -> tuple[Tensor, ...]:
-    """The branch that is not taken contributes a zero gradient, even where its own is NaN.
+    """`input` where `condition` holds and `other` elsewhere, or if alone, its true indices.
 
-    With a condition alone, the indices at which it holds.
+    Unlike in torch, the branch that is not taken contributes a zero gradient, even where its own is
+    NaN.
     """
 @overload
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
-    """The branch that is not taken contributes a zero gradient, even where its own is NaN.
+    """`input` where `condition` holds and `other` elsewhere, or if alone, its true indices.
 
-    With a condition alone, the indices at which it holds.
+    Unlike in torch, the branch that is not taken contributes a zero gradient, even where its own is
+    NaN.
     """
 
 def xlogy(input: Operand, other: Operand) -> Tensor:
-    ...
+    """`input * log(other)`, or 0 where `input` is. Unlike in torch, 0 and 0 have a gradient."""
 
 def xlogy_(input: Operand, other: Operand) -> Tensor:
     """This tensor, overwritten with its `xlogy`."""

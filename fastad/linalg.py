@@ -28,6 +28,7 @@ __all__ = [
 
 
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A view of a diagonal of each matrix, by default in the last two axes."""
     return to_tensor("linalg.diagonal", A).diagonal(offset, dim1, dim2)
 
 

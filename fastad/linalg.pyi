@@ -22,35 +22,43 @@ __all__ = [
 ]
 
 def cholesky(A: Tensor | np.ndarray, *, upper: bool = False) -> Tensor:
-    ...
+    """The lower triangular `L` with `A = L @ L.mT`, or with `upper`, its transpose."""
 
 def cholesky_ex(
     A: Tensor | np.ndarray, *, upper: bool = False, check_errors: bool = False
 ) -> CholeskyResult:
-    """`info` is the order of the first minor that is not positive definite, or 0 if none is.
+    """The Cholesky factor, and in place of an error, the order of the first bad minor.
 
-    From that row on, the factor is NaN.
+    That `info` is 0 for a positive definite matrix. Unlike in torch, a factor that fails is NaN
+    from that row on.
     """
 
 def cross(input: Tensor | np.ndarray, other: Tensor | np.ndarray, *, dim: int = -1) -> Tensor:
-    ...
+    """The cross product of each pair of vectors of length 3 along `dim`."""
 
 def det(input: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The determinant of each square matrix.
+
+    Unlike in torch, a singular matrix's gradient is its cofactor matrix at any rank. Above 3 x 3,
+    its higher derivatives are NaN.
+    """
 
 def diagonal(
     A: Tensor | np.ndarray, *, offset: int = 0, dim1: int = -2, dim2: int = -1
 ) -> Tensor:
-    ...
+    """A view of a diagonal of each matrix, by default in the last two axes."""
 
 def eigh(A: Tensor | np.ndarray, UPLO: str = 'L') -> Eigenpairs:
-    ...
+    """The rising eigenvalues of each symmetric matrix, and its eigenvectors as columns.
+
+    The vectors may differ from torch's in sign, and a matrix that is not finite raises.
+    """
 
 def eigvalsh(A: Tensor | np.ndarray, UPLO: str = 'L') -> Tensor:
-    ...
+    """The rising eigenvalues of each symmetric matrix. Only one triangle is read."""
 
 def inv(A: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The inverse of each square matrix. A singular one raises `LinAlgError`."""
 
 def lstsq(
     A: Tensor | np.ndarray,
@@ -59,10 +67,14 @@ def lstsq(
     *,
     driver: str | None = None,
 ) -> LeastSquares:
-    """Every driver solves by singular values. It only decides which other results are not empty."""
+    """The `X` that minimises the norm of `A @ X - B`, with residuals, rank and singular values.
+
+    Unlike in torch, every driver solves by singular values. It only decides which other results are
+    not empty.
+    """
 
 def matmul(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The matrix product, as `@` gives it, of vectors, matrices or batches that broadcast."""
 
 def matrix_norm(
     A: Tensor | np.ndarray,
@@ -74,15 +86,15 @@ def matrix_norm(
     axis: Dims = ...,
     keepdims: bool = ...,
 ) -> Tensor:
-    ...
+    """The norm of each matrix, of order "fro", "nuc", or plus or minus 1, 2 or `inf`."""
 
 def matrix_power(input: Tensor | np.ndarray, n: int) -> Tensor:
-    ...
+    """Each square matrix to the integer power `n`, which may be negative."""
 
 def matrix_rank(
     A: Tensor | np.ndarray, *, atol: Any = None, rtol: Any = None, hermitian: bool = False
 ) -> Tensor:
-    ...
+    """The number of singular values above both `atol` and `rtol` times the largest."""
 
 def multi_dot(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
     """A chain of matrices, whose ends may be vectors, multiplied in a cheap order."""
@@ -107,16 +119,19 @@ def pinv(
     atol: Any = None,
     rtol: Any = None,
 ) -> Tensor:
-    ...
+    """The pseudoinverse of each matrix, with singular values below the tolerance taken as 0."""
 
 def qr(A: Tensor | np.ndarray, mode: str = 'reduced') -> QR:
-    ...
+    """The orthonormal `Q` and upper triangular `R` of each matrix, with `A = Q @ R`.
+
+    Unlike in torch, `mode="r"` has a gradient.
+    """
 
 def slogdet(input: Tensor | np.ndarray) -> SignedLogarithm:
-    ...
+    """The sign of each determinant, and the logarithm of its absolute value."""
 
 def solve(A: Tensor | np.ndarray, B: Tensor | np.ndarray, *, left: bool = True) -> Tensor:
-    ...
+    """The `X` with `A @ X = B` for a square `A`, or `X @ A = B` unless `left`."""
 
 def solve_triangular(
     A: Tensor | np.ndarray,
@@ -126,16 +141,19 @@ def solve_triangular(
     left: bool = True,
     unitriangular: bool = False,
 ) -> Tensor:
-    ...
+    """The `X` with `A @ X = B` for a triangular `A`, or `X @ A = B` unless `left`."""
 
 def svd(A: Tensor | np.ndarray, full_matrices: bool = True) -> SingularValueDecomposition:
-    ...
+    """The `U`, falling `S` and `Vh` of each matrix, with `A = U @ diag(S) @ Vh`.
+
+    The vectors may differ from torch's in sign, and a matrix that is not finite raises.
+    """
 
 def svdvals(A: Tensor | np.ndarray) -> Tensor:
-    ...
+    """The singular values of each matrix, the largest first."""
 
 def vecdot(x: Tensor | np.ndarray, y: Tensor | np.ndarray, *, dim: int = -1) -> Tensor:
-    ...
+    """The inner product of each pair of vectors along `dim`."""
 
 def vector_norm(
     x: Tensor | np.ndarray,
@@ -147,4 +165,4 @@ def vector_norm(
     axis: Dims = ...,
     keepdims: bool = ...,
 ) -> Tensor:
-    ...
+    """The norm of order `ord` over `dim`, by default over all the elements."""

@@ -23,7 +23,7 @@ def digamma(input: Operand) -> Tensor:
     """The derivative of `lgamma` at each element."""
 
 def entr(input: Operand) -> Tensor:
-    ...
+    """`-x * log(x)` of each element: 0 at zero, and `-inf` below."""
 
 def erf(input: Operand) -> Tensor:
     """The error function of each element."""
@@ -32,10 +32,10 @@ def erfc(input: Operand) -> Tensor:
     """`1 - erf(x)` of each element, accurate where that is tiny."""
 
 def erfcx(input: Operand) -> Tensor:
-    ...
+    """`exp(x**2) * erfc(x)` of each element, without overflow for large `x`."""
 
 def erfinv(input: Operand) -> Tensor:
-    ...
+    """The inverse of `erf` at each element."""
 
 def exp2(input: Operand) -> Tensor:
     """Two to the power of each element."""
@@ -44,7 +44,10 @@ def expit(input: Operand) -> Tensor:
     """`1 / (1 + exp(-x))` of each element."""
 
 def expm1(input: Operand) -> Tensor:
-    ...
+    """`exp(x) - 1` of each element, accurate near zero.
+
+    Unlike torch's, its gradient keeps its digits far below zero.
+    """
 
 def gammaln(input: Operand) -> Tensor:
     """The logarithm of the gamma function's absolute value."""
@@ -53,62 +56,68 @@ def log1p(input: Operand) -> Tensor:
     """`log(1 + x)` of each element, accurate near zero."""
 
 def log_ndtr(input: Operand) -> Tensor:
-    ...
+    """The logarithm of `ndtr`, accurate far into both tails."""
 
 @overload
 def log_softmax(input: Tensor | np.ndarray, dim: int, dtype: Any = None) -> Tensor:
-    ...
+    """The logarithm of `softmax`, accurate also where that rounds to zero."""
 @overload
 def log_softmax(input: Tensor | np.ndarray, *, axis: int, dtype: Any = None) -> Tensor:
-    ...
+    """The logarithm of `softmax`, accurate also where that rounds to zero."""
 
 def logit(input: Operand, eps: Any = None) -> Tensor:
-    ...
+    """`log(x / (1 - x))` of each element, which is first clamped to `[eps, 1 - eps]` if given."""
 
 @overload
 def logsumexp(
     input: Tensor | np.ndarray, dim: Dims, keepdim: bool = False, *, keepdims: bool = ...
 ) -> Tensor:
-    ...
+    """The logarithm of the sum of exponentials over `dim`, without overflow.
+
+    Unlike torch's, the gradient of a row of `-inf` or of huge values is right.
+    """
 @overload
 def logsumexp(
     input: Tensor | np.ndarray, *, axis: Dims, keepdim: bool = False, keepdims: bool = ...
 ) -> Tensor:
-    ...
+    """The logarithm of the sum of exponentials over `dim`, without overflow.
+
+    Unlike torch's, the gradient of a row of `-inf` or of huge values is right.
+    """
 
 def multigammaln(input: Operand, p: int) -> Tensor:
-    ...
+    """The logarithm of the multivariate gamma function of dimension `p`."""
 
 def ndtr(input: Operand) -> Tensor:
-    ...
+    """The standard normal distribution function. Its lower tail has more digits than torch's."""
 
 def ndtri(input: Operand) -> Tensor:
-    ...
+    """The standard normal quantile of each probability."""
 
 def polygamma(n: int, input: Operand) -> Tensor:
-    ...
+    """The `n`th derivative of `digamma` at each element."""
 
 def psi(input: Operand) -> Tensor:
     """The derivative of `lgamma` at each element."""
 
 def round(input: Operand, *, decimals: int = 0) -> Tensor:
-    ...
+    """Each element rounded to `decimals` places, with ties going to the even neighbour."""
 
 def sinc(input: Operand) -> Tensor:
-    ...
+    """`sin(pi * x) / (pi * x)` of each element, and 1 at zero."""
 
 @overload
 def softmax(input: Tensor | np.ndarray, dim: int, dtype: Any = None) -> Tensor:
-    ...
+    """The exponentials of the elements, scaled to add up to 1 along `dim`."""
 @overload
 def softmax(input: Tensor | np.ndarray, *, axis: int, dtype: Any = None) -> Tensor:
-    ...
+    """The exponentials of the elements, scaled to add up to 1 along `dim`."""
 
 def xlog1py(input: Operand, other: Operand) -> Tensor:
-    ...
+    """`input * log1p(other)`, or 0 where `input` is."""
 
 def xlogy(input: Operand, other: Operand) -> Tensor:
-    ...
+    """`input * log(other)`, or 0 where `input` is. Unlike in torch, 0 and 0 have a gradient."""
 
 def zeta(input: Operand, other: Operand) -> Tensor:
     """Hurwitz's zeta function. As in torch, only `other` can be differentiated."""

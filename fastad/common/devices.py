@@ -23,10 +23,12 @@ class device(str):
 
     @property
     def type(self) -> str:
+        """The kind of device, such as "cpu" or "cuda"."""
         return str(self).partition(":")[0]
 
     @property
     def index(self) -> int | None:  # type: ignore[override]
+        """The number of the device, or None if its name has none."""
         return int(number) if (number := self.partition(":")[2]) else None
 
     def __repr__(self) -> str:

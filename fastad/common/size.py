@@ -15,6 +15,7 @@ class Size(tuple[int, ...]):
         return super().__new__(cls, map(operator.index, sizes))
 
     def numel(self) -> int:
+        """The number of elements in a tensor of this shape."""
         return math.prod(self)
 
     def __getitem__(self, index: Any) -> Any:

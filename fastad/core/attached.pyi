@@ -25,7 +25,7 @@ from typing import Any, Literal, Self, overload
 class Attached:
     @property
     def H(self) -> Tensor:
-        ...
+        """A view of a matrix with rows and columns swapped, or of a vector as it is."""
 
     @property
     def T(self) -> Tensor:
@@ -283,7 +283,7 @@ class Attached:
         """This tensor, overwritten with its `acosh`."""
 
     def add(self, other: Operand, *, alpha: Any = 1) -> Tensor:
-        ...
+        """`input + alpha * other`."""
 
     def add_(self, other: Operand, *, alpha: Any = 1) -> Self:
         """This tensor, overwritten with its `add`."""
@@ -296,7 +296,7 @@ class Attached:
         beta: Any = 1,
         alpha: Any = 1,
     ) -> Tensor:
-        ...
+        """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
 
     def addbmm_(
         self,
@@ -309,13 +309,13 @@ class Attached:
         """This tensor, overwritten with its `addbmm`."""
 
     def addcdiv(self, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
-        ...
+        """`input + value * tensor1 / tensor2`."""
 
     def addcdiv_(self, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Self:
         """This tensor, overwritten with its `addcdiv`."""
 
     def addcmul(self, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
-        ...
+        """`input + value * tensor1 * tensor2`."""
 
     def addcmul_(self, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Self:
         """This tensor, overwritten with its `addcmul`."""
@@ -323,7 +323,7 @@ class Attached:
     def addmm(
         self, mat1: Tensor | np.ndarray, mat2: Tensor | np.ndarray, *, beta: Any = 1, alpha: Any = 1
     ) -> Tensor:
-        ...
+        """`beta * input + alpha * (mat1 @ mat2)`."""
 
     def addmm_(
         self, mat1: Tensor | np.ndarray, mat2: Tensor | np.ndarray, *, beta: Any = 1, alpha: Any = 1
@@ -333,7 +333,7 @@ class Attached:
     def addmv(
         self, mat: Tensor | np.ndarray, vec: Tensor | np.ndarray, *, beta: Any = 1, alpha: Any = 1
     ) -> Tensor:
-        ...
+        """`beta * input + alpha * (mat @ vec)`."""
 
     def addmv_(
         self, mat: Tensor | np.ndarray, vec: Tensor | np.ndarray, *, beta: Any = 1, alpha: Any = 1
@@ -343,7 +343,7 @@ class Attached:
     def addr(
         self, vec1: Tensor | np.ndarray, vec2: Tensor | np.ndarray, *, beta: Any = 1, alpha: Any = 1
     ) -> Tensor:
-        ...
+        """`beta * input + alpha * outer(vec1, vec2)`."""
 
     def addr_(
         self, vec1: Tensor | np.ndarray, vec2: Tensor | np.ndarray, *, beta: Any = 1, alpha: Any = 1
@@ -358,12 +358,12 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """Whether every element over `dim` is nonzero."""
 
     def allclose(
         self, other: Operand, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: builtins.bool = False
     ) -> builtins.bool:
-        ...
+        """Whether `isclose` holds for every element."""
 
     def amax(
         self,
@@ -373,7 +373,7 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The largest value over `dim`. Equal values share its gradient."""
 
     def amin(
         self,
@@ -383,7 +383,7 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The smallest value over `dim`. Equal values share its gradient."""
 
     def aminmax(
         self,
@@ -393,7 +393,7 @@ class Attached:
         axis: builtins.int | None = ...,
         keepdims: builtins.bool = ...,
     ) -> Extremes:
-        ...
+        """The smallest and the largest value over `dim`."""
 
     def any(
         self,
@@ -403,7 +403,7 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """Whether some element over `dim` is nonzero."""
 
     def arccos(self) -> Tensor:
         """The inverse cosine of each element, in radians."""
@@ -455,7 +455,7 @@ class Attached:
         axis: builtins.int | None = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The position of the first largest value along `dim`, or in the flattened tensor."""
 
     def argmin(
         self,
@@ -465,7 +465,7 @@ class Attached:
         axis: builtins.int | None = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The position of the first smallest value along `dim`, or in the flattened tensor."""
 
     def argsort(
         self,
@@ -475,10 +475,10 @@ class Attached:
         stable: builtins.bool = False,
         axis: builtins.int = ...,
     ) -> Tensor:
-        """Always stable, which `stable=False` allows too."""
+        """The positions that sort along `dim`. Unlike torch's, the sort is always stable."""
 
     def argwhere(self) -> Tensor:
-        ...
+        """The indices of the nonzero elements, with a row for each."""
 
     def asin(self) -> Tensor:
         """The inverse sine of each element, in radians."""
@@ -493,7 +493,7 @@ class Attached:
         """This tensor, overwritten with its `asinh`."""
 
     def astype(self, dtype: Any, *, copy: builtins.bool = True) -> Tensor:
-        """A copy in another dtype, as an array's `astype` gives. Torch has no such method."""
+        """The tensor in another dtype, as in NumPy. Torch has only `to`."""
 
     def atan(self) -> Tensor:
         """The inverse tangent of each element, in radians."""
@@ -530,7 +530,7 @@ class Attached:
         beta: Any = 1,
         alpha: Any = 1,
     ) -> Tensor:
-        ...
+        """`beta * input + alpha * bmm(batch1, batch2)`."""
 
     def baddbmm_(
         self,
@@ -546,7 +546,7 @@ class Attached:
         """Ones with the probabilities in `input`, or with `p` in the shape of `input`."""
 
     def bernoulli_(self, p: Any = 0.5, *, generator: Source = None) -> Self:
-        ...
+        """This tensor, filled with ones that have probability `p`, and otherwise zeros."""
 
     def bfloat16(self, memory_format: Any = None) -> Tensor:
         """Raises: there is no bfloat16."""
@@ -554,7 +554,10 @@ class Attached:
     def bincount(
         self, weights: Tensor | np.ndarray | None = None, minlength: builtins.int = 0
     ) -> Tensor:
-        """One tape serves all inputs that stay below `minlength`."""
+        """How often each integer from 0 up occurs, or the sum of its `weights`.
+
+        One tape serves all inputs that stay below `minlength`.
+        """
 
     def bitwise_and(self, other: Operand) -> Tensor:
         """The bits that are set in both operands."""
@@ -593,19 +596,19 @@ class Attached:
         """This tensor, overwritten with its `bitwise_xor`."""
 
     def bmm(self, mat2: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The product of each pair of matrices in two batches of one length."""
 
     def bool(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype bool: itself if it is so already, or else a copy."""
 
     def broadcast_to(self, size: Sequence[builtins.int]) -> Tensor:
-        ...
+        """A view that repeats the tensor to the shape `size`, as `expand` gives."""
 
     def byte(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype uint8: itself if it is so already, or else a copy."""
 
     def cauchy_(self, median: Any = 0.0, sigma: Any = 1.0, *, generator: Source = None) -> Self:
-        ...
+        """This tensor, filled with Cauchy draws about `median`, of scale `sigma`."""
 
     def ceil(self) -> Tensor:
         """Each element rounded up to a whole number."""
@@ -617,54 +620,57 @@ class Attached:
         """The tensor in dtype int8: itself if it is so already, or else a copy."""
 
     def cholesky(self, upper: builtins.bool = False) -> Tensor:
-        ...
+        """The lower triangular `L` with `input = L @ L.mT`, or with `upper`, its transpose."""
 
     def cholesky_inverse(self, upper: builtins.bool = False) -> Tensor:
-        ...
+        """The inverse of the matrix whose Cholesky factor is `input`."""
 
     def cholesky_solve(self, input2: Tensor | np.ndarray, upper: builtins.bool = False) -> Tensor:
-        ...
+        """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
 
     def chunk(
         self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...
     ) -> tuple[Tensor, ...]:
-        ...
+        """Views of at most `chunks` consecutive parts, all but the last of one size."""
 
     def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-        ...
+        """Each element, raised to at least `min` and then lowered to at most `max`."""
 
     def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Self:
         """This tensor, overwritten with its `clamp`."""
 
     def clamp_max(self, max: Operand) -> Tensor:
-        ...
+        """Each element, lowered to at most `max`."""
 
     def clamp_max_(self, max: Operand) -> Self:
         """This tensor, overwritten with its `clamp_max`."""
 
     def clamp_min(self, min: Operand) -> Tensor:
-        ...
+        """Each element, raised to at least `min`."""
 
     def clamp_min_(self, min: Operand) -> Self:
         """This tensor, overwritten with its `clamp_min`."""
 
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-        ...
+        """Each element, raised to at least `min` and then lowered to at most `max`."""
 
     def clip_(self, min: Operand | None = None, max: Operand | None = None) -> Self:
         """This tensor, overwritten with its `clamp`."""
 
     def clone(self, *, memory_format: Any = None) -> Tensor:
-        ...
+        """A copy in memory of its own, through which gradients flow."""
 
     def contiguous(self, *, memory_format: Any = None) -> Tensor:
-        ...
+        """The tensor itself if `is_contiguous`, or else a copy that is."""
 
     def copy(self) -> Tensor:
-        """A clone, under NumPy's name for it. Torch has no such method."""
+        """A copy, as in NumPy. Torch calls it `clone`."""
 
     def copy_(self, src: Operand, non_blocking: builtins.bool = False) -> Self:
-        """Every copy is complete on return, which `non_blocking` allows too."""
+        """This tensor, overwritten with `src`, which is cast and broadcast to fit.
+
+        Every copy is complete on return, which `non_blocking` allows too.
+        """
 
     def copysign(self, other: Operand) -> Tensor:
         """The magnitudes of `input` with the signs of `other`."""
@@ -685,37 +691,37 @@ class Attached:
         """This tensor, overwritten with its `cosh`."""
 
     def count_nonzero(self, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
-        ...
+        """The number of nonzero elements over `dim`."""
 
     def cpu(self, memory_format: Any = None) -> Tensor:
         """The tensor on the CPU: itself if it is so already, or else a copy."""
 
     def cross(self, other: Tensor | np.ndarray, dim: builtins.int | None = None) -> Tensor:
-        """Without `dim`, along the first dimension of length 3."""
+        """The cross products along `dim`, by default the first axis of length 3."""
 
     def cuda(self, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
-        ...
+        """The tensor on the GPU: itself if it is there already, or else a copy."""
 
     @overload
     def cummax(self, dim: builtins.int) -> Selection:
-        ...
+        """The largest value so far along `dim`, and its index."""
     @overload
     def cummax(self, *, axis: builtins.int) -> Selection:
-        ...
+        """The largest value so far along `dim`, and its index."""
 
     @overload
     def cummin(self, dim: builtins.int) -> Selection:
-        ...
+        """The smallest value so far along `dim`, and its index."""
     @overload
     def cummin(self, *, axis: builtins.int) -> Selection:
-        ...
+        """The smallest value so far along `dim`, and its index."""
 
     @overload
     def cumprod(self, dim: builtins.int, *, dtype: Any = None) -> Tensor:
-        ...
+        """The running product along `dim`."""
     @overload
     def cumprod(self, *, axis: builtins.int, dtype: Any = None) -> Tensor:
-        ...
+        """The running product along `dim`."""
 
     @overload
     def cumprod_(self, dim: builtins.int, *, dtype: Any = None) -> Self:
@@ -726,10 +732,10 @@ class Attached:
 
     @overload
     def cumsum(self, dim: builtins.int, *, dtype: Any = None) -> Tensor:
-        ...
+        """The running sum along `dim`."""
     @overload
     def cumsum(self, *, axis: builtins.int, dtype: Any = None) -> Tensor:
-        ...
+        """The running sum along `dim`."""
 
     @overload
     def cumsum_(self, dim: builtins.int, *, dtype: Any = None) -> Self:
@@ -747,32 +753,36 @@ class Attached:
         ...
 
     def deg2rad(self) -> Tensor:
-        ...
+        """Angles in degrees, converted to radians."""
 
     def deg2rad_(self) -> Self:
         """This tensor, overwritten with its `deg2rad`."""
 
     def det(self) -> Tensor:
-        ...
+        """The determinant of each square matrix.
+
+        Unlike in torch, a singular matrix's gradient is its cofactor matrix at any rank. Above 3 x 3,
+        its higher derivatives are NaN.
+        """
 
     def detach(self) -> Tensor:
-        ...
+        """A tensor over the same memory, through which no gradient flows."""
 
     def detach_(self) -> Self:
-        ...
+        """This tensor, cut off from its history and made a leaf."""
 
     def diag(self, diagonal: builtins.int = 0) -> Tensor:
-        ...
+        """The diagonal matrix of a vector, or a copy of the diagonal of a matrix."""
 
     def diag_embed(
         self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1
     ) -> Tensor:
-        ...
+        """Matrices that hold the last axis of `input` on a diagonal, and zeros elsewhere."""
 
     def diagonal(
         self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
     ) -> Tensor:
-        ...
+        """A view of the diagonal of two axes, which becomes the last axis."""
 
     def diff(
         self,
@@ -783,7 +793,7 @@ class Attached:
         *,
         axis: builtins.int = ...,
     ) -> Tensor:
-        ...
+        """The differences between neighbours along `dim`, taken `n` times."""
 
     def digamma(self) -> Tensor:
         """The derivative of `lgamma` at each element."""
@@ -792,31 +802,31 @@ class Attached:
         """This tensor, overwritten with its `digamma`."""
 
     def dim(self) -> builtins.int:
-        ...
+        """The number of axes."""
 
     def dist(self, other: Tensor | np.ndarray, p: Any = 2) -> Tensor:
-        ...
+        """The vector norm of order `p` of `input - other`."""
 
     def div(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-        ...
+        """`input / other`, rounded if `rounding_mode` is "trunc" or "floor"."""
 
     def div_(self, other: Operand, *, rounding_mode: str | None = None) -> Self:
         """This tensor, overwritten with its `div`."""
 
     def divide(self, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-        ...
+        """`input / other`, rounded if `rounding_mode` is "trunc" or "floor"."""
 
     def divide_(self, other: Operand, *, rounding_mode: str | None = None) -> Self:
         """This tensor, overwritten with its `div`."""
 
     def dot(self, tensor: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The inner product of two vectors."""
 
     def double(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype float64: itself if it is so already, or else a copy."""
 
     def element_size(self) -> builtins.int:
-        ...
+        """The number of bytes in one element."""
 
     def eq(self, other: Operand) -> Tensor:
         """Whether each element equals that of `other`."""
@@ -825,7 +835,7 @@ class Attached:
         """This tensor, overwritten with its `eq`."""
 
     def equal(self, other: Operand) -> builtins.bool:
-        ...
+        """Whether two tensors have the same shape and the same elements."""
 
     def erf(self) -> Tensor:
         """The error function of each element."""
@@ -840,7 +850,7 @@ class Attached:
         """This tensor, overwritten with its `erfc`."""
 
     def erfinv(self) -> Tensor:
-        ...
+        """The inverse of `erf` at each element."""
 
     def erfinv_(self) -> Self:
         """This tensor, overwritten with its `erfinv`."""
@@ -858,25 +868,34 @@ class Attached:
         """This tensor, overwritten with its `exp`."""
 
     def expand(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
-        ...
+        """A view that repeats axes of size 1 without copying. A size of -1 keeps an axis.
+
+        Unlike in torch, any write through it raises.
+        """
 
     def expand_as(self, other: Tensor | np.ndarray) -> Tensor:
-        ...
+        """`expand` to the shape of `other`."""
 
     def expm1(self) -> Tensor:
-        ...
+        """`exp(x) - 1` of each element, accurate near zero.
+
+        Unlike torch's, its gradient keeps its digits far below zero.
+        """
 
     def expm1_(self) -> Self:
         """This tensor, overwritten with its `expm1`."""
 
     def exponential_(self, lambd: Any = 1.0, *, generator: Source = None) -> Self:
-        ...
+        """This tensor, filled with exponential draws of rate `lambd`."""
 
     def fill_(self, value: Operand) -> Self:
-        ...
+        """This tensor, with every element set to `value`."""
 
     def fill_diagonal_(self, fill_value: Operand, wrap: builtins.bool = False) -> Self:
-        """With `wrap`, the diagonal of a tall matrix starts again, one row after it ends."""
+        """This tensor, with its main diagonal set to `fill_value`.
+
+        With `wrap`, the diagonal of a tall matrix starts again, one row after it ends.
+        """
 
     def fix(self) -> Tensor:
         """Each element rounded towards zero to a whole number."""
@@ -885,22 +904,22 @@ class Attached:
         """This tensor, overwritten with its `trunc`."""
 
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
-        ...
+        """The tensor with the axes from `start_dim` to `end_dim` merged into one."""
 
     def flip(self, *order: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
-        ...
+        """A copy with the given axes reversed."""
 
     def fliplr(self) -> Tensor:
-        ...
+        """A copy with the second axis reversed."""
 
     def flipud(self) -> Tensor:
-        ...
+        """A copy with the first axis reversed."""
 
     def float(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype float32: itself if it is so already, or else a copy."""
 
     def float_power(self, exponent: Operand) -> Tensor:
-        ...
+        """Each element to the power of `exponent`, computed in float64."""
 
     def float_power_(self, exponent: Operand) -> Self:
         """This tensor, overwritten with its `float_power`."""
@@ -912,35 +931,35 @@ class Attached:
         """This tensor, overwritten with its `floor`."""
 
     def floor_divide(self, other: Operand) -> Tensor:
-        ...
+        """`input / other`, rounded down. Its gradient is zero, where torch raises."""
 
     def floor_divide_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `floor_divide`."""
 
     def fmax(self, other: Operand) -> Tensor:
-        ...
+        """The larger of each pair of elements, passing over a NaN."""
 
     def fmin(self, other: Operand) -> Tensor:
-        ...
+        """The smaller of each pair of elements, passing over a NaN."""
 
     def fmod(self, other: Operand) -> Tensor:
-        ...
+        """The remainder of dividing by `other`, with the sign of `input`."""
 
     def fmod_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `fmod`."""
 
     def frac(self) -> Tensor:
-        ...
+        """The fractional part of each element, which keeps its sign."""
 
     def frac_(self) -> Self:
         """This tensor, overwritten with its `frac`."""
 
     @overload
     def gather(self, dim: builtins.int, index: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The elements at the positions along `dim` that `index` holds, in the shape of `index`."""
     @overload
     def gather(self, *, axis: builtins.int, index: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The elements at the positions along `dim` that `index` holds, in the shape of `index`."""
 
     def ge(self, other: Operand) -> Tensor:
         """Whether each element is at least that of `other`."""
@@ -949,7 +968,7 @@ class Attached:
         """This tensor, overwritten with its `ge`."""
 
     def geometric_(self, p: Any, *, generator: Source = None) -> Self:
-        """The number of trials up to and including the first success."""
+        """This tensor, filled with counts of trials up to and including the first success."""
 
     def greater(self, other: Operand) -> Tensor:
         """Whether each element is greater than that of `other`."""
@@ -973,7 +992,7 @@ class Attached:
         """The tensor in dtype float16: itself if it is so already, or else a copy."""
 
     def heaviside(self, values: Operand) -> Tensor:
-        ...
+        """0 below zero, 1 above, and `values` at zero. Unlike in torch, `values` gets a gradient."""
 
     def heaviside_(self, values: Operand) -> Self:
         """This tensor, overwritten with its `heaviside`."""
@@ -993,7 +1012,7 @@ class Attached:
         *,
         alpha: Operand = 1,
     ) -> Tensor:
-        ...
+        """A copy with `alpha * source` added to the slices along `dim` that `index` lists."""
     @overload
     def index_add(
         self,
@@ -1003,7 +1022,7 @@ class Attached:
         source: Tensor | np.ndarray,
         alpha: Operand = 1,
     ) -> Tensor:
-        ...
+        """A copy with `alpha * source` added to the slices along `dim` that `index` lists."""
 
     @overload
     def index_add_(
@@ -1030,12 +1049,12 @@ class Attached:
     def index_copy(
         self, dim: builtins.int, index: Tensor | np.ndarray, source: Tensor | np.ndarray
     ) -> Tensor:
-        ...
+        """A copy with `source` in place of the slices along `dim` that `index` lists."""
     @overload
     def index_copy(
         self, *, axis: builtins.int, index: Tensor | np.ndarray, source: Tensor | np.ndarray
     ) -> Tensor:
-        ...
+        """A copy with `source` in place of the slices along `dim` that `index` lists."""
 
     @overload
     def index_copy_(
@@ -1050,12 +1069,12 @@ class Attached:
 
     @overload
     def index_fill(self, dim: builtins.int, index: Tensor | np.ndarray, value: Operand) -> Tensor:
-        ...
+        """A copy with `value` throughout the slices along `dim` that `index` lists."""
     @overload
     def index_fill(
         self, *, axis: builtins.int, index: Tensor | np.ndarray, value: Operand
     ) -> Tensor:
-        ...
+        """A copy with `value` throughout the slices along `dim` that `index` lists."""
 
     @overload
     def index_fill_(self, dim: builtins.int, index: Tensor | np.ndarray, value: Operand) -> Self:
@@ -1072,7 +1091,7 @@ class Attached:
         values: Tensor | np.ndarray,
         accumulate: builtins.bool = False,
     ) -> Tensor:
-        ...
+        """A copy with `values` assigned at `indices`, or with `accumulate`, added there."""
 
     def index_put_(
         self,
@@ -1084,25 +1103,25 @@ class Attached:
 
     @overload
     def index_select(self, dim: builtins.int, index: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The slices along `dim` at each position in the vector `index`."""
     @overload
     def index_select(self, *, axis: builtins.int, index: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The slices along `dim` at each position in the vector `index`."""
 
     def inner(self, other: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The sum of products over the last axis of both tensors."""
 
     def int(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype int32: itself if it is so already, or else a copy."""
 
     def inverse(self) -> Tensor:
-        ...
+        """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
 
     def is_complex(self) -> builtins.bool:
-        ...
+        """False for every tensor, since fastad has no complex dtypes."""
 
     def is_contiguous(self) -> builtins.bool:
-        ...
+        """Whether the elements lie in memory row after row, with no gaps."""
 
     @property
     def is_cpu(self) -> builtins.bool:
@@ -1113,7 +1132,7 @@ class Attached:
         """Whether the tensor is on the GPU."""
 
     def is_floating_point(self) -> builtins.bool:
-        ...
+        """Whether the dtype is float16, float32 or float64."""
 
     @property
     def is_sparse(self) -> builtins.bool:
@@ -1122,28 +1141,28 @@ class Attached:
     def isclose(
         self, other: Operand, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: builtins.bool = False
     ) -> Tensor:
-        ...
+        """Whether each element is within `atol + rtol * abs(other)` of that of `other`."""
 
     def isfinite(self) -> Tensor:
-        ...
+        """Whether each element is neither infinite nor NaN."""
 
     def isinf(self) -> Tensor:
-        ...
+        """Whether each element is infinite, of either sign."""
 
     def isnan(self) -> Tensor:
-        ...
+        """Whether each element is NaN."""
 
     def isneginf(self) -> Tensor:
-        ...
+        """Whether each element is negative infinity."""
 
     def isposinf(self) -> Tensor:
-        ...
+        """Whether each element is positive infinity."""
 
     def item(self) -> Any:
-        ...
+        """The only element, as a Python number. A tape serves only calls in which it is the same."""
 
     def kron(self, other: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The Kronecker product: a block for each element of `input`, which scales `other`."""
 
     def kthvalue(
         self,
@@ -1154,7 +1173,7 @@ class Attached:
         axis: builtins.int = ...,
         keepdims: builtins.bool = ...,
     ) -> Selection:
-        ...
+        """The `k`th smallest value along `dim`, counting from 1, and its index."""
 
     def le(self, other: Operand) -> Tensor:
         """Whether each element is at most that of `other`."""
@@ -1163,7 +1182,10 @@ class Attached:
         """This tensor, overwritten with its `le`."""
 
     def lerp(self, end: Operand, weight: Operand) -> Tensor:
-        """It steps from the nearer end, so that weights of 0 and 1 give the ends exactly."""
+        """The point a fraction `weight` of the way from `input` to `end`.
+
+        It steps from the nearer end, so that weights of 0 and 1 give the ends exactly.
+        """
 
     def lerp_(self, end: Operand, weight: Operand) -> Self:
         """This tensor, overwritten with its `lerp`."""
@@ -1211,30 +1233,41 @@ class Attached:
         """This tensor, overwritten with its `log`."""
 
     def log_normal_(self, mean: Any = 1.0, std: Any = 2.0, *, generator: Source = None) -> Self:
-        ...
+        """This tensor, filled with draws whose logarithms are normal with `mean` and `std`."""
 
     @overload
     def log_softmax(self, dim: builtins.int, dtype: Any = None) -> Tensor:
-        ...
+        """The logarithm of `softmax`, accurate also where that rounds to zero."""
     @overload
     def log_softmax(self, *, axis: builtins.int, dtype: Any = None) -> Tensor:
-        ...
+        """The logarithm of `softmax`, accurate also where that rounds to zero."""
 
     def logaddexp(self, other: Operand) -> Tensor:
-        ...
+        """`log(exp(input) + exp(other))`, without overflow.
+
+        Unlike torch's, its gradient at equal infinities is not NaN.
+        """
 
     def logaddexp2(self, other: Operand) -> Tensor:
-        ...
+        """`log2(2**input + 2**other)`, without overflow."""
 
     @overload
     def logcumsumexp(self, dim: builtins.int) -> Tensor:
-        """Each sum is scaled by the peak so far, so none overflows or loses its small terms."""
+        """The logarithm of the running sum of exponentials along `dim`.
+
+        Each sum is scaled by the peak so far, so none overflows or loses its small terms. Unlike
+        torch's, the gradient over a leading `-inf` is not NaN.
+        """
     @overload
     def logcumsumexp(self, *, axis: builtins.int) -> Tensor:
-        """Each sum is scaled by the peak so far, so none overflows or loses its small terms."""
+        """The logarithm of the running sum of exponentials along `dim`.
+
+        Each sum is scaled by the peak so far, so none overflows or loses its small terms. Unlike
+        torch's, the gradient over a leading `-inf` is not NaN.
+        """
 
     def logdet(self) -> Tensor:
-        ...
+        """The logarithm of each determinant, or NaN where that is negative."""
 
     def logical_and(self, other: Operand) -> Tensor:
         """Whether both of each pair are nonzero."""
@@ -1243,7 +1276,7 @@ class Attached:
         """This tensor, overwritten with its `logical_and`."""
 
     def logical_not(self) -> Tensor:
-        ...
+        """Whether each element is zero."""
 
     def logical_not_(self) -> Self:
         """This tensor, overwritten with its `logical_not`."""
@@ -1261,7 +1294,7 @@ class Attached:
         """This tensor, overwritten with its `logical_xor`."""
 
     def logit(self, eps: Any = None) -> Tensor:
-        ...
+        """`log(x / (1 - x))` of each element, which is first clamped to `[eps, 1 - eps]` if given."""
 
     def logit_(self, eps: Any = None) -> Self:
         """This tensor, overwritten with its `logit`."""
@@ -1270,12 +1303,18 @@ class Attached:
     def logsumexp(
         self, dim: Dims, keepdim: builtins.bool = False, *, keepdims: builtins.bool = ...
     ) -> Tensor:
-        ...
+        """The logarithm of the sum of exponentials over `dim`, without overflow.
+
+        Unlike torch's, the gradient of a row of `-inf` or of huge values is right.
+        """
     @overload
     def logsumexp(
         self, *, axis: Dims, keepdim: builtins.bool = False, keepdims: builtins.bool = ...
     ) -> Tensor:
-        ...
+        """The logarithm of the sum of exponentials over `dim`, without overflow.
+
+        Unlike torch's, the gradient of a row of `-inf` or of huge values is right.
+        """
 
     def long(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype int64: itself if it is so already, or else a copy."""
@@ -1295,25 +1334,31 @@ class Attached:
         """A view with the last two axes swapped. Unlike in torch, a 0-dim tensor raises."""
 
     def masked_fill(self, mask: Tensor | np.ndarray, value: Operand) -> Tensor:
-        ...
+        """A copy with `value` where `mask` holds.
+
+        Unlike in torch, what it hides contributes a zero gradient, even where its own is NaN.
+        """
 
     def masked_fill_(self, mask: Tensor | np.ndarray, value: Operand) -> Self:
         """This tensor, overwritten with its `masked_fill`."""
 
     def masked_scatter(self, mask: Tensor | np.ndarray, source: Tensor | np.ndarray) -> Tensor:
-        """It needs no count of the mask, so one tape serves every mask."""
+        """A copy with the elements of `source`, in order, at the places where `mask` holds.
+
+        It needs no count of the mask, so one tape serves every mask.
+        """
 
     def masked_scatter_(self, mask: Tensor | np.ndarray, source: Tensor | np.ndarray) -> Self:
         """This tensor, overwritten with its `masked_scatter`."""
 
     def masked_select(self, mask: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The elements where `mask` holds, in a vector. Each length needs its own tape."""
 
     def matmul(self, other: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The matrix product, as `@` gives it, of vectors, matrices or batches that broadcast."""
 
     def matrix_power(self, n: builtins.int) -> Tensor:
-        ...
+        """Each square matrix to the integer power `n`, which may be negative."""
 
     @overload
     def max(self, other: Tensor | np.ndarray | None = None) -> Tensor:
@@ -1341,7 +1386,7 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The mean over `dim`, by default of all the elements."""
 
     @overload
     def median(self) -> Tensor:
@@ -1375,13 +1420,13 @@ class Attached:
         """The smaller of each pair of elements, or NaN if either is."""
 
     def mm(self, mat2: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The product of two matrices."""
 
     def moveaxis(self, source: Dims, destination: Dims) -> Tensor:
-        ...
+        """A view with the axes `source` moved to `destination`, and the others in order."""
 
     def movedim(self, source: Dims, destination: Dims) -> Tensor:
-        ...
+        """A view with the axes `source` moved to `destination`, and the others in order."""
 
     def mul(self, other: Operand) -> Tensor:
         """The product of each pair of elements."""
@@ -1405,16 +1450,16 @@ class Attached:
         """This tensor, overwritten with its `mul`."""
 
     def mv(self, vec: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The product of a matrix and a vector."""
 
     def mvlgamma(self, p: builtins.int) -> Tensor:
-        ...
+        """The logarithm of the multivariate gamma function of dimension `p`."""
 
     def mvlgamma_(self, p: builtins.int) -> Self:
         """This tensor, overwritten with its `mvlgamma`."""
 
     def nan_to_num(self, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
-        ...
+        """A copy with NaN and infinities replaced, by default with 0 and the dtype's extremes."""
 
     def nan_to_num_(self, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Self:
         """This tensor, overwritten with its `nan_to_num`."""
@@ -1428,7 +1473,7 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The mean over `dim` of the elements that are not NaN."""
 
     def nansum(
         self,
@@ -1439,17 +1484,17 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The sum over `dim`, with NaN taken as zero."""
 
     @overload
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
-        ...
+        """A view of `length` slices along `dim`, from `start` on."""
     @overload
     def narrow(self, *, axis: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
-        ...
+        """A view of `length` slices along `dim`, from `start` on."""
 
     def ndimension(self) -> builtins.int:
-        ...
+        """The number of axes."""
 
     def ne(self, other: Operand) -> Tensor:
         """Whether each element differs from that of `other`."""
@@ -1470,10 +1515,10 @@ class Attached:
         """This tensor, overwritten with its `neg`."""
 
     def nelement(self) -> builtins.int:
-        ...
+        """The number of elements."""
 
     def new(self, *given: Any, device: Any = None) -> Tensor:
-        ...
+        """A tensor of the given data or sizes, with this one's dtype and device."""
 
     def new_empty(self, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
         """`fastad.empty`, by default with this tensor's dtype and device."""
@@ -1492,13 +1537,22 @@ class Attached:
 
     @overload
     def nonzero(self, *, as_tuple: Literal[False] = False) -> Tensor:
-        ...
+        """The indices of the nonzero elements: a row for each, or a vector for each axis.
+
+        Their number is a shape, so each needs its own tape.
+        """
     @overload
     def nonzero(self, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]:
-        ...
+        """The indices of the nonzero elements: a row for each, or a vector for each axis.
+
+        Their number is a shape, so each needs its own tape.
+        """
     @overload
     def nonzero(self, *, as_tuple: builtins.bool) -> Tensor | tuple[Tensor, ...]:
-        ...
+        """The indices of the nonzero elements: a row for each, or a vector for each axis.
+
+        Their number is a shape, so each needs its own tape.
+        """
 
     def norm(
         self,
@@ -1510,10 +1564,13 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        """Unlike in `linalg.norm`, a number always means a vector norm."""
+        """The norm of order `p` over `dim`.
+
+        Unlike in `linalg.norm`, a number always means a vector norm.
+        """
 
     def normal_(self, mean: Any = 0.0, std: Any = 1.0, *, generator: Source = None) -> Self:
-        ...
+        """This tensor, filled with normal draws."""
 
     def not_equal(self, other: Operand) -> Tensor:
         """Whether each element differs from that of `other`."""
@@ -1522,28 +1579,28 @@ class Attached:
         """This tensor, overwritten with its `ne`."""
 
     def numel(self) -> builtins.int:
-        ...
+        """The number of elements."""
 
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray:
-        ...
+        """An array over the same memory. `force` allows a tensor on the GPU, or one with a gradient."""
 
     def outer(self, vec2: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The matrix of products of each element of `input` with each of `vec2`."""
 
     def permute(self, *order: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
-        ...
+        """A view with the axes in the given order."""
 
     def polygamma(self, n: builtins.int) -> Tensor:
-        ...
+        """The `n`th derivative of `digamma` at each element."""
 
     def polygamma_(self, n: builtins.int) -> Self:
         """This tensor, overwritten with its `polygamma`."""
 
     def positive(self) -> Tensor:
-        ...
+        """The tensor itself, as `+input` gives."""
 
     def pow(self, exponent: Operand) -> Tensor:
-        ...
+        """Each element to the power of `exponent`."""
 
     def pow_(self, exponent: Operand) -> Self:
         """This tensor, overwritten with its `pow`."""
@@ -1557,7 +1614,10 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        """Multiplies in order. Dividing nowhere, it has every derivative right at zeros."""
+        """The product over `dim`, by default of all the elements.
+
+        It multiplies in order and divides nowhere, so every derivative is right at zeros.
+        """
 
     def quantile(
         self,
@@ -1569,22 +1629,25 @@ class Attached:
         axis: builtins.int | None = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The value that a share `q` of the elements along `dim` lies below."""
 
     def rad2deg(self) -> Tensor:
-        ...
+        """Angles in radians, converted to degrees."""
 
     def rad2deg_(self) -> Self:
         """This tensor, overwritten with its `rad2deg`."""
 
     def random_(self, *bounds: Any, generator: Source = None, **keywords: Any) -> Self:
-        """`random_()`, `random_(to)` or `random_(from, to)`: integers, by default all that fit."""
+        """This tensor, filled with evenly drawn integers, by default any that fit from 0 up.
+
+        Write `random_()`, `random_(to)` or `random_(from, to)`.
+        """
 
     def ravel(self) -> Tensor:
-        ...
+        """The elements in a contiguous vector, which is a view if possible."""
 
     def reciprocal(self) -> Tensor:
-        ...
+        """One divided by each element."""
 
     def reciprocal_(self) -> Self:
         """This tensor, overwritten with its `reciprocal`."""
@@ -1599,13 +1662,13 @@ class Attached:
         """This tensor, overwritten with its `relu`."""
 
     def remainder(self, other: Operand) -> Tensor:
-        ...
+        """The remainder of dividing by `other`, with the sign of `other`, as `%` gives."""
 
     def remainder_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `remainder`."""
 
     def repeat(self, *sizes: Any, repeats: Sequence[builtins.int] | None = None) -> Tensor:
-        ...
+        """The whole tensor, copied the given number of times along each axis, as by NumPy's `tile`."""
 
     def repeat_interleave(
         self,
@@ -1615,13 +1678,16 @@ class Attached:
         output_size: builtins.int | None = None,
         axis: builtins.int | None = ...,
     ) -> Tensor:
-        """The total of a tensor of `repeats` decides a shape, so each total has its own tape."""
+        """Each slice along `dim`, or each element, `repeats` times in a row.
+
+        The total of a tensor of `repeats` decides a shape, so each total has its own tape.
+        """
 
     def reshape(self, *sizes: Any, shape: Sequence[builtins.int] | None = None) -> Tensor:
-        ...
+        """The same elements in another shape: a view if possible. One size may be -1."""
 
     def reshape_as(self, other: Tensor | np.ndarray) -> Tensor:
-        ...
+        """`reshape` to the shape of `other`."""
 
     def retain_grad(self) -> None:
         """Let a backward pass fill in `.grad`, although this is no leaf."""
@@ -1631,16 +1697,16 @@ class Attached:
         """Whether `retain_grad` has asked for this tensor's `.grad` to be filled in."""
 
     def roll(self, shifts: builtins.int | Sequence[builtins.int], dims: Dims = None) -> Tensor:
-        ...
+        """A copy with the elements moved `shifts` places along `dims`, wrapping round the end."""
 
     def round(self, *, decimals: builtins.int = 0) -> Tensor:
-        ...
+        """Each element rounded to `decimals` places, with ties going to the even neighbour."""
 
     def round_(self, *, decimals: builtins.int = 0) -> Self:
         """This tensor, overwritten with its `round`."""
 
     def rsqrt(self) -> Tensor:
-        ...
+        """One divided by the square root of each element."""
 
     def rsqrt_(self) -> Self:
         """This tensor, overwritten with its `rsqrt`."""
@@ -1655,7 +1721,10 @@ class Attached:
         value: Operand | None = None,
         reduce: str | None = None,
     ) -> Tensor:
-        """Where a position is repeated, its last value stays."""
+        """A copy with `src` or `value` put at the positions along `dim` that `index` holds.
+
+        Where a position is repeated, its last value stays. Torch's `reduce="multiply"` raises.
+        """
     @overload
     def scatter(
         self,
@@ -1666,7 +1735,10 @@ class Attached:
         value: Operand | None = None,
         reduce: str | None = None,
     ) -> Tensor:
-        """Where a position is repeated, its last value stays."""
+        """A copy with `src` or `value` put at the positions along `dim` that `index` holds.
+
+        Where a position is repeated, its last value stays. Torch's `reduce="multiply"` raises.
+        """
 
     @overload
     def scatter_(
@@ -1695,12 +1767,12 @@ class Attached:
     def scatter_add(
         self, dim: builtins.int, index: Tensor | np.ndarray, src: Tensor | np.ndarray
     ) -> Tensor:
-        ...
+        """A copy with `src` added at the positions along `dim` that `index` holds."""
     @overload
     def scatter_add(
         self, *, axis: builtins.int, index: Tensor | np.ndarray, src: Tensor | np.ndarray
     ) -> Tensor:
-        ...
+        """A copy with `src` added at the positions along `dim` that `index` holds."""
 
     @overload
     def scatter_add_(
@@ -1715,13 +1787,13 @@ class Attached:
 
     @overload
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
-        ...
+        """A view of the slice at `index` along `dim`, without that axis."""
     @overload
     def select(self, *, axis: builtins.int, index: builtins.int) -> Tensor:
-        ...
+        """A view of the slice at `index` along `dim`, without that axis."""
 
     def sgn(self) -> Tensor:
-        ...
+        """-1, 0 or 1, by the sign of each element."""
 
     def sgn_(self) -> Self:
         """This tensor, overwritten with its `sign`."""
@@ -1736,13 +1808,13 @@ class Attached:
         """This tensor, overwritten with its `sigmoid`."""
 
     def sign(self) -> Tensor:
-        ...
+        """-1, 0 or 1, by the sign of each element."""
 
     def sign_(self) -> Self:
         """This tensor, overwritten with its `sign`."""
 
     def signbit(self) -> Tensor:
-        ...
+        """Whether each element has its sign bit set, as negative numbers and -0.0 do."""
 
     def sin(self) -> Tensor:
         """The sine of each element, which is in radians."""
@@ -1751,7 +1823,7 @@ class Attached:
         """This tensor, overwritten with its `sin`."""
 
     def sinc(self) -> Tensor:
-        ...
+        """`sin(pi * x) / (pi * x)` of each element, and 1 at zero."""
 
     def sinc_(self) -> Self:
         """This tensor, overwritten with its `sinc`."""
@@ -1764,23 +1836,32 @@ class Attached:
 
     @overload
     def size(self, dim: None = None, *, axis: None = ...) -> Size:
-        ...
+        """The shape as a `Size`, or the size of one axis.
+
+        Unlike in torch, `x.size` without a call is the number of elements, as in NumPy.
+        """
     @overload
     def size(self, dim: builtins.int) -> builtins.int:
-        ...
+        """The shape as a `Size`, or the size of one axis.
+
+        Unlike in torch, `x.size` without a call is the number of elements, as in NumPy.
+        """
     @overload
     def size(self, *, axis: builtins.int) -> builtins.int:
-        ...
+        """The shape as a `Size`, or the size of one axis.
+
+        Unlike in torch, `x.size` without a call is the number of elements, as in NumPy.
+        """
 
     def slogdet(self) -> SignedLogarithm:
-        ...
+        """The sign of each determinant, and the logarithm of its absolute value."""
 
     @overload
     def softmax(self, dim: builtins.int, dtype: Any = None) -> Tensor:
-        ...
+        """The exponentials of the elements, scaled to add up to 1 along `dim`."""
     @overload
     def softmax(self, *, axis: builtins.int, dtype: Any = None) -> Tensor:
-        ...
+        """The exponentials of the elements, scaled to add up to 1 along `dim`."""
 
     def sort(
         self,
@@ -1790,7 +1871,7 @@ class Attached:
         stable: builtins.bool = False,
         axis: builtins.int = ...,
     ) -> Selection:
-        """Always stable, which `stable=False` allows too."""
+        """The values sorted along `dim`, and their indices. Unlike torch's, it is always stable."""
 
     def split(
         self, split_size: Any, dim: builtins.int = 0, *, axis: builtins.int = ...
@@ -1804,13 +1885,13 @@ class Attached:
         """This tensor, overwritten with its `sqrt`."""
 
     def square(self) -> Tensor:
-        ...
+        """The square of each element."""
 
     def square_(self) -> Self:
         """This tensor, overwritten with its `square`."""
 
     def squeeze(self, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
-        ...
+        """A view without the axes of size 1, or without those among `dim`."""
 
     def squeeze_(self, dim: Dims = None, *, axis: Dims = ...) -> Self:
         """This tensor, reshaped in place as by `squeeze`."""
@@ -1829,19 +1910,19 @@ class Attached:
 
     @overload
     def stride(self, dim: None = None) -> Shape:
-        ...
+        """How many elements apart neighbours lie in memory, on each axis or on `dim`."""
     @overload
     def stride(self, dim: builtins.int) -> builtins.int:
-        ...
+        """How many elements apart neighbours lie in memory, on each axis or on `dim`."""
 
     def sub(self, other: Operand, *, alpha: Any = 1) -> Tensor:
-        ...
+        """`input - alpha * other`."""
 
     def sub_(self, other: Operand, *, alpha: Any = 1) -> Self:
         """This tensor, overwritten with its `sub`."""
 
     def subtract(self, other: Operand, *, alpha: Any = 1) -> Tensor:
-        ...
+        """`input - alpha * other`."""
 
     def subtract_(self, other: Operand, *, alpha: Any = 1) -> Self:
         """This tensor, overwritten with its `sub`."""
@@ -1855,22 +1936,22 @@ class Attached:
         axis: Dims = ...,
         keepdims: builtins.bool = ...,
     ) -> Tensor:
-        ...
+        """The sum over `dim`, by default of all the elements. Integers and bools add up in int64."""
 
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
-        ...
+        """A view with two axes swapped, as `transpose` gives."""
 
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        ...
+        """A view with two axes swapped."""
 
     def t(self) -> Tensor:
-        ...
+        """A view of a matrix with rows and columns swapped, or of a vector as it is."""
 
     def t_(self) -> Self:
         """This tensor, reshaped in place as by `t`."""
 
     def take(self, index: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The elements at the positions `index` in the flattened tensor."""
 
     def take_along_dim(
         self,
@@ -1879,7 +1960,7 @@ class Attached:
         *,
         axis: builtins.int | None = ...,
     ) -> Tensor:
-        ...
+        """The elements at `indices` along `dim`, as `gather` gives, but with broadcasting."""
 
     def tan(self) -> Tensor:
         """The tangent of each element, which is in radians."""
@@ -1896,10 +1977,10 @@ class Attached:
     def tensor_split(
         self, indices_or_sections: Any, dim: builtins.int = 0, *, axis: builtins.int = ...
     ) -> tuple[Tensor, ...]:
-        ...
+        """Views of the parts between given indices, or of so many nearly equal parts."""
 
     def tile(self, *sizes: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
-        ...
+        """As `repeat`, but leading axes that are given no count appear once."""
 
     def to(
         self,
@@ -1910,13 +1991,14 @@ class Attached:
         copy: builtins.bool = False,
         memory_format: Any = None,
     ) -> Tensor:
-        """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(tensor)`, and then the two flags.
+        """The tensor in another dtype or on another device, or itself if nothing changes.
 
+        It takes `to(dtype)`, `to(device)`, `to(device, dtype)` or `to(tensor)`, and then the two flags.
         A copy is safe to use on return, which `non_blocking` allows too.
         """
 
     def tolist(self) -> Any:
-        ...
+        """The elements, as nested lists of Python's numbers."""
 
     def topk(
         self,
@@ -1927,31 +2009,31 @@ class Attached:
         *,
         axis: builtins.int = ...,
     ) -> Selection:
-        """Always sorted, which `sorted=False` allows too."""
+        """The `k` largest or smallest values along `dim`, and their indices, always sorted."""
 
     def trace(self) -> Tensor:
-        ...
+        """The sum of a matrix's diagonal."""
 
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        ...
+        """A view with two axes swapped."""
 
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Self:
         """This tensor, reshaped in place as by `transpose`."""
 
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
-        ...
+        """A copy of each matrix, with zeros above the given diagonal."""
 
     def tril_(self, diagonal: builtins.int = 0) -> Self:
         """This tensor, overwritten with its `tril`."""
 
     def triu(self, diagonal: builtins.int = 0) -> Tensor:
-        ...
+        """A copy of each matrix, with zeros below the given diagonal."""
 
     def triu_(self, diagonal: builtins.int = 0) -> Self:
         """This tensor, overwritten with its `triu`."""
 
     def true_divide(self, other: Operand) -> Tensor:
-        ...
+        """`input / other`, in floating point even for integers."""
 
     def true_divide_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `true_divide`."""
@@ -1970,21 +2052,24 @@ class Attached:
         """The tensor in another type or dtype, or else torch's name for its own type."""
 
     def type_as(self, other: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The tensor with the dtype and device of `other`."""
 
     def unbind(self, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
-        ...
+        """A view of each slice along `dim`, without that axis."""
 
     def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
-        ...
+        """A view with one axis split into several, of the given `sizes`."""
 
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
-        """A copy, where torch's windows are views that overlap."""
+        """The windows of `size` elements, `step` apart, along an axis, in a new last axis.
+
+        It is a copy, where torch's windows are views that overlap.
+        """
 
     def uniform_(
         self, low: Any = 0.0, /, to: Any = 1.0, *, generator: Source = None, **keywords: Any
     ) -> Self:
-        ...
+        """This tensor, filled with uniform draws from `from` up to, but not including, `to`."""
 
     @overload
     def unique(
@@ -1996,7 +2081,11 @@ class Attached:
         *,
         axis: builtins.int | None = ...,
     ) -> Tensor:
-        """Always sorted. The number of distinct values is a shape, so each has its own tape."""
+        """The distinct values, and if asked, each element's place among them and their counts.
+
+        They are always sorted, and unlike in torch, `dim` needs a vector. Their number is a shape, so
+        each has its own tape.
+        """
     @overload
     def unique(
         self,
@@ -2007,14 +2096,18 @@ class Attached:
         *,
         axis: builtins.int | None = ...,
     ) -> tuple[Tensor, ...]:
-        """Always sorted. The number of distinct values is a shape, so each has its own tape."""
+        """The distinct values, and if asked, each element's place among them and their counts.
+
+        They are always sorted, and unlike in torch, `dim` needs a vector. Their number is a shape, so
+        each has its own tape.
+        """
 
     @overload
     def unsqueeze(self, dim: builtins.int) -> Tensor:
-        ...
+        """A view with a new axis of size 1 at `dim`."""
     @overload
     def unsqueeze(self, *, axis: builtins.int) -> Tensor:
-        ...
+        """A view with a new axis of size 1 at `dim`."""
 
     @overload
     def unsqueeze_(self, dim: builtins.int) -> Self:
@@ -2036,22 +2129,22 @@ class Attached:
         """The variance over `dim`, dividing squares by n - `correction`, which is 1 by default."""
 
     def vdot(self, other: Tensor | np.ndarray) -> Tensor:
-        ...
+        """The inner product of two vectors. It is `dot`, since no dtype is complex."""
 
     def view(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
-        ...
+        """A view in another shape, which raises if the strides allow none. One size may be -1."""
 
     def view_as(self, other: Tensor | np.ndarray) -> Tensor:
-        ...
+        """`view` in the shape of `other`."""
 
     def where(self, condition: Operand, other: Operand) -> Tensor:
         """This tensor's elements where `condition` holds, and those of `other` elsewhere."""
 
     def xlogy(self, other: Operand) -> Tensor:
-        ...
+        """`input * log(other)`, or 0 where `input` is. Unlike in torch, 0 and 0 have a gradient."""
 
     def xlogy_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `xlogy`."""
 
     def zero_(self) -> Self:
-        ...
+        """This tensor, with every element set to zero."""

@@ -38,22 +38,27 @@ class Tensor(Attached):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis, in a plain tuple. `size()` gives torch's `Size`."""
         return self._storage.array.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._storage.array.ndim
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, which also equals its name and its NumPy dtype."""
         return public_dtype(self._storage.array.dtype)
 
     @property
     def device(self) -> device:
+        """Where the elements are kept."""
         return self._storage.device
 
     @property
     def requires_grad(self) -> bool:
+        """Whether autograd tracks this tensor. It can be set on a floating point leaf."""
         return self._edge() is not None
 
     @requires_grad.setter
@@ -69,20 +74,24 @@ class Tensor(Attached):
         self._node, self._base = Leaf(self) if wanted else None, None
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """This tensor, after setting its `requires_grad`."""
         self.requires_grad = requires_grad
         return self
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no operation that autograd tracks has made this tensor."""
         return (node := self._edge()) is None or isinstance(node, Leaf)
 
     @property
     def grad_fn(self) -> GradFn | None:
+        """The operation that made this tensor, or None. Unlike torch's, it has no attributes."""
         node = self._edge()
         return None if node is None or isinstance(node, Leaf) else GradFn(node)
 
     @property
     def grad(self) -> Tensor | None:
+        """The gradient that backward passes have added up, or None before the first."""
         if type(self._grad) is np.ndarray:
             self._grad = wrap(Storage(self._grad).backdated())
         if mode.recorder:

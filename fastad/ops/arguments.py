@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from fastad.common.symbols import Symbol
-from fastad.core.tensor import Function, Tensor
+from fastad.core.tensor import Function, Tensor, method
 from fastad.graph.tasks import Shape
 
 Dims = int | Sequence[int] | None
@@ -43,6 +43,11 @@ def numpy_keywords(function: Function) -> Function:
         return function(*args, **kwargs)
 
     return cast(Function, renaming)
+
+
+def axis_method(function: Function) -> Function:
+    """A method of Tensor too, that accepts NumPy's keywords for its axes."""
+    return method(numpy_keywords(function))
 
 
 def is_empty_list(value: Any) -> bool:

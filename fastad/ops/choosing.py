@@ -41,9 +41,10 @@ def where(condition: Operand) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor: ...
 def where(condition: Operand, input: Operand | None = None, other: Operand | None = None) -> Any:
-    """The branch that is not taken contributes a zero gradient, even where its own is NaN.
+    """`input` where `condition` holds and `other` elsewhere, or if alone, its true indices.
 
-    With a condition alone, the indices at which it holds.
+    Unlike in torch, the branch that is not taken contributes a zero gradient, even where its own is
+    NaN.
     """
     if input is None and other is None:
         return to_tensor("where", condition).nonzero(as_tuple=True)
@@ -62,6 +63,10 @@ attach("where", _where_self)
 
 @method
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` where `mask` holds.
+
+    Unlike in torch, what it hides contributes a zero gradient, even where its own is NaN.
+    """
     input = to_tensor("masked_fill", input)
     value = number_as("masked_fill", value, dtype_of(input))
     if value.ndim:
@@ -85,16 +90,19 @@ def _clamp(operation: str, input: Operand, low: Operand | None, high: Operand | 
 
 @method
 def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Each element, raised to at least `min` and then lowered to at most `max`."""
     return _clamp("clamp", input, min, max)
 
 
 @method
 def clamp_min(input: Operand, min: Operand) -> Tensor:
+    """Each element, raised to at least `min`."""
     return _clamp("clamp_min", input, min, None)
 
 
 @method
 def clamp_max(input: Operand, max: Operand) -> Tensor:
+    """Each element, lowered to at most `max`."""
     return _clamp("clamp_max", input, None, max)
 
 
@@ -106,24 +114,28 @@ def _tensors(operation: str, input: Operand, other: Operand) -> tuple[Tensor, Te
 
 @method
 def fmax(input: Operand, other: Operand) -> Tensor:
+    """The larger of each pair of elements, passing over a NaN."""
     a, b = _tensors("fmax", input, other)
     return p.where((a >= b) | (b != b), a, b)
 
 
 @method
 def fmin(input: Operand, other: Operand) -> Tensor:
+    """The smaller of each pair of elements, passing over a NaN."""
     a, b = _tensors("fmin", input, other)
     return p.where((a <= b) | (b != b), a, b)
 
 
 @method
 def heaviside(input: Operand, values: Operand) -> Tensor:
+    """0 below zero, 1 above, and `values` at zero. Unlike in torch, `values` gets a gradient."""
     x, at_zero = _tensors("heaviside", input, values)
     return p.where(x == 0, at_zero, cast(x > 0, result_type(x, at_zero)))
 
 
 @method
 def nan_to_num(input: Operand, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
+    """A copy with NaN and infinities replaced, by default with 0 and the dtype's extremes."""
     x = result = to_tensor("nan_to_num", input)
     dtype = dtype_of(x)
     if dtype.kind != "f":
@@ -141,7 +153,10 @@ def nan_to_num(input: Operand, nan: Any = 0.0, posinf: Any = None, neginf: Any =
 
 @method
 def lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
-    """It steps from the nearer end, so that weights of 0 and 1 give the ends exactly."""
+    """The point a fraction `weight` of the way from `input` to `end`.
+
+    It steps from the nearer end, so that weights of 0 and 1 give the ends exactly.
+    """
     ends, weight = _tensors("lerp", input, end), to_operand("lerp", weight)
     if (dtype := result_type(*ends)).kind != "f":
         raise NotImplementedError(f"lerp: not defined for tensors of dtype {dtype}")

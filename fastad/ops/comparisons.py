@@ -45,36 +45,43 @@ logical_xor = _logical("logical_xor", p.bitwise_xor, "Whether just one of each p
 
 @method
 def logical_not(input: Operand) -> Tensor:
+    """Whether each element is zero."""
     return p.invert(cast(to_tensor("logical_not", input), BOOL))
 
 
 @method
 def isnan(input: Operand) -> Tensor:
+    """Whether each element is NaN."""
     return p.ne(input, input)
 
 
 @method
 def isinf(input: Operand) -> Tensor:
+    """Whether each element is infinite, of either sign."""
     return p.eq(p.absolute(p.mul(input, 1.0)), math.inf)
 
 
 @method
 def isfinite(input: Operand) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
     return p.lt(p.absolute(p.mul(input, 1.0)), math.inf)
 
 
 @method
 def isposinf(input: Operand) -> Tensor:
+    """Whether each element is positive infinity."""
     return p.eq(to_tensor("isposinf", input), math.inf)
 
 
 @method
 def isneginf(input: Operand) -> Tensor:
+    """Whether each element is negative infinity."""
     return p.eq(to_tensor("isneginf", input), -math.inf)
 
 
 @method
 def signbit(input: Operand) -> Tensor:
+    """Whether each element has its sign bit set, as negative numbers and -0.0 do."""
     return p.lt(p.copysign(1, to_tensor("signbit", input).detach()), 0)
 
 
@@ -105,6 +112,7 @@ def _close(operation: str, input: Any, other: Any, rtol: Any, atol: Any, equal_n
 def isclose(
     input: Operand, other: Operand, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> Tensor:
+    """Whether each element is within `atol + rtol * abs(other)` of that of `other`."""
     return _close("isclose", input, other, rtol, atol, equal_nan)
 
 
@@ -112,11 +120,13 @@ def isclose(
 def allclose(
     input: Operand, other: Operand, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> bool:
+    """Whether `isclose` holds for every element."""
     return bool(_close("allclose", input, other, rtol, atol, equal_nan).all())
 
 
 @method
 def equal(input: Operand, other: Operand) -> bool:
+    """Whether two tensors have the same shape and the same elements."""
     a, b = to_tensor("equal", input), to_tensor("equal", other)
     return a.shape == b.shape and bool(p.eq(a, b).all())
 

@@ -47,7 +47,11 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
 
 
 def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
-    """A copy of `data`, with no history. Arrays keep their dtype, and floats get the default."""
+    """A copy of `data`, with no history. Arrays keep their dtype, and floats get the default.
+
+    Tensors in a list are stacked with their axes, where torch reads those of one element as
+    numbers.
+    """
     wanted = None if dtype is None else checked_dtype("tensor", dtype)
     copy = p.clone(_convert("tensor", data, wanted).detach(), param="C")
     return settled("tensor", copy, device).requires_grad_(requires_grad)
@@ -150,6 +154,7 @@ def number_as(operation: str, value: Any, dtype: np.dtype) -> Tensor:
 
 @method
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    """A copy in memory of its own, through which gradients flow."""
     return p.clone(to_tensor("clone", input), param=memory_order("clone", memory_format))
 
 
@@ -161,6 +166,7 @@ def copy_to_save(value: Any) -> Any:
 
 @method
 def detach(input: Tensor) -> Tensor:
+    """A tensor over the same memory, through which no gradient flows."""
     input = to_tensor("detach", input)
     return without_history(input)
 
@@ -175,8 +181,9 @@ def to(
     copy: bool = False,
     memory_format: Any = None,
 ) -> Tensor:
-    """`to(dtype)`, `to(device)`, `to(device, dtype)` or `to(tensor)`, and then the two flags.
+    """The tensor in another dtype or on another device, or itself if nothing changes.
 
+    It takes `to(dtype)`, `to(device)`, `to(device, dtype)` or `to(tensor)`, and then the two flags.
     A copy is safe to use on return, which `non_blocking` allows too.
     """
     flags = [target for target in targets if isinstance(target, bool)]
@@ -217,6 +224,7 @@ for _name, _target in {
 
 @method
 def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
+    """The tensor on the GPU: itself if it is there already, or else a copy."""
     if device is not None and to_device(device).type != "cuda":
         raise RuntimeError(f"cuda: expected a CUDA device, not '{device}'")
     return moved(self, checked_device("cuda", "cuda" if device is None else device))
@@ -224,18 +232,22 @@ def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor
 
 @method
 def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """The tensor with the dtype and device of `other`."""
     return to(self, other)
 
 
 @method
 def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is float16, float32 or float64."""
     return to_tensor("is_floating_point", input).dtype.is_floating_point
 
 
 @method
 def is_complex(input: Tensor) -> bool:
+    """False for every tensor, since fastad has no complex dtypes."""
     return dtype_of(to_tensor("is_complex", input)).kind == "c"
 
 
 def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a `Tensor`."""
     return isinstance(obj, Tensor)

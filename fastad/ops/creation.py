@@ -41,6 +41,7 @@ def _filled(operation: str, shape: Shape, value: Any, dtype: np.dtype, device: A
 def scalar_tensor(
     s: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
+    """A tensor without axes that holds the number `s`."""
     dtype = chosen_dtype("scalar_tensor", dtype, defaults.float)
     return _filled("scalar_tensor", (), s, dtype, device).requires_grad_(requires_grad)
 
@@ -53,6 +54,7 @@ def full(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A tensor of shape `size`, filled with `fill_value`."""
     own = result_type(to_operand("full", fill_value))
     dtype = chosen_dtype("full", dtype, {"b": own, "f": defaults.float}.get(own.kind, INT64))
     return _filled("full", to_shape("full", (size,)), fill_value, dtype, device).requires_grad_(
@@ -129,6 +131,7 @@ def arange(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """The numbers from `start` up to, but not including, `end`, `step` apart."""
     bounds = (0, start, step) if end is None else (start, end, step)
     start, end, step = numbers = [_python_number("arange", bound) for bound in bounds]
     dtype = chosen_dtype("arange", dtype, promote_types(result_type(*numbers), INT64))
@@ -156,6 +159,11 @@ def linspace(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included.
+
+    For an integer dtype it truncates those floats, so fractional ends give other values than in
+    torch.
+    """
     dtype = chosen_dtype("linspace", dtype, defaults.float)
     values = cast(_evenly_spaced("linspace", start, end, steps), dtype)
     return settled("linspace", values, device).requires_grad_(requires_grad)
@@ -171,6 +179,7 @@ def logspace(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """`base` to the power of each of `linspace(start, end, steps)`."""
     dtype = chosen_dtype("logspace", dtype, defaults.float)
     exponents = _evenly_spaced("logspace", start, end, steps)
     powers = p.power(single_number("logspace", base, FLOAT64), exponents)
@@ -185,6 +194,7 @@ def eye(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A matrix of `n` rows and `m` columns, with ones on the diagonal and zeros elsewhere."""
     rows, columns = to_shape("eye", (n, n if m is None else m))
     values = np.eye(rows, columns, dtype=chosen_dtype("eye", dtype, defaults.float))
     return settled("eye", constant(values), device).requires_grad_(requires_grad)

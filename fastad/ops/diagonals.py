@@ -39,6 +39,7 @@ def _flattened(shape: Shape, offset: int) -> tuple[Shape, Window]:
 
 @method
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the diagonal of two axes, which becomes the last axis."""
     x, offset = to_tensor("diagonal", input), to_int("diagonal", offset)
     first, second = _two_axes("diagonal", dim1, dim2, x.ndim)
     matrices = x.movedim(sorted((first, second)), (-2, -1))
@@ -58,6 +59,7 @@ def _diagonal(offset: int, array: np.ndarray) -> np.ndarray:
 
 @method
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Matrices that hold the last axis of `input` on a diagonal, and zeros elsewhere."""
     x, offset = to_tensor("diag_embed", input), to_int("diag_embed", offset)
     axes = _two_axes("diag_embed", dim1, dim2, x.ndim + 1)
     size = x.shape[-1] + abs(offset)
@@ -69,6 +71,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 @method
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The diagonal matrix of a vector, or a copy of the diagonal of a matrix."""
     x = to_tensor("diag", input)
     if x.ndim not in (1, 2):
         raise RuntimeError(f"diag: expected a vector or a matrix, but got shape {x.shape}")
@@ -77,6 +80,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 @method
 def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
     if (x := numeric("trace", input)).ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, but got shape {x.shape}")
     return diagonal(x).sum()
@@ -84,7 +88,10 @@ def trace(input: Tensor) -> Tensor:
 
 @method
 def fill_diagonal_(self: Tensor, fill_value: Operand, wrap: bool = False) -> Tensor:
-    """With `wrap`, the diagonal of a tall matrix starts again, one row after it ends."""
+    """This tensor, with its main diagonal set to `fill_value`.
+
+    With `wrap`, the diagonal of a tall matrix starts again, one row after it ends.
+    """
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
         raise RuntimeError(
             f"fill_diagonal_: expected a matrix or more dimensions of one size, not {self.shape}"
@@ -107,17 +114,20 @@ def _triangle(operation: str, keeps: Primitive, input: Tensor, offset: int) -> T
 
 @method
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy of each matrix, with zeros above the given diagonal."""
     return _triangle("tril", p.le, input, diagonal)
 
 
 @method
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy of each matrix, with zeros below the given diagonal."""
     return _triangle("triu", p.ge, input, diagonal)
 
 
 def tril_indices(
     row: int, col: int, offset: int = 0, *, dtype: Any = INT64, device: Any = None
 ) -> Tensor:
+    """The rows and the columns of a matrix's lower triangle, as two rows of indices."""
     row, col = to_shape("tril_indices", (row, col))
     pairs = np.tril_indices(row, to_int("tril_indices", offset), col)
     return as_tensor(constant(np.stack(pairs)), dtype, device)
@@ -126,6 +136,7 @@ def tril_indices(
 def triu_indices(
     row: int, col: int, offset: int = 0, *, dtype: Any = INT64, device: Any = None
 ) -> Tensor:
+    """The rows and the columns of a matrix's upper triangle, as two rows of indices."""
     row, col = to_shape("triu_indices", (row, col))
     pairs = np.triu_indices(row, to_int("triu_indices", offset), col)
     return as_tensor(constant(np.stack(pairs)), dtype, device)

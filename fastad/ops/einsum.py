@@ -169,7 +169,11 @@ def _spelled(sublist: Sequence[Any]) -> str:
 
 
 def einsum(*args: Any) -> Tensor:
-    """`einsum("ij,jk->ik", a, b)`, or with lists of numbers: `einsum(a, [0, 1], b, [1, 2])`."""
+    """The product of the operands, summed over each subscript that the output lacks.
+
+    Write `einsum("ij,jk->ik", a, b)`, or with lists of numbers, `einsum(a, [0, 1], b, [1, 2])`.
+    Unlike in torch, bool operands raise.
+    """
     if len(args) < 2:
         raise ValueError("einsum: expected an equation and at least one operand")
     if isinstance(args[0], str):
@@ -207,6 +211,10 @@ def _paired(operation: str, a: Tensor, b: Tensor, dims_a: Any, dims_b: Any) -> T
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """The sum of products over the last `dims` axes of `a` and the first of `b`.
+
+    `dims` may also be two lists of axes.
+    """
     a, b = to_tensor("tensordot", a), to_tensor("tensordot", b)
     if isinstance(dims, Tensor):
         dims = dims.tolist() if dims.numel() > 1 else dims.item()
@@ -219,6 +227,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
 
 @method
 def inner(input: Tensor, other: Tensor) -> Tensor:
+    """The sum of products over the last axis of both tensors."""
     a, b = to_tensor("inner", input), to_tensor("inner", other)
     if 0 in (a.ndim, b.ndim):
         return a * b

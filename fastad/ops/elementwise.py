@@ -81,6 +81,7 @@ hypot = binary("hypot", p.hypot, "`sqrt(input**2 + other**2)`, without overflow 
 
 @method
 def round(input: Operand, *, decimals: int = 0) -> Tensor:
+    """Each element rounded to `decimals` places, with ties going to the even neighbour."""
     if not (decimals := to_int("round", decimals)):
         return _rounded("round", p.rint, input)
     scale = float(f"1e{max(decimals, -decimals)}")  # unlike a power, this overflows quietly
@@ -93,12 +94,14 @@ def round(input: Operand, *, decimals: int = 0) -> Tensor:
 
 @method
 def frac(input: Operand) -> Tensor:
+    """The fractional part of each element, which keeps its sign."""
     x = _floating("frac", input)
     return x - p.trunc(x.detach())
 
 
 @method
 def positive(input: Operand) -> Tensor:
+    """The tensor itself, as `+input` gives."""
     input = to_tensor("positive", input)
     if input.dtype == BOOL:
         raise RuntimeError("positive: not defined for tensors of dtype bool")
@@ -107,37 +110,47 @@ def positive(input: Operand) -> Tensor:
 
 @method
 def sign(input: Operand) -> Tensor:
+    """-1, 0 or 1, by the sign of each element."""
     input = to_tensor("sign", input)
     return input.clone() if input.dtype == BOOL else p.sign(input)
 
 
 @method
 def square(input: Operand) -> Tensor:
+    """The square of each element."""
     return p.power(input, 2)
 
 
 @method
 def reciprocal(input: Operand) -> Tensor:
+    """One divided by each element."""
     return p.div(1, copy_to_save(input))
 
 
 @method
 def expm1(input: Operand) -> Tensor:
+    """`exp(x) - 1` of each element, accurate near zero.
+
+    Unlike torch's, its gradient keeps its digits far below zero.
+    """
     return p.expm1(copy_to_save(input))
 
 
 @method
 def rsqrt(input: Operand) -> Tensor:
+    """One divided by the square root of each element."""
     return p.power(copy_to_save(input), -0.5)
 
 
 @method
 def deg2rad(input: Operand) -> Tensor:
+    """Angles in degrees, converted to radians."""
     return scaled(p.mul, to_tensor("deg2rad", input), math.pi / 180)
 
 
 @method
 def rad2deg(input: Operand) -> Tensor:
+    """Angles in radians, converted to degrees."""
     return scaled(p.mul, to_tensor("rad2deg", input), 180 / math.pi)
 
 
@@ -155,15 +168,18 @@ def _times_alpha(operation: str, input: Operand, other: Operand, alpha: Any) -> 
 
 @method
 def add(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+    """`input + alpha * other`."""
     return p.add(input, _times_alpha("add", input, other, alpha))
 
 
 @method
 def sub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+    """`input - alpha * other`."""
     return p.sub(input, _times_alpha("sub", input, other, alpha))
 
 
 def rsub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+    """`other - alpha * input`."""
     return p.sub(other, _times_alpha("rsub", other, input, alpha))
 
 
@@ -182,11 +198,13 @@ def _add_scaled(operation: str, primitive: Primitive, value: Any, *tensors: Oper
 
 @method
 def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
     return _add_scaled("addcmul", p.mul, value, input, tensor1, tensor2)
 
 
 @method
 def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
     if result_type(to_tensor("addcdiv", tensor1), to_tensor("addcdiv", tensor2)).kind != "f":
         raise RuntimeError("addcdiv: integer division is not supported; cast an operand to a float")
     return _add_scaled("addcdiv", p.div, value, input, tensor1, tensor2)
@@ -194,6 +212,7 @@ def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 
 
 @method
 def pow(input: Operand, exponent: Operand) -> Tensor:
+    """Each element to the power of `exponent`."""
     base, exponent = to_operand("pow", input), to_operand("pow", exponent)
     dtype = result_type(base, exponent)
     if isinstance(exponent, int) and exponent < 0 and dtype.kind != "f":
@@ -207,6 +226,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
 
 @method
 def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """Each element to the power of `exponent`, computed in float64."""
     operands = to_operand("float_power", input), to_operand("float_power", exponent)
     wide = [each.double() if isinstance(each, Tensor) else each for each in operands]
     return pow(*wide)
@@ -234,11 +254,13 @@ def _signs_differ(rest: Tensor, divisor: Any) -> Tensor:
 
 @method
 def fmod(input: Operand, other: Operand) -> Tensor:
+    """The remainder of dividing by `other`, with the sign of `input`."""
     return p.fmod(*_divisible("fmod", input, other)[:2])
 
 
 @method
 def remainder(input: Operand, other: Operand) -> Tensor:
+    """The remainder of dividing by `other`, with the sign of `other`, as `%` gives."""
     a, b, _ = _divisible("remainder", input, other)
     rest = p.fmod(a, b)
     return p.where(_signs_differ(rest, b), rest + b, rest)
@@ -246,6 +268,7 @@ def remainder(input: Operand, other: Operand) -> Tensor:
 
 @method
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, rounded if `rounding_mode` is "trunc" or "floor"."""
     if rounding_mode is None:
         return p.div(input, other)
     if rounding_mode not in ("trunc", "floor"):
@@ -266,11 +289,13 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 
 @method
 def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """`input / other`, rounded down. Its gradient is zero, where torch raises."""
     return div(input, other, rounding_mode="floor")
 
 
 @method
 def true_divide(input: Operand, other: Operand) -> Tensor:
+    """`input / other`, in floating point even for integers."""
     return p.div(input, other)
 
 

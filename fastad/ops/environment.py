@@ -59,20 +59,24 @@ class iinfo(_Limits):
 
 
 def result_type(tensor: Any, other: Any) -> DType:
+    """The dtype that arithmetic on two tensors or numbers gives."""
     operands = (promotion.to_operand("result_type", each) for each in (tensor, other))
     return public_dtype(promotion.result_type(*operands))
 
 
 def promote_types(type1: Any, type2: Any) -> DType:
+    """The dtype in which tensors of two dtypes are combined."""
     pair = (checked_dtype("promote_types", each) for each in (type1, type2))
     return public_dtype(dtypes.promote_types(*pair))
 
 
 def can_cast(from_: Any, to: Any) -> bool:
+    """Whether a result of dtype `from_` may be written to a tensor of dtype `to`."""
     return not dtypes.outranks(checked_dtype("can_cast", from_), checked_dtype("can_cast", to))
 
 
 def get_default_dtype() -> DType:
+    """The dtype of Python's floats in a tensor, and of `zeros` and its kin."""
     return public_dtype(defaults.float)
 
 
@@ -84,6 +88,7 @@ def set_default_dtype(d: Any) -> None:
 
 
 def get_default_device() -> device:
+    """The device on which `zeros`, `tensor` and their kin put a tensor."""
     return defaults.device
 
 
@@ -100,6 +105,7 @@ def _choose(dtype: np.dtype, device: device) -> None:
 
 @method
 def element_size(self: Tensor) -> int:
+    """The number of bytes in one element."""
     return self.dtype.itemsize
 
 

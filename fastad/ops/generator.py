@@ -61,16 +61,18 @@ class Generator:
         return fresh
 
     def initial_seed(self) -> int:
+        """The seed that this generator was last given."""
         return self._key.item() % 2**64
 
     def get_state(self) -> Tensor:
-        """The bytes of the key and then of the counter, the lowest first."""
+        """The state, in 16 bytes that torch cannot use: the key, then the counter."""
         with _exclusively():
             words = p.where(constant(np.array([[True], [False]])), self._key, self._counter)
         weights = constant(_BYTE_WEIGHTS.copy())
         return p.quotient(words & weights * 255, weights).byte().reshape(16)
 
     def set_state(self, new_state: Tensor) -> "Generator":
+        """This generator, put back in a state that `get_state` gave."""
         state = to_tensor("set_state", new_state)
         if state.dtype != "uint8":
             raise TypeError(f"set_state: the state must be a uint8 tensor, not {state.dtype}")
@@ -148,20 +150,25 @@ def low_bits(count: int, shape: Shape, generator: Source) -> Tensor:
 
 
 def manual_seed(seed: int) -> Generator:
+    """Make the default generator's draws repeatable, and return it. They are not torch's."""
     return default_generator.manual_seed(seed)
 
 
 def seed() -> int:
+    """Seed the default generator from the operating system, and return that seed."""
     return default_generator.seed()
 
 
 def initial_seed() -> int:
+    """The seed that the default generator was last given."""
     return default_generator.initial_seed()
 
 
 def get_rng_state() -> Tensor:
+    """The default generator's state, in 16 bytes that torch cannot use."""
     return default_generator.get_state()
 
 
 def set_rng_state(new_state: Tensor) -> None:
+    """Put the default generator back in a state that `get_rng_state` gave."""
     default_generator.set_state(new_state)

@@ -10,10 +10,18 @@ from fastad.common.dtypes import promote_types
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.promotion import result_type
-from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import named, numpy_keywords, to_axis, to_int, to_ints, to_sizes
+from fastad.ops.arguments import (
+    axis_method,
+    named,
+    numpy_keywords,
+    to_axis,
+    to_int,
+    to_ints,
+    to_sizes,
+)
 from fastad.ops.views import along, with_axis
 
 __all__ = [
@@ -42,6 +50,7 @@ def _place(parts: list[Tensor], shape: Shape, axis: int, places: Sequence[int | 
 
 @numpy_keywords
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """The tensors joined end to end along an axis that they have."""
     parts = _promoted("cat", tensors, ValueError)
     if any(part.ndim == 0 for part in parts):
         raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated; use stack")
@@ -62,6 +71,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Tensors of one shape, side by side along a new axis."""
     parts = _promoted("stack", tensors, RuntimeError)
     first = parts[0].shape
     axis = to_axis("stack", dim, len(first) + 1)
@@ -102,25 +112,30 @@ atleast_3d = _at_least("atleast_3d", lambda shape: [(1, 1, 1), (1, *shape, 1), (
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along their second axis, or their first if they are vectors."""
     parts = atleast_1d(_promoted("hstack", tensors, RuntimeError))
     return cat(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along their first axis, with vectors taken as rows."""
     return cat(atleast_2d(_promoted("vstack", tensors, RuntimeError)))
 
 
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along their third axis, after `atleast_3d`."""
     return cat(atleast_3d(_promoted("dstack", tensors, RuntimeError)), 2)
 
 
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along their second axis, with vectors taken as columns."""
     parts = _promoted("column_stack", tensors, RuntimeError)
     return cat([part if part.ndim > 1 else part.reshape(part.numel(), 1) for part in parts], 1)
 
 
 @numpy_keywords
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive parts, of one size or of each size in a list."""
     tensor, axis = with_axis("split", tensor, dim, RuntimeError)
     size, sections = tensor.shape[axis], to_sizes("split", (split_size_or_sections,))
     if not isinstance(split_size_or_sections, Sequence) and (step := sections[0]):
@@ -136,21 +151,21 @@ def _split_self(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ..
     return split(self, split_size, dim)
 
 
-method(numpy_keywords(named("split", _split_self)))
+axis_method(named("split", _split_self))
 
 
-@method
-@numpy_keywords
+@axis_method
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of at most `chunks` consecutive parts, all but the last of one size."""
     input, axis = with_axis("chunk", input, dim, RuntimeError)
     if to_int("chunk", chunks) <= 0:
         raise RuntimeError(f"chunk: expected a positive number of chunks, but got {chunks}")
     return split(input, -(-input.shape[axis] // chunks) or [0] * chunks, axis)
 
 
-@method
-@numpy_keywords
+@axis_method
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of the parts between given indices, or of so many nearly equal parts."""
     input, axis = with_axis("tensor_split", input, dim, RuntimeError)
     size, cuts = input.shape[axis], indices_or_sections
     if isinstance(cuts, Sequence) or np.ndim(cuts):

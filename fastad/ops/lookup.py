@@ -11,7 +11,7 @@ from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import numpy_keywords
+from fastad.ops.arguments import axis_method
 from fastad.ops.views import broadcast, out_of_bounds, with_an_axis, with_axis
 
 
@@ -106,17 +106,17 @@ def checked_vector(
     return checked_index(operation, index.flatten(), axis, size, from_end=from_end)
 
 
-@method
-@numpy_keywords
+@axis_method
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The elements at the positions along `dim` that `index` holds, in the shape of `index`."""
     source, axis = with_an_axis("gather", input, dim)
     positions = checked_grid("gather", index, source.shape, axis)
     return take_along(source, axis, positions).reshape(index.shape)
 
 
-@method
-@numpy_keywords
+@axis_method
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` at each position in the vector `index`."""
     source, axis = with_an_axis("index_select", input, dim)
     rows = take_on(source, axis, checked_vector("index_select", index, axis, source.shape[axis]))
     return rows if input.ndim else rows.reshape(())
@@ -124,13 +124,14 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @method
 def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at the positions `index` in the flattened tensor."""
     flat = to_tensor("take", input).flatten()
     return take_on(flat, 0, checked_index("take", integer_index("take", index), 0, len(flat)))
 
 
-@method
-@numpy_keywords
+@axis_method
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """The elements at `indices` along `dim`, as `gather` gives, but with broadcasting."""
     name = "take_along_dim"
     source, index = to_tensor(name, input), integer_index(name, indices)
     if dim is None:
@@ -148,6 +149,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 
 @method
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` holds, in a vector. Each length needs its own tape."""
     source, mask = to_tensor("masked_select", input), bool_mask("masked_select", mask)
     shape = broadcast_shapes("masked_select", source.shape, mask.shape)
     source, mask = (broadcast("masked_select", each, shape).flatten() for each in (source, mask))
@@ -162,6 +164,10 @@ def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ..
 def nonzero(input: Tensor, *, as_tuple: bool) -> Tensor | tuple[Tensor, ...]: ...
 @method
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The indices of the nonzero elements: a row for each, or a vector for each axis.
+
+    Their number is a shape, so each needs its own tape.
+    """
     x = to_tensor("nonzero", input)
     flat, shape = true_positions(cast(x, BOOL).flatten()), x.shape or ((1,) if as_tuple else ())
     # The sizes of an empty tensor would divide by zero, though there is nothing to divide.
@@ -176,4 +182,5 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
 
 @method
 def argwhere(input: Tensor) -> Tensor:
+    """The indices of the nonzero elements, with a row for each."""
     return nonzero(to_tensor("argwhere", input))

@@ -25,11 +25,15 @@ class LinAlgError(RuntimeError):
 
 
 class CholeskyResult(NamedTuple):
+    """The factor, and the order of the first minor that is not positive definite, or 0."""
+
     L: Tensor
     info: Tensor
 
 
 class SignedLogarithm(NamedTuple):
+    """A determinant's sign, and the logarithm of its absolute value."""
+
     sign: Tensor
     logabsdet: Tensor
 
@@ -83,18 +87,21 @@ def _cholesky(operation: str, input: Tensor, upper: bool, check: bool) -> Tensor
 
 
 def linalg_cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
+    """The lower triangular `L` with `A = L @ L.mT`, or with `upper`, its transpose."""
     return _cholesky("linalg.cholesky", A, upper, check=True)
 
 
 @method
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """The lower triangular `L` with `input = L @ L.mT`, or with `upper`, its transpose."""
     return _cholesky("cholesky", input, upper, check=True)
 
 
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyResult:
-    """`info` is the order of the first minor that is not positive definite, or 0 if none is.
+    """The Cholesky factor, and in place of an error, the order of the first bad minor.
 
-    From that row on, the factor is NaN.
+    That `info` is 0 for a positive definite matrix. Unlike in torch, a factor that fails is NaN
+    from that row on.
     """
     factor = _cholesky("linalg.cholesky_ex", A, upper, check_errors)
     is_spoiled = p.invert(_pivots(factor) > 0).cumsum(-1) > 0
@@ -127,6 +134,7 @@ def _solved(
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
+    """The `X` with `A @ X = B` for a triangular `A`, or `X @ A = B` unless `left`."""
     name = "linalg.solve_triangular"
     triangle = Triangle(bool(upper), not left, bool(unitriangular))
     solve = partial(f.solve_triangular, param=triangle)
@@ -141,12 +149,14 @@ def _solve_with_root(root: Tensor, b: Tensor, upper: bool) -> Tensor:
 
 @method
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
     name, solve = "cholesky_solve", partial(_solve_with_root, upper=bool(upper))
     return _solved(name, solve, [to_matrices(name, input2)], to_tensor(name, input), True)
 
 
 @method
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `input`."""
     root = to_matrices("cholesky_inverse", input)
     require_each("cholesky_inverse", p.ne(_pivots(root), 0), _SINGULAR)
     return _solve_with_root(root, f.identity_like(root), bool(upper))
@@ -164,6 +174,7 @@ def holds_vectors(a: Tensor, b: Tensor) -> bool:
 
 
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The `X` with `A @ X = B` for a square `A`, or `X @ A = B` unless `left`."""
     name = "linalg.solve"
     a, b = to_matrices(name, A), to_tensor(name, B)
     if holds_vectors(a, b):
@@ -175,12 +186,14 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 
 
 def inv(A: Tensor) -> Tensor:
+    """The inverse of each square matrix. A singular one raises `LinAlgError`."""
     a = copy_to_save(to_matrices("linalg.inv", A))
     return f.solve(a, _invertible_factors("linalg.inv", a), f.identity_like(a), param=False)
 
 
 @method
 def inverse(input: Tensor) -> Tensor:
+    """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
     return inv(input)
 
 
@@ -194,22 +207,30 @@ def _determinant(operation: str, input: Tensor, *parts: str) -> list[Tensor]:
 
 @method
 def det(input: Tensor) -> Tensor:
+    """The determinant of each square matrix.
+
+    Unlike in torch, a singular matrix's gradient is its cofactor matrix at any rank. Above 3 x 3,
+    its higher derivatives are NaN.
+    """
     return _determinant("det", input, "value")[0]
 
 
 @method
 def slogdet(input: Tensor) -> SignedLogarithm:
+    """The sign of each determinant, and the logarithm of its absolute value."""
     return SignedLogarithm(*_determinant("slogdet", input, "sign", "log"))
 
 
 @method
 def logdet(input: Tensor) -> Tensor:
+    """The logarithm of each determinant, or NaN where that is negative."""
     sign, logarithm = _determinant("logdet", input, "sign", "log")
     return p.where(sign < 0, math.nan, logarithm)
 
 
 @method
 def matrix_power(input: Tensor, n: int) -> Tensor:
+    """Each square matrix to the integer power `n`, which may be negative."""
     a, n = _with_rows("matrix_power", input, square=True), to_int("matrix_power", n)
     if n == 0:
         return identity_for(a, a.shape[-1])

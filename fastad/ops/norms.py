@@ -9,7 +9,7 @@ from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives.basic import absolute, sqrt, where
-from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_axis
+from fastad.ops.arguments import Dims, axis_method, numpy_keywords, to_axes, to_axis
 from fastad.ops.products import check_same_dtype, checked_product
 from fastad.ops.reductions import in_working_dtype
 from fastad.ops.spectral import svdvals
@@ -73,6 +73,7 @@ def _vector_norm(
 def vector_norm(
     x: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
+    """The norm of order `ord` over `dim`, by default over all the elements."""
     return _vector_norm("linalg.vector_norm", x, ord, dim, keepdim, dtype)
 
 
@@ -80,6 +81,7 @@ def vector_norm(
 def matrix_norm(
     A: Tensor, ord: Any = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
+    """The norm of each matrix, of order "fro", "nuc", or plus or minus 1, 2 or `inf`."""
     name = "linalg.matrix_norm"
     x = _widened(name, A, dtype)
     if x.ndim < 2 or not isinstance(dim, Sequence) or len(dim) != 2:
@@ -117,12 +119,14 @@ def linalg_norm(
     return _vector_norm("linalg.norm", x, 2 if ord is None else ord, dims, keepdim, dtype)
 
 
-@method
-@numpy_keywords
+@axis_method
 def norm(
     input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    """Unlike in `linalg.norm`, a number always means a vector norm."""
+    """The norm of order `p` over `dim`.
+
+    Unlike in `linalg.norm`, a number always means a vector norm.
+    """
     if not isinstance(p, str):
         return _vector_norm("norm", input, 2 if p is None else p, dim, keepdim, dtype)
     if p == "fro" and not (isinstance(dim, Sequence) and len(dim) > 2):
@@ -132,6 +136,7 @@ def norm(
 
 @method
 def dist(input: Tensor, other: Tensor, p: Any = 2) -> Tensor:
+    """The vector norm of order `p` of `input - other`."""
     difference = to_tensor("dist", input) - to_tensor("dist", other)
     return _vector_norm("dist", difference, p, None, False)
 
@@ -139,7 +144,10 @@ def dist(input: Tensor, other: Tensor, p: Any = 2) -> Tensor:
 def cdist(
     x1: Tensor, x2: Tensor, p: Any = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
 ) -> Tensor:
-    """The distance from each row of `x1` to each row of `x2`."""
+    """The distance from each row of `x1` to each row of `x2`.
+
+    With `p=inf`, ties have other gradients than in torch.
+    """
     a, b = _widened("cdist", x1, None), _widened("cdist", x2, None)
     check_same_dtype("cdist", a, b)
     if compute_mode not in _POINTS_FOR_A_PRODUCT:

@@ -7,11 +7,18 @@ import numpy as np
 from fastad.common.dtypes import FLOAT32, INT64
 from fastad.core.apply import cast
 from fastad.core.promotion import Operand, result_type, to_operand
-from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import scans
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.arguments import Dims, is_empty_list, numpy_keywords, to_axes, to_axis, to_int
+from fastad.ops.arguments import (
+    Dims,
+    axis_method,
+    is_empty_list,
+    to_axes,
+    to_axis,
+    to_int,
+)
 from fastad.ops.conversion import number_as
 from fastad.ops.lookup import checked_index, positions_along, take_along
 from fastad.ops.reductions import Axes, count_of, kept, numeric, with_axes
@@ -23,11 +30,15 @@ _INT32 = np.dtype(np.int32)
 
 
 class Selection(NamedTuple):
+    """Chosen elements, and their positions along the axis."""
+
     values: Tensor
     indices: Tensor
 
 
 class Extremes(NamedTuple):
+    """The smallest values and the largest."""
+
     min: Tensor
     max: Tensor
 
@@ -59,21 +70,21 @@ def _extreme_values(
     return kept(_extreme(operation, primitive, x, axes), x, axes, keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The largest value over `dim`. Equal values share its gradient."""
     return _extreme_values("amax", p.amax, input, dim, keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The smallest value over `dim`. Equal values share its gradient."""
     return _extreme_values("amin", p.amin, input, dim, keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
+    """The smallest and the largest value over `dim`."""
     ends = (_extreme_values("aminmax", end, input, dim, keepdim) for end in (p.amin, p.amax))
     return Extremes(*ends)
 
@@ -90,15 +101,15 @@ def _first_extreme(
     return kept(first, source, to_axes(operation, dim, source.ndim), keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The position of the first largest value along `dim`, or in the flattened tensor."""
     return _first_extreme("argmax", p.amax, input, dim, keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The position of the first smallest value along `dim`, or in the flattened tensor."""
     return _first_extreme("argmin", p.amin, input, dim, keepdim)
 
 
@@ -124,8 +135,7 @@ def _max_or_min(
 def max(input: Tensor, other: Tensor | None = None) -> Tensor: ...
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
-@method  # type: ignore[misc]  # a `dim` that is given by position arrives as `other`
-@numpy_keywords
+@axis_method  # type: ignore[misc]  # a `dim` that is given by position arrives as `other`
 def max(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
     """`max(x)` is the largest value, `max(x, dim)` has indices too, and `max(x, y)` compares."""
     return _max_or_min("max", p.amax, input, other, keepdim, dim)
@@ -135,8 +145,7 @@ def max(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = N
 def min(input: Tensor, other: Tensor | None = None) -> Tensor: ...
 @overload
 def min(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
-@method  # type: ignore[misc]  # a `dim` that is given by position arrives as `other`
-@numpy_keywords
+@axis_method  # type: ignore[misc]  # a `dim` that is given by position arrives as `other`
 def min(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = None) -> Any:
     """`min(x)` is the smallest value, `min(x, dim)` has indices too, and `min(x, y)` compares."""
     return _max_or_min("min", p.amin, input, other, keepdim, dim)
@@ -153,31 +162,28 @@ def order_of(operation: str, input: Tensor, dim: int, descending: bool) -> tuple
     return p.clone(order.transpose(axis, -1), param="C"), axis
 
 
-@method
-@numpy_keywords
+@axis_method
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Tensor:
-    """Always stable, which `stable=False` allows too."""
+    """The positions that sort along `dim`. Unlike torch's, the sort is always stable."""
     return order_of("argsort", input, dim, descending)[0].reshape(input.shape)
 
 
-@method
-@numpy_keywords
+@axis_method
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Selection:
-    """Always stable, which `stable=False` allows too."""
+    """The values sorted along `dim`, and their indices. Unlike torch's, it is always stable."""
     order, axis = order_of("sort", input, dim, descending)
     return selected(to_tensor("sort", input), axis, order)
 
 
-@method
-@numpy_keywords
+@axis_method
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Selection:
-    """Always sorted, which `sorted=False` allows too."""
+    """The `k` largest or smallest values along `dim`, and their indices, always sorted."""
     x = numeric("topk", input)
     order, axis = order_of("topk", x, dim, largest)
     if not 0 <= (k := to_int("topk", k)) <= order.shape[axis]:
@@ -186,9 +192,9 @@ def topk(
     return selected(x, axis, best)
 
 
-@method
-@numpy_keywords
+@axis_method
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
+    """The `k`th smallest value along `dim`, counting from 1, and its index."""
     x = numeric("kthvalue", input)
     order, axis = order_of("kthvalue", x, dim, False)
     if not 1 <= (k := to_int("kthvalue", k)) <= order.shape[axis]:
@@ -226,6 +232,7 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
+    """The position at which each value would go in the last axis of `sorted_sequence`."""
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(f"searchsorted: side={side!r} is not valid with right={right}")
     edges = numeric("searchsorted", sorted_sequence)
@@ -241,6 +248,7 @@ def searchsorted(
 def bucketize(
     input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
+    """The number of the interval between sorted `boundaries` that each value falls in."""
     edges = numeric("bucketize", boundaries)
     if edges.ndim != 1:
         raise RuntimeError(f"bucketize: boundaries must be a vector, not of shape {edges.shape}")

@@ -22,6 +22,7 @@ def check_same_dtype(operation: str, a: Tensor, b: Tensor) -> None:
 
 @method
 def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product, as `@` gives it, of vectors, matrices or batches that broadcast."""
     return checked_product("matmul", input, other)
 
 
@@ -55,21 +56,25 @@ def reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 @method
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
     return checked_product("mm", input, mat2, 2, 2)
 
 
 @method
 def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
     return checked_product("mv", input, vec, 2, 1)
 
 
 @method
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
     return checked_product("dot", input, tensor, 1, 1)
 
 
 @method
 def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The inner product of two vectors. It is `dot`, since no dtype is complex."""
     return checked_product("vdot", input, other, 1, 1)
 
 
@@ -84,6 +89,7 @@ def _batched_product(operation: str, input: Tensor, other: Tensor) -> Tensor:
 
 @method
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of each pair of matrices in two batches of one length."""
     return _batched_product("bmm", input, mat2)
 
 
@@ -98,6 +104,7 @@ def _outer_product(operation: str, input: Tensor, other: Tensor) -> Tensor:
 
 @method
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of products of each element of `input` with each of `vec2`."""
     return _outer_product("outer", input, vec2)
 
 
@@ -120,16 +127,19 @@ def _added(operation: str, input: Tensor, product: Tensor, beta: Any, alpha: Any
 
 @method
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`."""
     return _added("addmm", input, checked_product("addmm", mat1, mat2, 2, 2), beta, alpha)
 
 
 @method
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """`beta * input + alpha * (mat @ vec)`."""
     return _added("addmv", input, checked_product("addmv", mat, vec, 2, 1), beta, alpha)
 
 
 @method
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
     input, product = to_tensor("addr", input), _outer_product("addr", vec1, vec2)
     dtype = result_type(input, product)
     return _added("addr", cast(input, dtype), cast(product, dtype), beta, alpha)
@@ -139,6 +149,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Any = 1, alpha: Any
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
     return _added("baddbmm", input, _batched_product("baddbmm", batch1, batch2), beta, alpha)
 
 
@@ -146,6 +157,7 @@ def baddbmm(
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     products = _batched_product("addbmm", batch1, batch2)
     return _added("addbmm", input, p.total(products, param=(0,)), beta, alpha)
 
@@ -156,6 +168,7 @@ for _function in (addmm, addmv, addr, baddbmm, addbmm):
 
 @method
 def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block for each element of `input`, which scales `other`."""
     a, b = to_tensor("kron", input), to_tensor("kron", other)
     ndim = max(a.ndim, b.ndim)
     blocks, sizes = ((1,) * (ndim - each.ndim) + each.shape for each in (a, b))
@@ -165,12 +178,14 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The inner product of each pair of vectors along `dim`."""
     a, b = to_tensor("linalg.vecdot", x), to_tensor("linalg.vecdot", y)
     check_same_dtype("linalg.vecdot", a, b)
     return (a * b).sum(dim, dtype=a.dtype)
 
 
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross product of each pair of vectors of length 3 along `dim`."""
     a, b = to_tensor("cross", input), to_tensor("cross", other)
     check_same_dtype("cross", a, b)
     axis = to_axis("cross", dim, a.ndim)
@@ -185,7 +200,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 
 @method
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
-    """Without `dim`, along the first dimension of length 3."""
+    """The cross products along `dim`, by default the first axis of length 3."""
     shape = to_tensor("cross", input).shape
     first = shape.index(3) if 3 in shape else -1
     return linalg_cross(input, other, dim=first if dim is None else dim)

@@ -133,7 +133,10 @@ def randint(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`randint(high, size)` or `randint(low, high, size)`."""
+    """Integers drawn evenly from `low` up to, but not including, `high`.
+
+    Write `randint(high, size)` or `randint(low, high, size)`. They are not torch's numbers.
+    """
     if size is None or high is None:
         low, high, size = 0, low, high if size is None else size
     shape, dtype = to_shape("randint", (size,)), chosen_dtype("randint", dtype, INT64)
@@ -163,7 +166,10 @@ def normal(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`normal(mean, std)` with at least one tensor, or `normal(mean, std, size)` with numbers."""
+    """Normal draws, though not torch's numbers.
+
+    Write `normal(mean, std)` with at least one tensor, or `normal(mean, std, size)` with numbers.
+    """
     given = [to_operand("normal", each) for each in (mean, std)]
     tensors = [each for each in given if isinstance(each, Tensor) and not stands_for_number(each)]
     if size is not None:
@@ -200,6 +206,7 @@ def bernoulli(input: Tensor, p: Any = None, *, generator: Source = None) -> Tens
 
 @method
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
+    """This tensor, filled with ones that have probability `p`, and otherwise zeros."""
     source = _on("bernoulli_", generator, self.device)
     return assign("bernoulli_", self, _coin_flips("bernoulli_", p, self.shape, source))
 
@@ -220,6 +227,7 @@ def _keyword_from(operation: str, keywords: dict[str, Any], default: Any) -> Any
 def uniform_(
     self: Tensor, low: Any = 0.0, /, to: Any = 1.0, *, generator: Source = None, **keywords: Any
 ) -> Tensor:
+    """This tensor, filled with uniform draws from `from` up to, but not including, `to`."""
     low, high = _parameters("uniform_", self, _keyword_from("uniform_", keywords, low), to)
     dtype, width = dtype_of(self), high - low
     expect(
@@ -232,7 +240,10 @@ def uniform_(
 
 @method
 def random_(self: Tensor, *bounds: Any, generator: Source = None, **keywords: Any) -> Tensor:
-    """`random_()`, `random_(to)` or `random_(from, to)`: integers, by default all that fit."""
+    """This tensor, filled with evenly drawn integers, by default any that fit from 0 up.
+
+    Write `random_()`, `random_(to)` or `random_(from, to)`.
+    """
     bounds += (keywords.pop("to"),) if "to" in keywords else ()
     if len(bounds) + ("from" in keywords) > 2:
         raise TypeError("random_: expected at most two bounds")
@@ -244,6 +255,7 @@ def random_(self: Tensor, *bounds: Any, generator: Source = None, **keywords: An
 
 @method
 def normal_(self: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Source = None) -> Tensor:
+    """This tensor, filled with normal draws."""
     mean, std = _parameters("normal_", self, mean, std)
     source = _on("normal_", generator, self.device)
     return assign("normal_", self, _normal("normal_", mean, std, self.shape, source))
@@ -253,6 +265,7 @@ def normal_(self: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Source 
 def log_normal_(
     self: Tensor, mean: Any = 1.0, std: Any = 2.0, *, generator: Source = None
 ) -> Tensor:
+    """This tensor, filled with draws whose logarithms are normal with `mean` and `std`."""
     mean, std = _parameters("log_normal_", self, mean, std)
     expect("log_normal_", std > 0, "std > 0", std)
     return assign("log_normal_", self, p.exp(mean + std * standard_normal(self.shape, generator)))
@@ -260,6 +273,7 @@ def log_normal_(
 
 @method
 def exponential_(self: Tensor, lambd: Any = 1.0, *, generator: Source = None) -> Tensor:
+    """This tensor, filled with exponential draws of rate `lambd`."""
     (rate,) = _parameters("exponential_", self, lambd)
     expect("exponential_", rate > 0, "lambd > 0", rate)
     return assign("exponential_", self, -p.log(open_uniform(self.shape, generator)) / rate)
@@ -269,6 +283,7 @@ def exponential_(self: Tensor, lambd: Any = 1.0, *, generator: Source = None) ->
 def cauchy_(
     self: Tensor, median: Any = 0.0, sigma: Any = 1.0, *, generator: Source = None
 ) -> Tensor:
+    """This tensor, filled with Cauchy draws about `median`, of scale `sigma`."""
     median, sigma = _parameters("cauchy_", self, median, sigma)
     expect("cauchy_", sigma > 0, "sigma > 0", sigma)
     angles = math.pi * (open_uniform(self.shape, generator) - 0.5)
@@ -277,7 +292,7 @@ def cauchy_(
 
 @method
 def geometric_(self: Tensor, p: Any, *, generator: Source = None) -> Tensor:
-    """The number of trials up to and including the first success."""
+    """This tensor, filled with counts of trials up to and including the first success."""
     chance = single_number("geometric_", p, FLOAT64)
     expect("geometric_", (chance > 0) & (chance < 1), "p in (0, 1)", chance)
     trials = open_uniform(self.shape, generator).log() / (-chance).log1p()

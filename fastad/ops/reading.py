@@ -27,16 +27,19 @@ def _single(operation: str, tensor: Tensor, error: type[Exception]) -> Tensor:
 
 @method
 def item(self: Tensor) -> Any:
+    """The only element, as a Python number. A tape serves only calls in which it is the same."""
     return read(_single("item", self, RuntimeError)).item()
 
 
 @method
 def tolist(self: Tensor) -> Any:
+    """The elements, as nested lists of Python's numbers."""
     return read(self).tolist()
 
 
 @method
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
+    """An array over the same memory. `force` allows a tensor on the GPU, or one with a gradient."""
     if self.requires_grad and mode.grad_enabled and not force:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy() instead")
     if self.device is not CPU and not force:

@@ -12,7 +12,15 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import Dims, numpy_keywords, to_axes, to_int, to_ints, to_shape, to_sizes
+from fastad.ops.arguments import (
+    Dims,
+    axis_method,
+    to_axes,
+    to_int,
+    to_ints,
+    to_shape,
+    to_sizes,
+)
 from fastad.ops.joining import cat
 from fastad.ops.lookup import integer_index, take_on
 from fastad.ops.views import along, broadcast, with_an_axis, with_axis
@@ -22,6 +30,7 @@ __all__ = ["meshgrid"]
 
 @method
 def flip(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """A copy with the given axes reversed."""
     input = to_tensor("flip", input)
     given = to_ints("flip", order, dims)
     axes = to_axes("flip", given, input.ndim) if given else ()
@@ -31,11 +40,13 @@ def flip(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tenso
 
 @method
 def flipud(input: Tensor) -> Tensor:
+    """A copy with the first axis reversed."""
     return flip(*with_axis("flipud", input, 0, RuntimeError))
 
 
 @method
 def fliplr(input: Tensor) -> Tensor:
+    """A copy with the second axis reversed."""
     if (input := to_tensor("fliplr", input)).ndim < 2:
         raise RuntimeError(f"fliplr: expected at least 2 dimensions, but got shape {input.shape}")
     return flip(input, 1)
@@ -48,6 +59,7 @@ def __reversed__(self: Tensor) -> Tensor:
 
 @method
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
+    """A copy with the elements moved `shifts` places along `dims`, wrapping round the end."""
     x, distances = to_tensor("roll", input), to_ints("roll", (shifts,))
     given = () if dims is None else to_ints("roll", (dims,))
     if len(distances) != max(len(given), 1):
@@ -70,6 +82,7 @@ def _repeated(x: Tensor, spaced: Shape, filled: Shape, shape: Shape) -> Tensor:
 
 @method
 def repeat(self: Tensor, *sizes: Any, repeats: Sequence[int] | None = None) -> Tensor:
+    """The whole tensor, copied the given number of times along each axis, as by NumPy's `tile`."""
     counts = to_sizes("repeat", sizes, repeats)
     if len(counts) < self.ndim:
         raise RuntimeError(f"repeat: {counts} has fewer dimensions than the shape {self.shape}")
@@ -80,12 +93,12 @@ def repeat(self: Tensor, *sizes: Any, repeats: Sequence[int] | None = None) -> T
 
 @method
 def tile(input: Tensor, *sizes: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """As `repeat`, but leading axes that are given no count appear once."""
     x, counts = to_tensor("tile", input), to_sizes("tile", sizes, dims)
     return repeat(x, (1,) * (x.ndim - len(counts)) + counts)
 
 
-@method
-@numpy_keywords
+@axis_method
 def repeat_interleave(
     input: Tensor,
     repeats: Tensor | int | None = None,
@@ -93,7 +106,10 @@ def repeat_interleave(
     *,
     output_size: int | None = None,
 ) -> Tensor:
-    """The total of a tensor of `repeats` decides a shape, so each total has its own tape."""
+    """Each slice along `dim`, or each element, `repeats` times in a row.
+
+    The total of a tensor of `repeats` decides a shape, so each total has its own tape.
+    """
     name = "repeat_interleave"
     x = to_tensor(name, input)
     if repeats is None:
@@ -128,7 +144,10 @@ def _owners(repeats: Tensor, size: int, output_size: int | None) -> Tensor:
 
 @method
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """A copy, where torch's windows are views that overlap."""
+    """The windows of `size` elements, `step` apart, along an axis, in a new last axis.
+
+    It is a copy, where torch's windows are views that overlap.
+    """
     x, axis = with_an_axis("unfold", self, dimension)
     size, step, length = to_int("unfold", size), to_int("unfold", step), x.shape[axis]
     if not 0 <= size <= length or step <= 0:
@@ -140,6 +159,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """The coordinates of the grid that the vectors span, in a tensor for each of them."""
     given = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], Sequence) else tensors
     lines = [to_tensor("meshgrid", line) for line in given]
     if indexing not in (None, "ij", "xy"):

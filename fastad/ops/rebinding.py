@@ -21,6 +21,7 @@ attribute(data, set_data)
 
 @method
 def detach_(self: Tensor) -> Tensor:
+    """This tensor, cut off from its history and made a leaf."""
     return cut_history(self)
 
 

@@ -9,11 +9,11 @@ from fastad.common.defaults import defaults
 from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast, scaled
-from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.scans import Walk, cumprod
-from fastad.ops.arguments import Dims, is_empty_list, numpy_keywords, to_axes
+from fastad.ops.arguments import Dims, axis_method, is_empty_list, to_axes
 
 Axes = tuple[int, ...]
 
@@ -60,9 +60,9 @@ def in_working_dtype(operation: str, input: Tensor) -> tuple[Tensor, np.dtype]:
     return cast(x, FLOAT32) if dtype == FLOAT16 else x, dtype
 
 
-@method
-@numpy_keywords
+@axis_method
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The sum over `dim`, by default of all the elements. Integers and bools add up in int64."""
     x, axes = with_axes("sum", input, dim, dtype)
     x = accumulable(x, dtype)
     return (
@@ -70,19 +70,21 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = 
     )
 
 
-@method
-@numpy_keywords
+@axis_method
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The mean over `dim`, by default of all the elements."""
     x, axes = with_axes("mean", input, dim, dtype)
     x, dtype = in_working_dtype("mean", x)
     average = scaled(p.div, p.total(x, param=axes), count_of(x, axes))
     return kept(cast(average, dtype), x, axes, keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    """Multiplies in order. Dividing nowhere, it has every derivative right at zeros."""
+    """The product over `dim`, by default of all the elements.
+
+    It multiplies in order and divides nowhere, so every derivative is right at zeros.
+    """
     x, axes = with_axes("prod", input, dim, dtype)
     x = accumulable(x, dtype)
     dtype, others = dtype_of(x), [axis for axis in range(x.ndim) if axis not in axes]
@@ -110,35 +112,35 @@ def _truth(operation: str, primitive: Primitive, input: Tensor, dim: Dims, keepd
     return kept(result.byte() if x.dtype == "uint8" else result, x, axes, keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element over `dim` is nonzero."""
     return _truth("any", p.amax, input, dim, keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element over `dim` is nonzero."""
     return _truth("all", p.amin, input, dim, keepdim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """The number of nonzero elements over `dim`."""
     x, axes = with_axes("count_nonzero", input, dim)
     return sum(cast(x, BOOL), axes)
 
 
-@method
-@numpy_keywords
+@axis_method
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The sum over `dim`, with NaN taken as zero."""
     x, axes = with_axes("nansum", input, dim)
     return sum(p.where(p.eq(x, x), x, False), axes, keepdim, dtype=dtype)
 
 
-@method
-@numpy_keywords
+@axis_method
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The mean over `dim` of the elements that are not NaN."""
     x, axes = with_axes("nanmean", input, dim, dtype)
     x, dtype = in_working_dtype("nanmean", x)
     return cast(nansum(x, axes, keepdim) / sum(p.eq(x, x), axes, keepdim), dtype)

@@ -42,6 +42,7 @@ def randperm(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """The integers below `n` in a random order, which is not torch's."""
     (n,), dtype = to_shape("randperm", (n,)), chosen_dtype("randperm", dtype, INT64)
     check_range("randperm", 0, max(n, 1), dtype)
     order = cast(low_bits(64, (n,), generator).argsort(), dtype)
@@ -134,6 +135,7 @@ def _poisson_by_rejection(rate: Tensor, generator: Source) -> Tensor:
 
 
 def poisson(input: Tensor, generator: Source = None) -> Tensor:
+    """A Poisson draw for each rate in `input`. They are not torch's numbers."""
     input = to_tensor("poisson", input)
     dtype, rate = floating("poisson", input.dtype), cast(input.detach(), FLOAT64)
     expect("poisson", rate >= 0, "a non-negative rate", rate)

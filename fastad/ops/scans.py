@@ -6,12 +6,12 @@ import numpy as np
 
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
-from fastad.core.tensor import Tensor, method, to_tensor
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import scans
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.scans import Walk, arrivals, departures
-from fastad.ops.arguments import named, numpy_keywords, to_int
+from fastad.ops.arguments import axis_method, named, numpy_keywords, to_int
 from fastad.ops.joining import cat
 from fastad.ops.lookup import positions_along
 from fastad.ops.ordering import Selection, selected
@@ -27,15 +27,15 @@ def _accumulated(primitive: Primitive, input: Tensor, dim: int, dtype: Any) -> T
     return result if source.ndim else result.reshape(())
 
 
-@method
-@numpy_keywords
+@axis_method
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    """The running sum along `dim`."""
     return _accumulated(scans.cumsum, input, dim, dtype)
 
 
-@method
-@numpy_keywords
+@axis_method
 def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    """The running product along `dim`."""
     return _accumulated(scans.cumprod, input, dim, dtype)
 
 
@@ -64,22 +64,25 @@ def _records(primitive: Primitive, input: Tensor, dim: int) -> Selection:
     return selected(source, axis, holders)
 
 
-@method
-@numpy_keywords
+@axis_method
 def cummax(input: Tensor, dim: int) -> Selection:
+    """The largest value so far along `dim`, and its index."""
     return _records(scans.cummax, input, dim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def cummin(input: Tensor, dim: int) -> Selection:
+    """The smallest value so far along `dim`, and its index."""
     return _records(scans.cummin, input, dim)
 
 
-@method
-@numpy_keywords
+@axis_method
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    """Each sum is scaled by the peak so far, so none overflows or loses its small terms."""
+    """The logarithm of the running sum of exponentials along `dim`.
+
+    Each sum is scaled by the peak so far, so none overflows or loses its small terms. Unlike
+    torch's, the gradient over a leading `-inf` is not NaN.
+    """
     source, dtype = in_working_dtype("logcumsumexp", input)
     x, axis = with_an_axis("logcumsumexp", source, dim)
     walk, largest = Walk(axis - x.ndim), float(np.finfo(dtype_of(x)).max)
@@ -91,8 +94,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return cast(p.log(total + p.eq(total, 0)) + peak, dtype).reshape(source.shape)
 
 
-@method
-@numpy_keywords
+@axis_method
 def diff(
     input: Tensor,
     n: int = 1,
@@ -100,6 +102,7 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
+    """The differences between neighbours along `dim`, taken `n` times."""
     x, axis = with_axis("diff", input, dim, RuntimeError)
     if (n := to_int("diff", n)) < 0:
         raise RuntimeError(f"diff: the order must be non-negative, but got {n}")

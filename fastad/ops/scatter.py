@@ -10,7 +10,7 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.arguments import numpy_keywords
+from fastad.ops.arguments import axis_method
 from fastad.ops.conversion import number_as
 from fastad.ops.declaring import export_in_place
 from fastad.ops.indexing import with_picked
@@ -57,8 +57,7 @@ def _corner(operation: str, source: Tensor, positions: Tensor) -> Tensor:
     return p.window(source, param=tuple(map(range, positions.shape)))
 
 
-@method
-@numpy_keywords
+@axis_method
 def scatter(
     input: Tensor,
     dim: int,
@@ -68,7 +67,10 @@ def scatter(
     value: Operand | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """Where a position is repeated, its last value stays."""
+    """A copy with `src` or `value` put at the positions along `dim` that `index` holds.
+
+    Where a position is repeated, its last value stays. Torch's `reduce="multiply"` raises.
+    """
     if (given := value if src is None else src) is None or not (src is None or value is None):
         raise TypeError("scatter: expected either src or value")
     if reduce not in (None, "add"):
@@ -76,9 +78,9 @@ def scatter(
     return _scattered("scatter", p.put_add if reduce else p.put, input, dim, index, given)
 
 
-@method
-@numpy_keywords
+@axis_method
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `src` added at the positions along `dim` that `index` holds."""
     return _scattered("scatter_add", p.put_add, input, dim, index, to_tensor("scatter_add", src))
 
 
@@ -97,26 +99,26 @@ def _shape_of_rows(x: Tensor, axis: int, positions: Tensor) -> tuple[int, ...]:
     return (*x.shape[:axis], len(positions), *x.shape[axis + 1 :])
 
 
-@method
-@numpy_keywords
+@axis_method
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Operand = 1
 ) -> Tensor:
+    """A copy with `alpha * source` added to the slices along `dim` that `index` lists."""
     source = to_tensor("index_add", source)
     if type(alpha) is not int or alpha != 1:
         source = source * number_as("index_add", alpha, dtype_of(source))
     return _with_rows("index_add", p.put_add, input, dim, index, source)
 
 
-@method
-@numpy_keywords
+@axis_method
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with `source` in place of the slices along `dim` that `index` lists."""
     return _with_rows("index_copy", p.put, input, dim, index, source)
 
 
-@method
-@numpy_keywords
+@axis_method
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` throughout the slices along `dim` that `index` lists."""
     x, axis = with_an_axis("index_fill", input, dim)
     positions = checked_vector("index_fill", index, axis, x.shape[axis], from_end=True)
     if (value := number_as("index_fill", value, dtype_of(x))).ndim:
@@ -133,6 +135,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
+    """A copy with `values` assigned at `indices`, or with `accumulate`, added there."""
     x = to_tensor("index_put", input)
     if not isinstance(indices, Sequence) or not indices:
         raise TypeError("index_put: indices must be a non-empty tuple of tensors")
@@ -143,7 +146,10 @@ def index_put(
 
 @method
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """It needs no count of the mask, so one tape serves every mask."""
+    """A copy with the elements of `source`, in order, at the places where `mask` holds.
+
+    It needs no count of the mask, so one tape serves every mask.
+    """
     name = "masked_scatter"
     x, mask = broadcast_tensors(to_tensor(name, input), bool_mask(name, mask))
     values = _source_for(name, x, source).flatten()

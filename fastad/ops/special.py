@@ -27,22 +27,28 @@ sigmoid = unary("sigmoid", p.sigmoid, "`1 / (1 + exp(-x))` of each element.")
 
 @method
 def erfinv(input: Operand) -> Tensor:
+    """The inverse of `erf` at each element."""
     return copy_to_save(p.erfinv(input))
 
 
 def erfcx(input: Operand) -> Tensor:
+    """`exp(x**2) * erfc(x)` of each element, without overflow for large `x`."""
     return p.erfcx(input)
 
 
 def ndtr(input: Operand) -> Tensor:
+    """The standard normal distribution function. Its lower tail has more digits than torch's."""
     return in_floats("ndtr", lambda x: p.erfc(x * -math.sqrt(0.5)) * 0.5, input)
 
 
 def ndtri(input: Operand) -> Tensor:
+    """The standard normal quantile of each probability."""
     return p.ndtri(input)
 
 
 def log_ndtr(input: Operand) -> Tensor:
+    """The logarithm of `ndtr`, accurate far into both tails."""
+
     def formula(x: Tensor) -> Tensor:
         t = x * math.sqrt(0.5)
         lower = p.log(p.erfcx(-t) * 0.5) - x * (x * 0.5)
@@ -57,6 +63,7 @@ def zeta(input: Operand, other: Operand) -> Tensor:
 
 
 def polygamma(n: int, input: Operand) -> Tensor:
+    """The `n`th derivative of `digamma` at each element."""
     if (n := to_int("polygamma", n)) < 0:
         raise RuntimeError(f"polygamma: the order must not be negative, but got {n}")
     if n < 2:
@@ -77,6 +84,7 @@ attach_in_place(attach("polygamma", _polygamma_self, polygamma.__doc__))
 
 @method
 def mvlgamma(input: Operand, p: int) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
     x, order = to_tensor("mvlgamma", input), to_int("mvlgamma", p)
     if order < 1:
         raise RuntimeError(f"mvlgamma: p has to be greater than or equal to 1, but got {order}")
@@ -92,6 +100,8 @@ def mvlgamma(input: Operand, p: int) -> Tensor:
 
 @method
 def logit(input: Operand, eps: Any = None) -> Tensor:
+    """`log(x / (1 - x))` of each element, which is first clamped to `[eps, 1 - eps]` if given."""
+
     def formula(x: Tensor, low: Tensor | None = None) -> Tensor:
         if low is not None:
             # As in torch, a negative eps clamps nothing.
@@ -111,11 +121,17 @@ def _log_of_sum(a: Tensor, b: Tensor, softplus: Callable[[Tensor], Tensor]) -> T
 
 @method
 def logaddexp(input: Operand, other: Operand) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow.
+
+    Unlike torch's, its gradient at equal infinities is not NaN.
+    """
     return in_floats("logaddexp", lambda a, b: _log_of_sum(a, b, p.softplus), input, other)
 
 
 @method
 def logaddexp2(input: Operand, other: Operand) -> Tensor:
+    """`log2(2**input + 2**other)`, without overflow."""
+
     def softplus(x: Tensor) -> Tensor:
         return p.log1p(p.exp2(x)) / math.log(2)
 
@@ -130,19 +146,24 @@ def _times_log(x: Tensor, y: Tensor, log: Callable[[Tensor], Tensor], pole: int)
 
 @method
 def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, or 0 where `input` is. Unlike in torch, 0 and 0 have a gradient."""
     return in_floats("xlogy", lambda x, y: _times_log(x, y, p.log, 0), input, other)
 
 
 def xlog1py(input: Operand, other: Operand) -> Tensor:
+    """`input * log1p(other)`, or 0 where `input` is."""
     return in_floats("xlog1py", lambda x, y: _times_log(x, y, p.log1p, -1), input, other)
 
 
 def entr(input: Operand) -> Tensor:
+    """`-x * log(x)` of each element: 0 at zero, and `-inf` below."""
     return in_floats("entr", lambda x: p.where(x < 0, -math.inf, p.zero_wins(x, -p.log(x))), input)
 
 
 @method
 def sinc(input: Operand) -> Tensor:
+    """`sin(pi * x) / (pi * x)` of each element, and 1 at zero."""
+
     def formula(x: Tensor) -> Tensor:
         # Near zero the quotient's derivatives cancel, and the series' do not.
         angle = x * math.pi

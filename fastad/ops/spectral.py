@@ -18,22 +18,30 @@ from fastad.ops.products import checked_product
 
 
 class Eigenpairs(NamedTuple):
+    """Rising eigenvalues, and their eigenvectors as columns."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
 class SingularValueDecomposition(NamedTuple):
+    """The factors of `U @ diag(S) @ Vh`."""
+
     U: Tensor
     S: Tensor
     Vh: Tensor
 
 
 class QR(NamedTuple):
+    """The orthonormal and the upper triangular factor."""
+
     Q: Tensor
     R: Tensor
 
 
 class LeastSquares(NamedTuple):
+    """The solution, with the other results that the driver fills in."""
+
     solution: Tensor
     residuals: Tensor
     rank: Tensor
@@ -53,6 +61,10 @@ def _iterated(operation: str, primitive: Primitive, a: Tensor, full: bool) -> li
 
 
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
+    """The rising eigenvalues of each symmetric matrix, and its eigenvectors as columns.
+
+    The vectors may differ from torch's in sign, and a matrix that is not finite raises.
+    """
     a = to_matrices("linalg.eigh", A)
     if UPLO not in ("L", "U", "l", "u"):
         raise RuntimeError(f"linalg.eigh: expected UPLO to be 'L' or 'U', but got {UPLO!r}")
@@ -61,10 +73,15 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
 
 
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    """The rising eigenvalues of each symmetric matrix. Only one triangle is read."""
     return eigh(A, UPLO).eigenvalues
 
 
 def svd(A: Tensor, full_matrices: bool = True) -> SingularValueDecomposition:
+    """The `U`, falling `S` and `Vh` of each matrix, with `A = U @ diag(S) @ Vh`.
+
+    The vectors may differ from torch's in sign, and a matrix that is not finite raises.
+    """
     a = to_matrices("linalg.svd", A, square=False)
     is_empty = 0 in a.shape[-2:]
     u, vh, values = _iterated("linalg.svd", d.svd, a, bool(full_matrices) and not is_empty)
@@ -74,10 +91,15 @@ def svd(A: Tensor, full_matrices: bool = True) -> SingularValueDecomposition:
 
 
 def svdvals(A: Tensor) -> Tensor:
+    """The singular values of each matrix, the largest first."""
     return svd(A, full_matrices=False).S
 
 
 def qr(A: Tensor, mode: str = "reduced") -> QR:
+    """The orthonormal `Q` and upper triangular `R` of each matrix, with `A = Q @ R`.
+
+    Unlike in torch, `mode="r"` has a gradient.
+    """
     a = to_matrices("linalg.qr", A, square=False)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"linalg.qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}")
@@ -111,6 +133,7 @@ def _symmetric_if(operation: str, input: Tensor, hermitian: bool) -> Tensor:
 def matrix_rank(
     A: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False
 ) -> Tensor:
+    """The number of singular values above both `atol` and `rtol` times the largest."""
     a = _symmetric_if("linalg.matrix_rank", A, hermitian).detach()
     return _significant("linalg.matrix_rank", a, svdvals(a), atol, rtol).sum(-1)
 
@@ -134,6 +157,7 @@ def _pseudoinverse(operation: str, a: Tensor, atol: Any, rtol: Any) -> tuple[Ten
 def pinv(
     A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
 ) -> Tensor:
+    """The pseudoinverse of each matrix, with singular values below the tolerance taken as 0."""
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("linalg.pinv: rcond is another name for rtol, and excludes atol and rtol")
     a = _symmetric_if("linalg.pinv", A, hermitian)
@@ -141,7 +165,11 @@ def pinv(
 
 
 def lstsq(A: Tensor, B: Tensor, rcond: Any = None, *, driver: str | None = None) -> LeastSquares:
-    """Every driver solves by singular values. It only decides which other results are not empty."""
+    """The `X` that minimises the norm of `A @ X - B`, with residuals, rank and singular values.
+
+    Unlike in torch, every driver solves by singular values. It only decides which other results are
+    not empty.
+    """
     name = "linalg.lstsq"
     a, b = to_matrices(name, A, square=False), to_tensor(name, B)
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):

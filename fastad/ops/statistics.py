@@ -13,7 +13,7 @@ from fastad.core.promotion import Operand
 from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
-from fastad.ops.arguments import Dims, named, numpy_keywords, to_axis, to_shape
+from fastad.ops.arguments import Dims, axis_method, named, numpy_keywords, to_axis, to_shape
 from fastad.ops.conversion import number_as
 from fastad.ops.joining import cat
 from fastad.ops.lookup import take_along, take_on, true_positions
@@ -80,8 +80,7 @@ std_mean = _spread("std_mean", takes_root=True, with_mean=True)
 def median(input: Tensor) -> Tensor: ...
 @overload
 def median(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
-@method
-@numpy_keywords
+@axis_method
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of two middle values, or the first NaN. With `dim`, it has indices too."""
     source = numeric("median", input)
@@ -111,8 +110,7 @@ def _median_of_all(x: Tensor, keepdim: bool) -> Tensor:
 _ROUNDINGS = {"lower": p.floor, "higher": p.ceil, "nearest": p.rint}
 
 
-@method
-@numpy_keywords
+@axis_method
 def quantile(
     input: Tensor,
     q: Operand,
@@ -121,6 +119,7 @@ def quantile(
     *,
     interpolation: str = "linear",
 ) -> Tensor:
+    """The value that a share `q` of the elements along `dim` lies below."""
     x, axes = with_axes("quantile", input, dim if dim is None else [dim])
     if interpolation not in (*_ROUNDINGS, "linear", "midpoint"):
         raise RuntimeError(f"quantile: there is no interpolation called {interpolation!r}")
@@ -167,8 +166,7 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> tuple[Tensor, ...]: ...
-@method
-@numpy_keywords
+@axis_method
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -176,7 +174,11 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """Always sorted. The number of distinct values is a shape, so each has its own tape."""
+    """The distinct values, and if asked, each element's place among them and their counts.
+
+    They are always sorted, and unlike in torch, `dim` needs a vector. Their number is a shape, so
+    each has its own tape.
+    """
     x = to_tensor("unique", input)
     if dim is not None and (to_axis("unique", dim, x.ndim) or x.ndim != 1):
         raise NotImplementedError("unique: dim is only supported for a vector")
@@ -193,7 +195,10 @@ def unique(
 
 @method
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """One tape serves all inputs that stay below `minlength`."""
+    """How often each integer from 0 up occurs, or the sum of its `weights`.
+
+    One tape serves all inputs that stay below `minlength`.
+    """
     x, (size,) = to_tensor("bincount", input), to_shape("bincount", (minlength,))
     if x.ndim != 1 or dtype_of(x) not in INTEGERS:
         raise RuntimeError(f"bincount: expected a vector of integers, not {x.dtype} of {x.shape}")
@@ -217,9 +222,12 @@ def _peak(x: Tensor, axes: Axes) -> Tensor:
     )
 
 
-@method
-@numpy_keywords
+@axis_method
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """The logarithm of the sum of exponentials over `dim`, without overflow.
+
+    Unlike torch's, the gradient of a row of `-inf` or of huge values is right.
+    """
     x, axes = with_axes("logsumexp", input, dim)
     x, dtype = in_working_dtype("logsumexp", floating(x))
     peak = _peak(x, axes)
@@ -236,16 +244,16 @@ def _shifted(operation: str, input: Tensor, dim: int, dtype: Any) -> tuple[Tenso
     return in_order(x - _peak(x, axes)), axes, dtype
 
 
-@method
-@numpy_keywords
+@axis_method
 def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """The exponentials of the elements, scaled to add up to 1 along `dim`."""
     x, axes, dtype = _shifted("softmax", input, dim, dtype)
     weights = p.exp(x)
     return cast(weights / sum(weights, axes, True), dtype)
 
 
-@method
-@numpy_keywords
+@axis_method
 def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """The logarithm of `softmax`, accurate also where that rounds to zero."""
     x, axes, dtype = _shifted("log_softmax", input, dim, dtype)
     return cast(x - p.log(sum(p.exp(x), axes, True)), dtype)

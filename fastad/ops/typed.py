@@ -47,6 +47,7 @@ Tensor.__new__ = staticmethod(_construct)  # type: ignore[method-assign]
 
 @method
 def new(self: Tensor, *given: Any, device: Any = None) -> Tensor:
+    """A tensor of the given data or sizes, with this one's dtype and device."""
     return _from_sizes_or_data(given, self.dtype, self.device if device is None else device)
 
 

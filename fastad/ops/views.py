@@ -14,9 +14,9 @@ from fastad.graph.tasks import Shape
 from fastad.ops.arguments import (
     Dims,
     alias,
+    axis_method,
     is_empty_list,
     memory_order,
-    numpy_keywords,
     to_axes,
     to_axis,
     to_int,
@@ -31,9 +31,12 @@ __all__ = ["broadcast_shapes", "broadcast_tensors"]
 def size(self: Tensor, dim: None = None) -> Size: ...
 @overload
 def size(self: Tensor, dim: int) -> int: ...
-@method
-@numpy_keywords
+@axis_method
 def size(self: Tensor, dim: int | None = None) -> Any:
+    """The shape as a `Size`, or the size of one axis.
+
+    Unlike in torch, `x.size` without a call is the number of elements, as in NumPy.
+    """
     if dim is not None and self.ndim == 0:
         raise IndexError(f"size: dimension {dim} was given, but the tensor has no dimensions")
     return Size(self.shape) if dim is None else self.shape[to_axis("size", dim, self.ndim)]
@@ -41,11 +44,13 @@ def size(self: Tensor, dim: int | None = None) -> Any:
 
 @method
 def dim(self: Tensor) -> int:
+    """The number of axes."""
     return self.ndim
 
 
 @method
 def numel(input: Tensor) -> int:
+    """The number of elements."""
     return raw_array(to_tensor("numel", input)).size
 
 
@@ -65,6 +70,7 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
 
 @method
 def is_contiguous(self: Tensor) -> bool:
+    """Whether the elements lie in memory row after row, with no gaps."""
     return layout_of(self).flags.c_contiguous
 
 
@@ -74,12 +80,14 @@ def stride(self: Tensor, dim: None = None) -> Shape: ...
 def stride(self: Tensor, dim: int) -> int: ...
 @method
 def stride(self: Tensor, dim: int | None = None) -> Any:
+    """How many elements apart neighbours lie in memory, on each axis or on `dim`."""
     strides = tuple(step // self.dtype.itemsize for step in layout_of(self).strides)
     return strides if dim is None else strides[with_axis("stride", self, dim, IndexError)[1]]
 
 
 @method
 def contiguous(self: Tensor, *, memory_format: Any = None) -> Tensor:
+    """The tensor itself if `is_contiguous`, or else a copy that is."""
     memory_order("contiguous", memory_format)
     return view_or_copy(self, in_order(self))
 
@@ -96,6 +104,7 @@ def _inferred(operation: str, count: int, given: Shape) -> Shape:
 
 @method
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    """The same elements in another shape: a view if possible. One size may be -1."""
     input = to_tensor("reshape", input)
     shape = _inferred("reshape", numel(input), to_ints("reshape", sizes, shape))
     return view_or_copy(input, p.reshape(input, param=shape))
@@ -103,6 +112,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
 
 @method
 def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """A view in another shape, which raises if the strides allow none. One size may be -1."""
     if not can_view(self, shape := _inferred("view", numel(self), to_ints("view", sizes, size))):
         raise RuntimeError(
             f"view: size {shape} is not compatible with the tensor's shape {self.shape} and "
@@ -113,6 +123,7 @@ def view(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor
 
 @method
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """The tensor with the axes from `start_dim` to `end_dim` merged into one."""
     shape = to_tensor("flatten", input).shape
     start, end = (to_axis("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
     if start > end:
@@ -122,11 +133,13 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 @method
 def ravel(input: Tensor) -> Tensor:
+    """The elements in a contiguous vector, which is a view if possible."""
     return reshape(contiguous(to_tensor("ravel", input)), -1)
 
 
 @method
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """A view with one axis split into several, of the given `sizes`."""
     input, axis = with_axis("unflatten", input, dim, RuntimeError)
     if not (given := to_ints("unflatten", (sizes,))):
         raise RuntimeError("unflatten: sizes must be non-empty")
@@ -134,18 +147,18 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return p.reshape(input, param=(*input.shape[:axis], *parts, *input.shape[axis + 1 :]))
 
 
-@method
-@numpy_keywords
+@axis_method
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
+    """A view without the axes of size 1, or without those among `dim`."""
     input = to_tensor("squeeze", input)
     axes = () if is_empty_list(dim) else to_axes("squeeze", dim, input.ndim)
     shape = tuple(size for axis, size in enumerate(input.shape) if size != 1 or axis not in axes)
     return p.reshape(input, param=shape)
 
 
-@method
-@numpy_keywords
+@axis_method
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new axis of size 1 at `dim`."""
     input = to_tensor("unsqueeze", input)
     axis = to_axis("unsqueeze", dim, input.ndim + 1)
     return p.reshape(input, param=(*input.shape[:axis], 1, *input.shape[axis:]))
@@ -153,6 +166,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 @method
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """A view with the axes in the given order."""
     input = to_tensor("permute", input)
     given = to_ints("permute", order, dims)
     axes = tuple(to_axis("permute", dim, input.ndim) for dim in given)
@@ -163,6 +177,7 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
 
 @method
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two axes swapped."""
     input = to_tensor("transpose", input)
     first, second = to_axis("transpose", dim0, input.ndim), to_axis("transpose", dim1, input.ndim)
     swapped = {first: second, second: first}
@@ -171,11 +186,13 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 
 @method
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """A view with two axes swapped, as `transpose` gives."""
     return transpose(input, axis0, axis1)
 
 
 @method
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    """A view with the axes `source` moved to `destination`, and the others in order."""
     input = to_tensor("movedim", input)
     origins, places = (
         [to_axis("movedim", dim, input.ndim) for dim in to_ints("movedim", (dims,))]
@@ -194,6 +211,7 @@ def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
 
 @method
 def t(input: Tensor) -> Tensor:
+    """A view of a matrix with rows and columns swapped, or of a vector as it is."""
     if to_tensor("t", input).ndim > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, but the tensor has {input.ndim}")
     return transpose(input, 0, -1)
@@ -233,6 +251,10 @@ def broadcast(operation: str, tensor: Tensor, shape: Shape) -> Tensor:
 
 @method
 def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """A view that repeats axes of size 1 without copying. A size of -1 keeps an axis.
+
+    Unlike in torch, any write through it raises.
+    """
     given = to_ints("expand", sizes, size)
     own = (-1,) * (len(given) - self.ndim) + self.shape
     shape = tuple(own[axis] if extent == -1 else extent for axis, extent in enumerate(given))
@@ -242,15 +264,18 @@ def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tens
 
 @method
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """A view that repeats the tensor to the shape `size`, as `expand` gives."""
     return expand(to_tensor("broadcast_to", input), size)
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
+    """The shape that tensors of these shapes broadcast to, in a plain tuple."""
     name = "broadcast_shapes"
     return common_shape(name, *(to_shape(name, (shape,)) for shape in shapes))
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors, each expanded to the shape that they broadcast to."""
     parts = [to_tensor("broadcast_tensors", part) for part in tensors]
     shape = common_shape("broadcast_tensors", *(part.shape for part in parts))
     return tuple(broadcast("broadcast_tensors", part, shape) for part in parts)
@@ -258,16 +283,19 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 @method
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """`expand` to the shape of `other`."""
     return expand(self, other.shape)
 
 
 @method
 def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """`view` in the shape of `other`."""
     return view(self, other.shape)
 
 
 @method
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to the shape of `other`."""
     return reshape(self, other.shape)
 
 
@@ -297,9 +325,9 @@ def out_of_bounds(operation: str, index: int, axis: int, size: int) -> str:
     return f"{operation}: index {index} is out of bounds for dimension {axis} with size {size}"
 
 
-@method
-@numpy_keywords
+@axis_method
 def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of the slice at `index` along `dim`, without that axis."""
     input, axis = with_axis("select", input, dim, IndexError)
     index, size = to_int("select", index), input.shape[axis]
     if not -size <= index < size:
@@ -307,9 +335,9 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return along(input, axis, index % size)
 
 
-@method
-@numpy_keywords
+@axis_method
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` slices along `dim`, from `start` on."""
     input, axis = with_axis("narrow", input, dim, RuntimeError)
     start, length, size = to_int("narrow", start), to_int("narrow", length), input.shape[axis]
     if not -size <= start <= size:
@@ -320,8 +348,8 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return along(input, axis, range(start, start + length))
 
 
-@method
-@numpy_keywords
+@axis_method
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along `dim`, without that axis."""
     input, axis = with_axis("unbind", input, dim, IndexError)
     return tuple(along(input, axis, index) for index in range(input.shape[axis]))

@@ -31,12 +31,16 @@ def assign(operation: str, target: Tensor, value: Operand) -> Tensor:
 
 @method
 def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
-    """Every copy is complete on return, which `non_blocking` allows too."""
+    """This tensor, overwritten with `src`, which is cast and broadcast to fit.
+
+    Every copy is complete on return, which `non_blocking` allows too.
+    """
     return assign("copy_", self, src)
 
 
 @method
 def fill_(self: Tensor, value: Operand) -> Tensor:
+    """This tensor, with every element set to `value`."""
     if getattr(value, "ndim", 0):
         raise RuntimeError("fill_: the value must be a number or a 0-dim tensor; use copy_")
     return assign("fill_", self, value)
@@ -44,6 +48,7 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
 
 @method
 def zero_(self: Tensor) -> Tensor:
+    """This tensor, with every element set to zero."""
     return assign("zero_", self, 0)
 
 

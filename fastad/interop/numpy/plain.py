@@ -36,13 +36,13 @@ _plain_iter = Tensor.__iter__
 
 @method
 def astype(self: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
-    """A copy in another dtype, as an array's `astype` gives. Torch has no such method."""
+    """The tensor in another dtype, as in NumPy. Torch has only `to`."""
     return self.to(dtype=dtype, copy=copy)
 
 
 @method
 def copy(self: Tensor) -> Tensor:
-    """A clone, under NumPy's name for it. Torch has no such method."""
+    """A copy, as in NumPy. Torch calls it `clone`."""
     return self.clone()
 
 
