@@ -1,5 +1,7 @@
 """`record` and the `Tape` that it returns."""
 
+import pickle
+
 import numpy as np
 import pytest
 from replay_checks import assert_close, tensor, vector
@@ -78,3 +80,14 @@ def test_a_tape_prints_and_shows_its_flat_arrays():
 def test_a_function_that_cannot_be_replayed_raises():
     with pytest.raises(fastad.ReplayError, match="random"):
         fastad.record(lambda a: a * np.random.rand(), vector())
+
+
+def loss(w, x):
+    return (x @ w).tanh().sum()
+
+
+def test_a_tape_pickles():
+    w, x = np.full((8, 6), 0.1), np.ones((7, 8))
+    twin = pickle.loads(pickle.dumps(fastad.record(loss, w, x)))
+    assert_close(twin.forward(2 * w, x), np.tanh(2 * x @ w).sum())
+    assert_close(twin.backward()[0], x.T @ (1 - np.tanh(2 * x @ w) ** 2))

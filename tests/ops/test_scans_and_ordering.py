@@ -6,7 +6,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 import torch
-from test_numerics import assert_close, both_ways, evaluate, float32, slope
+from edge_checks import assert_close, both_ways, evaluate, float32, slope
 
 import fastad
 

@@ -1,14 +1,12 @@
-"""`profile` and `draw`, and tapes that pickle."""
+"""`profile` and `draw`."""
 
 import html
-import pickle
 import shutil
 import sys
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import fastad
 
@@ -109,9 +107,3 @@ def test_a_notebook_falls_back_on_text_without_graphviz(monkeypatch):
     assert tape._repr_svg_() is None
     with pytest.raises(ImportError, match=r"fastad\[graphviz\]"):
         tape.draw()
-
-
-def test_a_tape_pickles():
-    twin = pickle.loads(pickle.dumps(fastad.record(loss, W, X)))
-    assert_allclose(twin.forward(2 * W, X), np.tanh(2 * X @ W).sum())
-    assert_allclose(twin.backward()[0], X.T @ (1 - np.tanh(2 * X @ W) ** 2))

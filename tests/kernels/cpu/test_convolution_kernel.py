@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 import torch
 from fences import call, fenced
-from test_product_kernel import TARGETS
+from kernel_checks import TARGETS, kernel_of
 
 from fastad.graph.primitives.convolution import ROLES, Sliding, convolve, correlate, spread
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.emit import emit
-from fastad.kernels.cpu.native import Kernel, assemble
 
 # Groups, samples, channels and filters, and for each axis its size, taps, stride and dilation.
 CASES = {
@@ -69,7 +68,7 @@ def test_kernel_and_reference(primitive, number, case, dtype):
     np.testing.assert_array_equal(primitive.compute(first, second, axes), expected)
 
     task = Routine(primitive.name, axes, (expected.shape, first.shape, second.shape), (dtype,) * 3)
-    kernel = Kernel(assemble(emit(task, target), target))
+    kernel = kernel_of(emit(task, target), target)
     for at_end, parts in (False, 1), (True, 5):
         out = beside_fence(np.full(expected.shape, np.nan, dtype), at_end)
         call(kernel, out, beside_fence(first, at_end), beside_fence(second, at_end), parts=parts)

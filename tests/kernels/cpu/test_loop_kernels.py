@@ -1,11 +1,11 @@
 """Loop and lookup kernels against NumPy, at each vector width, beside pages that fault."""
 
-import dataclasses
 import itertools
 
 import numpy as np
 import pytest
 from fences import call, fenced
+from kernel_checks import assert_same, fenced_copy, run, whole_numbers
 from random_programs import generate
 
 import fastad
@@ -15,6 +15,8 @@ from fastad.graph.tasks import Blocks, Lookup, Loop, Nonzero, Result, Term
 from fastad.kernels.cpu import target
 from fastad.kernels.cpu.loading import load_kernel
 from fastad.kernels.cpu.nest import plan_nest
+
+pytestmark = pytest.mark.usefixtures("vector_bits")
 
 STORED = sorted(SUPPORTED, key=str)
 COMPUTED = [dtype for dtype in STORED if dtype != FLOAT16]
@@ -28,44 +30,6 @@ LAYOUTS = {
     "reversed": lambda rows, columns: (-columns, -1),
 }
 REPEATS = [(0, 1), (1, 0), (0, 0)]
-
-
-@pytest.fixture(autouse=True, params=[128, 256, 512])
-def vector_bits(request, monkeypatch):
-    chosen = dataclasses.replace(target.host(), vector_bits=request.param)
-    monkeypatch.setattr(target, "host", lambda: chosen)
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-def whole_numbers(rng, shape, dtype):
-    """Values whose sums are exact in any order."""
-    return rng.integers(0 if dtype == BOOL else -9, 2 if dtype == BOOL else 10, shape).astype(dtype)
-
-
-def fenced_copy(array, at_end, strides=None):
-    copy = fenced(array.shape, strides or contiguous_strides(array.shape), array.dtype, at_end)
-    copy[...] = array
-    return copy
-
-
-def run(task, *operands):
-    """The operands after the task has run, which must not depend on where they lie."""
-    strides = task.strides if isinstance(task, Loop) else [None] * len(operands)
-    outcomes = []
-    for at_end in False, True:
-        placed = [fenced_copy(a, at_end, each) for a, each in zip(operands, strides, strict=True)]
-        call(load_kernel(task), *placed)
-        outcomes.append([array.tobytes() for array in placed])
-    assert outcomes[0] == outcomes[1], f"{task} depends on alignment"
-    return placed
-
-
-def assert_same(found, expected, task):
-    np.testing.assert_array_equal(found, expected, err_msg=str(task), strict=True)
 
 
 def check_reductions(x, reductions, strides=None):

@@ -6,17 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 from fences import call, fenced
+from kernel_checks import TARGETS, kernel_of
 
 from fastad.graph.tasks import Product
 from fastad.kernels.cpu.emitter import Emitter
-from fastad.kernels.cpu.native import Kernel, assemble
 from fastad.kernels.cpu.product import emit_product
 from fastad.kernels.cpu.target import host
 
-TARGETS = {
-    f"{bits}x{registers}": dataclasses.replace(host(), vector_bits=bits, registers=registers)
-    for bits, registers in [(128, 16), (128, 32), (256, 16), (512, 32)]
-}
 LAYOUTS = {
     "plain": lambda rows, columns: (columns, 1),
     "transposed": lambda rows, columns: (1, rows),
@@ -38,7 +34,7 @@ every_dtype = pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")],
 def compile_product(task, target):
     emitter = Emitter(target)
     emit_product(emitter, task)
-    return partial(call, Kernel(assemble(emitter.finish(), target)))
+    return partial(call, kernel_of(emitter.finish(), target))
 
 
 def check(task, target, parts=(1, 1)):

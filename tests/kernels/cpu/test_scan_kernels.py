@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from test_loop_kernels import assert_same, rng, run, vector_bits, whole_numbers  # noqa: F401
+from kernel_checks import assert_same, run, whole_numbers
 
 from fastad.graph.primitives import scans
 from fastad.graph.tasks import Routine
 
-# ruff: noqa: F811  (fixtures are imported)
+pytestmark = pytest.mark.usefixtures("vector_bits")
 
 # Shapes and axes: no steps, no width, a ragged width, and several strips with a ragged end.
 WALKS = [((3, 1), -1), ((2, 37), -1), ((2, 5, 3), -2), ((4, 7, 19), -3)]

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import scipy.special
 import torch
-from test_vector_maths import FLOATS, any_bits, assert_identical, pairs, special_values
-from vector_harness import run
+from vector_harness import FLOATS, any_bits, assert_identical, pairs, run, special_values
 
 from fastad.graph.primitives import basic as p
 from fastad.kernels.cpu.elementwise import ELEMENTWISE

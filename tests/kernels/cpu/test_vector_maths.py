@@ -8,13 +8,12 @@ import llvmlite.binding as llvm
 import mpmath as mp
 import numpy as np
 import pytest
-from vector_harness import run
+from vector_harness import FLOATS, any_bits, assert_identical, pairs, run, special_values
 
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import Emitter
 from fastad.kernels.cpu.target import host
 
-FLOATS = [np.float32, np.float64]
 INTEGERS = [np.uint8, np.int8, np.int16, np.int32, np.int64]
 
 
@@ -60,13 +59,6 @@ def quiet_and_precise():
         yield
 
 
-def special_values(dtype):
-    info = np.finfo(dtype)
-    ends = [0, info.smallest_subnormal, info.smallest_normal, info.max, np.inf, np.nan]
-    values = np.array([*ends, 0.5, 1, 1 - info.epsneg, 1 + info.eps, 2, 2.5, 3, 1e10], dtype)
-    return np.concatenate([values, -values])
-
-
 def integer_values(dtype):
     info = np.iinfo(dtype)
     values = [info.min, info.min + 1, -7, -2, -1, 0, 1, 2, 3, 7, 100, info.max]
@@ -77,14 +69,6 @@ def edge_values(dtype):
     if dtype is bool:
         return np.array([False, True])
     return integer_values(dtype) if dtype in INTEGERS else special_values(dtype)
-
-
-def pairs(values):
-    return [grid.ravel() for grid in np.meshgrid(values, values)]
-
-
-def any_bits(rng, dtype, count):
-    return np.frombuffer(rng.bytes(count * np.dtype(dtype).itemsize), dtype)
 
 
 def samples(rng, dtype, count):
@@ -117,14 +101,6 @@ def operands(name, dtype, count):
     return [
         np.concatenate(parts) for parts in zip((x, y), pairs(special_values(dtype)), strict=True)
     ]
-
-
-def assert_identical(actual, expected):
-    """Equal, in dtype and in the signs of zeros too."""
-    np.testing.assert_array_equal(actual, expected, strict=True)
-    np.testing.assert_array_equal(
-        np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0])
-    )
 
 
 def ulp_errors(name, arrays):

@@ -17,6 +17,7 @@ from fastad.graph.passes import fuse
 from fastad.graph.primitives.scans import Walk
 from fastad.graph.program import ARITHMETIC, Opcode
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Result, Routine, Term
+from fastad.kernels.cache import stored
 from fastad.kernels.cuda.generate import plan, plan_copy, plan_guard, plan_scalars
 from fastad.kernels.cuda.kernel import ENTRY, compile_cubin
 from fastad.kernels.cuda.schedule import build_gpu_program
@@ -26,18 +27,35 @@ CAPABILITIES = (8, 0), (9, 0)
 
 
 @cache
+def ptxas():
+    """Its path, and its version."""
+    path = find_nvidia_binary_utility("ptxas")
+    assert path, "ptxas is missing: it comes with the test extra, in nvidia-cuda-nvcc"
+    return path, subprocess.check_output([path, "--version"], text=True)
+
+
+def report_on(ptx, architecture):
+    """What ptxas says as it assembles this. A later run finds that in the cache."""
+    path, version = ptxas()
+    options = ["-v", f"-arch={architecture}", "-o", os.devnull, "-"]
+
+    def assemble():
+        done = subprocess.run([path, *options], input=ptx.encode(), capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stderr
+
+    return stored(f"{version} {options} {ptx}", assemble).decode()
+
+
+@cache
 def assembled(launch):
     """The PTX for both capabilities, and the most registers that ptxas needs. It spills none."""
-    ptxas = find_nvidia_binary_utility("ptxas")
-    assert ptxas, "ptxas is missing: it comes with the test extra, in nvidia-cuda-nvcc"
     texts, registers = with_compiler(ptx_for_each, launch, CAPABILITIES), []
     for ptx, (major, minor) in zip(texts, CAPABILITIES, strict=True):
         assert f".target sm_{major}{minor}" in ptx
-        command = [ptxas, "-v", f"-arch=sm_{major}{minor}", "-o", os.devnull, "-"]
-        report = subprocess.run(command, input=ptx, capture_output=True, text=True)
-        assert report.returncode == 0, report.stderr
-        assert set(re.findall(r"(\d+) bytes spill", report.stderr)) == {"0"}, launch.source
-        registers += map(int, re.findall(r"Used (\d+) registers", report.stderr))
+        report = report_on(ptx, f"sm_{major}{minor}")
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, launch.source
+        registers += map(int, re.findall(r"Used (\d+) registers", report))
     return "".join(texts), max(registers)
 
 
