@@ -6,24 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.arguments import LIVE_TYPES, argument_tensor
 from fastad.core.mode import mode, next_serial, switched
 from fastad.core.node import Leaf
-from fastad.core.tensor import Tensor, constant, plain_array, to_tensor
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.core.trees import children, is_container, leaves, rebuilt, tree_map
 from fastad.graph.primitives import basic as p
-
-# The arguments whose values may change from one replay to the next.
-LIVE_TYPES = (Tensor, np.ndarray, float, np.floating)
-
-
-def argument_array(value: Any) -> np.ndarray:
-    return plain_array("argument", np.asanyarray(value))
-
-
-def argument_tensor(value: Any) -> Tensor:
-    if isinstance(value, Tensor | np.ndarray):
-        return to_tensor("argument", value)
-    return constant(argument_array(value).copy(), weak=isinstance(value, float))
 
 
 class Call:

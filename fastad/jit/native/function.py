@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastad.common.dtypes import FLOAT16, SUPPORTED
-from fastad.core.calls import LIVE_TYPES, argument_array
+from fastad.core.arguments import LIVE_TYPES, argument_array
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
 from fastad.core.transform import Transform, name_of

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastad.common.dtypes import BOOL
 from fastad.common.forks import Lock
-from fastad.core.calls import argument_array
+from fastad.core.arguments import argument_array
 from fastad.core.devices import on_host, transfer
 from fastad.core.lines import users_line
 from fastad.core.storage import Clock, Storage

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from fastad.common.lazy import imported
-from fastad.core.calls import LIVE_TYPES, ArrayResult, Call
+from fastad.core.arguments import LIVE_TYPES
+from fastad.core.calls import ArrayResult, Call
 from fastad.core.mode import mode
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor

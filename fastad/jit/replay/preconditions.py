@@ -8,7 +8,7 @@ import numpy as np
 
 from fastad.autograd.engine import reachable
 from fastad.common.defaults import defaults
-from fastad.core.calls import LIVE_TYPES, argument_array
+from fastad.core.arguments import LIVE_TYPES, argument_array
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container
