@@ -1,6 +1,6 @@
 """The GPU, as in `torch.cuda`. Nothing of CUDA's is imported until one of these needs it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastad.common.lazy import other_names
 from fastad.core.devices import checked_device
@@ -13,7 +13,8 @@ __all__ = [
     "OutOfMemoryError", "current_device", "device_count", "empty_cache", "is_available",
     "manual_seed", "manual_seed_all", "synchronize",
 ]  # fmt: skip
-__getattr__ = other_names(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = other_names(__name__)
 
 
 def device_count() -> int:
@@ -22,10 +23,12 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Whether fastad can use a GPU."""
     return device_count() > 0
 
 
 def current_device() -> int:
+    """The index of the GPU in use, which is always 0. Without one, this raises."""
     checked_device("current_device", "cuda")
     return 0
 
@@ -42,7 +45,7 @@ def empty_cache() -> None:
 
 
 def manual_seed(seed: int) -> None:
-    """One generator serves both devices. As in torch, this does nothing without a GPU."""
+    """Seed the generator, or without a GPU do nothing. Unlike in torch, the CPU shares it."""
     if is_available():
         _seed(seed)
 

@@ -1,5 +1,7 @@
 """Differentiation of eager tensors, as in `torch.autograd`."""
 
+from typing import TYPE_CHECKING
+
 from fastad.autograd import function, functional
 from fastad.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from fastad.autograd.finite_differences import GradcheckError, gradcheck, gradgradcheck
@@ -15,4 +17,5 @@ __all__ = [
     "enable_grad", "function", "functional", "grad", "gradcheck", "gradgradcheck", "inference_mode",
     "no_grad", "set_detect_anomaly", "set_grad_enabled",
 ]  # fmt: skip
-__getattr__ = other_names(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = other_names(__name__)

@@ -1,9 +1,7 @@
 """Running the methods of a user's `Function`, each with its `ctx`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from fastad.core.trees import join_tensors, leaves, split_tensors
 
 
 class FunctionCtx:
-    """What `forward` leaves for `backward`. It takes any attribute."""
+    """The `ctx` in which `forward` leaves things for `backward`. It takes any attribute."""
 
     __slots__ = ("__dict__", "_constant", "_dirty", "_for_jvp", "_materializes", "_needs", "_saved")
 
@@ -23,27 +21,39 @@ class FunctionCtx:
         self._dirty: tuple[Any, ...] = ()
         self._constant: tuple[Any, ...] = ()
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
     @property
     def needs_input_grad(self) -> tuple[bool, ...]:
+        """For each argument of `apply`, whether it is a tensor that needs a gradient."""
         return self._needs
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """What `save_for_backward` was given, or within `jvp`, what `save_for_forward` was."""
         return self._saved
 
     def save_for_backward(self, *tensors: Any) -> None:
+        """Keep tensors, arrays or None for `backward`, which raises if one was since written to."""
         self._saved = _tensors("save_for_backward", tensors)
 
     def save_for_forward(self, *tensors: Any) -> None:
+        """Keep tensors, arrays or None for `jvp`, which finds them in `saved_tensors`."""
         self._for_jvp = _tensors("save_for_forward", tensors)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
+        """Declare the inputs that `forward` wrote to in place. It must also return them."""
         self._dirty = tensors
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Declare the outputs that take no gradient, so that they do not require grad."""
         self._constant = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
+        """Choose whether a missing gradient reaches `backward` as zeros (the default) or None."""
         self._materializes = bool(value)
 
 

@@ -5,7 +5,7 @@ it in them transposes it. On a tape, only the rows of that second pass stay aliv
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
@@ -131,9 +131,13 @@ class Derivative:
         """
         if root.primitive is not p.assemble or root in self.targets or root.hooks:
             return False
-        oldest = min((target.serial for target in self.targets if target), default=0)
         passes = len(root.edges)
-        return passes <= _MOST_PASSES and passes * len(reachable([root], oldest)) <= _MOST_NODES
+        return passes <= _MOST_PASSES and passes * len(self.nodes_from([root])) <= _MOST_NODES
+
+    def nodes_from(self, roots: Iterable[Node | None]) -> list[Node]:
+        """The nodes that a backward pass from `roots` to the inputs may visit."""
+        oldest = min((target.serial for target in self.targets if target), default=0)
+        return reachable(filter(None, roots), oldest)
 
     def jacobians(
         self, forward: bool = False, chunk_size: int | None = None
@@ -180,15 +184,14 @@ def _assembled(root: Node, blocks: Sequence[Tensor | None], root_last: bool) -> 
     return p.assemble(*pieces, param=(shape, windows, disjoint))
 
 
+def repeated(value: float, shape: tuple[int, ...], dtype: np.dtype, device: Any) -> Tensor:
+    """A tensor of `shape` whose elements are all one stored `value`."""
+    return p.expand(moved(constant(np.full((), value, dtype)), device), param=shape)
+
+
 def _stand_in(output: Any) -> Tensor:
     """A cotangent whose value does not matter."""
-    return (
-        p.expand(
-            moved(constant(np.ones((), output.dtype.dtype)), output.device), param=output.shape
-        )
-        .detach()
-        .requires_grad_()
-    )
+    return repeated(1, output.shape, output.dtype.dtype, output.device).detach().requires_grad_()
 
 
 def basis(positions: range, shape: tuple[int, ...], like: Tensor) -> Tensor:

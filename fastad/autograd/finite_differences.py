@@ -34,7 +34,8 @@ def gradcheck(
 ) -> bool:
     """Whether the Jacobians in each input that requires grad match central differences.
 
-    Every element is checked, which covers what `fast_mode` would.
+    A mismatch raises `GradcheckError`, unless `raise_exception` is False. Unlike torch, this checks
+    every element even with `fast_mode`.
     """
     args = _prepared(inputs)
     variables = _variables(args)
@@ -74,7 +75,7 @@ def gradgradcheck(
     check_rev_over_rev: bool = True,
     **options: Any,
 ) -> bool:
-    """`gradcheck` of the backward pass, in the inputs and in its cotangents."""
+    """Whether second derivatives match finite differences, by `gradcheck` of the backward pass."""
     args = _prepared(inputs)
     if grad_outputs is None:
         rng = np.random.default_rng(0)

@@ -1,7 +1,5 @@
 """Calling the methods of a user's `Function`, which may leave tensors for NumPy."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """`Function`: an operation whose value and derivative are the user's own code."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable
@@ -21,10 +19,10 @@ __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
 class Function:
-    """Subclass this with static methods `forward` and `backward`, and call `apply`.
+    """The base of an operation of your own: give it static `forward` and `backward`, call `apply`.
 
-    As in torch, a subclass may also have `setup_context`, `jvp` and `vmap`. The methods may compute
-    with NumPy, and a replay then calls them again.
+    As in torch, a subclass may also have `setup_context`, `jvp` and `vmap`, but the transforms do
+    not need them. The methods may compute with NumPy, and a replay then calls them again.
     """
 
     generate_vmap_rule = False  # one is generated in any case
@@ -39,6 +37,7 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """The results of `forward` on these arguments, linked into the graph by `backward`."""
         args = _positional(cls, args, kwargs)
         levels = levels_of(leaves(args))
         if levels and hasattr(cls, "vmap"):

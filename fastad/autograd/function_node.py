@@ -4,8 +4,6 @@ The node keeps the tensors of the call's context apart from the rest, and builds
 for each use. So a tape can supply other tensors, and a batch can be taken apart.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastad.autograd.context import Forward, run_derivative
+from fastad.autograd.derivative import repeated
 from fastad.autograd.engine import already_freed, reachable, spoiled
 from fastad.autograd.foreign import Outcome, results_of
 from fastad.common.dtypes import FLOAT64
@@ -21,7 +20,7 @@ from fastad.core.batched import Batched, levels_of, own_edge, spread
 from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Node
-from fastad.core.tensor import Tensor, constant, to_tensor, wrap
+from fastad.core.tensor import Tensor, to_tensor, wrap
 from fastad.core.trees import leaves
 from fastad.core.write import rebase
 from fastad.graph.primitives import basic as p
@@ -167,7 +166,7 @@ def _derivative(call: _Call, method: str, tensors: list[Tensor], given: dict[int
     values = [in_order(given[place]) if place in given else None for place in range(len(sources))]
     for position, kind in enumerate(sources):
         if values[position] is None and kind and call.materializes:
-            values[position] = p.clone(_zeros(kind), param="C")
+            values[position] = p.clone(repeated(0, *kind), param="C")
     results = results_of(
         partial(run_derivative, call.function, call.needs, call.context, method), tensors, *values
     )
@@ -179,10 +178,6 @@ def _derivative(call: _Call, method: str, tensors: list[Tensor], given: dict[int
     return [
         _fitted(name, *each) for each in zip(range(len(targets)), results, targets, strict=False)
     ]
-
-
-def _zeros(kind: Kind) -> Tensor:
-    return p.expand(moved(constant(np.zeros((), kind[1])), kind[2]), param=kind[0])
 
 
 def _fitted(name: str, position: int, result: Any, kind: Kind | None) -> Tensor | None:
@@ -236,7 +231,7 @@ class _Pushforward(Joint):
         parts: list[Any] = [None] * len(wanted)
         for position, kind in enumerate(call.inputs):
             if kind and wanted[position]:
-                storage = _zeros(kind)._storage
+                storage = repeated(0, *kind)._storage
                 parts[position] = wrap(storage, node.result(position, storage.array)), False
         return parts
 

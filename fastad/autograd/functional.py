@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastad.autograd.derivative import Derivative, Tensors, building_graph, or_zeros, variable
-from fastad.autograd.engine import reachable
 from fastad.autograd.modes import grad_mode
 from fastad.core.tensor import Tensor, to_tensor
 
@@ -81,8 +80,7 @@ class Evaluation:
 
 
 def _chunk_size(derivative: Derivative) -> int:
-    oldest = min((target.serial for target in derivative.targets if target), default=0)
-    nodes = reachable(filter(None, derivative.roots), oldest)
+    nodes = derivative.nodes_from(derivative.roots)
     if any(node.hooks for node in nodes):  # which expect to be able to read a gradient
         return 1
     largest = max((math.prod(node.shape) for node in nodes), default=0)
@@ -105,7 +103,11 @@ def jacobian(
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> Any:
-    """`result[i][j]` has the axes of output `i` and then of input `j`. Each index needs a tuple."""
+    """The Jacobian of `func` at `inputs`, with the axes of the output and then of the input.
+
+    For tuples, `result[i][j]` belongs to output `i` and input `j`. Unlike torch, this takes many
+    rows at once even without `vectorize`, unless the graph has hooks.
+    """
     forward = _is_forward("jacobian", strategy)
     at = Evaluation("jacobian", func, inputs, create_graph, forward)
     return at.like_outputs(at.jacobians(at.derivative, strict, vectorize, forward))
@@ -119,7 +121,10 @@ def hessian(
     vectorize: bool = False,
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
-    """`result[i][j]` has the axes of input `i` and then of input `j`, if they are a tuple."""
+    """The second derivatives of the scalar `func` at `inputs`, with the input's axes twice.
+
+    For a tuple, `result[i][j]` has the axes of input `i` and then of input `j`.
+    """
     forward = _is_forward("hessian", outer_jacobian_strategy)
     at = Evaluation("hessian", func, inputs, create_graph)
     return at.like_inputs(at.jacobians(at.of_gradient(strict), strict, vectorize, forward))
@@ -133,7 +138,7 @@ def _pulled(at: Evaluation, derivative: Derivative, vectors: list[Tensor], stric
 def vjp(
     func: Any, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The outputs, and `v` times their Jacobian."""
+    """The outputs of `func` at `inputs`, and `v` times their Jacobian."""
     at = Evaluation("vjp", func, inputs, create_graph)
     return _pulled(at, at.derivative, at.vectors(v, at.outputs), strict)
 
@@ -141,7 +146,7 @@ def vjp(
 def jvp(
     func: Any, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The outputs, and their Jacobian times `v`."""
+    """The outputs of `func` at `inputs`, and their Jacobian times `v`."""
     at = Evaluation("jvp", func, inputs, create_graph, forward=True)
     transposed = at.derivative.transposed
     at.checked(transposed.outputs, "input", strict)
@@ -152,7 +157,7 @@ def jvp(
 def vhp(
     func: Any, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The scalar output, and `v` times its Hessian."""
+    """The value of the scalar `func` at `inputs`, and `v` times its Hessian."""
     at = Evaluation("vhp", func, inputs, create_graph)
     return _pulled(at, at.of_gradient(strict), at.vectors(v, at.inputs), strict)
 
@@ -160,6 +165,10 @@ def vhp(
 def hvp(
     func: Any, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The scalar output, and its Hessian times `v`. A Hessian is symmetric, so this is `vhp`."""
+    """The value of the scalar `func` at `inputs`, and its Hessian times `v`.
+
+    A Hessian is symmetric, so this computes what `vhp` does. Unlike torch's, `strict` only checks
+    that each input is used.
+    """
     at = Evaluation("hvp", func, inputs, create_graph)
     return _pulled(at, at.of_gradient(strict), at.vectors(v, at.inputs), strict)

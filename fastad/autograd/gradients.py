@@ -1,6 +1,6 @@
 """`backward` and `grad`, as in `torch.autograd`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fastad.autograd.engine import propagate
@@ -11,7 +11,7 @@ from fastad.core.mode import mode
 from fastad.core.node import Leaf, Node
 from fastad.core.tensor import Tensor, to_tensor
 
-Tensors = Tensor | Sequence[Tensor]
+Tensors = Tensor | Iterable[Tensor]
 
 
 def backward(
@@ -64,10 +64,11 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Tensor | None, ...]:
-    """The gradient of `outputs` in each of `inputs`. No `.grad` changes.
+) -> tuple[Tensor, ...]:
+    """The gradient of `outputs` in each of `inputs`, as a tuple. No `.grad` changes.
 
-    With `is_grads_batched`, each of `grad_outputs` and each result has a leading batch axis.
+    With `allow_unused`, an input that no output depends on gives None. With `is_grads_batched`,
+    each of `grad_outputs` and each result has a leading batch axis.
     """
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
@@ -82,7 +83,9 @@ def grad(
         with grad_mode(create_graph):
             return [found[each][0].contiguous() if each in found else None for each in targets]
 
-    gradients = _over_batch(pull, grad_outputs) if is_grads_batched else pull(grad_outputs)
+    gradients: list[Any] = (
+        _over_batch(pull, grad_outputs) if is_grads_batched else pull(grad_outputs)
+    )
     for position, gradient in enumerate(gradients):
         if gradient is None and materialize_grads:
             gradients[position] = inputs[position].new_zeros(

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from fastad.core.apply import in_order
 from fastad.core.mode import mode
@@ -11,15 +11,16 @@ from fastad.core.tensor import Tensor, attribute, method, to_tensor
 
 
 class RemovableHandle:
-    """Takes a hook away again, by `remove()` or at the end of a `with` block."""
+    """A handle that takes its hook away again, by `remove()` or at the end of a `with` block."""
 
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
 
     def remove(self) -> None:
+        """Take the hook away, if it is still there."""
         self._hooks.pop(self, None)
 
-    def __enter__(self) -> "RemovableHandle":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -11,7 +11,7 @@ class _OfAnyTensor(type):
 
 
 class Variable(metaclass=_OfAnyTensor):
-    """Gives a plain leaf over the memory of `data`."""
+    """Torch's old wrapper, which gives a plain leaf `Tensor` over the memory of `data`."""
 
     def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
         return to_tensor("Variable", data).detach().requires_grad_(requires_grad)

@@ -1,5 +1,7 @@
 """Probability distributions, as in `torch.distributions`."""
 
+from typing import TYPE_CHECKING
+
 from fastad.common.lazy import other_names
 from fastad.common.pickles import publish
 from fastad.distributions import constraints, kl, transforms, utils
@@ -47,5 +49,6 @@ __all__ = [
     "Uniform", "constraints", "identity_transform", "kl", "kl_divergence", "register_kl",
     "transforms", "utils",
 ]  # fmt: skip
-__getattr__ = other_names(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = other_names(__name__)
 publish(__name__)

@@ -17,15 +17,18 @@ from fastad.distributions.utils import (
 )
 from fastad.nn.functional import logsigmoid
 
-__all__ = ["Bernoulli"]
-
 
 class Bernoulli(Distribution):
+    """A draw of 1 with the probability `probs`, or the log-odds `logits`, and otherwise of 0.
+
+    With infinite `logits`, `log_prob` is 0 or `-inf` where torch gives NaN.
+    """
+
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}  # noqa: RUF012
     support = constraints.boolean
     has_enumerate_support = True
-    probs: Any = derived(lambda self: self.logits.sigmoid())
-    logits: Any = derived(lambda self: probs_to_logits(self.probs, is_binary=True))
+    probs = derived(lambda self: self.logits.sigmoid(), "The probability of a 1.")
+    logits = derived(lambda self: probs_to_logits(self.probs, True), "The log-odds of a 1.")
 
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
@@ -36,6 +39,7 @@ class Bernoulli(Distribution):
 
     @property
     def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
         return self.batch_shape
 
     @property

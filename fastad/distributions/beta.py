@@ -10,10 +10,10 @@ from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import broadcast_all
 from fastad.ops.joining import stack
 
-__all__ = ["Beta"]
-
 
 class Beta(Distribution):
+    """The distribution on (0, 1) that `concentration1` pulls up and `concentration0` down."""
+
     arg_constraints = {  # noqa: RUF012
         "concentration1": constraints.positive,
         "concentration0": constraints.positive,

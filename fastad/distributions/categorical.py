@@ -19,14 +19,14 @@ from fastad.distributions.utils import (
 from fastad.ops.creation import arange
 from fastad.ops.environment import result_type
 
-__all__ = ["Categorical"]
-
 
 class Categorical(Distribution):
+    """A draw of a position on the last axis of `probs` or `logits`, which it normalises."""
+
     arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}  # noqa: RUF012
     has_enumerate_support = True
-    probs: Any = derived(lambda self: self.logits.softmax(-1))
-    logits: Any = derived(lambda self: probs_to_logits(self.probs))
+    probs = derived(lambda self: self.logits.softmax(-1), "Each class's probability.")
+    logits = derived(lambda self: probs_to_logits(self.probs), "The logarithms of `probs`.")
 
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
@@ -44,14 +44,17 @@ class Categorical(Distribution):
 
     @constraints.dependent_property(is_discrete=True)
     def support(self) -> constraints.Constraint:
+        """The integers from 0 to one less than the number of classes."""
         return constraints.integer_interval(0, self._num_events - 1)
 
     @property
     def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`: the batch's axes, and then the classes."""
         return Size((*self.batch_shape, self._num_events))
 
     @property
     def mean(self) -> Tensor:
+        """NaN for each distribution, since classes are not quantities."""
         return self.probs.new_full(self.batch_shape, math.nan)
 
     @property
@@ -60,6 +63,7 @@ class Categorical(Distribution):
 
     @property
     def variance(self) -> Tensor:
+        """NaN for each distribution, since classes are not quantities."""
         return self.mean
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -21,6 +21,8 @@ _TOLERANCE = 1e-6
 
 
 class Constraint:
+    """The base of the sets that parameters and draws must lie in. A subclass defines `check`."""
+
     is_discrete = False
     event_dim = 0
 
@@ -35,7 +37,7 @@ class Constraint:
 
 
 class _Dependent(Constraint):
-    """Stands for a set that depends on other parameters, and is not checked."""
+    """A stand-in for a set that depends on other parameters, and so is not checked."""
 
     def check(self, value: Tensor) -> Tensor:
         raise ValueError("Cannot determine validity of dependent constraint")
@@ -59,11 +61,12 @@ class dependent_property(property, _Dependent):
 
 
 def is_dependent(constraint: Constraint) -> bool:
+    """Whether `constraint` only stands for a set that depends on a distribution's parameters."""
     return isinstance(constraint, _Dependent)
 
 
 class independent(Constraint):
-    """Treats the last axes of a batch as one event."""
+    """`base_constraint`, held over so many more of the last axes, which make one event."""
 
     def __init__(self, base_constraint: Constraint, reinterpreted_batch_ndims: int) -> None:
         self.base_constraint = base_constraint
@@ -89,11 +92,15 @@ def with_event_dim(constraint: Any, event_dim: int) -> Any:
 
 
 class _Real(Constraint):
+    """The numbers other than NaN."""
+
     def check(self, value: Tensor) -> Tensor:
         return ~value.isnan()
 
 
 class greater_than(Constraint):
+    """The numbers above `lower_bound`."""
+
     def __init__(self, lower_bound: Any) -> None:
         self.lower_bound = lower_bound
 
@@ -102,11 +109,15 @@ class greater_than(Constraint):
 
 
 class greater_than_eq(greater_than):
+    """The numbers from `lower_bound` up."""
+
     def check(self, value: Tensor) -> Tensor:
         return value >= self.lower_bound
 
 
 class less_than(Constraint):
+    """The numbers below `upper_bound`."""
+
     def __init__(self, upper_bound: Any) -> None:
         self.upper_bound = upper_bound
 
@@ -115,6 +126,8 @@ class less_than(Constraint):
 
 
 class interval(Constraint):
+    """The numbers from `lower_bound` to `upper_bound`, both included."""
+
     def __init__(self, lower_bound: Any, upper_bound: Any) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
@@ -123,11 +136,15 @@ class interval(Constraint):
 
 
 class half_open_interval(interval):
+    """The numbers from `lower_bound` up to, but without, `upper_bound`."""
+
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value < self.upper_bound)
 
 
 class integer_interval(interval):
+    """The whole numbers from `lower_bound` to `upper_bound`, both included."""
+
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:
@@ -137,6 +154,8 @@ class integer_interval(interval):
 
 
 class _Boolean(Constraint):
+    """The numbers 0 and 1."""
+
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:
@@ -144,6 +163,8 @@ class _Boolean(Constraint):
 
 
 class _Simplex(Constraint):
+    """The vectors with no negative element that sum to 1, to within 1e-6."""
+
     event_dim = 1
 
     def check(self, value: Tensor) -> Tensor:
@@ -152,6 +173,8 @@ class _Simplex(Constraint):
 
 
 class _OneHot(Constraint):
+    """The vectors of a single 1 among zeros."""
+
     is_discrete, event_dim = True, 1
 
     def check(self, value: Tensor) -> Tensor:
@@ -159,6 +182,8 @@ class _OneHot(Constraint):
 
 
 class _LowerCholesky(Constraint):
+    """The lower triangular matrices with a positive diagonal."""
+
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
@@ -166,6 +191,8 @@ class _LowerCholesky(Constraint):
 
 
 class _PositiveDefinite(Constraint):
+    """The symmetric matrices that have a Cholesky factor."""
+
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:

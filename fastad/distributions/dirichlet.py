@@ -10,8 +10,6 @@ from fastad.distributions.utils import inside_unit_interval
 from fastad.ops.creation import eye
 from fastad.ops.random import floating
 
-__all__ = ["Dirichlet"]
-
 
 def log_beta(concentration: Tensor) -> Tensor:
     return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()
@@ -23,6 +21,8 @@ def mean_logs(concentration: Tensor) -> Tensor:
 
 
 class Dirichlet(Distribution):
+    """A distribution of shares that sum to 1, along the last axis of `concentration`."""
+
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}  # noqa: RUF012
     support = constraints.simplex
     has_rsample = True
@@ -39,7 +39,7 @@ class Dirichlet(Distribution):
 
     @property
     def mode(self) -> Tensor:
-        """Where every corner is a mode, the first."""
+        """The likeliest shares, or the first corner where every corner is a mode."""
         excess = (self.concentration - 1).clamp(min=0)
         corner = eye(1, excess.shape[-1], dtype=excess.dtype, device=excess.device)[0]
         is_at_corners = (self.concentration < 1).all(-1, keepdim=True)

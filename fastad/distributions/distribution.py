@@ -16,13 +16,14 @@ from fastad.distributions.constraints import Constraint, is_dependent
 from fastad.distributions.utils import derived, expanded, lazy_property
 from fastad.ops.conversion import tensor
 
-__all__ = ["Distribution"]
-
 _validates_by_default = tensor(True)  # a tensor, so that a recording which reads it guards it
 
 
 class Distribution:
-    """A batch of distributions. Draws are shaped `sample_shape + batch_shape + event_shape`."""
+    """The base of batches of distributions, which validate their arguments by default.
+
+    Draws are shaped `sample_shape + batch_shape + event_shape`.
+    """
 
     has_rsample: Any = False
     has_enumerate_support: Any = False
@@ -32,6 +33,7 @@ class Distribution:
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
+        """Choose whether distributions check their arguments, unless given `validate_args`."""
         if value not in (True, False):
             raise ValueError(f"set_default_validate_args: expected True or False, not {value!r}")
         _validates_by_default.fill_(value)
@@ -102,10 +104,12 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Size:
+        """The shape of the batch, which has one distribution at each position."""
         return self._batch_shape
 
     @property
     def event_shape(self) -> Size:
+        """The shape of one draw from one distribution."""
         return self._event_shape
 
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
@@ -143,38 +147,47 @@ class Distribution:
 
     @property
     def mean(self) -> Tensor:
+        """The expected value of a draw."""
         raise self._missing("mean")
 
     @property
     def mode(self) -> Tensor:
+        """The draw with the highest density or probability, or NaN if none stands out."""
         raise self._missing("mode")
 
     @property
     def variance(self) -> Tensor:
+        """The variance of each element of a draw."""
         raise self._missing("variance")
 
     @property
     def stddev(self) -> Tensor:
+        """The standard deviation of each element of a draw."""
         return self.variance.sqrt()
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws with the leading axes `sample_shape`, which carry no gradient."""
         with no_grad():
             return self.rsample(sample_shape)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draws that can be differentiated in the parameters."""
+        """Draws with the leading axes `sample_shape`, differentiable in the parameters."""
         raise self._missing("rsample")
 
     def log_prob(self, value: Tensor) -> Tensor:
+        """The logarithm of the density, or of the probability, at each event in `value`."""
         raise self._missing("log_prob")
 
     def cdf(self, value: Tensor) -> Tensor:
+        """The probability that a draw is at most `value`."""
         raise self._missing("cdf")
 
     def icdf(self, value: Tensor) -> Tensor:
+        """The quantile at the probability `value`, which inverts `cdf`."""
         raise self._missing("icdf")
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every outcome along a new first axis, and with `expand` repeated over the batch."""
         raise self._missing("enumerate_support")
 
     def _along_batch(self, values: Tensor, expand: bool) -> Tensor:
@@ -183,9 +196,11 @@ class Distribution:
         return values.expand(-1, *self._batch_shape) if expand else values
 
     def entropy(self) -> Tensor:
+        """The entropy of each distribution in the batch, in nats."""
         raise self._missing("entropy")
 
     def perplexity(self) -> Tensor:
+        """The exponential of the entropy."""
         return self.entropy().exp()
 
     def __repr__(self) -> str:

@@ -10,10 +10,10 @@ from fastad.distributions.utils import broadcast_all
 from fastad.ops.creation import zeros_like
 from fastad.ops.random import floating, open_uniform
 
-__all__ = ["Exponential"]
-
 
 class Exponential(Distribution):
+    """The exponential distribution of waiting times, whose mean is `1 / rate`."""
+
     arg_constraints = {"rate": constraints.positive}  # noqa: RUF012
     support = constraints.nonnegative
     has_rsample = True

@@ -22,6 +22,7 @@ class Folded(TransformedDistribution):
 
     @property
     def scale(self) -> Tensor:
+        """The scale of the symmetric distribution that is folded at zero."""
         return self.base_dist.scale
 
     @property

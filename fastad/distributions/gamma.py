@@ -12,10 +12,14 @@ from fastad.distributions.utils import broadcast_all
 from fastad.ops.conversion import as_tensor
 from fastad.ops.environment import finfo, result_type
 
-__all__ = ["Gamma"]
-
 
 class Gamma(Distribution):
+    """The gamma distribution with the shape `concentration` and the mean `concentration / rate`.
+
+    Draws have two derivatives in the concentration. Below 1 their gradient is unbiased, but another
+    estimator than torch's.
+    """
+
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}  # noqa: RUF012
     support = constraints.nonnegative
     has_rsample = True

@@ -7,10 +7,10 @@ from fastad.distributions.cauchy import Cauchy
 from fastad.distributions.folded import Folded
 from fastad.ops.creation import full_like
 
-__all__ = ["HalfCauchy"]
-
 
 class HalfCauchy(Folded):
+    """The absolute value of a draw from `Cauchy(0, scale)`."""
+
     _family = Cauchy
 
     @property

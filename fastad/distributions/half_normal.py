@@ -6,10 +6,10 @@ from fastad.core.tensor import Tensor
 from fastad.distributions.folded import Folded
 from fastad.distributions.normal import Normal
 
-__all__ = ["HalfNormal"]
-
 
 class HalfNormal(Folded):
+    """The absolute value of a draw from `Normal(0, scale)`."""
+
     _family = Normal
 
     @property

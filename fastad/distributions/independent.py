@@ -7,10 +7,10 @@ from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import sum_last
 
-__all__ = ["Independent"]
-
 
 class Independent(Distribution):
+    """`base_distribution` with its last batch axes as one event, over which `log_prob` sums."""
+
     def __init__(
         self,
         base_distribution: Distribution,
@@ -31,14 +31,17 @@ class Independent(Distribution):
 
     @property
     def has_rsample(self) -> bool:
+        """Whether the base distribution has `rsample`."""
         return self.base_dist.has_rsample
 
     @property
     def has_enumerate_support(self) -> bool:
+        """Whether the base distribution lists its outcomes, and no axis is reinterpreted."""
         return not self.reinterpreted_batch_ndims and self.base_dist.has_enumerate_support
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint | None:
+        """The base distribution's support, over whole events."""
         return constraints.with_event_dim(self.base_dist.support, len(self.event_shape))
 
     @property

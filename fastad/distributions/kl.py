@@ -35,7 +35,7 @@ _formulas: dict[tuple[type, type], Formula] = {}
 
 
 def register_kl(type_p: type, type_q: type) -> Callable[[Formula], Formula]:
-    """A decorator for the function of `p` and `q` that gives their divergence."""
+    """A decorator that makes a function of `p` and `q` the `kl_divergence` of these classes."""
     for kind in (type_p, type_q):
         if not (isinstance(kind, type) and issubclass(kind, Distribution)):
             raise TypeError(f"register_kl: expected a subclass of Distribution, not {kind}")
@@ -48,7 +48,11 @@ def register_kl(type_p: type, type_q: type) -> Callable[[Formula], Formula]:
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
-    """By the formula for the nearest classes, those of `p` counting first."""
+    """The Kullback-Leibler divergence KL(p || q), for each pair in the broadcast batches.
+
+    It uses the formula registered for the nearest classes, those of `p` counting first, and raises
+    `NotImplementedError` without one. Torch has formulas for more pairs.
+    """
     for type_p in type(p).__mro__:
         for type_q in type(q).__mro__:
             if formula := _formulas.get((type_p, type_q)):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastad.common.size import Size
-from fastad.core.tensor import Tensor
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import broadcast_all
-from fastad.ops.random import floating
+from fastad.ops.random import floating, open_uniform
 
 
 class LocationScale(Distribution):
@@ -22,14 +22,21 @@ class LocationScale(Distribution):
         self.loc, self.scale = broadcast_all(loc, scale)
         super().__init__(self.loc.shape, validate_args=validate_args)
 
+    def _standard_icdf(self, level: Tensor) -> Tensor:
+        raise self._missing("icdf")
+
     def _standard_draws(self, shape: Size) -> Tensor:
-        raise self._missing("draws")
+        return self._standard_icdf(open_uniform(shape))
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
         raise self._missing("log_prob")
 
     def _standardised(self, value: Tensor) -> Tensor:
         return (self._checked(value) - self.loc) / self.scale
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
 
     @property
     def mode(self) -> Tensor:
@@ -41,3 +48,6 @@ class LocationScale(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self._standard_log_prob(self._standardised(value)) - self.scale.log()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * self._standard_icdf(to_tensor("icdf", value))

@@ -8,10 +8,10 @@ from fastad.distributions.normal import Normal
 from fastad.distributions.transformed_distribution import TransformedDistribution
 from fastad.distributions.transforms import ExpTransform
 
-__all__ = ["LogNormal"]
-
 
 class LogNormal(TransformedDistribution):
+    """The exponential of a draw from `Normal(loc, scale)`."""
+
     arg_constraints = Normal.arg_constraints
     support = constraints.positive
     base_dist: Normal
@@ -21,10 +21,12 @@ class LogNormal(TransformedDistribution):
 
     @property
     def loc(self) -> Tensor:
+        """The mean of a draw's logarithm."""
         return self.base_dist.loc
 
     @property
     def scale(self) -> Tensor:
+        """The standard deviation of a draw's logarithm."""
         return self.base_dist.scale
 
     @property

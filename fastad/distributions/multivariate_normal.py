@@ -14,11 +14,9 @@ from fastad.ops.creation import eye
 from fastad.ops.environment import promote_types
 from fastad.ops.random import randn
 
-__all__ = ["MultivariateNormal"]
-
 
 def half_log_det(factor: Tensor) -> Tensor:
-    """Of the covariance that has this factor."""
+    """Half the log-determinant of the covariance that has this Cholesky factor."""
     return factor.diagonal(0, -2, -1).log().sum(-1)
 
 
@@ -47,6 +45,11 @@ def _factor_from_precision(precision: Tensor) -> Tensor:
 
 
 class MultivariateNormal(Distribution):
+    """The normal distribution of vectors about `loc`, given exactly one of the three matrices.
+
+    Unlike torch, it computes the other two on each read.
+    """
+
     arg_constraints = {  # noqa: RUF012
         "loc": constraints.real_vector,
         "covariance_matrix": constraints.positive_definite,
@@ -95,15 +98,18 @@ class MultivariateNormal(Distribution):
 
     @derived
     def scale_tril(self) -> Tensor:
+        """The lower triangular Cholesky factor of the covariance."""
         return self._over_batch(self._unbroadcasted_scale_tril)
 
     @derived
     def covariance_matrix(self) -> Tensor:
+        """The covariance of each pair of a draw's elements."""
         factor = self._unbroadcasted_scale_tril
         return self._over_batch(factor @ factor.mT)
 
     @derived
     def precision_matrix(self) -> Tensor:
+        """The inverse of the covariance."""
         inverse = _inverse(self._unbroadcasted_scale_tril)
         return self._over_batch(inverse.mT @ inverse)
 

@@ -7,15 +7,11 @@ from fastad.core.tensor import Tensor, to_tensor
 from fastad.distributions.location_scale import LocationScale
 from fastad.ops.random import standard_normal
 
-__all__ = ["Normal"]
-
 LOG_SQRT_2PI = math.log(2 * math.pi) / 2
 
 
 class Normal(LocationScale):
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
+    """The normal distribution with the mean `loc` and the standard deviation `scale`."""
 
     @property
     def stddev(self) -> Tensor:

@@ -11,15 +11,15 @@ from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import derived
 from fastad.nn.functional import one_hot
 
-__all__ = ["OneHotCategorical", "OneHotCategoricalStraightThrough"]
-
 
 class OneHotCategorical(Distribution):
+    """A `Categorical` whose draw is a vector of zeros, with a 1 at the class that was drawn."""
+
     arg_constraints = Categorical.arg_constraints
     support = constraints.one_hot
     has_enumerate_support = True
-    probs: Any = derived(lambda self: self.base_dist.probs)
-    logits: Any = derived(lambda self: self.base_dist.logits)
+    probs = derived(lambda self: self.base_dist.probs, "Each class's probability.")
+    logits = derived(lambda self: self.base_dist.logits, "The logarithms of `probs`.")
 
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
@@ -32,6 +32,7 @@ class OneHotCategorical(Distribution):
 
     @property
     def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`: the batch's axes, and then the classes."""
         return self.base_dist.param_shape
 
     @property
@@ -61,7 +62,7 @@ class OneHotCategorical(Distribution):
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):
-    """Its draws pass their gradient on to the probabilities."""
+    """A `OneHotCategorical` whose `rsample` passes its gradient straight on to `probs`."""
 
     has_rsample = True
 

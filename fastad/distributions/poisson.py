@@ -10,10 +10,10 @@ from fastad.distributions.utils import broadcast_all, expanded
 from fastad.ops.environment import result_type
 from fastad.ops.sampling import poisson
 
-__all__ = ["Poisson"]
-
 
 class Poisson(Distribution):
+    """The Poisson distribution of counts, whose mean is `rate`."""
+
     arg_constraints = {"rate": constraints.nonnegative}  # noqa: RUF012
     support = constraints.nonnegative_integer
 

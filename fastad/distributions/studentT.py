@@ -12,10 +12,10 @@ from fastad.distributions.utils import broadcast_all
 from fastad.ops.environment import result_type
 from fastad.ops.random import standard_normal
 
-__all__ = ["StudentT"]
-
 
 class StudentT(LocationScale):
+    """Student's t-distribution with `df` degrees of freedom, scaled by `scale` about `loc`."""
+
     arg_constraints = {"df": constraints.positive, **LocationScale.arg_constraints}  # noqa: RUF012
 
     def __init__(

@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from fastad.core.access import is_older
@@ -40,7 +41,11 @@ _latest_steps = weakref.WeakKeyDictionary()
 
 
 class Transform:
-    """A subclass gives `domain`, `codomain`, `_call`, `_inverse` and `log_abs_det_jacobian`."""
+    """The base of functions that `TransformedDistribution` can apply to draws, and undo.
+
+    A subclass gives `domain`, `codomain`, `_call`, `_inverse` and `log_abs_det_jacobian`. Unlike
+    torch's, a `cache_size` of 1 only undoes the latest step, and never repeats it.
+    """
 
     bijective: Any = False
     domain: Any
@@ -56,20 +61,23 @@ class Transform:
 
     @property
     def event_dim(self) -> int:
+        """How many of the last axes make one event, if that is the same before and after."""
         if self.domain.event_dim != self.codomain.event_dim:
             raise ValueError("event_dim is ambiguous; use domain.event_dim or codomain.event_dim")
         return self.domain.event_dim
 
     @property
     def inv(self) -> "Transform":
+        """The transform that undoes this one."""
         return _InverseTransform(self)
 
     @property
     def sign(self) -> Any:
-        """Of the derivative, for a monotone function of single numbers."""
+        """1 where a monotone function of single numbers increases, and -1 where it decreases."""
         raise self._missing("sign")
 
     def with_cache(self, cache_size: int = 1) -> "Transform":
+        """The same transform with this `cache_size`: at 1 it undoes its latest step exactly."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         Transform.__init__(twin, cache_size)
@@ -93,12 +101,15 @@ class Transform:
         raise self._missing("_inverse")
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        """The logarithm of the Jacobian's absolute determinant, at an `x` that maps to `y`."""
         raise self._missing("log_abs_det_jacobian")
 
     def forward_shape(self, shape: Shape) -> Shape:
+        """The shape of the result, for an argument of `shape`."""
         return shape
 
     def inverse_shape(self, shape: Shape) -> Shape:
+        """The shape of the inverse's result, for an argument of `shape`."""
         return shape
 
     def _identity(self) -> list[Any]:
@@ -119,6 +130,8 @@ class Transform:
 
 
 class _InverseTransform(Transform):
+    """The inverse of another transform, whose cache it shares."""
+
     def __init__(self, transform: Transform) -> None:
         super().__init__()
         self._inv, self.bijective = transform, transform.bijective
@@ -157,9 +170,9 @@ class _InverseTransform(Transform):
 
 
 class ComposeTransform(Transform):
-    """Applies its parts in order."""
+    """The transform that applies each of `parts` in order."""
 
-    def __init__(self, parts: list[Transform], cache_size: int = 0) -> None:
+    def __init__(self, parts: Sequence[Transform], cache_size: int = 0) -> None:
         super().__init__(cache_size)
         self.parts = [part.with_cache(cache_size) for part in parts] if cache_size else parts
 
@@ -173,16 +186,19 @@ class ComposeTransform(Transform):
 
     @property
     def domain(self) -> constraints.Constraint:
+        """The set that the first part takes, with as many event axes as any part needs."""
         first = self.parts[0].domain if self.parts else constraints.real
         return constraints.with_event_dim(first, self._event_dims()[0])
 
     @property
     def codomain(self) -> constraints.Constraint:
+        """The set that the last part gives, with as many event axes as any part needs."""
         last = self.parts[-1].codomain if self.parts else constraints.real
         return constraints.with_event_dim(last, self._event_dims()[-1])
 
     @property
     def bijective(self) -> bool:
+        """Whether every part is one-to-one and onto."""
         return all(part.bijective for part in self.parts)
 
     @property

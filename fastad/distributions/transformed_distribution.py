@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from fastad.autograd.modes import no_grad
 from fastad.core.tensor import Tensor
@@ -13,14 +14,14 @@ from fastad.distributions.independent import Independent
 from fastad.distributions.transforms import ComposeTransform, Transform
 from fastad.distributions.utils import sum_last
 
-__all__ = ["TransformedDistribution"]
-
 
 class TransformedDistribution(Distribution):
+    """The distribution of draws from `base_distribution`, passed through `transforms` in order."""
+
     def __init__(
         self,
         base_distribution: Distribution,
-        transforms: Transform | list[Transform],
+        transforms: Transform | list[Any],
         validate_args: bool | None = None,
     ) -> None:
         self.transforms = [transforms] if isinstance(transforms, Transform) else transforms
@@ -46,11 +47,13 @@ class TransformedDistribution(Distribution):
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint | None:
+        """The codomain of the last transform, over whole events."""
         last = self.transforms[-1].codomain if self.transforms else self.base_dist.support
         return constraints.with_event_dim(last, len(self.event_shape))
 
     @property
     def has_rsample(self) -> bool:
+        """Whether the base distribution has `rsample`."""
         return self.base_dist.has_rsample
 
     def _forward(self, value: Tensor) -> Tensor:

@@ -31,6 +31,8 @@ class _Fixed(Transform):
 
 
 class ExpTransform(_Fixed):
+    """The transform `exp(x)`, onto the positive numbers."""
+
     codomain, bijective, sign = constraints.positive, True, 1
 
     def _call(self, x: Tensor) -> Tensor:
@@ -44,6 +46,8 @@ class ExpTransform(_Fixed):
 
 
 class SigmoidTransform(_Fixed):
+    """The transform `sigmoid(x)`, whose results are kept strictly between 0 and 1."""
+
     codomain, bijective, sign = constraints.unit_interval, True, 1
 
     def _call(self, x: Tensor) -> Tensor:
@@ -58,7 +62,10 @@ class SigmoidTransform(_Fixed):
 
 
 class TanhTransform(_Fixed):
-    """Use `cache_size=1` for draws, which may round to 1 or -1, where the inverse is infinite."""
+    """The transform `tanh(x)`, onto the numbers between -1 and 1.
+
+    Use `cache_size=1` for draws, which may round to 1 or -1, where the inverse is infinite.
+    """
 
     codomain, bijective, sign = constraints.interval(-1.0, 1.0), True, 1
 
@@ -73,6 +80,8 @@ class TanhTransform(_Fixed):
 
 
 class AbsTransform(_Fixed):
+    """The transform `abs(x)`, whose inverse gives the positive of the two arguments."""
+
     codomain = constraints.positive
 
     def _call(self, x: Tensor) -> Tensor:
@@ -83,7 +92,7 @@ class AbsTransform(_Fixed):
 
 
 class AffineTransform(Transform):
-    """`loc + scale * x`."""
+    """The transform `loc + scale * x`, on events of `event_dim` axes."""
 
     bijective = True
 

@@ -10,10 +10,10 @@ from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import broadcast_all
 from fastad.ops.random import rand
 
-__all__ = ["Uniform"]
-
 
 class Uniform(Distribution):
+    """The uniform distribution from `low` up to, but without, `high`."""
+
     has_rsample = True
 
     def __init__(self, low: Any, high: Any, validate_args: bool | None = None) -> None:
@@ -22,10 +22,12 @@ class Uniform(Distribution):
 
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        """The constraint on each parameter: `low` is below `high`."""
         return {"low": constraints.less_than(self.high), "high": constraints.greater_than(self.low)}
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
+        """The interval from `low` to `high`."""
         return constraints.interval(self.low, self.high)
 
     @property

@@ -23,11 +23,11 @@ class derived:
     It keeps no result: one kept during a recording would be stale in eager code but not in replays.
     """
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.func = function
+    def __init__(self, function: Callable[[Any], Any], doc: str | None = None) -> None:
+        self.func, self.__doc__ = function, doc or function.__doc__
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else self.func(instance)
+    def __get__(self, instance: Any, owner: type | None = None) -> Tensor:
+        return self if instance is None else self.func(instance)  # type: ignore[return-value]
 
 
 def expanded(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -40,7 +40,7 @@ def _is_number(value: Any) -> bool:
 
 
 def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
-    """Tensors of one shape. Numbers join the device and floating dtype of the first tensor."""
+    """The values as tensors of one shape. Numbers take the device and float dtype of the first."""
     try:
         operands: list[Any] = [to_operand("broadcast_all", value) for value in values]
     except TypeError as error:
@@ -77,6 +77,7 @@ def probs_or_logits(distribution: str, probs: Any, logits: Any) -> tuple[str, Te
 
 
 def clamp_probs(probs: Tensor) -> Tensor:
+    """The probabilities, kept at least the dtype's epsilon away from 0 and 1."""
     eps = finfo(probs.dtype).eps
     return probs.clamp(eps, 1 - eps)
 
@@ -88,9 +89,11 @@ def inside_unit_interval(value: Tensor) -> Tensor:
 
 
 def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
+    """The logarithms of the clamped probabilities, or with `is_binary` their log-odds."""
     clamped = clamp_probs(probs)
     return clamped.log() - (-clamped).log1p() if is_binary else clamped.log()
 
 
 def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
+    """The softmax of `logits` along the last axis, or with `is_binary` their sigmoid."""
     return logits.sigmoid() if is_binary else logits.softmax(-1)

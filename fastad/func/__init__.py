@@ -11,13 +11,14 @@ from fastad.func.products import jvp, linearize, vjp
 
 if TYPE_CHECKING:
     from fastad.nn.stateless import functional_call, stack_module_state
+else:
+    __getattr__ = other_names(
+        __name__,
+        functional_call="fastad.nn.stateless:functional_call",
+        stack_module_state="fastad.nn.stateless:stack_module_state",
+    )
 
 __all__ = [
     "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "linearize",
     "stack_module_state", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
-__getattr__ = other_names(
-    __name__,
-    functional_call="fastad.nn.stateless:functional_call",
-    stack_module_state="fastad.nn.stateless:stack_module_state",
-)

@@ -1,7 +1,7 @@
 """The gradient of a scalar function."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from fastad.autograd.derivative import or_zeros
 from fastad.core.calls import Call
@@ -9,6 +9,7 @@ from fastad.core.mode import interruptible
 from fastad.core.tensor import Tensor
 from fastad.core.transform import Transform
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
+from fastad.func.signatures import Function, P, Transformed
 
 
 class _Gradient(Transform):
@@ -59,21 +60,38 @@ def _scalar(value: Any) -> Tensor:
     return value
 
 
-def grad(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Any:
-    """The gradient of a scalar function in its arguments `argnums`.
+@overload
+def grad(function: Function[P, Any]) -> Transformed[P, Tensor]: ...
+@overload
+def grad(
+    function: Function[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Transformed[P, Any]: ...
+def grad(function: Any, argnums: Argnums = 0, has_aux: bool = False) -> Any:
+    """A function that gives the gradient of the scalar `function` in its arguments `argnums`.
 
-    With `has_aux`, the function returns `(value, aux)`, and this returns `(gradient, aux)`.
+    With `has_aux`, `function` returns `(value, aux)`, and the new one `(gradient, aux)`. Unlike in
+    torch, arrays and floats may go in for tensors, and then arrays come out.
     """
     return _Gradient(function, argnums, has_aux, False)
 
 
+@overload
+def value_and_grad(function: Function[P, Any]) -> Transformed[P, tuple[Tensor, Tensor]]: ...
+@overload
 def value_and_grad(
-    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Any:
-    """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`."""
+    function: Function[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Transformed[P, Any]: ...
+def value_and_grad(function: Any, argnums: Argnums = 0, has_aux: bool = False) -> Any:
+    """Like `grad`, but gives `(value, gradient)`, or `((value, aux), gradient)`, as in JAX."""
     return _Gradient(function, argnums, has_aux, True)
 
 
+@overload
+def grad_and_value(func: Function[P, Any]) -> Transformed[P, tuple[Tensor, Tensor]]: ...
+@overload
+def grad_and_value(
+    func: Function[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Transformed[P, Any]: ...
 def grad_and_value(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Any:
     """Like `grad`, but returns `(gradient, value)`, or `(gradient, (value, aux))`."""
     return _GradientFirst(func, argnums, has_aux, True)

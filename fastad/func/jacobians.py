@@ -1,13 +1,15 @@
 """Whole Jacobians and Hessians."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from fastad.core.calls import Call
 from fastad.core.mode import interruptible
+from fastad.core.tensor import Tensor
 from fastad.core.transform import Transform
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
 from fastad.func.mapping import check_chunk_size, check_randomness
+from fastad.func.signatures import Function, P, Transformed
 
 
 class _Jacobian(Transform):
@@ -30,30 +32,43 @@ class _Jacobian(Transform):
         return at.returned((jacobians, at.aux) if has_aux else jacobians)
 
 
+@overload
+def jacrev(func: Function[P, Tensor]) -> Transformed[P, Tensor]: ...
+@overload
 def jacrev(
-    func: Callable[..., Any],
+    func: Function[P, Any],
     argnums: Argnums = 0,
     *,
     has_aux: bool = False,
     chunk_size: int | None = None,
+) -> Transformed[P, Any]: ...
+def jacrev(
+    func: Any, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Any:
-    """The Jacobian, a row for each element of the outputs, and `chunk_size` rows at a time.
+    """A function that gives the Jacobian of `func` by reverse mode, `chunk_size` rows at a time.
 
-    It nests as the outputs do, and within that as the arguments `argnums` do.
+    The Jacobian nests as the outputs do, and within that as the arguments `argnums` do.
     """
     return _Jacobian(func, argnums, has_aux, False, chunk_size)
 
 
+@overload
+def jacfwd(func: Function[P, Tensor]) -> Transformed[P, Tensor]: ...
+@overload
 def jacfwd(
-    func: Callable[..., Any],
+    func: Function[P, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     *,
     randomness: str = "error",
+) -> Transformed[P, Any]: ...
+def jacfwd(
+    func: Any, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
 ) -> Any:
-    """Like `jacrev`, but a column for each element of the inputs, so faster if it is tall.
+    """A function that gives the Jacobian of `func` by forward mode, the faster way if it is tall.
 
-    `func` runs once, so any random draws are the same for every column.
+    `func` runs once, so any random draws are the same for every column, and unlike in torch
+    `randomness="different"` raises.
     """
     if check_randomness("jacfwd", randomness) == "different":
         raise NotImplementedError(
@@ -62,6 +77,10 @@ def jacfwd(
     return _Jacobian(func, argnums, has_aux, True, None)
 
 
+@overload
+def hessian(func: Function[P, Tensor]) -> Transformed[P, Tensor]: ...
+@overload
+def hessian(func: Function[P, Any], argnums: Argnums = 0) -> Transformed[P, Any]: ...
 def hessian(func: Callable[..., Any], argnums: Argnums = 0) -> Any:
-    """The Jacobian of the Jacobian."""
+    """A function that gives the second derivatives of `func`, as `jacfwd` of `jacrev`."""
     return jacfwd(jacrev(func, argnums), argnums)

@@ -1,14 +1,15 @@
 """`vmap`: a function of one example, run on a batch of them at once."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 from fastad.core.batched import Level, hide, levels_of, reveal
 from fastad.core.calls import Call
 from fastad.core.mode import interruptible
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.core.transform import Transform
-from fastad.core.trees import children, is_container, leaves, tree_map
+from fastad.core.trees import is_container, leaves, tree_map
+from fastad.func.signatures import Function, P, R, Transformed
 from fastad.ops.arguments import to_axis
 from fastad.ops.joining import cat
 
@@ -26,18 +27,24 @@ def check_randomness(operation: str, randomness: str) -> str:
     return randomness
 
 
+def paired(given: Any, model: Any) -> list[tuple[Any, Any]] | None:
+    """The children of two containers side by side, or None if they do not match."""
+    if isinstance(given, dict) and isinstance(model, dict) and given.keys() == model.keys():
+        return [(given[key], model[key]) for key in model]
+    if all(is_container(each) and not isinstance(each, dict) for each in (given, model)):
+        return list(zip(given, model, strict=True)) if len(given) == len(model) else None
+    return None
+
+
 def _each_dim(name: str, dims: Any, tree: Any) -> Iterator[int | None]:
     """A dimension for each leaf. One that stands for a container holds for all that is in it."""
     if dims is None or type(dims) is int:
         yield from (dims for _ in leaves(tree))
         return
-    if isinstance(dims, dict) and isinstance(tree, dict) and dims.keys() == tree.keys():
-        dims, tree = [dims[key] for key in tree], children(tree)
-    are_sequences = all(is_container(each) and not isinstance(each, dict) for each in (dims, tree))
-    if not are_sequences or len(dims) != len(tree):
+    if (pairs := paired(dims, tree)) is None:
         found = tree_map(lambda leaf: type(leaf).__name__, tree)
         raise ValueError(f"vmap: {name} {dims!r} is not compatible with the structure {found}")
-    for pair in zip(dims, tree, strict=True):
+    for pair in pairs:
         yield from _each_dim(name, *pair)
 
 
@@ -115,17 +122,19 @@ def _revealed(leaf: Any, dim: int | None, level: Level) -> Any:
 
 
 def vmap(
-    func: Callable[..., Any],
+    func: Function[P, R],
     in_dims: Any = 0,
     out_dims: Any = 0,
     randomness: str = "error",
     *,
     chunk_size: int | None = None,
-) -> Any:
-    """`func` over the axes `in_dims` of its arguments, with its results stacked on `out_dims`.
+) -> Transformed[P, R]:
+    """A function that maps `func` over the axes `in_dims`, and stacks its results on `out_dims`.
 
-    Each is an int or None, or nests as the arguments or results do. Keywords are not mapped.
-    Random draws are an "error", the "same" for every example, or "different".
+    Each is an int or None, or nests as the arguments or results do. Keywords are not mapped. Random
+    draws are an "error", the "same" for every example, or "different". Unlike in torch, "same"
+    cannot be split by `chunk_size`.
     """
     check_chunk_size("vmap", chunk_size)
-    return _Mapped(func, in_dims, out_dims, check_randomness("vmap", randomness), chunk_size)
+    mapped = _Mapped(func, in_dims, out_dims, check_randomness("vmap", randomness), chunk_size)
+    return cast(Transformed, mapped)

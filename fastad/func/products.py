@@ -7,8 +7,9 @@ from fastad.autograd.derivative import Derivative, or_zeros
 from fastad.core.calls import Call
 from fastad.core.mode import interruptible, mode
 from fastad.core.tensor import Tensor
-from fastad.core.trees import children, is_container, leaves, tree_map
+from fastad.core.trees import leaves, tree_map
 from fastad.func.differentiation import Differentiation
+from fastad.func.mapping import paired
 
 
 def _at(operation: str, func: Any, call: Call, has_aux: bool, forward: bool) -> Differentiation:
@@ -21,17 +22,12 @@ def _matched(operation: str, given: Any, model: Any) -> list[Tensor]:
         isinstance(given, Tensor) and given.shape == getattr(model, "shape", None)
     ):
         return [] if model is None else [given]
-    if isinstance(given, dict) and isinstance(model, dict) and given.keys() == model.keys():
-        given, model = [given[key] for key in model], children(model)
-    are_sequences = all(
-        is_container(each) and not isinstance(each, dict) for each in (given, model)
-    )
-    if not are_sequences or len(given) != len(model):
+    if (pairs := paired(given, model)) is None:
         found, wanted = (
             tree_map(lambda leaf: getattr(leaf, "shape", leaf), each) for each in (given, model)
         )
         raise RuntimeError(f"{operation}: expected vectors with the shapes {wanted}, not {found}")
-    return [each for pair in zip(given, model, strict=True) for each in _matched(operation, *pair)]
+    return [each for pair in pairs for each in _matched(operation, *pair)]
 
 
 def _needs_graph(at: Differentiation, vectors: Any) -> bool:
@@ -48,6 +44,7 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     derivative = at.derivative()
 
     def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+        """The cotangents of the primals, as a tuple, given those of the outputs."""
         call = Call((cotangents, primals), {})
         vectors = _matched("vjp", call.args[0], at.value)
         is_nested = _needs_graph(at, vectors) and create_graph is not False
@@ -95,6 +92,7 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
     transposed = at.derivative().transposed
 
     def push(*tangents: Any) -> Any:
+        """The tangents of the outputs, given one for each primal."""
         call = Call((tangents, primals), {})
         pushed, is_nested = _pushed(at, transposed, call.args[0], False)
         return at.returned(pushed, is_nested, call)

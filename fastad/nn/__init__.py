@@ -1,34 +1,32 @@
 """Building blocks of neural networks, as in `torch.nn`."""
 
-# ruff: noqa: F403
-import sys as _sys
+# ruff: noqa: F403, F405
+
+from typing import TYPE_CHECKING
 
 from fastad.common.lazy import other_names
 from fastad.common.pickles import publish
 from fastad.nn import functional, init, modules, parameter, utils
-from fastad.nn.modules.activation import *
-from fastad.nn.modules.attention import *
-from fastad.nn.modules.batchnorm import *
-from fastad.nn.modules.container import *
-from fastad.nn.modules.conv import *
-from fastad.nn.modules.distance import *
-from fastad.nn.modules.dropout import *
-from fastad.nn.modules.flatten import *
-from fastad.nn.modules.linear import *
-from fastad.nn.modules.loss import *
-from fastad.nn.modules.module import *
-from fastad.nn.modules.normalization import *
-from fastad.nn.modules.pooling import *
-from fastad.nn.modules.rnn import *
-from fastad.nn.modules.sparse import *
-from fastad.nn.modules.transformer import *
-from fastad.nn.modules.upsampling import *
-from fastad.nn.parameter import Buffer, Parameter
+from fastad.nn.modules import *
 
-__all__ = ["Buffer", "Parameter", "functional", "init", "modules", "parameter", "utils"]
-for _name, _module in sorted(_sys.modules.items()):
-    if _name.startswith("fastad.nn.modules."):
-        __all__ += getattr(_module, "__all__", [])
-vars(modules).update({name: globals()[name] for name in __all__ if name[0].isupper()})
-__getattr__ = other_names(__name__)
+# Written out, since mypy does not follow `modules.__all__`.
+__all__ = [
+    "CELU", "ELU", "GELU", "GLU", "GRU", "LSTM", "RNN", "SELU", "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AvgPool1d", "AvgPool2d",
+    "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d", "Buffer", "Conv1d", "Conv2d",
+    "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "CosineSimilarity", "CrossEntropyLoss",
+    "Dropout", "Dropout1d", "Dropout2d", "Embedding", "Flatten", "GRUCell", "GaussianNLLLoss",
+    "GroupNorm", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "HuberLoss", "Identity",
+    "KLDivLoss", "L1Loss", "LSTMCell", "LayerNorm", "LeakyReLU", "Linear", "LogSigmoid",
+    "LogSoftmax", "MSELoss", "MaxPool1d", "MaxPool2d", "Mish", "Module", "ModuleDict", "ModuleList",
+    "MultiheadAttention", "NLLLoss", "PReLU", "PairwiseDistance", "Parameter", "ParameterDict",
+    "ParameterList", "PoissonNLLLoss", "RMSNorm", "RNNBase", "RNNCell", "RNNCellBase", "ReLU",
+    "ReLU6", "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss", "Softmax", "Softmin", "Softplus",
+    "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold", "Transformer",
+    "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
+    "TransformerEncoderLayer", "Unflatten", "Upsample", "functional", "init", "modules",
+    "parameter", "utils",
+]  # fmt: skip
+if not TYPE_CHECKING:
+    __getattr__ = other_names(__name__)
 publish(__name__)

@@ -45,26 +45,30 @@ def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
 
 @no_grad
 def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fill the tensor with `val`, and return it."""
     return tensor.fill_(val)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
+    """Fill the tensor with zeros, and return it."""
     return constant_(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
+    """Fill the tensor with ones, and return it."""
     return constant_(tensor, 1)
 
 
 @no_grad
 def eye_(tensor: Tensor) -> Tensor:
+    """Fill a matrix with ones on its diagonal and zeros elsewhere, and return it."""
     _check_matrix("eye_", tensor)
     return tensor.copy_(eye(*tensor.shape, device=tensor.device))
 
 
 @no_grad
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
-    """The weight of a convolution that passes as many channels on unchanged as it can."""
+    """Fill a convolution's weight so that it passes channels on unchanged, and return it."""
     if tensor.ndim not in (3, 4, 5):
         raise ValueError(f"dirac_: expected 3, 4 or 5 dimensions, not {tensor.ndim}")
     outputs, inputs, *window = tensor.shape
@@ -78,11 +82,13 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 
 @no_grad
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
+    """Fill the tensor with uniform draws between `a` and `b`, and return it."""
     return tensor.uniform_(a, b, generator=generator)
 
 
 @no_grad
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
+    """Fill the tensor with normal draws of this `mean` and `std`, and return it."""
     return tensor.normal_(mean, std, generator=generator)
 
 
@@ -95,7 +101,7 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Any = None,
 ) -> Tensor:
-    """Normal draws between `a` and `b`, by inverting the distribution function in float64."""
+    """Fill the tensor with normal draws that lie between `a` and `b`, and return it."""
     if a > b or std <= 0:
         raise ValueError(f"trunc_normal_: expected a <= b and std > 0, not {a=}, {b=}, {std=}")
     scale = -std if a > mean else std  # only the lower tail keeps its digits
@@ -105,11 +111,13 @@ def trunc_normal_(
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    """Fill and return a weight, uniformly with the std `gain * sqrt(2 / (fan_in + fan_out))`."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    """Fill and return a weight, normally with the std `gain * sqrt(2 / (fan_in + fan_out))`."""
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
@@ -124,6 +132,10 @@ def kaiming_uniform_(
     nonlinearity: str = "leaky_relu",
     generator: Any = None,
 ) -> Tensor:
+    """Fill and return a weight, uniformly with the std `gain / sqrt(fan)`.
+
+    The gain is `calculate_gain(nonlinearity, a)`, and `mode` chooses "fan_in" or "fan_out".
+    """
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound, generator)
 
@@ -135,6 +147,10 @@ def kaiming_normal_(
     nonlinearity: str = "leaky_relu",
     generator: Any = None,
 ) -> Tensor:
+    """Fill and return a weight, normally with the std `gain / sqrt(fan)`.
+
+    The gain is `calculate_gain(nonlinearity, a)`, and `mode` chooses "fan_in" or "fan_out".
+    """
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
@@ -147,7 +163,10 @@ def _kaiming_std(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> 
 
 @no_grad
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
-    """Orthonormal rows, or columns if those are fewer. Axes after the first count as one."""
+    """Fill the tensor with random orthonormal rows times `gain`, and return it.
+
+    Axes after the first count as one. If the columns are fewer, they are orthonormal instead.
+    """
     if tensor.ndim < 2:
         raise ValueError(f"orthogonal_: expected at least 2 dimensions, not {tensor.ndim}")
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
@@ -159,7 +178,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
 
 @no_grad
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
-    """Normal draws, with the fraction `sparsity` of each column set to zero."""
+    """Fill a matrix with normal draws, zero the share `sparsity` of each column, and return it."""
     _check_matrix("sparse_", tensor)
     ranks = tensor.new_empty(tensor.shape, dtype="float64").uniform_(generator=generator).argsort(0)
     is_zero = ranks < math.ceil(sparsity * len(tensor))

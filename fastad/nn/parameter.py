@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from fastad.core.access import without_history
 from fastad.core.tensor import Tensor, to_tensor
@@ -13,9 +13,12 @@ __all__ = ["Buffer", "Parameter"]
 
 
 class Parameter(Tensor):
-    """A leaf over the memory of `data`. As in torch, its copies and pickles have no `.grad`."""
+    """A leaf over the memory of `data`, which a module registers when it is assigned to one.
 
-    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+    As in torch, its copies and pickles have no `.grad`.
+    """
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         return _over(cls, data).requires_grad_(requires_grad)
 
     def __repr__(self) -> str:
@@ -34,7 +37,10 @@ class Parameter(Tensor):
 
 
 class Buffer(Tensor):
-    """Assigning one does what `register_buffer` does."""
+    """A tensor that a module registers as a buffer when it is assigned to one.
+
+    Unlike torch's, it is a subclass of `Tensor`.
+    """
 
     persistent: bool
 

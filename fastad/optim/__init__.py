@@ -1,5 +1,7 @@
 """Optimisers and their schedules, as in `torch.optim`."""
 
+from typing import TYPE_CHECKING
+
 from fastad.common.lazy import other_names
 from fastad.common.pickles import publish
 from fastad.optim import lr_scheduler
@@ -7,5 +9,6 @@ from fastad.optim.algorithms import SGD, Adagrad, Adam, AdamW, RMSprop
 from fastad.optim.optimizer import Optimizer
 
 __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
-__getattr__ = other_names(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = other_names(__name__)
 publish(__name__)

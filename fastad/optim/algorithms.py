@@ -1,7 +1,7 @@
 """The optimisers. Each update is elementwise, so it fuses into one loop for each parameter."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fastad.autograd.modes import enable_grad, no_grad
@@ -100,10 +100,10 @@ class SGD(_Elementwise):
 
 
 class Adam(_Elementwise):
-    """Steps along the running mean of the gradient, over the root of that of its square."""
+    """An optimiser that steps along the gradient's running mean, over its root mean square."""
 
     def __init__(
-        self, params: Params, lr: Scalar = 1e-3, betas: tuple[Scalar, Scalar] = (0.9, 0.999),
+        self, params: Params, lr: Scalar = 1e-3, betas: Sequence[Scalar] = (0.9, 0.999),
         eps: float = 1e-8, weight_decay: float = 0, amsgrad: bool = False, *,
         foreach: bool | None = None, maximize: bool = False, capturable: bool = False,
         differentiable: bool = False, fused: bool | None = None,
@@ -135,7 +135,7 @@ class AdamW(Adam):
     """Adam whose weight decay shrinks the parameters directly, rather than through the gradient."""
 
     def __init__(
-        self, params: Params, lr: Scalar = 1e-3, betas: tuple[Scalar, Scalar] = (0.9, 0.999),
+        self, params: Params, lr: Scalar = 1e-3, betas: Sequence[Scalar] = (0.9, 0.999),
         eps: float = 1e-8, weight_decay: float = 1e-2, amsgrad: bool = False, *,
         maximize: bool = False, foreach: bool | None = None, capturable: bool = False,
         differentiable: bool = False, fused: bool | None = None,
@@ -149,7 +149,10 @@ class AdamW(Adam):
 
 
 class RMSprop(_Elementwise):
-    """Divides the gradient by its running root mean square, or if `centered`, its deviation."""
+    """An optimiser that divides the gradient by its running root mean square.
+
+    If `centered`, it divides by the running standard deviation instead.
+    """
 
     def __init__(
         self, params: Params, lr: Scalar = 1e-2, alpha: float = 0.99, eps: float = 1e-8,
@@ -175,7 +178,10 @@ class RMSprop(_Elementwise):
 
 
 class Adagrad(_Elementwise):
-    """Divides the gradient by the root of the sum of its squares so far."""
+    """An optimiser that divides the gradient by the root of the sum of its squares so far.
+
+    Unlike torch's, it makes its state at the first step.
+    """
 
     def __init__(
         self, params: Params, lr: Scalar = 1e-2, lr_decay: float = 0, weight_decay: float = 0,

@@ -1,7 +1,5 @@
 """A parameter group: a mapping whose numbers a tape reads live, so that they may change freely."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
@@ -59,7 +57,10 @@ def _loaded(entry: Any, live: bool) -> Any:
 
 
 class ParamGroup(MutableMapping[str, Any]):
-    """Reads and writes as a dict does. Reading a number while recording guards its value."""
+    """An optimiser's parameters and their options, in a mapping that unlike torch's is no dict.
+
+    A replayed step reads its numbers live. Your own code that reads one guards its value.
+    """
 
     def __init__(self, entries: Mapping[str, Any]) -> None:
         self._entries: dict[str, Any] = {}
@@ -92,6 +93,7 @@ class ParamGroup(MutableMapping[str, Any]):
         return ParamGroup, (dict(self),)
 
     def copy(self) -> dict[str, Any]:
+        """The entries as a plain dict."""
         return dict(self)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from fastad.autograd.modes import no_grad
 from fastad.core.tensor import Tensor
-from fastad.optim.groups import Scalar
 from fastad.optim.optimizer import Optimizer
 
 __all__ = [
@@ -17,9 +16,14 @@ __all__ = [
     "ReduceLROnPlateau", "StepLR",
 ]  # fmt: skip
 
+Rates = list[Any]  # for each group a float, or a tensor if the group's rate is one
+
 
 class LRScheduler:
-    """A subclass defines `get_lr`, from `last_epoch` and `base_lrs` or the present rates."""
+    """The base of schedules, which set an optimiser's rates at each `step`.
+
+    A subclass defines `get_lr`, from `last_epoch` and `base_lrs` or the present rates.
+    """
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         name = type(self).__name__
@@ -38,11 +42,12 @@ class LRScheduler:
         self.last_epoch, self._step_count = last_epoch, 0
         self.step()
 
-    def get_lr(self) -> list[Scalar]:
+    def get_lr(self) -> Rates:
         """The rates that `step` is about to set, for the epoch `last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
 
-    def get_last_lr(self) -> list[Scalar]:
+    def get_last_lr(self) -> Rates:
+        """The rate that the latest `step` set for each parameter group."""
         return self._last_lr
 
     def step(self, epoch: int | None = None) -> None:
@@ -52,7 +57,7 @@ class LRScheduler:
         rates = self.get_lr() if epoch is None else self._get_closed_form_lr()
         self._set_rates(rates)
 
-    def _set_rates(self, rates: list[Scalar]) -> None:
+    def _set_rates(self, rates: Rates) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             if isinstance(present := group["lr"], Tensor):
                 with no_grad():
@@ -62,16 +67,17 @@ class LRScheduler:
         self._last_lr = self._rates()
 
     def state_dict(self) -> dict[str, Any]:
+        """The schedule's attributes by name, without its optimiser."""
         return {key: value for key, value in vars(self).items() if key != "optimizer"}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """The rates themselves are in the optimizer's state dict. Load that too."""
+        """Restore the schedule's attributes. The rates themselves are in the optimiser's state."""
         vars(self).update(state_dict)
 
-    def _get_closed_form_lr(self) -> list[Scalar]:
+    def _get_closed_form_lr(self) -> Rates:
         return self.get_lr()
 
-    def _rates(self, key: str = "lr") -> list[Scalar]:
+    def _rates(self, key: str = "lr") -> Rates:
         rates = [group[key] for group in self.optimizer.param_groups]
         return [rate.clone() if isinstance(rate, Tensor) else rate for rate in rates]
 
@@ -82,10 +88,10 @@ _LRScheduler = LRScheduler  # the older name, which much code still subclasses
 class _Scaling(LRScheduler):
     """Multiplies the present rates, so it combines with other schedules and with manual changes."""
 
-    def get_lr(self) -> list[Scalar]:
+    def get_lr(self) -> Rates:
         return [rate * self._ratio() for rate in self._rates()]
 
-    def _get_closed_form_lr(self) -> list[Scalar]:
+    def _get_closed_form_lr(self) -> Rates:
         return [base * self._factor(self.last_epoch) for base in self.base_lrs]
 
     def _ratio(self) -> float:
@@ -98,7 +104,7 @@ class _Scaling(LRScheduler):
 
 
 class StepLR(_Scaling):
-    """Multiplies the rate by `gamma` every `step_size` epochs."""
+    """A schedule that multiplies the rate by `gamma` every `step_size` epochs."""
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
@@ -114,7 +120,7 @@ class StepLR(_Scaling):
 
 
 class MultiStepLR(_Scaling):
-    """Multiplies the rate by `gamma` at each of the epochs in `milestones`."""
+    """A schedule that multiplies the rate by `gamma` at each of the epochs in `milestones`."""
 
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1,
@@ -131,7 +137,7 @@ class MultiStepLR(_Scaling):
 
 
 class ExponentialLR(_Scaling):
-    """Multiplies the rate by `gamma` every epoch."""
+    """A schedule that multiplies the rate by `gamma` every epoch."""
 
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
@@ -145,7 +151,7 @@ class ExponentialLR(_Scaling):
 
 
 class LinearLR(_Scaling):
-    """Scales the rate from `start_factor` to `end_factor`, linearly over `total_iters` epochs."""
+    """A schedule whose factor goes linearly from `start_factor` to `end_factor`, and stays."""
 
     def __init__(
         self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0,
@@ -172,7 +178,7 @@ class LinearLR(_Scaling):
 
 
 class CosineAnnealingLR(LRScheduler):
-    """Lowers the rate to `eta_min` along half a cosine of `T_max` epochs, and then rises again."""
+    """A schedule that falls to `eta_min` along half a cosine of `T_max` epochs, and rises again."""
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
@@ -180,7 +186,7 @@ class CosineAnnealingLR(LRScheduler):
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[Scalar]:
+    def get_lr(self) -> Rates:
         rates, floor = self._rates(), self.eta_min
         if self._step_count == 1:
             return rates
@@ -190,7 +196,7 @@ class CosineAnnealingLR(LRScheduler):
             return [rate + (base - floor) * now for rate, base in pairs]
         return [floor + (rate - floor) * (now / before) for rate in rates]
 
-    def _get_closed_form_lr(self) -> list[Scalar]:
+    def _get_closed_form_lr(self) -> Rates:
         height = self._height(self.last_epoch)
         return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
 
@@ -199,7 +205,7 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class LambdaLR(LRScheduler):
-    """The base rate times a function of the epoch: one for all the groups, or one for each."""
+    """A schedule of the base rate times `lr_lambda(epoch)`: one function, or one for each group."""
 
     def __init__(
         self,
@@ -214,12 +220,12 @@ class LambdaLR(LRScheduler):
         self.lr_lambdas = functions
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[Scalar]:
+    def get_lr(self) -> Rates:
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
         return [base * function(self.last_epoch) for base, function in pairs]
 
     def state_dict(self) -> dict[str, Any]:
-        """Of a callable object it keeps the attributes, and of a function nothing."""
+        """The schedule's attributes, with those of callable objects but nothing of functions."""
         saved = [
             None if isinstance(each, FunctionType) else dict(vars(each)) for each in self.lr_lambdas
         ]
@@ -233,7 +239,7 @@ class LambdaLR(LRScheduler):
 
 
 class ReduceLROnPlateau(LRScheduler):
-    """Multiplies the rate by `factor` after more than `patience` epochs without a better metric."""
+    """A schedule that scales the rate by `factor` after more than `patience` bad epochs."""
 
     def __init__(
         self, optimizer: Optimizer, mode: str = "min", factor: float = 0.1, patience: int = 10,
@@ -261,6 +267,7 @@ class ReduceLROnPlateau(LRScheduler):
         self._last_lr = self._rates()
 
     def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
+        """Note this epoch's metric, and lower the rates if it has stalled for too long."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.num_bad_epochs += 1
         if self._is_better(metric := float(metrics)):

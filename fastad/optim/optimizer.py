@@ -15,13 +15,14 @@ from fastad.core.tensor import Tensor
 from fastad.ops.conversion import tensor
 from fastad.optim.groups import ParamGroup
 
-__all__ = ["Optimizer"]
-
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
 
 
 class Optimizer:
-    """A subclass passes its hyperparameters as `defaults`, and defines `step`."""
+    """The base of optimisers. A subclass passes its options as `defaults`, and defines `step`.
+
+    It has none of torch's hooks.
+    """
 
     ParamGroup = ParamGroup  # the type of `param_groups`, under the name that pickles use
 
@@ -58,6 +59,7 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} does not define step")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set every parameter's `.grad` to None, or without `set_to_none` to zeros."""
         for param in _all_params(self.param_groups):
             if set_to_none:
                 param.grad = None
@@ -68,7 +70,7 @@ class Optimizer:
                     grad.zero_()
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the state and the groups, with numbers in place of the parameters."""
+        """The state and the groups, with numbers for parameters. Unlike torch's, it is a copy."""
         numbers: dict[Any, int] = {}
         for number, param in enumerate(_all_params(self.param_groups)):
             numbers.setdefault(param, number)
@@ -80,7 +82,10 @@ class Optimizer:
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Its values may be fastad's or torch's tensors, or arrays."""
+        """Copy in a state dict, whose values may be fastad's or torch's tensors, or arrays.
+
+        Unlike in torch, it copies in place, and options that it lacks keep their values.
+        """
         saved_groups = state_dict["param_groups"]
         found, expected = (
             [len(group["params"]) for group in groups]
@@ -165,13 +170,8 @@ def _update(present: MutableMapping[Any, Any], wanted: Mapping[Any, Any]) -> Non
         old = present.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
             _overwrite(old, new)
-        elif _are_alike(old, new):
+        elif isinstance(old, Tensor) and isinstance(new, Tensor) and are_alike(old, new):
             with no_grad():
-                present[key].copy_(new)
+                old.copy_(new)
         elif not (key == "param_names" and old == new):
             present[key] = new
-
-
-def _are_alike(old: Any, new: Any) -> bool:
-    are_tensors = isinstance(old, Tensor) and isinstance(new, Tensor)
-    return are_tensors and are_alike(old, new)

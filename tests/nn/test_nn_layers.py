@@ -108,7 +108,7 @@ def test_constructors_take_torchs_parameters_in_torchs_order():
         ours, theirs = getattr(nn, name), listed(inspect.signature(getattr(torch.nn, name)))
         if [each for each, _ in theirs] not in (["args", "kwargs"], ["args"]):
             deprecated = [("min_value", None), ("max_value", None)]
-            found = listed(getattr(ours, "_options", None) or inspect.signature(ours))
+            found = listed(inspect.signature(ours))
             assert found == [each for each in theirs if each not in deprecated], name
 
 

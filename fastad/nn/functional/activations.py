@@ -38,23 +38,28 @@ def stored(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """The input with its negative elements set to zero."""
     x = to_tensor("relu", input)
     return x.relu_() if inplace else x.relu()
 
 
 def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))` of each element."""
     return to_tensor("sigmoid", input).sigmoid()
 
 
 def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent of each element."""
     return to_tensor("tanh", input).tanh()
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """The input with its negative elements multiplied by `negative_slope`."""
     return _activated("leaky_relu", input, inplace, lambda x: p.where(x > 0, x, x * negative_slope))
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """The input with its negative elements multiplied by `weight`: one slope, or one a channel."""
     x, slopes = to_tensor("prelu", input), to_tensor("prelu", weight)
     channels = x.shape[1] if x.ndim > 1 else 1
     if slopes.shape not in ((), (1,), (channels,)) or slopes.dtype is not x.dtype:
@@ -67,14 +72,17 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
     return _activated("elu", input, inplace, lambda x: p.where(x > 0, x, alpha * x.expm1()))
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`1.0507 * elu(x, 1.6733)`, whose constants keep activations at mean 0 and variance 1."""
     return _activated("selu", input, inplace, lambda x: _SELU_SCALE * elu(x, _SELU_ALPHA))
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and elsewhere `alpha * (exp(x / alpha) - 1)`."""
     if alpha == 0:
         raise RuntimeError("celu: alpha cannot be 0")
     return _activated(
@@ -83,6 +91,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""
     x, dtype = in_working_dtype("softplus", input)
     if type(beta) is float and beta == 1:
         return cast(p.where(x > threshold, x, p.softplus(x)), dtype)
@@ -91,18 +100,22 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 
 def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))` of each element, without overflow."""
     return _activated("logsigmoid", input, False, lambda x: -p.softplus(-x))
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)` of each element, also called swish."""
     return _activated("silu", input, inplace, lambda x: x.sigmoid() * x)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))` of each element."""
     return _activated("mish", input, inplace, lambda x: p.softplus(x).tanh() * x)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`x` times the standard normal cdf at `x`, or times its estimate if `approximate="tanh"`."""
     x, dtype = in_working_dtype("gelu", input)
     if approximate == "none":
         gate = (x * math.sqrt(0.5)).erf()
@@ -114,6 +127,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half of the input along `dim`, times the sigmoid of the second half."""
     x, dtype = in_working_dtype("glu", input)
     axis = to_axis("glu", dim, x.ndim)
     if x.ndim == 0 or x.shape[axis] % 2:
@@ -123,11 +137,13 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 
 def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + abs(x))` of each element."""
     x = to_tensor("softsign", input)
     return x / (x.abs() + 1)
 
 
 def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)` of each element."""
     x = to_tensor("tanhshrink", input)
     return x - x.tanh()
 
@@ -140,6 +156,7 @@ def _clipped(x: Tensor, low: Any, high: Any) -> Tensor:
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
+    """The input clamped between `min_val` and `max_val`, with no gradient at either bound."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
     x = numeric("hardtanh", input)
@@ -150,22 +167,27 @@ def hardtanh(
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """The input clamped between 0 and 6."""
     return hardtanh(to_tensor("relu6", input), 0, 6, inplace)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x / 6 + 1 / 2` of each element, clamped between 0 and 1."""
     return _activated("hardsigmoid", input, inplace, lambda x: (_clipped(x, -3, 3) + 3) / 6)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)` of each element."""
     return _activated("hardswish", input, inplace, lambda x: x * hardsigmoid(x))
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """The input with the elements that are within `lambd` of zero set to zero."""
     return _activated("hardshrink", input, False, lambda x: p.where(x.abs() <= lambd, 0, x))
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """The input with each element moved `lambd` towards zero, and no further than zero."""
     if lambd < 0:
         raise RuntimeError(f"softshrink: lambd must not be negative, but got {lambd}")
     x, dtype = in_working_dtype("softshrink", input)
@@ -173,6 +195,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """The input with `value` in place of the elements that are at most `threshold`."""
     x = numeric("threshold", input)
     limit, fill = (number_as("threshold", each, dtype_of(x)) for each in (threshold, value))
     return stored(x, p.where(x <= limit, fill, x), inplace)
@@ -182,6 +205,7 @@ def _in_place(function: Any) -> Activation:
     signature = inspect.signature(function)
     in_place: Any = functools.partial(function, inplace=True)
     in_place.__signature__ = signature.replace(parameters=[*signature.parameters.values()][:-1])
+    in_place.__doc__ = f"`{function.__name__}` in place: overwrites `input` and returns it."
     return named(f"{function.__name__}_", in_place)
 
 
@@ -198,7 +222,9 @@ def _softmax_dim(operation: str, x: Tensor, dim: int | None, stacklevel: int) ->
     return 0 if x.ndim in (0, 1, 3) else 1
 
 
-def _along_dim(operation: str, formula: Callable[[Tensor, int, Any], Tensor]) -> Activation:
+def _along_dim(
+    operation: str, doc: str, formula: Callable[[Tensor, int, Any], Tensor]
+) -> Activation:
     def normalised(
         input: Tensor,
         dim: int | None = None,
@@ -214,17 +240,32 @@ def _along_dim(operation: str, formula: Callable[[Tensor, int, Any], Tensor]) ->
             x, _softmax_dim(operation, x, axis if dim is None else dim, _stacklevel), dtype
         )
 
+    normalised.__doc__ = doc
     return named(operation, normalised)
 
 
-softmax = _along_dim("softmax", lambda x, dim, dtype: x.softmax(dim, dtype))
-softmin = _along_dim("softmin", lambda x, dim, dtype: (-x).softmax(dim, dtype))
-log_softmax = _along_dim("log_softmax", lambda x, dim, dtype: x.log_softmax(dim, dtype))
+softmax = _along_dim(
+    "softmax",
+    "`exp(input)`, scaled to sum to 1 along `dim`.",
+    lambda x, dim, dtype: x.softmax(dim, dtype),
+)
+softmin = _along_dim(
+    "softmin",
+    "The `softmax` of `-input` along `dim`.",
+    lambda x, dim, dtype: (-x).softmax(dim, dtype),
+)
+log_softmax = _along_dim(
+    "log_softmax", "The logarithm of `softmax`.", lambda x, dim, dtype: x.log_softmax(dim, dtype)
+)
 
 
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
+    """A differentiable draw of a class: the softmax of `logits` plus Gumbel noise, over `tau`.
+
+    With `hard` the draw is one-hot, and has the gradient of the soft one.
+    """
     if eps != 1e-10:
         warnings.warn("gumbel_softmax: eps is deprecated and has no effect", stacklevel=2)
     x, dtype = in_working_dtype("gumbel_softmax", logits)

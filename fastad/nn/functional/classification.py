@@ -100,6 +100,10 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
+    """Minus the log-probability that `input` gives to each class index in `target`, reduced.
+
+    The mean divides by the total `weight` of the targets other than `ignore_index`.
+    """
     reduction = chosen_reduction("nll_loss", size_average, reduce, reduction)
     scores = _Scores("nll_loss", input, weight, raw=False)
     return scores.against_labels(to_tensor("nll_loss", target), ignore_index, 0, reduction)
@@ -115,7 +119,11 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The target holds class indices, or probabilities in the input's shape."""
+    """The cross-entropy of `target` with the softmax of the scores `input`, reduced.
+
+    The target holds class indices, or probabilities in the input's shape. A probability of zero
+    against a score of `-inf` costs 0, where torch gives NaN.
+    """
     reduction = chosen_reduction("cross_entropy", size_average, reduce, reduction)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(

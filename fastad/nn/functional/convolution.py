@@ -3,17 +3,23 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
 
 from fastad.core.apply import cast, in_order
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import Sliding, Slidings, convolve, spread
 from fastad.graph.tasks import Shape
-from fastad.nn.functional.arguments import Sizes, as_numbers, per_axis, to_images, to_parameter
+from fastad.nn.functional.arguments import (
+    Sizes,
+    as_numbers,
+    of_rank,
+    per_axis,
+    to_images,
+    to_parameter,
+)
 from fastad.nn.functional.padding import Borders, with_borders
 from fastad.nn.functional.sliding import FEW_TAPS, slidings, taps_of
-from fastad.ops.arguments import named, to_int
+from fastad.ops.arguments import to_int
 from fastad.ops.joining import stack
 
 
@@ -81,7 +87,7 @@ class _Operands:
         return cast(y if self.is_batched else y.squeeze(0), self.dtype)
 
 
-def _borders(
+def borders_for(
     operation: str, padding: Sizes | str, taps: Shape, strides: Shape, dilations: Shape
 ) -> Borders:
     if padding == "same":
@@ -97,82 +103,84 @@ def _borders(
     return [(width, width) for width in widths]
 
 
-def _convolution(rank: int) -> Callable[..., Tensor]:
-    operation = f"conv{rank}d"
+def _conv(
+    operation: str,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The {rank}-D cross-correlation of `input` with the filters in `weight`, plus `bias`.
 
-    def convolution(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        operands = _Operands(operation, rank, input, weight, groups)
-        _, channels, *taps = operands.weight.shape
-        strides = per_axis(operation, "stride", stride, rank)
-        dilations = per_axis(operation, "dilation", dilation, rank)
-        borders = _borders(operation, padding, tuple(taps), strides, dilations)
-        axes = slidings(operation, operands.x.shape[2:], borders, tuple(taps), strides, dilations)
-        if operands.is_depthwise:
-            return operands.result(operands.by_taps(borders, axes), bias)
-        image = with_borders(operands.image(channels * operands.groups), [*borders, (0, 0)])
-        responses = convolve(image, operands.filters().mT, param=axes)
-        return operands.result(operands.channels_first(responses), bias)
-
-    return named(operation, convolution)
-
-
-def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
-    operation = f"conv_transpose{rank}d"
-
-    def convolution(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
-        groups: int = 1,
-        dilation: Sizes = 1,
-    ) -> Tensor:
-        operands = _Operands(operation, rank, input, weight, groups)
-        channels, _, *taps = operands.weight.shape
-        image = operands.image(channels)
-        strides = per_axis(operation, "stride", stride, rank)
-        dilations = per_axis(operation, "dilation", dilation, rank)
-        widths = per_axis(operation, "padding", padding, rank, 0)
-        extras = per_axis(operation, "output_padding", output_padding, rank, 0)
-        axes: Slidings = ()
-        borders = []
-        for count, size, step, gap, width, extra in zip(
-            image.shape[2:-1], taps, strides, dilations, widths, extras, strict=True
-        ):
-            covered = (count - 1) * step + (size - 1) * gap + 1
-            if extra >= max(step, gap):
-                raise RuntimeError(f"{operation}: output_padding must be below stride or dilation")
-            if not count or covered + extra <= 2 * width:
-                raise RuntimeError(f"{operation}: an input of {operands.x.shape} leaves no output")
-            axes += (Sliding(covered, size, step, gap),)
-            borders.append((width, extra))
-        full = spread(image, operands.filters(), param=axes)
-        full = with_borders(
-            full, [*((0, max(extra - width, 0)) for width, extra in borders), (0, 0)]
-        )
-        crops = [(-width, min(extra - width, 0)) for width, extra in borders]
-        return operands.result(operands.channels_first(with_borders(full, [*crops, (0, 0)])), bias)
-
-    return named(operation, convolution)
+    The input is (batch, channels, *pixels), or lacks the batch. The weight is (filters, channels /
+    groups, *kernel). `padding` may also be "same" or "valid".
+    """
+    operands = _Operands(operation, rank, input, weight, groups)
+    _, channels, *taps = operands.weight.shape
+    strides = per_axis(operation, "stride", stride, rank)
+    dilations = per_axis(operation, "dilation", dilation, rank)
+    borders = borders_for(operation, padding, tuple(taps), strides, dilations)
+    axes = slidings(operation, operands.x.shape[2:], borders, tuple(taps), strides, dilations)
+    if operands.is_depthwise:
+        return operands.result(operands.by_taps(borders, axes), bias)
+    image = with_borders(operands.image(channels * operands.groups), [*borders, (0, 0)])
+    responses = convolve(image, operands.filters().mT, param=axes)
+    return operands.result(operands.channels_first(responses), bias)
 
 
-conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
-conv_transpose1d, conv_transpose2d = map(_transposed_convolution, (1, 2))
+def _conv_transpose(
+    operation: str,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv{rank}d`, which spreads each pixel over a window, plus `bias`.
+
+    The weight is (input channels, output channels / groups, *kernel).
+    """
+    operands = _Operands(operation, rank, input, weight, groups)
+    channels, _, *taps = operands.weight.shape
+    image = operands.image(channels)
+    strides = per_axis(operation, "stride", stride, rank)
+    dilations = per_axis(operation, "dilation", dilation, rank)
+    widths = per_axis(operation, "padding", padding, rank, 0)
+    extras = per_axis(operation, "output_padding", output_padding, rank, 0)
+    axes: Slidings = ()
+    borders = []
+    for count, size, step, gap, width, extra in zip(
+        image.shape[2:-1], taps, strides, dilations, widths, extras, strict=True
+    ):
+        covered = (count - 1) * step + (size - 1) * gap + 1
+        if extra >= max(step, gap):
+            raise RuntimeError(f"{operation}: output_padding must be below stride or dilation")
+        if not count or covered + extra <= 2 * width:
+            raise RuntimeError(f"{operation}: an input of {operands.x.shape} leaves no output")
+        axes += (Sliding(covered, size, step, gap),)
+        borders.append((width, extra))
+    full = spread(image, operands.filters(), param=axes)
+    full = with_borders(full, [*((0, max(extra - width, 0)) for width, extra in borders), (0, 0)])
+    crops = [(-width, min(extra - width, 0)) for width, extra in borders]
+    return operands.result(operands.channels_first(with_borders(full, [*crops, (0, 0)])), bias)
+
+
+conv1d, conv2d, conv3d = of_rank(1, _conv), of_rank(2, _conv), of_rank(3, _conv)
+conv_transpose1d, conv_transpose2d = of_rank(1, _conv_transpose), of_rank(2, _conv_transpose)
 
 
 def unfold(
     input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
+    """Each window of a 2-D image as a column: (batch, channels * taps, positions)."""
     x = to_images("unfold", input, 2)
     borders = [(width, width) for width in per_axis("unfold", "padding", padding, 2, 0)]
     given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}

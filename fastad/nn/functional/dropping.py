@@ -24,19 +24,21 @@ def _dropped(
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """If `training`, the input with each element zeroed by the chance `p`, or else over `1 - p`."""
     return _dropped("dropout", to_tensor("dropout", input), p, training, inplace)
 
 
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
+    """`dropout` of whole channels, in (batch, channels, length) or (channels, length)."""
     return _dropped("dropout1d", to_images("dropout1d", input, 1), p, training, inplace, 1)
 
 
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """As in torch, the channels are the second axis even of an input with three."""
+    """`dropout` of whole channels, which as in torch are the second axis even of a 3-D input."""
     x = to_tensor("dropout2d", input)
     if x.ndim < 2:
         raise RuntimeError(f"dropout2d: expected at least 2 dimensions, but got shape {x.shape}")

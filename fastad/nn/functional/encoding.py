@@ -20,6 +20,10 @@ def is_class(labels: Tensor, classes: int, axis: int) -> Tensor:
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """An int64 row for each index, with a 1 at that index among `num_classes` places.
+
+    The default of -1 takes the largest index plus one, and so reads the tensor's values.
+    """
     labels, classes = to_tensor("one_hot", tensor), to_int("one_hot", num_classes)
     if labels.dtype != INT64:
         raise RuntimeError(f"one_hot: expected indices of dtype int64, but got {labels.dtype}")
@@ -43,7 +47,11 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """With `sparse` the gradient has the same values, in a tensor like any other."""
+    """The row of `weight` for each index in `input`. The row `padding_idx` gets no gradient.
+
+    `max_norm` first shortens those rows of `weight` in place. Unlike in torch, the gradient is a
+    dense tensor even with `sparse`.
+    """
     index, table = to_tensor("embedding", input), to_tensor("embedding", weight)
     if index.dtype not in ("int64", "int32"):
         raise RuntimeError(f"embedding: expected int32 or int64 indices, but got {index.dtype}")

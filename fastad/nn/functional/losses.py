@@ -96,6 +96,7 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
+    """The squared differences of `input` and `target`, reduced to their mean by default."""
     reduction = chosen_reduction("mse_loss", size_average, reduce, reduction)
     errors, dtype = _errors("mse_loss", input, target)
     return _weighted_mean_or_sum("mse_loss", errors**2, weight, reduction, dtype)
@@ -109,6 +110,7 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
+    """The absolute differences of `input` and `target`, reduced to their mean by default."""
     reduction = chosen_reduction("l1_loss", size_average, reduce, reduction)
     errors, dtype = _errors("l1_loss", input, target)
     return _weighted_mean_or_sum("l1_loss", errors.abs(), weight, reduction, dtype)
@@ -122,6 +124,7 @@ def smooth_l1_loss(
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
+    """`e**2 / (2 * beta)` for an absolute error `e` below `beta`, else `e - beta / 2`, reduced."""
     reduction = chosen_reduction("smooth_l1_loss", size_average, reduce, reduction)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but got {beta}")
@@ -139,6 +142,7 @@ def huber_loss(
     delta: float = 1.0,
     weight: Tensor | None = None,
 ) -> Tensor:
+    """`e**2 / 2` for an error of size `e < delta`, else `delta * (e - delta / 2)`, reduced."""
     reduction = chosen_reduction("huber_loss", None, None, reduction)
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, but got {delta}")
@@ -156,6 +160,10 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
+    """`-y * log(x) - (1 - y) * log(1 - x)` for probabilities `x` and targets `y`, reduced.
+
+    Each logarithm is at least -100. The second derivative lacks torch's 1e-12 in its denominators.
+    """
     name = "binary_cross_entropy"
     reduction = chosen_reduction(name, size_average, reduce, reduction)
     x, y, dtype = _same_shape(name, input, target)
@@ -181,6 +189,11 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, without overflow.
+
+    `pos_weight` multiplies the term of the positive class. A target that agrees with an infinite
+    score costs 0, where torch gives NaN.
+    """
     name = "binary_cross_entropy_with_logits"
     reduction = chosen_reduction(name, size_average, reduce, reduction)
     x, y, dtype = _same_shape(name, input, target)
@@ -200,6 +213,11 @@ def kl_div(
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:
+    """`target * (log(target) - input)` for the log-probabilities `input`, reduced.
+
+    The reduction "batchmean" gives the mean divergence of a batch's rows. A target of zero costs 0
+    even against `-inf`, where torch gives NaN.
+    """
     per_sample = reduction == "batchmean" and size_average is None and reduce is None
     reduction = "sum" if reduction == "batchmean" else reduction
     reduction = chosen_reduction("kl_div", size_average, reduce, reduction)
@@ -223,6 +241,10 @@ def poisson_nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
+    """`rate - target * log(rate)`, reduced, where `input` is the rate or by default its logarithm.
+
+    `full` adds Stirling's estimate of `log(target!)`.
+    """
     reduction = chosen_reduction("poisson_nll_loss", size_average, reduce, reduction)
     x, y, dtype = _pair("poisson_nll_loss", input, target)
     losses = x.exp() - y * x if log_input else x - y * (x + eps).log()
@@ -240,6 +262,10 @@ def gaussian_nll_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
 ) -> Tensor:
+    """`(log(var) + (input - target)**2 / var) / 2`, reduced, where `var` is at least `eps`.
+
+    `full` adds the constant `log(2 * pi) / 2`.
+    """
     name = "gaussian_nll_loss"
     reduction = chosen_reduction(name, None, None, reduction)
     x, y, dtype = _pair(name, input, target)

@@ -71,6 +71,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    """The input standardised over the last axes `normalized_shape`, times `weight`, plus `bias`."""
     layer = _Layer("layer_norm", input)
     shape, axes = layer.last_axes(normalized_shape)
     deviations, _, variance = _moments(layer.x, axes)
@@ -82,6 +83,7 @@ def layer_norm(
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
+    """The input over its root mean square on the last axes `normalized_shape`, times `weight`."""
     layer = _Layer("rms_norm", input)
     x, (shape, axes) = layer.x, layer.last_axes(normalized_shape)
     eps = float(np.finfo(dtype_of(x)).eps) if eps is None else eps
@@ -97,6 +99,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    """The input standardised in each sample's groups of channels, times `weight`, plus `bias`."""
     layer, groups = _Layer("group_norm", input), to_int("group_norm", num_groups)
     layer.check_channels()
     samples, channels, *pixels = layer.x.shape
@@ -119,6 +122,11 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    """The input standardised in each channel, times `weight`, plus `bias`.
+
+    If `training`, it uses the batch's statistics, and moves the running ones towards them by
+    `momentum`, in place. Otherwise it uses the running ones.
+    """
     layer = _Layer("batch_norm", input)
     if layer.x.shape == (0,):
         return cast(layer.x, layer.dtype).clone()
@@ -154,6 +162,7 @@ def _track(layer: _Layer, name: str, running: Tensor, latest: Tensor, momentum: 
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """The input over its `p`-norm along `dim`, or over `eps` where that is larger."""
     x, dtype = in_working_dtype("normalize", input)
     return cast(x / x.norm(p, dim, keepdim=True).clamp(min=eps), dtype)
 
@@ -164,6 +173,7 @@ def with_floor(x: Tensor, floor: float) -> Tensor:
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between the vectors along `dim`. Each norm is at least `eps`."""
     a, b = to_tensor("cosine_similarity", x1), to_tensor("cosine_similarity", x2)
     if eps < 0:
         raise RuntimeError(f"cosine_similarity: eps must not be negative, but got {eps}")
@@ -178,5 +188,6 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last axis."""
     a, b = to_tensor("pairwise_distance", x1), to_tensor("pairwise_distance", x2)
     return (a - b + eps).norm(p, -1, keepdim=keepdim)

@@ -16,6 +16,10 @@ Borders = Sequence[tuple[int, int]]
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Tensor:
+    """The input with borders, whose widths `pad` gives in pairs, from the last axis backwards.
+
+    The mode is "constant", "reflect", "replicate" or "circular". A negative width crops.
+    """
     x, widths = to_tensor("pad", input), to_ints("pad", (pad,))
     if len(widths) % 2 or len(widths) > 2 * x.ndim:
         raise RuntimeError(

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import Sliding
 from fastad.graph.tasks import Shape
-from fastad.nn.functional.arguments import Sizes, as_numbers, per_axis, to_images
+from fastad.nn.functional.arguments import Sizes, as_numbers, of_rank, per_axis, to_images
 from fastad.nn.functional.padding import with_borders
 from fastad.nn.functional.sliding import FEW_TAPS, are_tiles, slidings, taps_of, tiled
-from fastad.ops.arguments import is_empty_list, named, to_int
+from fastad.ops.arguments import is_empty_list, to_int
 from fastad.ops.lookup import take_along, take_on
 from fastad.ops.reductions import in_working_dtype
 
@@ -138,29 +137,31 @@ def _max_by_lookup(x: Tensor, tables: list[Pixels]) -> tuple[Tensor, Tensor]:
     return _unless_all_padding(values, inside), indices
 
 
-def _max_pool(rank: int) -> Callable[..., Any]:
-    operation = f"max_pool{rank}d"
+def _max_pool(
+    operation: str,
+    rank: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each {rank}-D window that slides over the input's last axes.
 
-    def pool(
-        input: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        ceil_mode: bool = False,
-        return_indices: bool = False,
-    ) -> Any:
-        x = _to_pixels(operation, input, rank)
-        if x.dtype == "bool":
-            raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
-        sizes = x.shape[-rank:]
-        windows = _Windows(operation, sizes, kernel_size, stride, padding, dilation, ceil_mode)
-        if windows.taps <= FEW_TAPS and not return_indices:
-            return _max_by_taps(x, windows)
-        values, indices = _max_by_lookup(x, windows.pixels())
-        return (values, indices) if return_indices else values
-
-    return named(operation, pool)
+    `stride` is by default `kernel_size`. With `return_indices`, the result is a pair, whose second
+    says where each maximum lies in its flattened channel.
+    """
+    x = _to_pixels(operation, input, rank)
+    if x.dtype == "bool":
+        raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
+    sizes = x.shape[-rank:]
+    windows = _Windows(operation, sizes, kernel_size, stride, padding, dilation, ceil_mode)
+    if windows.taps <= FEW_TAPS and not return_indices:
+        return _max_by_taps(x, windows)
+    values, indices = _max_by_lookup(x, windows.pixels())
+    return (values, indices) if return_indices else values
 
 
 def _sums(x: Tensor, windows: _Windows) -> Tensor:
@@ -192,32 +193,33 @@ def _averages(sums: Tensor, tables: list[Pixels]) -> Tensor:
     return _divided(sums, constant(counts.astype(dtype_of(sums))))
 
 
-def _avg_pool(rank: int) -> Callable[..., Tensor]:
-    operation = f"avg_pool{rank}d"
+def _avg_pool(
+    operation: str,
+    rank: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each {rank}-D window that slides over the input's last axes.
 
-    def pool(
-        input: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Tensor:
-        x, dtype = as_numbers(operation, _to_pixels(operation, input, rank))
-        x = x if dtype.kind == "f" else x.long()
-        windows = _Windows(operation, x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
-        if divisor_override is None:
-            return cast(_averages(_sums(x, windows), windows.pixels(count_include_pad)), dtype)
-        if not (divisor := to_int(operation, divisor_override)):
-            raise RuntimeError(f"{operation}: divisor_override cannot be zero")
-        return cast(_divided(_sums(x, windows), divisor), dtype)
-
-    return named(operation, pool)
+    `stride` is by default `kernel_size`. Unlike in torch, the 1-D pool has `divisor_override` too.
+    """
+    x, dtype = as_numbers(operation, _to_pixels(operation, input, rank))
+    x = x if dtype.kind == "f" else x.long()
+    windows = _Windows(operation, x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
+    if divisor_override is None:
+        return cast(_averages(_sums(x, windows), windows.pixels(count_include_pad)), dtype)
+    if not (divisor := to_int(operation, divisor_override)):
+        raise RuntimeError(f"{operation}: divisor_override cannot be zero")
+    return cast(_divided(_sums(x, windows), divisor), dtype)
 
 
-max_pool1d, max_pool2d = map(_max_pool, (1, 2))
-avg_pool1d, avg_pool2d = map(_avg_pool, (1, 2))
+max_pool1d, max_pool2d = of_rank(1, _max_pool), of_rank(2, _max_pool)
+avg_pool1d, avg_pool2d = of_rank(1, _avg_pool), of_rank(2, _avg_pool)
 
 
 def _adapted(operation: str, sizes: Shape, output_size: Any) -> tuple[Shape | None, list[Pixels]]:
@@ -230,32 +232,34 @@ def _adapted(operation: str, sizes: Shape, output_size: Any) -> tuple[Shape | No
     return None if any(rests) else tiles, list(map(_adaptive_pixels, sizes, counts))
 
 
-def _adaptive_max_pool(rank: int, regular: Callable[..., Any]) -> Callable[..., Any]:
-    operation = f"adaptive_max_pool{rank}d"
+def _adaptive_max_pool(
+    operation: str, rank: int, input: Tensor, output_size: Any, return_indices: bool = False
+) -> Any:
+    """The maximum of each {rank}-D window, of as many as make `output_size`.
 
-    def pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-        x = _to_pixels(operation, input, rank)
-        tiles, tables = _adapted(operation, x.shape[-rank:], output_size)
-        if tiles:
-            return regular(x, tiles, return_indices=return_indices)
-        values, indices = _max_by_lookup(x, tables)
-        return (values, indices) if return_indices else values
-
-    return named(operation, pool)
-
-
-def _adaptive_avg_pool(rank: int, regular: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    operation = f"adaptive_avg_pool{rank}d"
-
-    def pool(input: Tensor, output_size: Any) -> Tensor:
-        x, dtype = in_working_dtype(operation, _to_pixels(operation, input, rank))
-        tiles, tables = _adapted(operation, x.shape[-rank:], output_size)
-        return cast(
-            regular(x, tiles) if tiles else _averages(_sums_by_lookup(x, tables), tables), dtype
-        )
-
-    return named(operation, pool)
+    With `return_indices`, their positions come second. Unlike in torch, a size of 0 raises.
+    """
+    x = _to_pixels(operation, input, rank)
+    tiles, tables = _adapted(operation, x.shape[-rank:], output_size)
+    if tiles:
+        return _max_pool(f"max_pool{rank}d", rank, x, tiles, return_indices=return_indices)
+    values, indices = _max_by_lookup(x, tables)
+    return (values, indices) if return_indices else values
 
 
-adaptive_max_pool1d, adaptive_max_pool2d = map(_adaptive_max_pool, (1, 2), (max_pool1d, max_pool2d))
-adaptive_avg_pool1d, adaptive_avg_pool2d = map(_adaptive_avg_pool, (1, 2), (avg_pool1d, avg_pool2d))
+def _adaptive_avg_pool(operation: str, rank: int, input: Tensor, output_size: Any) -> Tensor:
+    """The mean of each {rank}-D window, of as many as make `output_size`.
+
+    Unlike in torch, a size of 0 raises.
+    """
+    x, dtype = in_working_dtype(operation, _to_pixels(operation, input, rank))
+    tiles, tables = _adapted(operation, x.shape[-rank:], output_size)
+    if tiles:
+        return cast(_avg_pool(f"avg_pool{rank}d", rank, x, tiles), dtype)
+    return cast(_averages(_sums_by_lookup(x, tables), tables), dtype)
+
+
+adaptive_max_pool1d = of_rank(1, _adaptive_max_pool)
+adaptive_max_pool2d = of_rank(2, _adaptive_max_pool)
+adaptive_avg_pool1d = of_rank(1, _adaptive_avg_pool)
+adaptive_avg_pool2d = of_rank(2, _adaptive_avg_pool)

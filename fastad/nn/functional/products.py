@@ -16,6 +16,7 @@ _ATTENTION = "scaled_dot_product_attention"
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`, for a weight of (outputs, inputs)."""
     product = checked_product("linear", input, to_tensor("linear", weight).t())
     if bias is None:
         return product
@@ -38,7 +39,11 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """A query that may attend to no key gets zeros."""
+    """`softmax(query @ key.mT * scale) @ value`, by default with a scale of `1 / sqrt(width)`.
+
+    `attn_mask` is added to the scores, or is True where attending is allowed. A query that may
+    attend to no key gets zeros. Unlike in torch, `is_causal` works beside a mask.
+    """
     (q, dtype), (k, key_dtype), (v, value_dtype) = (
         in_working_dtype(_ATTENTION, each) for each in (query, key, value)
     )

@@ -23,6 +23,10 @@ def interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
 ) -> Tensor:
+    """The input with its axes after the channels resized to `size`, or by `scale_factor`.
+
+    Of torch's modes it has "nearest", "linear", "bilinear" and "trilinear", and no `antialias`.
+    """
     x = to_tensor("interpolate", input)
     sizes = x.shape[2:]
     if len(sizes) not in _LINEAR_MODES or mode not in ("nearest", _LINEAR_MODES[len(sizes)]):

@@ -13,12 +13,12 @@ from fastad.nn.parameter import Parameter
 from fastad.ops.creation import empty
 from fastad.ops.joining import cat
 
-__all__ = ["MultiheadAttention"]
-
 _NAME = "MultiheadAttention"
 
 
 class MultiheadAttention(Module):
+    """Attention in `num_heads` heads, between learned projections of its inputs and its output."""
+
     def __init__(
         self,
         embed_dim: int,
@@ -77,10 +77,11 @@ class MultiheadAttention(Module):
         attn_mask: Tensor | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
-    ) -> tuple[Tensor, Tensor | None]:
-        """A mask is added to the scores, or is True where attending is not allowed.
+    ) -> tuple[Tensor, Any]:
+        """The attended values, and the attention's weights, or None without `need_weights`.
 
-        As in torch, `is_causal` only declares that `attn_mask` is the causal one.
+        A mask is added to the scores, or is True where attending is not allowed. `is_causal` needs
+        an `attn_mask`, which unlike in torch is always applied as it is.
         """
         if is_causal and attn_mask is None:
             raise RuntimeError(f"{_NAME}: is_causal describes attn_mask, so that must be given too")

@@ -7,8 +7,6 @@ from fastad.nn import functional as F
 from fastad.nn.modules.normalization import Normalizing
 from fastad.ops.creation import ones, zeros
 
-__all__ = ["BatchNorm1d", "BatchNorm2d"]
-
 
 class _BatchNorm(Normalizing):
     """With a `momentum` of None, the running statistics are plain averages of all batches."""
@@ -39,16 +37,19 @@ class _BatchNorm(Normalizing):
             self.register_buffer(name, tensor if track_running_stats else None)
 
     def reset_running_stats(self) -> None:
+        """Set the running mean to 0, the running variance to 1 and the count of batches to 0."""
         if self.track_running_stats:
             self.running_mean.zero_()
             self.running_var.fill_(1)
             self.num_batches_tracked.zero_()
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1 and the bias to 0, and reset the running statistics."""
         self.reset_running_stats()
         super().reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
+        """The input standardised by the batch's statistics, or in `eval()` by any running ones."""
         name = type(self).__name__
         if (ndim := to_tensor(name, input).ndim) not in self._ndims:
             expected = " or ".join(f"{each}D" for each in self._ndims)
@@ -76,8 +77,18 @@ class _BatchNorm(Normalizing):
 
 
 class BatchNorm1d(_BatchNorm):
+    """A layer that standardises each channel of (batch, channels) or (batch, channels, length).
+
+    Training updates the running statistics, which with no `momentum` average all batches.
+    """
+
     _ndims = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
+    """A layer that standardises each channel of (batch, channels, height, width).
+
+    Training updates the running statistics, which with no `momentum` average all batches.
+    """
+
     _ndims = (4,)

@@ -15,8 +15,6 @@ from fastad.nn.modules.module import Module
 from fastad.nn.modules.registry import uncompiled
 from fastad.nn.parameter import Parameter
 
-__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
-
 
 class _Collection(Module):
     """The items are the entries of one of the module's tables."""
@@ -81,6 +79,7 @@ class _List(_Collection):
         return self.extend(values)
 
     def append(self, module: Any) -> Self:
+        """Add an item at the end, and return this container."""
         # A slice of a Sequential keeps its names, so the next number may be taken.
         free = itertools.filterfalse(
             self._items().__contains__, map(str, itertools.count(len(self)))
@@ -89,6 +88,7 @@ class _List(_Collection):
         return self
 
     def extend(self, modules: Iterable[Any]) -> Self:
+        """Add each of the items at the end, and return this container."""
         if isinstance(modules, Tensor) or not isinstance(modules, Iterable):
             raise TypeError(
                 f"{type(self).__name__}: expected an iterable, not {type(modules).__name__}"
@@ -98,12 +98,14 @@ class _List(_Collection):
         return self
 
     def insert(self, index: int, module: Any) -> Self:
+        """Put an item before position `index`, number the items anew, and return this container."""
         *values, added = self.append(module)
         values.insert(index, added)
         self._renumber(values)
         return self
 
     def pop(self, key: int | slice) -> Any:
+        """Remove the item or slice at `key` and return it. The rest are numbered anew."""
         value = self[key]
         del self[key]
         return value
@@ -126,27 +128,33 @@ class _Dict(_Collection):
         return key in self._items()
 
     def keys(self) -> Iterable[str]:
+        """The keys, in order."""
         return self._items().keys()
 
     def values(self) -> Iterable[Any]:
+        """The items, in the order of their keys."""
         return self._items().values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
+        """The pairs of key and item, in order."""
         return self._items().items()
 
     def pop(self, key: str) -> Any:
+        """Remove the item under `key`, and return it."""
         return self._items().pop(key)
 
     def clear(self) -> None:
+        """Remove every item."""
         self._items().clear()
 
     def update(self, modules: Any) -> None:
+        """Add or replace items, from a mapping or from pairs of key and item."""
         for key, value in dict(modules).items():
             self[key] = value
 
 
 class Sequential(_List):
-    """Calls its modules in turn. They are numbered, or named by one OrderedDict."""
+    """A chain of modules, each called on the last one's output. An OrderedDict may name them."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__()
@@ -174,12 +182,15 @@ class Sequential(_List):
     __rmul__ = __mul__
 
     def forward(self, input: Any) -> Any:
+        """The output of the last module, after `input` has passed through each in turn."""
         for module in self._modules.values():
             input = module(input)
         return input
 
 
 class ModuleList(_List):
+    """A list whose modules are registered as children, so that their parameters are found."""
+
     def __init__(self, modules: Iterable[Any] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
@@ -199,13 +210,18 @@ class ModuleList(_List):
 
 
 class ModuleDict(_Dict):
+    """An ordered dict whose modules are registered as children."""
+
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
         self.update(() if modules is None else modules)
 
 
 class ParameterList(_OfParameters, _List):
-    """A tensor that is put in becomes a Parameter."""
+    """A list of parameters, in which a tensor or array becomes a `Parameter`.
+
+    Unlike torch's, it holds nothing else but None.
+    """
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
@@ -213,25 +229,32 @@ class ParameterList(_OfParameters, _List):
 
 
 class ParameterDict(_OfParameters, _Dict):
-    """A tensor that is put in becomes a Parameter. As in torch, a plain dict's keys are sorted."""
+    """A dict of parameters, in which a tensor or array becomes a `Parameter`.
+
+    Unlike torch's, it holds nothing else but None.
+    """
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self.update(() if parameters is None else parameters)
 
     def update(self, parameters: Any) -> None:
+        """Add or replace parameters. As in torch, a plain dict's keys are sorted first."""
         is_unordered = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict)
         super().update(sorted(parameters.items()) if is_unordered else parameters)
 
     def get(self, key: str, default: Any = None) -> Any:
+        """The parameter under `key`, or `default` if there is none."""
         return self._parameters.get(key, default)
 
     def setdefault(self, key: str, default: Any = None) -> Any:
+        """The parameter under `key`, which is first set to `default` if there is none."""
         if key not in self:
             self[key] = default
         return self[key]
 
     def copy(self) -> ParameterDict:
+        """A new `ParameterDict` that holds the same parameters."""
         return ParameterDict(OrderedDict(self._parameters))
 
 

@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 from fastad.core.tensor import Tensor
 from fastad.nn import functional as F
 from fastad.nn.functional.arguments import Sizes, per_axis
+from fastad.nn.functional.convolution import borders_for
 from fastad.nn.modules.declared import unusual
 from fastad.nn.modules.linear import Weighted
-
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d"]
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -58,12 +57,8 @@ class _ConvNd(Weighted):
 
     def _margins(self) -> list[int]:
         """The padding as `F.pad` takes it: before and after each axis, from the last one back."""
-        if isinstance(self.padding, str):
-            spans = zip(self.kernel_size, self.dilation, strict=True)
-            totals = [(size - 1) * gap if self.padding == "same" else 0 for size, gap in spans]
-        else:
-            totals = [2 * size for size in self.padding]
-        return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+        sizes = self.padding, self.kernel_size, self.stride, self.dilation
+        return [side for pair in borders_for(type(self).__name__, *sizes)[::-1] for side in pair]
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
@@ -73,6 +68,7 @@ class _ConvNd(Weighted):
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
+        """The input, padded and cross-correlated with `weight`, plus `bias`."""
         return self._conv_forward(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
@@ -87,14 +83,20 @@ class _ConvNd(Weighted):
 
 
 class Conv1d(_ConvNd):
+    """A layer that slides learned filters along an input of (batch, channels, length)."""
+
     _rank = 1
 
 
 class Conv2d(_ConvNd):
+    """A layer that slides learned filters over an input of (batch, channels, height, width)."""
+
     _rank = 2
 
 
 class Conv3d(_ConvNd):
+    """A layer that slides learned filters through (batch, channels, depth, height, width)."""
+
     _rank = 3
 
 
@@ -124,6 +126,7 @@ class _ConvTransposeNd(_ConvNd):
         self.output_padding = per_axis(name, "output_padding", output_padding, self._rank, 0)
 
     def forward(self, input: Tensor, output_size: Any = None) -> Tensor:
+        """The transposed convolution of `input`. `output_size` overrules `output_padding`."""
         extra = self.output_padding if output_size is None else self._extra(input, output_size)
         options = self.stride, self.padding, extra, self.groups, self.dilation
         return getattr(F, f"conv_transpose{self._rank}d")(input, self.weight, self.bias, *options)
@@ -144,8 +147,12 @@ class _ConvTransposeNd(_ConvNd):
 
 
 class ConvTranspose1d(_ConvTransposeNd):
+    """The transpose of `Conv1d`, which spreads each step over a window and so can lengthen."""
+
     _rank = 1
 
 
 class ConvTranspose2d(_ConvTransposeNd):
+    """The transpose of `Conv2d`, which spreads each pixel over a window and so can enlarge."""
+
     _rank = 2

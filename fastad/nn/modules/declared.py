@@ -1,17 +1,16 @@
 """Modules that only remember the options of a function in `nn.functional`."""
 
 import inspect
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
+from fastad.core.tensor import Tensor
 from fastad.nn import functional
 from fastad.nn.modules.module import Module
 
 
-@dataclass_transform(eq_default=False)
 class Declared(Module):
-    """A subclass names the function that it `calls`, and lists its options as a dataclass would.
+    """A module that `calls` a function of `nn.functional`, with its options as keywords.
 
-    They become the constructor's parameters, the module's attributes and the function's keywords.
     `shows` is a template for the repr, where that is not simply every option.
     """
 
@@ -23,25 +22,6 @@ class Declared(Module):
         super().__init_subclass__(**kwargs)
         cls._function = calls or getattr(cls, "_function", "")
         cls._template = cls._template if shows is None else shows
-        if cls.__module__.startswith("fastad.") and (names := inspect.get_annotations(cls)):
-            kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-            cls._options = inspect.Signature(
-                [
-                    inspect.Parameter(name, kind, default=vars(cls).get(name, required))
-                    for name in names
-                ]
-            )
-            for name in names.keys() & vars(cls).keys():
-                delattr(cls, name)  # or it would hide a buffer or parameter of that name
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
-        try:
-            given = self._options.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{type(self).__name__}{self._options}: {error}") from None
-        given.apply_defaults()
-        self._keep(given.arguments)
 
     def _keep(self, options: dict[str, Any]) -> None:
         for name, value in options.items():
@@ -56,7 +36,8 @@ class Declared(Module):
     def _call(self, *inputs: Any) -> Any:
         return getattr(functional, self._function)(*inputs, **self._keywords())
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
+        """The result of this layer's function in `nn.functional`, with the layer's options."""
         return self._call(input)
 
     def extra_repr(self) -> str:
@@ -65,6 +46,33 @@ class Declared(Module):
             return self._template.format(**options)
         shown = {name: value for name, value in options.items() if name != "inplace" or value}
         return ", ".join(f"{name}={value!r}" for name, value in shown.items())
+
+
+Layer = TypeVar("Layer", bound=type[Declared])
+
+
+@dataclass_transform(eq_default=False)
+def with_options(cls: Layer) -> Layer:
+    """The class, with a constructor that takes its bases' options and then its own fields."""
+    kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    options = [*cls._options.parameters.values()]
+    for name in inspect.get_annotations(cls):
+        options.append(inspect.Parameter(name, kind, default=vars(cls).get(name, required)))
+        if name in vars(cls):
+            delattr(cls, name)  # or it would hide a buffer or parameter of that name
+
+    def __init__(self: Declared, *args: Any, **kwargs: Any) -> None:
+        super(Declared, self).__init__()
+        try:
+            given = self._options.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}{self._options}: {error}") from None
+        given.apply_defaults()
+        self._keep(given.arguments)
+
+    vars(__init__)["__signature__"] = inspect.Signature([inspect.Parameter("self", kind), *options])
+    cls._options, cls.__init__ = inspect.Signature(options), __init__  # type: ignore[assignment]
+    return cls
 
 
 def unusual(module: Module, **defaults: Any) -> str:

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from fastad.nn.modules.declared import Declared
-
-__all__ = ["Dropout", "Dropout1d", "Dropout2d"]
+from fastad.nn.modules.declared import Declared, with_options
 
 
 def check_probability(owner: object, p: Any) -> None:
@@ -14,6 +12,7 @@ def check_probability(owner: object, p: Any) -> None:
         )
 
 
+@with_options
 class _DropoutNd(Declared, shows="p={p}, inplace={inplace}"):
     p: float = 0.5
     inplace: bool = False
@@ -26,10 +25,13 @@ class _DropoutNd(Declared, shows="p={p}, inplace={inplace}"):
         return [*super()._option_names(), "training"]
 
 
-class Dropout(_DropoutNd, calls="dropout"): ...
+class Dropout(_DropoutNd, calls="dropout"):
+    """A layer that in training zeroes each element by the chance `p`, or divides it by `1 - p`."""
 
 
-class Dropout1d(_DropoutNd, calls="dropout1d"): ...
+class Dropout1d(_DropoutNd, calls="dropout1d"):
+    """`Dropout` of whole channels, in an input of (batch, channels, length)."""
 
 
-class Dropout2d(_DropoutNd, calls="dropout2d"): ...
+class Dropout2d(_DropoutNd, calls="dropout2d"):
+    """`Dropout` of whole channels, in an input of (batch, channels, height, width)."""

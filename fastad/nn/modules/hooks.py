@@ -1,14 +1,11 @@
 """Functions that run before and after a module's `forward`."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from fastad.nn.modules.module import Module
+from fastad.autograd.hooks import RemovableHandle as TensorHandle
 
 
 class Hook(NamedTuple):
@@ -23,12 +20,20 @@ class Hook(NamedTuple):
         return tuple, (list(self),)
 
 
-class RemovableHandle:
-    """Removes a hook on `remove()`, or at the end of a `with` block."""
+class Hooked(Protocol):
+    """What hooks need of a module."""
+
+    _forward_hooks: tuple[Hook, ...]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class RemovableHandle(TensorHandle):
+    """A handle that takes a module's hook away, by `remove()` or at the end of a `with` block."""
 
     __module__ = "fastad.utils.hooks"  # its public home, which pickles name
 
-    def __init__(self, module: Module, hook: Hook) -> None:
+    def __init__(self, module: Hooked, hook: Hook) -> None:
         self._module, self._hook = weakref.ref(module), hook
 
     def remove(self) -> None:
@@ -37,17 +42,11 @@ class RemovableHandle:
                 hook for hook in module._forward_hooks if hook is not self._hook
             )
 
-    def __enter__(self) -> RemovableHandle:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
-
     def __reduce__(self) -> tuple[Any, ...]:
         return (tuple, ()) if self._module() is None else (type(self), (self._module(), self._hook))
 
 
-def add_hook(module: Module, hook: Hook, prepend: bool) -> RemovableHandle:
+def add_hook(module: Hooked, hook: Hook, prepend: bool) -> RemovableHandle:
     if not callable(hook.function):
         raise TypeError(f"a hook must be callable, not {type(hook.function).__name__}")
     module._forward_hooks = (
@@ -56,7 +55,7 @@ def add_hook(module: Module, hook: Hook, prepend: bool) -> RemovableHandle:
     return RemovableHandle(module, hook)
 
 
-def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_with_hooks(module: Hooked, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     hooks = list(map(Hook._make, module._forward_hooks))
     output, pending = None, [hook for hook in hooks if not hook.is_before]
     try:
@@ -75,7 +74,7 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
     return output
 
 
-def _run_before(hook: Hook, module: Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+def _run_before(hook: Hook, module: Hooked, args: Any, kwargs: Any) -> tuple[Any, Any]:
     if not hook.with_kwargs:
         result = hook.function(module, args)
         if result is None:
@@ -87,7 +86,7 @@ def _run_before(hook: Hook, module: Module, args: Any, kwargs: Any) -> tuple[Any
     return result or (args, kwargs)
 
 
-def _run_after(hook: Hook, module: Module, args: Any, kwargs: Any, output: Any) -> Any:
+def _run_after(hook: Hook, module: Hooked, args: Any, kwargs: Any, output: Any) -> Any:
     inputs = (args, kwargs) if hook.with_kwargs else (args,)
     result = hook.function(module, *inputs, output)
     return output if result is None else result

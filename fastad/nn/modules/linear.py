@@ -10,16 +10,15 @@ from fastad.nn.modules.module import Module
 from fastad.nn.parameter import Parameter
 from fastad.ops.creation import empty
 
-__all__ = ["Identity", "Linear"]
-
 
 class Identity(Module):
-    """Takes any arguments, so that it can stand in for another layer."""
+    """A layer that does nothing. It is built from any arguments, so it can replace another."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
     def forward(self, input: Any) -> Any:
+        """The input itself."""
         return input
 
 
@@ -35,6 +34,7 @@ class Weighted(Module):
         self.register_parameter("bias", bias)
 
     def reset_parameters(self) -> None:
+        """Draw the weight and the bias anew, uniformly within `1 / sqrt(fan_in)` of zero."""
         fan_in = math.prod(self.weight.shape[1:])
         bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
         init.uniform_(self.weight, -bound, bound)
@@ -43,6 +43,8 @@ class Weighted(Module):
 
 
 class Linear(Weighted):
+    """A layer that maps the last axis from `in_features` to `out_features`, and adds a bias."""
+
     def __init__(
         self,
         in_features: int,
@@ -56,6 +58,7 @@ class Linear(Weighted):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
+        """`input @ weight.T + bias`."""
         return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:

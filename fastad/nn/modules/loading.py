@@ -1,22 +1,20 @@
 """Loading a state dict. Everything is checked before anything is written."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from fastad.autograd.modes import no_grad
 from fastad.core.tensor import Tensor
+from fastad.nn.modules.registry import Registry, joined
 from fastad.nn.parameter import Parameter
 from fastad.ops.conversion import as_tensor
-
-if TYPE_CHECKING:
-    from fastad.nn.modules.module import Module
 
 EXTRA_STATE = "_extra_state"
 
 
 class IncompatibleKeys(NamedTuple):
+    """The module's keys that a state dict lacked, and the state dict's that the module lacks."""
+
     missing_keys: list[str]
     unexpected_keys: list[str]
 
@@ -26,6 +24,7 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
     def problems(self) -> list[str]:
+        """A sentence for the missing keys and one for the unexpected, where there are any."""
         return [
             f"{kind} key(s) in state_dict: {', '.join(map(_quoted, keys))}."
             for kind, keys in zip(("Missing", "Unexpected"), self, strict=True)
@@ -37,17 +36,13 @@ def _quoted(key: str) -> str:
     return f'"{key}"'
 
 
-def joined(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
-
-
 def compare_keys(expected: Mapping[str, Any], given: Mapping[str, Any]) -> IncompatibleKeys:
     return IncompatibleKeys(
         [key for key in expected if key not in given], [key for key in given if key not in expected]
     )
 
 
-def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+def load(root: Registry, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a dict, not {type(state).__name__}")
     places = {

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from fastad.autograd.modes import no_grad
 from fastad.core.tensor import Tensor
-from fastad.nn.modules.hooks import Hook, RemovableHandle, add_hook, call_with_hooks
+from fastad.nn.conversions import Convertible
+from fastad.nn.modules.hooks import Hook, Hooked, RemovableHandle, add_hook, call_with_hooks
 from fastad.nn.modules.loading import EXTRA_STATE, IncompatibleKeys, load
 from fastad.nn.modules.registry import Registry, uncompiled
 from fastad.ops.creation import empty
 
-__all__ = ["Module"]
+Output = TypeVar("Output", covariant=True)
 
 
-class Module(Registry):
-    """Subclass it, assign parameters and other modules as attributes, and write `forward`."""
+class _Forwarding(Hooked, Protocol[Output]):
+    """Tells a type checker that calling a module gives what its `forward` does."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Output: ...
+
+
+class Module(Registry, Convertible):
+    """The base of models: assign parameters and other modules as attributes, and write `forward`.
+
+    It has forward hooks, but none of torch's backward or state-dict hooks.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -27,11 +37,12 @@ class Module(Registry):
     # Calling
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The module's result, which a subclass defines. Call the module, so that hooks run."""
         raise NotImplementedError(f'Module [{type(self).__name__}] has no "forward" function')
 
     forward: Callable[..., Any] = _missing_forward
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self: _Forwarding[Output], /, *args: Any, **kwargs: Any) -> Output:
         if self._forward_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
@@ -39,7 +50,7 @@ class Module(Registry):
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """`hook(module, args)` runs before `forward`, and may return other arguments."""
+        """Run `hook(module, args)` before each `forward`. It may return other arguments."""
         return add_hook(self, Hook(hook, True, with_kwargs), prepend)
 
     def register_forward_hook(
@@ -50,12 +61,13 @@ class Module(Registry):
         with_kwargs: bool = False,
         always_call: bool = False,
     ) -> RemovableHandle:
-        """`hook(module, args, output)` runs after `forward`, and may return another output."""
+        """Run `hook(module, args, output)` after each `forward`. It may return another output."""
         return add_hook(self, Hook(hook, False, with_kwargs, always_call), prepend)
 
     # Training
 
     def train(self, mode: bool = True) -> Self:
+        """Set `training` to `mode` here and in every descendant, and return this module."""
         if not isinstance(mode, bool):
             raise ValueError(f"train: the mode must be a bool, not {mode!r}")
         self.training = mode
@@ -64,21 +76,24 @@ class Module(Registry):
         return self
 
     def eval(self) -> Self:
+        """Leave training, as `train(False)` does, and return this module."""
         return self.train(False)
 
     def apply(self, fn: Callable[[Any], Any]) -> Self:
-        """Call `fn` on every module, children before their parent."""
+        """Call `fn` on every module, children before their parent, and return this module."""
         for child in self.children():
             child.apply(fn)
         fn(self)
         return self
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad` on every parameter, and return this module."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set every parameter's `.grad` to None, or without `set_to_none` fill it with zeros."""
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None  # unread, so that a tape does not depend on what it was
@@ -90,10 +105,11 @@ class Module(Registry):
     # Saving and loading
 
     def get_extra_state(self) -> Any:
-        """Override this and `set_extra_state` to keep any object in the state dict."""
+        """Any object for the state dict, if a subclass defines this and `set_extra_state`."""
         raise RuntimeError(f"{type(self).__name__} does not define get_extra_state")
 
     def set_extra_state(self, state: Any) -> None:
+        """Take back what `get_extra_state` gave, when loading. A subclass defines both."""
         raise RuntimeError(f"{type(self).__name__} does not define set_extra_state")
 
     def _own_state(self) -> dict[str, Any]:
@@ -121,7 +137,10 @@ class Module(Registry):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copy tensors or arrays in, or with `assign` adopt them. An error changes nothing."""
+        """Copy tensors or arrays in, or with `assign` adopt them, and return the unmatched keys.
+
+        With `strict` those raise. Unlike in torch, an error changes nothing.
+        """
         return load(self, state_dict, strict, assign)
 
     # Converting
@@ -141,7 +160,10 @@ class Module(Registry):
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """As `Tensor.to`, but parameters and buffers of integers or bools keep their dtype."""
+        """Move or cast the parameters and buffers in place, and return this module.
+
+        It takes the arguments of `Tensor.to`, but integers and bools keep their dtype.
+        """
         if not (sample := empty(0).to(*args, **kwargs)).is_floating_point():
             raise TypeError(
                 f"Module.to: only floating point dtypes are accepted, not {sample.dtype}"
@@ -155,28 +177,13 @@ class Module(Registry):
         return self._apply(convert)
 
     def type(self, dst_type: Any) -> Self:
-        """Unlike `to`, this casts integers and bools too."""
+        """Cast every parameter and buffer in place, integers too, and return this module."""
         return self._apply(lambda each: each.type(dst_type))
-
-    def half(self) -> Self:
-        return self.to("float16")
-
-    def float(self) -> Self:
-        return self.to("float32")
-
-    def double(self) -> Self:
-        return self.to("float64")
-
-    def cpu(self) -> Self:
-        return self.to("cpu")
-
-    def cuda(self, device: Any = None) -> Self:
-        return self.to(device="cuda" if device is None else device)
 
     # Showing
 
     def extra_repr(self) -> str:
-        """Override this to show a module's settings."""
+        """The settings that the module's repr shows. A subclass may define its own."""
         return ""
 
     def _child_lines(self) -> list[str]:

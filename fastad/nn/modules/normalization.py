@@ -11,8 +11,6 @@ from fastad.nn.parameter import Parameter
 from fastad.ops.arguments import to_shape
 from fastad.ops.creation import ones, zeros
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
-
 
 class Normalizing(Module):
     """Perhaps scales the result by a `weight`, and then perhaps shifts it by a `bias`."""
@@ -26,6 +24,7 @@ class Normalizing(Module):
         self.register_parameter("bias", bias if scales and shifts else None)
 
     def reset_parameters(self) -> None:
+        """Set the weight to ones and the bias to zeros, where the layer has them."""
         if self.weight is not None:
             init.ones_(self.weight)
         if getattr(self, "bias", None) is not None:
@@ -33,6 +32,8 @@ class Normalizing(Module):
 
 
 class LayerNorm(Normalizing):
+    """A layer that standardises over the last axes `normalized_shape`, then scales and shifts."""
+
     def __init__(
         self,
         normalized_shape: Sizes,
@@ -47,6 +48,7 @@ class LayerNorm(Normalizing):
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
     def forward(self, input: Tensor) -> Tensor:
+        """The input standardised over its last axes, times `weight`, plus `bias`."""
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
@@ -57,6 +59,8 @@ class LayerNorm(Normalizing):
 
 
 class RMSNorm(Normalizing):
+    """A layer that divides by the root mean square over the last axes, and then scales."""
+
     def __init__(
         self,
         normalized_shape: Sizes,
@@ -71,6 +75,7 @@ class RMSNorm(Normalizing):
         del self.bias
 
     def forward(self, x: Tensor) -> Tensor:
+        """`x` over its root mean square on the axes `normalized_shape`, times `weight`."""
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
     def extra_repr(self) -> str:
@@ -79,6 +84,8 @@ class RMSNorm(Normalizing):
 
 
 class GroupNorm(Normalizing):
+    """A layer that standardises each sample's channels in `num_groups`, then scales and shifts."""
+
     def __init__(
         self,
         num_groups: int,
@@ -97,6 +104,7 @@ class GroupNorm(Normalizing):
         self.eps, self.affine = eps, affine
 
     def forward(self, input: Tensor) -> Tensor:
+        """The input standardised in each group of channels, times `weight`, plus `bias`."""
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:

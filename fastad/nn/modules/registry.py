@@ -9,7 +9,6 @@ import numpy as np
 
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.jit.proxy import CompiledObject
-from fastad.nn.modules.loading import joined
 from fastad.nn.parameter import Buffer, Parameter
 
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -22,12 +21,19 @@ def uncompiled(module: Any) -> Any:
     return module
 
 
+def joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
 def is_module(value: Any) -> bool:
     return isinstance(uncompiled(value), Registry)
 
 
 class Registry:
-    """Every replay checks a module's attributes, so there are few, and `forward` changes none."""
+    """The tables of a module's parameters, buffers and children, which read as attributes.
+
+    Every replay checks a module's attributes, so there are few, and `forward` changes none.
+    """
 
     def __init__(self) -> None:
         self._parameters: dict[str, Any] = {}
@@ -95,20 +101,23 @@ class Registry:
         self._set_in_table(kind, name, value)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter as the attribute `name`, or with None reserve that name for one."""
         self._register_in_table("_parameters", name, _checked_parameter(name, param))
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """A tensor that is converted with the module and, if `persistent`, saved with it."""
+        """Add a tensor that is converted with the module and, if `persistent`, saved with it."""
         self._register_in_table("_buffers", name, _checked_buffer(name, tensor))
         if bool(persistent) == (name in self._unsaved_buffers):
             self._unsaved_buffers ^= {name}
 
     def add_module(self, name: str, module: Any) -> None:
+        """Add a child module as the attribute `name`."""
         self._register_in_table("_modules", name, _checked_module(name, module))
 
     register_module = add_module
 
     def get_submodule(self, target: str) -> Any:
+        """The descendant at a dotted path such as "encoder.0", or for "" this module."""
         module = self
         for name in target.split(".") if target else ():
             module = uncompiled(getattr(module, name))
@@ -117,12 +126,14 @@ class Registry:
         return module
 
     def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path such as "encoder.0.weight"."""
         path, _, name = target.rpartition(".")
         if not isinstance(found := getattr(self.get_submodule(path), name), Parameter):
             raise AttributeError(f"get_parameter: '{target}' is not a Parameter")
         return found
 
     def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path such as "norm.running_mean"."""
         path, _, name = target.rpartition(".")
         if name not in (buffers := self.get_submodule(path)._buffers):
             raise AttributeError(f"get_buffer: '{target}' is not a buffer")
@@ -135,11 +146,13 @@ class Registry:
         ]
 
     def named_children(self) -> Iterator[tuple[str, Any]]:
+        """Each direct child once, after its name. A compiled child gives the module behind it."""
         return _unique(iter(self._all_children()))
 
     def named_modules(
         self, memo: set[Self] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Any]]:
+        """This module and then its descendants, depth first, each after its dotted path."""
         memo = set() if memo is None else memo
         if self not in memo:
             if remove_duplicate:
@@ -163,23 +176,29 @@ class Registry:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter after its dotted path, and with `recurse` those of descendants too."""
         return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer after its dotted path, and with `recurse` those of descendants too."""
         return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Any]:
+        """Each direct child once. A compiled child gives the module behind it."""
         return (child for _, child in self.named_children())
 
     def modules(self) -> Iterator[Any]:
+        """This module and then each descendant once, depth first."""
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter once, and with `recurse` those of descendants too."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Each buffer once, and with `recurse` those of descendants too."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from fastad.core.tensor import Tensor, to_tensor
@@ -15,8 +16,6 @@ from fastad.nn.parameter import Parameter
 from fastad.nn.utils.rnn import PackedSequence, checked_batch_sizes
 from fastad.ops.creation import empty
 from fastad.ops.joining import cat, stack
-
-__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 
 _PLAIN_MODES = {"tanh": "RNN_TANH", "relu": "RNN_RELU"}
 
@@ -56,6 +55,7 @@ class _Recurrent(Module):
         )
 
     def reset_parameters(self) -> None:
+        """Draw every parameter anew, uniformly within `1 / sqrt(hidden_size)` of zero."""
         bound = 1 / math.sqrt(self.hidden_size)
         for parameter in self.parameters():
             init.uniform_(parameter, -bound, bound)
@@ -94,6 +94,8 @@ class _Recurrent(Module):
 
 
 class RNNBase(_Recurrent):
+    """The base of `RNN`, `GRU` and `LSTM`: stacked recurrent layers, in one direction or both."""
+
     def __init__(
         self,
         mode: str,
@@ -128,13 +130,19 @@ class RNNBase(_Recurrent):
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
+        """A list of the parameters of each layer and direction."""
         suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
         return [[each for each in self._weights(end) if each is not None] for end in suffixes]
 
     def flatten_parameters(self) -> None:
-        """Does nothing, as in torch on the CPU."""
+        """Do nothing, since no kernel here needs the weights in one block."""
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        """The last layer's output at every step, and each layer's state after the last step.
+
+        The input is (steps, batch, features), its first two swapped if `batch_first`, or one
+        sequence, or a `PackedSequence`. `hx` is the first state, by default zeros.
+        """
         if isinstance(input, PackedSequence):
             return self._forward_packed(input, hx)
         input = self._checked_input(input, 2, 3)
@@ -193,37 +201,49 @@ def _reordered(state: State, order: Tensor | None) -> State:
 
 
 class RNN(RNNBase):
-    """After `nonlinearity` come the parameters of `RNNBase`, from `bias` on."""
+    """Recurrent layers whose next state is the tanh or relu of a linear map of input and state."""
+
+    forward: Callable[..., tuple[Any, Tensor]]
 
     def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        nonlinearity: str = "tanh",
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        mode = _plain_mode(nonlinearity)
-        super().__init__(mode, input_size, hidden_size, num_layers, *args, **kwargs)
+        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh",
+        bias: bool = True, batch_first: bool = False, dropout: float = 0.0,
+        bidirectional: bool = False, proj_size: int = 0, device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        options = num_layers, bias, batch_first, dropout, bidirectional, proj_size, device, dtype
+        super().__init__(_plain_mode(nonlinearity), input_size, hidden_size, *options)
         self.nonlinearity = nonlinearity
 
 
-class GRU(RNNBase):
-    """Takes the parameters of `RNNBase`, from `input_size` on."""
+class _Gated(RNNBase):
+    _mode: ClassVar[str]
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("GRU", *args, **kwargs)
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
+        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False,
+        proj_size: int = 0, device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        options = num_layers, bias, batch_first, dropout, bidirectional, proj_size, device, dtype
+        super().__init__(self._mode, input_size, hidden_size, *options)
 
 
-class LSTM(RNNBase):
-    """Takes the parameters of `RNNBase`, from `input_size` on. Its state is a pair (h, c)."""
+class GRU(_Gated):
+    """Layers of gated recurrent units, which run over whole sequences."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, **kwargs)
+    _mode = "GRU"
+    forward: Callable[..., tuple[Any, Tensor]]
+
+
+class LSTM(_Gated):
+    """Layers of long short-term memory, which run over whole sequences. The state is `(h, c)`."""
+
+    _mode = "LSTM"
+    forward: Callable[..., tuple[Any, tuple[Tensor, Tensor]]]
 
 
 class RNNCellBase(_Recurrent):
+    """The base of the cells, which take one step of a recurrent layer in each call."""
+
     _mode: ClassVar[str] = "RNN_TANH"
 
     def __init__(
@@ -241,6 +261,7 @@ class RNNCellBase(_Recurrent):
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
+        """The state after one step on `input`, from the state `hx` or else from zeros."""
         input = self._checked_input(input, 1, 2)
         state = self._initial(hx, input, input.shape[:-1], 0)
         rows, *state = (each if input.ndim == 2 else each[None] for each in (input, *state))
@@ -252,6 +273,10 @@ class RNNCellBase(_Recurrent):
 
 
 class RNNCell(RNNCellBase):
+    """One step of an `RNN`: the tanh or relu of a linear map of input and state."""
+
+    forward: Callable[..., Tensor]
+
     def __init__(
         self,
         input_size: int,
@@ -269,8 +294,14 @@ class RNNCell(RNNCellBase):
 
 
 class GRUCell(RNNCellBase):
+    """One step of a `GRU`, from an input and a state to the next state."""
+
     _mode = "GRU"
+    forward: Callable[..., Tensor]
 
 
 class LSTMCell(RNNCellBase):
+    """One step of an `LSTM`, from an input and a state `(h, c)` to the next such pair."""
+
     _mode = "LSTM"
+    forward: Callable[..., tuple[Tensor, Tensor]]

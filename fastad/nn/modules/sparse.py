@@ -10,10 +10,13 @@ from fastad.nn.modules.module import Module
 from fastad.nn.parameter import Parameter
 from fastad.ops.creation import empty
 
-__all__ = ["Embedding"]
-
 
 class Embedding(Module):
+    """A learned table of `num_embeddings` vectors, which are looked up by index.
+
+    Unlike in torch, the gradient is a dense tensor even with `sparse`.
+    """
+
     def __init__(
         self,
         num_embeddings: int,
@@ -46,7 +49,10 @@ class Embedding(Module):
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
     ) -> Self:
-        """The further arguments are the constructor's, from `padding_idx` on."""
+        """An `Embedding` over the memory of the matrix `embeddings`, which by default is frozen.
+
+        The further arguments are the constructor's, from `padding_idx` on.
+        """
         table = to_tensor("from_pretrained", embeddings)
         if table.ndim != 2:
             raise AssertionError(f"from_pretrained: expected a matrix, not shape {table.shape}")
@@ -54,11 +60,13 @@ class Embedding(Module):
         return cls(table.shape[0], table.shape[1], *args, **kwargs)
 
     def reset_parameters(self) -> None:
+        """Draw the table anew from the standard normal, with zeros in the row `padding_idx`."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             self.weight.detach()[self.padding_idx].zero_()
 
     def forward(self, input: Tensor) -> Tensor:
+        """The vector for each index in `input`, along a new last axis."""
         options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
         return F.embedding(input, self.weight, *options, self.sparse)
 

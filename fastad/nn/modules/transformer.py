@@ -16,11 +16,6 @@ from fastad.nn.modules.module import Module
 from fastad.nn.modules.normalization import LayerNorm
 from fastad.ops.creation import full
 
-__all__ = [
-    "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
-    "TransformerEncoderLayer",
-]  # fmt: skip
-
 Mask = Tensor | None
 Block = Callable[[Tensor], Tensor]
 
@@ -92,6 +87,8 @@ class _Layer(Module):
 
 
 class TransformerEncoderLayer(_Layer):
+    """Self-attention and then a feed-forward block, each with a residual and a layer norm."""
+
     _attentions = ("self_attn",)
 
     def forward(
@@ -101,11 +98,14 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Mask = None,
         is_causal: bool = False,
     ) -> Tensor:
+        """`src` after both blocks. The masks are those of `MultiheadAttention`."""
         own = _attending(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
         return self._through(src, own)
 
 
 class TransformerDecoderLayer(_Layer):
+    """Self-attention, attention to a memory and a feed-forward block, each residual and normed."""
+
     _attentions = ("self_attn", "multihead_attn")
 
     def forward(
@@ -119,6 +119,7 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """`tgt` after the three blocks. The masks are those of `MultiheadAttention`."""
         own = _attending(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         across = _attending(
             self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal
@@ -141,7 +142,11 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
-    """`enable_nested_tensor` and `mask_check` only choose among torch's kernels."""
+    """A stack of `num_layers` copies of `encoder_layer`, and then any `norm`.
+
+    `enable_nested_tensor` and `mask_check` change nothing, so `eval()` computes padded positions as
+    training does, where torch may zero them.
+    """
 
     def __init__(
         self,
@@ -160,22 +165,26 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Mask = None,
         is_causal: bool | None = None,
     ) -> Tensor:
+        """`src` after every layer, each of which gets the same masks."""
         return self._through(
             src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
 
 
 class TransformerDecoder(_Stack):
-    """Is called with the arguments of its layers."""
+    """A stack of `num_layers` copies of `decoder_layer`, and then any `norm`."""
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
 
     def forward(self, tgt: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """`tgt` after every layer, each of which gets the memory and masks that follow it."""
         return self._through(tgt, *args, **kwargs)
 
 
 class Transformer(Module):
+    """A `TransformerEncoder`, and a `TransformerDecoder` that attends to its output."""
+
     def __init__(
         self,
         d_model: int = 512,
@@ -229,11 +238,12 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """The decoder's output for `tgt`, with the encoding of `src` as its memory."""
         memory = self.encoder(src, src_mask, src_key_padding_mask, src_is_causal)
         masks = tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask
         return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
 
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
-        """Added to the scores, it hides every later position."""
+        """A causal mask of `sz` by `sz`: `-inf` above the diagonal, and zeros elsewhere."""
         return full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)

@@ -3,12 +3,13 @@
 from typing import Any
 
 from fastad.nn.functional.arguments import Sizes
-from fastad.nn.modules.declared import Declared
-
-__all__ = ["Upsample"]
+from fastad.nn.modules.declared import Declared, with_options
 
 
+@with_options
 class Upsample(Declared, calls="interpolate"):
+    """A layer that resizes the axes after the channels, in the modes that `F.interpolate` has."""
+
     size: Sizes | None = None
     scale_factor: Any = None
     mode: str = "nearest"

@@ -41,6 +41,7 @@ def get_total_norm(
 def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
+    """Scale the gradients in place by `max_norm / total_norm`, if that is below 1."""
     factor = (max_norm / (total_norm + 1e-6)).clamp(max=1.0)
     for grad in _gradients(parameters):
         grad.mul_(factor)
@@ -62,5 +63,6 @@ def clip_grad_norm_(
 
 @no_grad
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    """Clamp every element of the gradients to within `clip_value` of zero, in place."""
     for grad in _gradients(parameters):
         grad.clamp_(-clip_value, clip_value)

@@ -8,12 +8,16 @@ from fastad.ops.joining import cat
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """The elements of all the parameters, in order, as one vector."""
     return cat([each.reshape(-1) for each in parameters])
 
 
 @no_grad
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Gives each parameter new memory, as torch does, but a copy rather than a view of `vec`."""
+    """Give each parameter its stretch of `vec`, which undoes `parameters_to_vector`.
+
+    Unlike in torch, each gets a copy in its own dtype, and a vector of another length raises.
+    """
     vec, parameters = to_tensor("vector_to_parameters", vec), list(parameters)
     sizes = [each.numel() for each in parameters]
     if vec.numel() != sum(sizes):

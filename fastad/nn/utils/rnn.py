@@ -3,16 +3,15 @@
 Lengths decide shapes, so Python reads them. A compiled function records again for other lengths.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastad.core.apply import in_order
 from fastad.core.tensor import Tensor, constant, to_tensor
+from fastad.nn.conversions import Convertible
 from fastad.ops.conversion import as_tensor
 from fastad.ops.joining import cat, stack
 
@@ -29,11 +28,12 @@ class _Fields(NamedTuple):
     unsorted_indices: Tensor | None
 
 
-class PackedSequence(_Fields):
-    """`data` holds the first step of every sequence, then every second step, and so on.
+class PackedSequence(_Fields, Convertible):
+    """A batch of sequences of different lengths, without padding, for the recurrent layers.
 
-    `batch_sizes` counts the rows of each step. The longest sequence comes first in each, and
-    `sorted_indices` says where each was in the original batch.
+    `data` holds the first step of every sequence, then every second step, and so on. `batch_sizes`
+    counts the rows of each step. The longest sequence comes first in each, and `sorted_indices`
+    says where each was in the original batch.
     """
 
     __slots__ = ()
@@ -44,41 +44,28 @@ class PackedSequence(_Fields):
         batch_sizes: Any = None,
         sorted_indices: Tensor | None = None,
         unsorted_indices: Tensor | None = None,
-    ) -> Any:
+    ) -> Self:
         if batch_sizes is None:
             data, batch_sizes = data
         if unsorted_indices is None:
             unsorted_indices = invert_permutation(sorted_indices)
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
-    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
-        """The indices follow the data to its device, and `batch_sizes` stays where it is."""
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """The sequences with `data` moved or cast. The indices move too, but not the sizes."""
         data = to_tensor("to", self.data).to(*args, **kwargs)
         indices = (
             None if each is None else to_tensor("to", each).to(data.device) for each in self[2:]
         )
         return type(self)(data, self.batch_sizes, *indices)
 
-    def double(self) -> PackedSequence:
-        return self.to("float64")
-
-    def float(self) -> PackedSequence:
-        return self.to("float32")
-
-    def half(self) -> PackedSequence:
-        return self.to("float16")
-
-    def long(self) -> PackedSequence:
+    def long(self) -> Self:
+        """The result of `to(int64)`."""
         return self.to("int64")
-
-    def cpu(self) -> PackedSequence:
-        return self.to("cpu")
-
-    def cuda(self, device: Any = None) -> PackedSequence:
-        return self.to(device="cuda" if device is None else device)
 
 
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    """The indices that undo `permutation`, or None for None."""
     return None if permutation is None else to_tensor("invert_permutation", permutation).argsort()
 
 
@@ -110,6 +97,10 @@ def checked_batch_sizes(operation: str, sequence: PackedSequence) -> list[int]:
 def pack_padded_sequence(
     input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
+    """The first `lengths` steps of each padded sequence, as a `PackedSequence`.
+
+    The lengths must not grow, if `enforce_sorted`. Unlike in torch, one beyond the input raises.
+    """
     name = "pack_padded_sequence"
     padded, counts = to_tensor(name, input), _counts(name, "lengths", lengths)
     if padded.ndim < 2:
@@ -163,6 +154,7 @@ def pad_sequence(
     padding_value: float = 0.0,
     padding_side: str = "right",
 ) -> Tensor:
+    """The sequences padded to the longest, as (steps, batch, ...) or with the batch first."""
     parts = [to_tensor("pad_sequence", each) for each in sequences]
     if padding_side not in ("left", "right"):
         raise RuntimeError(
@@ -184,15 +176,18 @@ def pad_sequence(
 def unpad_sequence(
     padded_sequences: Tensor, lengths: Any, batch_first: bool = False
 ) -> list[Tensor]:
+    """Each sequence of a padded batch, as a view of its first `lengths` steps."""
     padded = to_tensor("unpad_sequence", padded_sequences).unbind(0 if batch_first else 1)
     counts = as_tensor(lengths).long().tolist()
     return [each[:count] for each, count in zip(padded, counts, strict=True)]
 
 
 def pack_sequence(sequences: list[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """The sequences as a `PackedSequence`. With `enforce_sorted`, the longest must come first."""
     lengths = [len(each) for each in sequences]
     return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """The sequences of a `PackedSequence`, as a list in their original order."""
     return unpad_sequence(*pad_packed_sequence(packed_sequences))
