@@ -31,9 +31,7 @@ from fastad.interop.files import load, save
 from fastad.jit.decorators import compile
 from fastad.jit.record import Tape, record
 from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
-from fastad.nn.functional.activations import selu
 from fastad.nn.functional.arguments import Sizes
-from fastad.nn.functional.normalisation import cosine_similarity, layer_norm
 from fastad.ops.arguments import Dims
 from fastad.ops.environment import finfo, iinfo
 from fastad.ops.generator import Generator, Source
@@ -560,7 +558,11 @@ def conv1d(
     dilation: Sizes = 1,
     groups: builtins.int = 1,
 ) -> Tensor:
-    ...
+    """The 1-D cross-correlation of `input` with the filters in `weight`, plus `bias`.
+
+    The input is (batch, channels, *pixels), or lacks the batch. The weight is (filters, channels /
+    groups, *kernel). `padding` may also be "same" or "valid".
+    """
 
 def conv2d(
     input: Tensor | np.ndarray,
@@ -571,7 +573,11 @@ def conv2d(
     dilation: Sizes = 1,
     groups: builtins.int = 1,
 ) -> Tensor:
-    ...
+    """The 2-D cross-correlation of `input` with the filters in `weight`, plus `bias`.
+
+    The input is (batch, channels, *pixels), or lacks the batch. The weight is (filters, channels /
+    groups, *kernel). `padding` may also be "same" or "valid".
+    """
 
 def copysign(input: Operand, other: Operand) -> Tensor:
     """The magnitudes of `input` with the signs of `other`."""
@@ -587,6 +593,14 @@ def cosh(input: Operand) -> Tensor:
 
 def cosh_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `cosh`."""
+
+def cosine_similarity(
+    x1: Tensor | np.ndarray,
+    x2: Tensor | np.ndarray,
+    dim: builtins.int = 1,
+    eps: builtins.float = 1e-08,
+) -> Tensor:
+    """The cosine of the angle between the vectors along `dim`. Each norm is at least `eps`."""
 
 def count_nonzero(input: Tensor | np.ndarray, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
     """The number of nonzero elements over `dim`."""
@@ -1040,6 +1054,15 @@ def kthvalue(
 ) -> Selection:
     """The `k`th smallest value along `dim`, counting from 1, and its index."""
 
+def layer_norm(
+    input: Tensor | np.ndarray,
+    normalized_shape: Sizes,
+    weight: Tensor | np.ndarray | None = None,
+    bias: Tensor | np.ndarray | None = None,
+    eps: builtins.float = 1e-05,
+) -> Tensor:
+    """The input standardised over the last axes `normalized_shape`, times `weight`, plus `bias`."""
+
 def le(input: Operand, other: Operand) -> Tensor:
     """Whether each element is at most that of `other`."""
 
@@ -1250,7 +1273,11 @@ def max_pool2d(
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
 ) -> Any:
-    ...
+    """The maximum of each 2-D window that slides over the input's last axes.
+
+    `stride` is by default `kernel_size`. With `return_indices`, the result is a pair, whose second
+    says where each maximum lies in its flattened channel.
+    """
 
 def maximum(input: Operand, other: Operand) -> Tensor:
     """The larger of each pair of elements, or NaN if either is."""
@@ -1743,6 +1770,9 @@ def select(input: Tensor | np.ndarray, dim: builtins.int, index: builtins.int) -
 @overload
 def select(input: Tensor | np.ndarray, *, axis: builtins.int, index: builtins.int) -> Tensor:
     """A view of the slice at `index` along `dim`, without that axis."""
+
+def selu(input: Tensor | np.ndarray, inplace: builtins.bool = False) -> Tensor:
+    """`1.0507 * elu(x, 1.6733)`, whose constants keep activations at mean 0 and variance 1."""
 
 def set_default_device(device: Any) -> None:
     """Choose where `zeros`, `tensor` and their kin put a tensor. None is the CPU."""

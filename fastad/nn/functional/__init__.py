@@ -1,7 +1,5 @@
 """Activations, losses and layers as functions, as in `torch.nn.functional`."""
 
-from typing import TYPE_CHECKING
-
 from fastad.common.lazy import other_names
 from fastad.nn.functional.activations import (
     celu,
@@ -98,5 +96,4 @@ __all__ = [
     "sigmoid", "silu", "smooth_l1_loss", "softmax", "softmin", "softplus", "softshrink", "softsign",
     "tanh", "tanhshrink", "threshold", "threshold_", "unfold",
 ]  # fmt: skip
-if not TYPE_CHECKING:
-    __getattr__ = other_names(__name__)
+__getattr__ = other_names(__name__)

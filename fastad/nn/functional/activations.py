@@ -202,9 +202,13 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 
 
 def _in_place(function: Any) -> Activation:
-    signature = inspect.signature(function)
-    in_place: Any = functools.partial(function, inplace=True)
-    in_place.__signature__ = signature.replace(parameters=[*signature.parameters.values()][:-1])
+
+    @functools.wraps(function)
+    def in_place(*args: Any, **kwargs: Any) -> Tensor:
+        return function(*args, **kwargs, inplace=True)
+
+    *parameters, _ = inspect.signature(function).parameters.values()
+    vars(in_place)["__signature__"] = inspect.Signature(parameters, return_annotation=Tensor)
     in_place.__doc__ = f"`{function.__name__}` in place: overwrites `input` and returns it."
     return named(f"{function.__name__}_", in_place)
 

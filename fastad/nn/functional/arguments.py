@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +14,18 @@ from fastad.ops.arguments import to_ints
 from fastad.ops.reductions import in_working_dtype
 
 Sizes = int | Sequence[int]
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
-def of_rank(rank: int, general: Callable[Concatenate[str, int, P], R]) -> Callable[P, R]:
+def of_rank(rank: int, general: Callable[..., Any]) -> Callable[..., Any]:
     """The public function for so many axes: `conv2d` from `_conv`, given that name and the rank."""
     name = f"{general.__name__[1:]}{rank}d"
 
-    def layer(*args: P.args, **kwargs: P.kwargs) -> R:
+    @wraps(general)
+    def layer(*args: Any, **kwargs: Any) -> Any:
         return general(name, rank, *args, **kwargs)
 
     vars(layer)["__signature__"] = inspect.signature(partial(general, name, rank))
     layer.__name__ = layer.__qualname__ = name
-    layer.__module__ = general.__module__
     layer.__doc__ = general.__doc__ and general.__doc__.format(rank=rank)
     return layer
 

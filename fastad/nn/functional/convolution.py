@@ -173,7 +173,7 @@ def _conv_transpose(
     return operands.result(operands.channels_first(with_borders(full, [*crops, (0, 0)])), bias)
 
 
-conv1d, conv2d, conv3d = of_rank(1, _conv), of_rank(2, _conv), of_rank(3, _conv)
+conv1d, conv2d, conv3d = (of_rank(rank, _conv) for rank in (1, 2, 3))
 conv_transpose1d, conv_transpose2d = of_rank(1, _conv_transpose), of_rank(2, _conv_transpose)
 
 
