@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from fastad.common.lazy import other_names
 from fastad.core.devices import checked_device
-from fastad.kernels.cuda import array as _gpu
-from fastad.kernels.cuda.array import OutOfMemoryError
-from fastad.kernels.cuda.memory import pool
+from fastad.kernels.cuda import gpu as _gpu
+from fastad.kernels.cuda.memory import OutOfMemoryError, pool
 from fastad.ops.generator import manual_seed as _seed
 
 __all__ = [

@@ -21,8 +21,8 @@ from fastad.core.devices import moved
 from fastad.core.mode import mode, switched
 from fastad.core.node import Node
 from fastad.core.tensor import Tensor, constant, wrap
-from fastad.graph.passes.windows import window_shape
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import window_shape
 from fastad.ops.joining import cat
 
 Tensors = Sequence[Tensor | None]  # None is zero

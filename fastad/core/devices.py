@@ -20,7 +20,7 @@ def checked_device(operation: str, name: Any) -> device:
         return CPU
     if chosen.type != "cuda":
         raise RuntimeError(f"{operation}: device '{chosen}' is not supported; use 'cpu' or 'cuda'")
-    from fastad.kernels.cuda.array import require_gpu
+    from fastad.kernels.cuda.gpu import require_gpu
 
     require_gpu(operation)
     if chosen.index:

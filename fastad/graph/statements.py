@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.graph.primitives.basic import inverse_order
 from fastad.graph.primitives.primitive import Window
 from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape, Task
@@ -105,8 +106,20 @@ class Region(NamedTuple):
             offset += stride * part
         return as_region((self.buffer, offset, tuple(shape), tuple(strides)))
 
+    def like(self, dtype: np.dtype, shape: Shape, window: Window) -> Region:
+        """New memory in which the axes of `window` lie in the order of this squeezed region's."""
+        strides, stride, distances = iter(self.strides), math.inf, []
+        for part in window:
+            # An axis that this region lacks goes just inside the one before it.
+            if isinstance(part, range) and len(part) > 1:
+                stride = abs(next(strides))
+            distances.append(stride)
+        order = tuple(sorted(range(len(shape)), key=lambda axis: -distances[axis]))
+        stored = Region.whole(Buffer(dtype, math.prod(shape)), tuple(shape[axis] for axis in order))
+        return stored.permuted(inverse_order(order))
+
     def reshaped(self, shape: Shape) -> Region | None:
-        """None if no strides describe the elements in this shape."""
+        """The same elements in another shape, or None if no strides describe that."""
         source = self.squeezed()
         axes = list(zip(source.shape, source.strides, strict=True))
         strides, left, stride = [], 1, 0

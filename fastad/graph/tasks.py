@@ -43,7 +43,7 @@ class Result(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """One axis of a loop, cut evenly for threads to divide.
+    """One axis of a loop, cut evenly into blocks that threads claim.
 
     A result that is reduced along it is left once for each block, `strides[operand]` apart.
     """
@@ -64,7 +64,7 @@ class Loop:
     blocks: Blocks | None = None
 
     def merged(self) -> Loop:
-        """With the longest strides first, and axes that every operand walks as one made one."""
+        """The loop with its longest strides first, and axes joined wherever strides allow."""
         if len(self.shape) < 2:
             return self
         axes = zip(self.shape, zip(*self.strides, strict=True), strict=True)

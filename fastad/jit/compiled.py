@@ -125,7 +125,7 @@ class Compiled(Transform, Generic[_P, _R]):
         """
         from fastad.jit.inspect.profile import profile
 
-        return profile(self, args, kwargs)
+        return profile(self._name, *self._fitting("profile", args, kwargs))
 
     def draw(self) -> Any:
         """A `graphviz.Digraph` of the tape that was used last, and of its backward passes."""

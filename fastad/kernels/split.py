@@ -18,6 +18,8 @@ from fastad.kernels.runtime.executable import CpuExecutable
 
 
 class SplitExecutable(GpuExecutable):
+    """Runs a tape on the GPU, except for the writes that the CPU can compute by itself."""
+
     def __init__(self, tape: FlatTape, on_device: Sequence[bool]) -> None:
         host, self._host_inputs, self._host_writes = _host_part(tape, on_device)
         rest = copy(tape)
@@ -41,7 +43,7 @@ class SplitExecutable(GpuExecutable):
 
 
 def _host_part(tape: FlatTape, on_device: Sequence[bool]) -> tuple[FlatTape, list[int], list[int]]:
-    """A tape that returns those new values, and the positions that it reads and that they go to."""
+    """A tape that returns the new values, the inputs that it reads, and those that they go to."""
     host, renamed, inputs = FlatTape(), {}, []
     for number, (primitive, operands, param, shape, dtype, line) in enumerate(tape.rows()):
         if primitive is p.argument and not on_device[param]:
@@ -49,9 +51,7 @@ def _host_part(tape: FlatTape, on_device: Sequence[bool]) -> tuple[FlatTape, lis
             inputs.append(param)
         elif primitive is p.constant:
             renamed[number] = host.add_constant(tape.constants[param])
-        elif primitive not in (p.argument, p.guard, CALLBACK) and all(
-            map(renamed.__contains__, operands)
-        ):
+        elif primitive not in (p.argument, p.guard, CALLBACK) and renamed.keys() >= {*operands}:
             sources = map(renamed.__getitem__, operands)
             renamed[number] = host.append(primitive, sources, param, shape, dtype, line)
     writes = [at for at, row in tape.writes.items() if row in renamed and not on_device[at]]

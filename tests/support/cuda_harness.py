@@ -15,7 +15,7 @@ from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Loop, Result, Term
 from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.gpu import gpu
-from fastad.kernels.cuda.kernel import compile_ptx, numba_cuda
+from fastad.kernels.cuda.language.compiler import compile_ptx, numba_cuda
 from fastad.kernels.cuda.loading import Loaded
 
 STORED = sorted(SUPPORTED, key=str)

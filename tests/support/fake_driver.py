@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 from cuda.bindings import driver as real
 
-from fastad.kernels.cuda.kernel import ENTRY, simulate
+from fastad.kernels.cuda.language.compiler import ENTRY, simulate
 from fastad.kernels.cuda.simulated_driver import SimulatedDriver
 
 LEGACY = 1

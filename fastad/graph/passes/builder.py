@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastad.graph.passes.vectorise_scalars import batch_scalars
-from fastad.graph.passes.windows import window_shape
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import CALLBACK, Family, Primitive, Window
+from fastad.graph.primitives.primitive import CALLBACK, Family, Primitive, Window, window_shape
 from fastad.graph.tape import NOWHERE, FlatTape, Row, as_row
 from fastad.graph.tasks import Shape
 
@@ -142,7 +141,7 @@ class Builder:
 
 
 def _reads_before_writes(rows: list[Row], order: list[int]) -> list[int]:
-    """Move slices and lookups up. A value that is still to be read cannot be written in place."""
+    """The order with slices and lookups moved up, so that they do not bar a write in place."""
     places = [0] * len(rows)
     first_write: dict[int, int] = {}  # its place, by the row that is written
     for place, number in enumerate(order):

@@ -83,7 +83,9 @@ def _group(statements: list[Statement]) -> dict[Statement, _Group]:
             group_of[statement] = _Group(stage, [position], 0)
             continue
         cost = statement.value.cost if isinstance(statement.value, Expression) else 0
-        stage, partners = _latest(stage + 1, [group_of[other] for other in statement.feeds])
+        feeders = {group_of[other]: group_of[other].stage for other in statement.feeds}
+        stage = max([stage + 1, *feeders.values()])
+        partners = [feeder for feeder in feeders if feeder.stage == stage]
         if not _fits(cost, partners):
             stage, partners = stage + 1, []
         # A loop that reads the same memory is worth joining too, even if it runs later.
@@ -104,17 +106,6 @@ def _group(statements: list[Statement]) -> dict[Statement, _Group]:
         group.members.append(position)
         group.cost += cost
     return group_of
-
-
-def _latest(stage: int, groups: list[_Group]) -> tuple[int, list[_Group]]:
-    """The last of `stage` and the groups' stages, and the distinct groups that have it."""
-    latest: list[_Group] = []
-    for group in groups:
-        if group.stage > stage:
-            stage, latest = group.stage, []
-        if group.stage == stage and group not in latest:
-            latest.append(group)
-    return stage, latest
 
 
 def _fits(cost: int, partners: list[_Group]) -> bool:

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from fastad.graph.passes.builder import OVERWRITES
-from fastad.graph.passes.layout import ordered_like
 from fastad.graph.passes.scalars import scalar_step
 from fastad.graph.passes.uses import Uses
 from fastad.graph.primitives import basic as p
@@ -73,6 +72,8 @@ def _product(dtype: np.dtype, left: Region, right: Region) -> Product:
 
 
 class _Lowering:
+    """Visits the rows in order. Each family of primitives has the method of its name."""
+
     def __init__(self, tape: FlatTape, strides: Mapping[int, Shape]) -> None:
         self.tape, self.rows, self.strides = tape, tape.rows(), strides
         self.values: list[Value] = []
@@ -153,13 +154,15 @@ class _Lowering:
     def allocate_for(self, number: int, value: Value, window: Window | None = None) -> Region:
         """Memory for a row that gets `value` (in `window`), with the axes of any image it reads.
 
-        A result of the tape is always contiguous.
+        An image is a convolution's result, which has its channels last. Values that follow suit are
+        read in whole vectors by pools and norms, and in place by the next convolution. A result of
+        the tape is always contiguous.
         """
         row = self.rows[number]
         for model in _regions(value) if self.images and not self.uses.is_result(number) else ():
             if model.buffer in self.images and all(model.strides):
                 window = tuple(map(range, row.shape)) if window is None else window
-                target = ordered_like(model, row.dtype, row.shape, window)
+                target = model.like(row.dtype, row.shape, window)
                 self.images.add(target.buffer)
                 return target
         return self.allocate(row)
@@ -370,14 +373,4 @@ class _Lowering:
         return value
 
 
-_LOWERINGS = {
-    Family.LEAF: _Lowering.leaf,
-    Family.ELEMENTWISE: _Lowering.elementwise,
-    Family.REDUCTION: _Lowering.reduction,
-    Family.VIEW: _Lowering.view,
-    Family.PLACEMENT: _Lowering.placement,
-    Family.INDEX: _Lowering.index,
-    Family.PRODUCT: _Lowering.product,
-    Family.ROUTINE: _Lowering.routine,
-    Family.GUARD: _Lowering.guard,
-}
+_LOWERINGS = {family: getattr(_Lowering, family.name.lower()) for family in Family}

@@ -9,9 +9,10 @@ _PAGE = 4096
 
 
 def slot_bytes(buffer: Buffer) -> int:
-    """Vectors fill whole cache lines. Large ones get one more, so they fall in different sets.
+    """The size of a buffer's slot in the arena.
 
-    There are only four sizes of slot between powers of two, so similar buffers can share one.
+    Vectors fill whole cache lines, and large ones get one more, so they fall in different sets.
+    There are only four sizes between powers of two, so similar buffers can share a slot.
     """
     if buffer.size == 1:
         return 8
@@ -20,12 +21,13 @@ def slot_bytes(buffer: Buffer) -> int:
     return nbytes + -nbytes % unit + (CACHE_LINE if nbytes >= _PAGE else 0)
 
 
-def aligned(offset: int, slot: int) -> int:
+def aligned(offset: int, slot: int = CACHE_LINE) -> int:
+    """The first offset from this one on where a slot of this size may start."""
     return offset + -offset % min(slot or 1, CACHE_LINE)
 
 
 def plan_memory(steps: list[Step]) -> tuple[int, set[int]]:
-    """Set the offset of each temporary buffer. Gives the arena's size, and the scalars' offsets."""
+    """The arena's size and its scalars' offsets. Each temporary buffer is given its `offset`."""
     for position, step in enumerate(steps):
         for region in step.operands:
             region.buffer.last_step = position

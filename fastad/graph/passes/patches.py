@@ -3,9 +3,8 @@
 import math
 
 from fastad.graph.passes.builder import Builder
-from fastad.graph.passes.windows import nested, window_size
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import Window
+from fastad.graph.primitives.primitive import Window, window_shape
 from fastad.graph.tape import Row
 from fastad.graph.tasks import Shape
 
@@ -14,8 +13,8 @@ _SPARSE_WINDOWS, _SPARSE_FRACTION = 16, 1 / 8
 
 
 def _is_sparse(windows: tuple[Window, ...], shape: Shape) -> bool:
-    most = _SPARSE_FRACTION * math.prod(shape)
-    return len(windows) <= _SPARSE_WINDOWS and sum(map(window_size, windows)) <= most
+    sizes = map(math.prod, map(window_shape, windows))
+    return len(windows) <= _SPARSE_WINDOWS and sum(sizes) <= _SPARSE_FRACTION * math.prod(shape)
 
 
 def sparse_sum(b: Builder, row: Row) -> int | None:
@@ -53,13 +52,28 @@ def update(b: Builder, row: Row) -> int:
         return value
     if stored.primitive is p.update and stored.operands[0] == b.window(base, window):
         # `y[i][j] = x` writes one element, not all of `y[i]`.
-        return b.update(base, stored.operands[1], nested(window, stored.param))
+        return b.update(base, stored.operands[1], _nested(window, stored.param))
     number = b.share(row)
     if base in b.signed_zeros:
         windows = tuple(dict.fromkeys([*b.signed_zeros[base], window]))
         if _is_sparse(windows, row.shape):
             b.signed_zeros[number] = windows
     return number
+
+
+def _nested(outer: Window, inner: Window) -> Window:
+    """The window that selects what `inner` does from within `outer`."""
+    parts = iter(inner)
+    return tuple(
+        [_within(axis, next(parts)) if isinstance(axis, range) else axis for axis in outer]
+    )
+
+
+def _within(axis: range, part: int | range) -> int | range:
+    if isinstance(part, int):
+        return axis[part]
+    start, step = axis.start + axis.step * part.start, axis.step * part.step
+    return range(start, start + step * len(part), step)
 
 
 def plus_zero(b: Builder, row: Row, operand: int) -> int:
@@ -70,7 +84,7 @@ def plus_zero(b: Builder, row: Row, operand: int) -> int:
 
 
 def put(b: Builder, row: Row) -> int:
-    """The gradient of `y[index] = x` puts zeros, which brings no -0 into a table without one."""
+    """The row, noted as free of -0 if it puts zeros in a table without one, as gradients do."""
     (table, _, values), number = row.operands, b.share(row)
     if b.rows[values].primitive is p.expand:
         (values,) = b.rows[values].operands

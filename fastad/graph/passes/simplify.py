@@ -21,7 +21,10 @@ _MOST_VIEWS = 4
 
 
 def simplify(tape: FlatTape, widens_sums: bool = True) -> FlatTape:
-    """A back end that sums in a tree has no need to take long float32 sums in float64."""
+    """An equal tape with fewer and simpler rows.
+
+    If it `widens_sums`, long float32 sums are taken in float64. A sum in a tree has no need.
+    """
     b = Builder(_BY_FAMILY if widens_sums else _BY_FAMILY | {Family.REDUCTION: _reduction})
     renamed: list[int] = []
     with np.errstate(all="ignore"):
@@ -183,7 +186,7 @@ def _index(b: Builder, row: Row) -> int | None:
 
 
 def _product(b: Builder, row: Row) -> int | None:
-    """A product with a vector is bound by memory, so it gains more from fusion than from tiles."""
+    """A sum of elementwise products, if a factor is a vector: that gains more from fusion."""
     left, right = row.operands
     *batch, m, n = row.shape
     k = b.rows[left].shape[-1]

@@ -12,7 +12,7 @@ _ELEMENTWISE = Family.ELEMENTWISE  # a member is slow to look up
 
 
 class Uses:
-    """Lists by row. Scalars are always stored, so only their `last` reader is noted.
+    """The readers of each row, in lists by row. For scalars, only the `last` is noted.
 
     `results` are read at the end, just after the last row.
     """

@@ -18,6 +18,10 @@ RESULT_SLOT = RULE_PARAMETERS.index("y")
 Window = tuple[int | range, ...]
 
 
+def window_shape(window: Window) -> tuple[int, ...]:
+    return tuple([len(part) for part in window if isinstance(part, range)])
+
+
 class Family(IntEnum):  # an IntEnum hashes without calling Python
     LEAF = auto()
     ELEMENTWISE = auto()

@@ -6,7 +6,7 @@ import contextlib
 import linecache
 from collections import defaultdict
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,16 +20,18 @@ from fastad.jit.replay.recording import Recording
 from fastad.kernels.runtime.executable import CpuExecutable
 from fastad.kernels.runtime.timing import time_parts, time_whole
 
-if TYPE_CHECKING:
-    from fastad.jit.compiled import Compiled
-
 _MOST_ROWS, _MOST_LINES = 40, 8
 
 
 class Row(NamedTuple):
-    """The instructions of one kind that come from the same lines, in one replay."""
+    """One row of a `Profile`: the time that a replay spends in one kernel, for the same lines.
 
-    tape: str  # "forward" or "backward"
+    `tape` is "forward" or "backward", and `kernel` is the description that `explain` gives.
+    One replay runs the kernel `calls` times, which take `seconds` in all. `lines` are the places in
+    your source that it was made from, each with a `file` and a `number`.
+    """
+
+    tape: str
     kernel: str
     calls: int
     seconds: float
@@ -37,7 +39,12 @@ class Row(NamedTuple):
 
 
 class Profile:
-    """Prints as a table. `rows` has every row, the slowest of each tape first."""
+    """The time that each kernel of a compiled function takes, as its `profile` method returns it.
+
+    Printing it shows a table of the slowest kernels of the forward and of the backward pass, with
+    their source lines. `rows` lists them all, forward before backward and the slowest first, as
+    named tuples of `tape`, `kernel`, `calls`, `seconds` and `lines`.
+    """
 
     def __init__(self, name: str, rows: list[Row], totals: dict[str, float]) -> None:
         self.rows, self._name, self._totals = rows, name, totals
@@ -62,18 +69,19 @@ def _more(rest: list[Any], what: str) -> list[str]:
     return [f"and {len(rest)} more {what}"] if rest else []
 
 
-def profile(compiled: Compiled, args: Any, kwargs: dict[str, Any]) -> Profile:
-    tapes = {"forward": compiled._fitting("profile", args, kwargs)}
+def profile(name: str, recording: Recording, inputs: list[np.ndarray]) -> Profile:
+    """The times of a recording on the CPU, and of its backward pass, for its input arrays."""
+    tapes = {"forward": (recording, inputs)}
     rows, totals = [], {}
     with CallbackScope():
         # A function that calls `backward` itself may leave a graph that cannot be run again.
         with contextlib.suppress(RuntimeError):
-            tapes.update(_backward(*tapes["forward"]))
-        for title, (tape, inputs) in tapes.items():
+            tapes.update(_backward(recording, inputs))
+        for title, (tape, arrays) in tapes.items():
             assert isinstance(tape.executable, CpuExecutable)
-            rows += _rows(title, tape.executable, inputs)
-            totals[title] = time_whole(tape.executable, inputs)
-    return Profile(compiled._name, rows, totals)
+            rows += _rows(title, tape.executable, arrays)
+            totals[title] = time_whole(tape.executable, arrays)
+    return Profile(name, rows, totals)
 
 
 def _backward(tape: Recording, inputs: list[np.ndarray]) -> dict[str, Any]:
@@ -90,7 +98,7 @@ def _backward(tape: Recording, inputs: list[np.ndarray]) -> dict[str, Any]:
 
 
 def _rows(title: str, executable: CpuExecutable, inputs: list[np.ndarray]) -> list[Row]:
-    """Neighbours of one kind are timed together, since a scalar takes less time than a clock."""
+    """A tape's rows. Like neighbours are timed as one, since a scalar is quicker than a clock."""
     lines = executable.program.lines
     keys = [
         (label, frozenset(() if label == SCALARS else own))

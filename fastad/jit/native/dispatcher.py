@@ -172,7 +172,7 @@ class _Call:
         builder, program = self.builder, self.program
         for number, port in enumerate(program.outputs, len(program.inputs)):
             self.add_output(number, port)
-        self.views += [word for view in entry_point.strided_views() for word in view]
+        self.views += entry_point.strided_views
         # This also keeps Numba from caching a caller, in which the addresses would be wrong later.
         entry = self.context.add_dynamic_addr(builder, entry_point.entry, "fastad")
         count = _WORD(len(self.views) // View.COUNT)

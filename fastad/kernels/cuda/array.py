@@ -12,10 +12,8 @@ import numpy as np
 from fastad.common import dtypes
 from fastad.common.devices import CUDA
 from fastad.graph.tasks import Shape
-from fastad.kernels.cuda.gpu import device_count, gpu, require_gpu, synchronize
-from fastad.kernels.cuda.memory import OutOfMemoryError, download, pool, staging
-
-__all__ = ["DeviceArray", "OutOfMemoryError", "device_count", "require_gpu", "synchronize"]
+from fastad.kernels.cuda.gpu import gpu, require_gpu
+from fastad.kernels.cuda.memory import download, pool, uploaded
 
 # A buffer of every address but zero, so that NumPy can describe memory that it must not touch.
 _ADDRESSES: Any = (ctypes.c_char * (1 << 62)).from_address(1)
@@ -23,7 +21,7 @@ _NO_BYTES = np.dtype("V0")
 
 
 class _Layout(np.ndarray):
-    """Neither arithmetic nor a debugger that prints it reads its elements."""
+    """A NumPy array whose elements are read neither by arithmetic nor by printing it."""
 
     __array_ufunc__ = None  # type: ignore[assignment]
 
@@ -33,14 +31,8 @@ class _Layout(np.ndarray):
     __str__ = __repr__
 
 
-def element_strides(shape: Shape, dtype: np.dtype, strides: Shape) -> Shape:
-    """From strides in bytes. They are zero along axes that have only one element."""
-    pairs = zip(shape, strides, strict=True)
-    return tuple([stride // dtype.itemsize if size > 1 else 0 for size, stride in pairs])
-
-
 class DeviceArray:
-    """Its `owner` keeps the memory alive. Strides count bytes, as NumPy's do.
+    """Elements at `address`, in memory that `owner` keeps alive. Strides count bytes.
 
     `layout` is a NumPy array with the same address, shape and strides. It answers questions such
     as `np.may_share_memory`, and must never be read.
@@ -75,9 +67,8 @@ class DeviceArray:
     def from_host(array: np.ndarray) -> DeviceArray:
         """A contiguous copy. The caller may change `array` straight afterwards."""
         array = np.asarray(array, dtypes.checked_dtype("cuda", array.dtype.newbyteorder("=")), "C")
-        result = DeviceArray.empty(array.shape, array.dtype)
-        staging.upload(result.address, array)
-        return result
+        block = uploaded(array)
+        return DeviceArray(block, block.address, array.shape, array.dtype)
 
     @staticmethod
     def from_interface(source: Any) -> DeviceArray:
@@ -135,11 +126,21 @@ class DeviceArray:
         return DeviceArray(self.owner, address, view.shape, view.dtype, view.strides, not read_only)
 
     def copy(self) -> DeviceArray:
-        """A contiguous one."""
-        from fastad.kernels.cuda.copying import copy_into  # which builds on this module
-
-        copy_into(result := DeviceArray.empty(self.shape, self.dtype), self)
+        """A contiguous copy."""
+        (result := DeviceArray.empty(self.shape, self.dtype)).copy_from(self)
         return result
+
+    def copy_from(self, source: DeviceArray) -> None:
+        """Take the elements of an array of the same shape and dtype, which must not overlap."""
+        if not self.size:
+            return
+        if self.flags.c_contiguous and source.flags.c_contiguous:
+            gpu().copy(self.address, source.address, self.nbytes)
+            return
+        from fastad.kernels.cuda.copying import copy_strided  # the generators are slow to import
+
+        strides = [self.strides, source.strides]
+        copy_strided(self.shape, self.itemsize, strides, self.address, source.address)
 
     def to_host(self) -> np.ndarray:
         """A contiguous copy, made once all earlier work is done."""

@@ -5,23 +5,17 @@ from functools import lru_cache
 import numpy as np
 
 from fastad.graph.tasks import Loop, Result, Shape, Term
-from fastad.kernels.cuda.array import DeviceArray, element_strides
 from fastad.kernels.cuda.generate import plan
 from fastad.kernels.cuda.gpu import gpu
-from fastad.kernels.cuda.kernel import ABSOLUTE
+from fastad.kernels.cuda.language.source import ABSOLUTE
 from fastad.kernels.cuda.loading import Loaded
+from fastad.kernels.cuda.shapes import element_strides
 
 
-def copy_into(target: DeviceArray, source: DeviceArray) -> None:
-    """They have one shape and dtype, and do not overlap."""
-    if not target.size:
-        return
-    if target.flags.c_contiguous and source.flags.c_contiguous:
-        gpu().copy(target.address, source.address, target.nbytes)
-        return
-    bits = np.dtype(f"int{8 * target.itemsize}")  # so that dtypes of one width share a kernel
-    kernel = _kernel(target.shape, bits, target.strides, source.strides)
-    gpu().launch(kernel.bound(0, [(ABSOLUTE, target.address), (ABSOLUTE, source.address)]))
+def copy_strided(shape: Shape, itemsize: int, strides: list[Shape], *addresses: int) -> None:
+    """Copy to the first address from the second. Each has its `strides`, in bytes."""
+    bits = np.dtype(f"int{8 * itemsize}")  # so that dtypes of one width share a kernel
+    gpu().launch(_kernel(shape, bits, *strides).bound(0, [(ABSOLUTE, at) for at in addresses]))
 
 
 @lru_cache(maxsize=1024)

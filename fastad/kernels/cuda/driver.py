@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fastad.kernels.cuda.kernel import ENTRY, Launch, compile_cubin
+from fastad.kernels.cuda.language.compiler import ENTRY, compile_cubin
+from fastad.kernels.cuda.language.source import Launch
 
 _LEGACY_STREAM = 1
 _OLDEST_CAPABILITY = 7, 5  # that CUDA 13 compiles for

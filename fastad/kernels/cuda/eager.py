@@ -10,18 +10,17 @@ from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.reference import POWER_SHORTCUTS
 from fastad.graph.tape import FlatTape
-from fastad.kernels.cuda.array import DeviceArray, element_strides
-from fastad.kernels.cuda.copying import copy_into
+from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.replay import Replayer
 from fastad.kernels.cuda.schedule import build_gpu_program
-from fastad.kernels.cuda.shapes import result_dtype, result_shape
+from fastad.kernels.cuda.shapes import element_strides, result_dtype, result_shape
 
 _KEPT_BYTES = 1 << 14  # a program that needs more memory than this returns it after each call
 _ARRAYS = (DeviceArray, np.ndarray)
 
 
 def compute(primitive: Primitive, operands: Sequence[Any], param: Any) -> DeviceArray:
-    """The operands are promoted already. A number takes the dtype of the last array among them."""
+    """The primitive of operands that are promoted already. Numbers take the last array's dtype."""
     if primitive is p.clone:
         return _clone(_on_device(operands[0]), param)
     arrays = [each if isinstance(each, _ARRAYS) else _number(each, operands) for each in operands]
@@ -46,7 +45,7 @@ def store(target: DeviceArray, value: DeviceArray | np.ndarray) -> None:
         source = source.copy()
     if source.shape != target.shape:
         source = source.viewed(lambda layout: np.broadcast_to(layout, target.shape))
-    copy_into(target, source)
+    target.copy_from(source)
 
 
 def _on_device(array: DeviceArray | np.ndarray) -> DeviceArray:
@@ -54,7 +53,7 @@ def _on_device(array: DeviceArray | np.ndarray) -> DeviceArray:
 
 
 def _clone(source: DeviceArray, order: str) -> DeviceArray:
-    """In the order "C", or else with the axes in the order that they have in memory."""
+    """A copy in the order "C", or else with the axes in the order that they have in memory."""
     if order == "C" or source.flags.c_contiguous:
         return source.copy()
     axes = tuple(sorted(range(source.ndim), key=lambda axis: -abs(source.strides[axis])))
@@ -69,14 +68,17 @@ def _number(number: Any, operands: Sequence[Any]) -> np.ndarray:
 
 
 def _plain_exponent(exponent: Any) -> float | None:
-    """One for which the CPU and a replay take a shortcut, which rounds in its own way."""
+    """The exponent, if the CPU and a replay take a shortcut for it, which rounds differently."""
     is_number = isinstance(exponent, np.ndarray) and not exponent.shape
     return float(exponent) if is_number and float(exponent) in POWER_SHORTCUTS else None
 
 
 @lru_cache(maxsize=1024)
 def _replayer(primitive: Primitive, param: Any, exponent: Any, *forms: Any) -> Replayer | None:
-    """A form is a shape, a dtype, and strides if the operand is on the GPU."""
+    """The program of one row, or None if only NumPy knows the shape of its result.
+
+    An operand's form is its shape, its dtype, and its strides if it is on the GPU.
+    """
     shapes, dtypes, strides = zip(*forms, strict=True)
     if (shape := result_shape(primitive, shapes, param)) is None:
         return None

@@ -5,20 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph.program import Port, decode_address
 from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda.array import DeviceArray
-from fastad.kernels.cuda.copying import copy_into
 from fastad.kernels.cuda.memory import download, staging
-from fastad.kernels.cuda.replay import Frame, Replayer
+from fastad.kernels.cuda.replay import Frame, Locate, Replayer
 from fastad.kernels.cuda.schedule import Guard, HostCall, build_gpu_program
 from fastad.kernels.executable import Executable, Status, can_be_written, equal_to_rounding, overlap
 
 
 class GpuExecutable(Executable):
-    """`on_device` says of each input, and then each output, whether it is a `DeviceArray`.
+    """Runs the whole of a tape on the GPU, wherever its ports are.
 
-    The others are NumPy's. Wherever its ports are, the whole tape runs on the GPU.
+    `on_device` says of each port whether it is a `DeviceArray`. The others are NumPy's.
     """
 
     is_on_gpu = True
@@ -81,30 +79,25 @@ class GpuExecutable(Executable):
         status = self._replayer.run(copies)
         for i in strided:
             if self._changed[i] and not status:
-                copy_into(arrays[i], copies[i])
+                arrays[i].copy_from(copies[i])
         return status
 
     def scratch_arrays(self, inputs: list[Any]) -> tuple[Any, ...]:
-        pairs = zip(inputs, self.program.inputs, strict=True)
-        copies = [
-            a if a.flags.c_contiguous and not port.is_written else a.copy() for a, port in pairs
-        ]
-        return (*copies, *map(_empty, self.program.outputs, self._on_device[len(inputs) :]))
+        count, pairs = len(inputs), zip(inputs, self._changed, strict=False)
+        arrays = [a.copy() if changed or not a.flags.c_contiguous else a for a, changed in pairs]
+        for port, on_device in zip(self._ports[count:], self._on_device[count:], strict=True):
+            arrays.append((DeviceArray.empty if on_device else np.empty)(port.shape, port.dtype))
+        return tuple(arrays)
 
     def calibrate(self, inputs: list[Any]) -> None:
         Frame(self._replayer, self._adopt).run(self.scratch_arrays(inputs))
 
-    def _adopt(self, guard: Guard, address: int) -> int:
+    def _adopt(self, guard: Guard, locate: Locate) -> int:
         dtype = self.program.guard_dtypes[guard.position]
         count = self.program.instructions[guard.position, 3] // dtype.itemsize
-        home = self._replayer.constants.address + decode_address(guard.addresses[1])[1]
-        found, expected = (download(np.empty(count, dtype), at) for at in (address, home))
+        found, expected = (download(np.empty(count, dtype), locate(at)) for at in guard.addresses)
         if found.tobytes() != expected.tobytes():
             if not equal_to_rounding(found, expected):
                 return guard.position + 1
-            staging.upload(home, found)
+            staging.upload(locate(guard.addresses[1]), found)
         return Status.DONE
-
-
-def _empty(port: Port, on_device: bool) -> Any:
-    return (DeviceArray.empty if on_device else np.empty)(port.shape, port.dtype)

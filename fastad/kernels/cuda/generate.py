@@ -1,24 +1,21 @@
-"""From a task, or from one of a program's other instructions, to the plan that runs it."""
+"""From a task to the plan that runs it."""
 
 from functools import lru_cache
 from typing import Any
 
 from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Routine
-from fastad.kernels.cuda.convolution import plan_convolution
-from fastad.kernels.cuda.instructions import plan_copy, plan_guard, plan_scalars
-from fastad.kernels.cuda.kernel import Plan
-from fastad.kernels.cuda.lookup import plan_lookup, plan_nonzero
-from fastad.kernels.cuda.loop import plan_loop
-from fastad.kernels.cuda.product import plan_product
-from fastad.kernels.cuda.scans import STEPS, plan_scan
-
-__all__ = ["plan", "plan_copy", "plan_guard", "plan_scalars"]
+from fastad.kernels.cuda.language.source import Plan
+from fastad.kernels.cuda.plans.lookup import plan_lookup, plan_nonzero
+from fastad.kernels.cuda.plans.loop import plan_loop
+from fastad.kernels.cuda.plans.scans import STEPS, plan_scan
+from fastad.kernels.cuda.products.choice import plan_product
+from fastad.kernels.cuda.products.convolution import plan_convolution
 
 
 @lru_cache(maxsize=4096)
 def plan(task: Any) -> Plan | None:
-    """None if the task has to go through the CPU. A loop must not have been cut into `blocks`."""
+    """The task's plan, or None if it has to go through the CPU. A loop must have no `blocks`."""
     if isinstance(task, Loop):
         return plan_loop(task)
     if isinstance(task, Lookup):

@@ -54,7 +54,7 @@ def _connect() -> str | None:
 def _open() -> Any:
     # These load LLVM, which a program that stays on the CPU and never compiles does without.
     from fastad.kernels.cuda.driver import Driver
-    from fastad.kernels.cuda.kernel import is_simulated
+    from fastad.kernels.cuda.language.compiler import is_simulated
     from fastad.kernels.cuda.simulated_driver import SimulatedDriver
 
     if is_simulated():

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.driver import Bound, Driver
 from fastad.kernels.cuda.gpu import gpu
-from fastad.kernels.cuda.kernel import ABSOLUTE, Launch, Plan
+from fastad.kernels.cuda.language.source import ABSOLUTE, Launch, Plan
+from fastad.kernels.cuda.memory import uploaded
 
 Operand = tuple[int, int]  # a slot in the table of memories, and an offset
 
@@ -23,8 +23,7 @@ class Loaded:
     def __init__(self, plan: Plan) -> None:
         self.scratch_bytes = plan.scratch_bytes
         self._launches = [(_function(gpu(), launch), launch) for launch in plan.launches]
-        data = np.frombuffer(plan.data, np.uint8)
-        self._data = DeviceArray.from_host(data) if plan.data else None
+        self._data = uploaded(np.frombuffer(plan.data, np.uint8)) if plan.data else None
 
     def bound(self, table: int, operands: Iterable[Operand], scratch: int = 0) -> list[Bound]:
         """The launches, which are good for as long as this lives."""

@@ -129,6 +129,13 @@ class Staging:
                 driver.copy(target + done, staged, count)
 
 
+def uploaded(array: np.ndarray) -> Block:
+    """A new block with the bytes of a contiguous array."""
+    block = pool.allocate(array.nbytes)
+    staging.upload(block.address, array)
+    return block
+
+
 def download(target: np.ndarray, source: int) -> np.ndarray:
     """Fill a contiguous array, once all earlier work is done."""
     driver = gpu()

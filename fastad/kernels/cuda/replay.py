@@ -10,30 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph.passes.memory import CACHE_LINE
+from fastad.graph.passes.memory import aligned
 from fastad.graph.primitives.primitive import PRIMITIVES
 from fastad.graph.program import FIRST_PORT, Program, decode_address
 from fastad.graph.tasks import Callback
-from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.driver import Bound
 from fastad.kernels.cuda.gpu import gpu
-from fastad.kernels.cuda.kernel import ABSOLUTE
+from fastad.kernels.cuda.language.source import ABSOLUTE
 from fastad.kernels.cuda.loading import Operand
-from fastad.kernels.cuda.memory import download, pool, staging
+from fastad.kernels.cuda.memory import download, pool, staging, uploaded
 from fastad.kernels.cuda.schedule import Call, Guard, HostCall, schedule
 
 _WORD = 8
 
 Stage = Callable[[], int | None]  # gives a status, if the replay ends there
-Judge = Callable[[Guard, int], int]  # gives a status, from the address of the guard's value
-
-
-def _rounded(nbytes: int, unit: int = CACHE_LINE) -> int:
-    return nbytes + -nbytes % unit
+Locate = Callable[[int], int]  # gives the GPU's address for a program's
+Judge = Callable[[Guard, Locate], int]  # gives a status
 
 
 class TransferLayout:
-    """The bytes that pass between the host and the GPU, laid out to need one copy each way.
+    """The offsets of the bytes that pass between the host and the GPU, in one copy each way.
 
     In order: the table of memories, the host's inputs that are only read, those that are written,
     the status of the guards, and the host's outputs.
@@ -47,12 +43,12 @@ class TransferLayout:
         outputs = on_host[len(self.inputs) :]
         self.results = written + outputs
         self.offsets: dict[int, int] = {}
-        self.nbytes = _rounded(_WORD * (FIRST_PORT + len(ports)))
+        self.nbytes = aligned(_WORD * (FIRST_PORT + len(ports)))
 
         def place(positions: list[int]) -> int:
             for i in positions:
                 self.offsets[i] = self.nbytes
-                self.nbytes += _rounded(ports[i].nbytes, 16)
+                self.nbytes += aligned(ports[i].nbytes, 16)
             return self.nbytes
 
         self.returned_from = place([i for i in self.inputs if not ports[i].is_written])
@@ -62,16 +58,16 @@ class TransferLayout:
 
 
 class Replayer:
-    """The caller vouches for the arrays. Threads share this, but no frame."""
+    """Runs a program on arrays that the caller has checked. Threads share this, but no frame."""
 
     def __init__(self, program: Program, on_device: Sequence[bool]) -> None:
         self.program, self.items = program, list(schedule(program))
         self.device_ports = [i for i, is_there in enumerate(on_device) if is_there]
         self.transfer = TransferLayout(program, on_device)
-        self.constants = DeviceArray.from_host(np.frombuffer(program.constants, np.uint8))
+        self.constants = uploaded(np.frombuffer(program.constants, np.uint8))
         scratches = [item.kernel.scratch_bytes for item in self.items if isinstance(item, Call)]
-        self.arena_at = _rounded(self.transfer.nbytes)
-        self.scratch_at = self.arena_at + _rounded(program.arena_bytes)
+        self.arena_at = aligned(self.transfer.nbytes)
+        self.scratch_at = self.arena_at + aligned(program.arena_bytes)
         self.frame_bytes = self.scratch_at + max(scratches, default=0)
         self.keeps_frames = True
         self._spares: list[Frame] = []
@@ -188,10 +184,11 @@ class Frame:
 
 
 def _stages(replayer: Replayer, memories: _Memories, judge: Judge | None) -> list[Stage]:
-    """Kernels go on past a guard that has failed, which is safe until one writes to an input.
+    """The work of one call, in order: lists of launches, and the host's steps between them.
 
-    So the status is read only before the host computes, and after the last guard. Even that waits
-    for the host's results, if there are some and nothing on the GPU is written.
+    Kernels go on past a guard that has failed, which is safe until one writes to an input. So the
+    status is read only before the host computes, and after the last guard. Even that waits for the
+    host's results, if there are some and nothing on the GPU is written.
     """
     stages: list[Stage] = []
     launches: list[Bound] = []
@@ -210,7 +207,7 @@ def _stages(replayer: Replayer, memories: _Memories, judge: Judge | None) -> lis
             stop(*[memories.read_status] * is_unread, partial(memories.call_host, item))
             is_unread = False
         elif isinstance(item, Guard) and judge:
-            stop(partial(_judged, judge, item, memories))
+            stop(partial(judge, item, memories.locate))
         else:
             operands = list(map(memories.operand, item.addresses))
             if isinstance(item, Guard):
@@ -222,7 +219,3 @@ def _stages(replayer: Replayer, memories: _Memories, judge: Judge | None) -> lis
                 is_unread = False
     stop()
     return stages
-
-
-def _judged(judge: Judge, guard: Guard, memories: _Memories) -> int:
-    return judge(guard, memories.locate(guard.addresses[0]))

@@ -16,14 +16,15 @@ from fastad.graph.program import ARITHMETIC, Opcode, Program
 from fastad.graph.tape import FlatTape
 from fastad.graph.tasks import Callback, Routine, Shape
 from fastad.kernels.cuda import generate
-from fastad.kernels.cuda.epilogue import fuse_epilogues
 from fastad.kernels.cuda.loading import Loaded
+from fastad.kernels.cuda.plans.instructions import plan_copy, plan_guard, plan_scalars
+from fastad.kernels.cuda.products.epilogue import fuse_epilogues
 
 _SMALL_COPY = 16  # bytes, which the thread that does scalar arithmetic may as well move
 
 
 class Call(NamedTuple):
-    """This and the next two hold addresses as a program writes them."""
+    """A kernel to launch. Here and below, addresses are as a program writes them."""
 
     kernel: Loaded
     addresses: list[int]
@@ -46,7 +47,7 @@ Item = Call | Guard | HostCall
 
 
 def build_gpu_program(recorded: FlatTape, strides: Mapping[int, Shape]) -> Program:
-    """`strides` are those of the inputs that are not contiguous, none of which is written."""
+    """The GPU's program for a tape. Inputs that have `strides` of their own are never written."""
     tape = simplify(recorded, widens_sums=False)
     # Epilogues come first, since they tell memories apart by buffer and not by port.
     steps = fuse_epilogues(fuse(lower(tape, strides)))
@@ -54,19 +55,19 @@ def build_gpu_program(recorded: FlatTape, strides: Mapping[int, Shape]) -> Progr
 
 
 def schedule(program: Program) -> Iterator[Item]:
-    """Each run of scalar instructions becomes one launch."""
+    """The program's work in order, with one launch for each run of scalar instructions."""
     loaded, operands = cache(Loaded), program.operands.tolist()
     rows = enumerate(program.instructions.tolist())
     for are_scalar, run in groupby(rows, lambda row: _is_scalar(*row[1])):
         if are_scalar:
             instructions = np.array([instruction for _, instruction in run], np.int64)
-            yield Call(loaded(generate.plan_scalars(instructions)), [])
+            yield Call(loaded(plan_scalars(instructions)), [])
             continue
         for position, (opcode, x, y, z) in run:
             if opcode == Opcode.GUARD:
-                yield Guard(loaded(generate.plan_guard(z)), [x, y], position)
+                yield Guard(loaded(plan_guard(z)), [x, y], position)
             elif opcode == Opcode.COPY:
-                yield Call(loaded(generate.plan_copy(z)), [x, y])
+                yield Call(loaded(plan_copy(z)), [x, y])
             else:
                 task: Any = program.tasks[x]
                 plan = None if isinstance(task, Callback) else generate.plan(task)

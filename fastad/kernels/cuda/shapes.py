@@ -1,4 +1,4 @@
-"""The shape and dtype of a primitive's result. On the CPU, NumPy finds them as it computes."""
+"""What NumPy works out on the CPU: the shape and dtype of a result, and strides in elements."""
 
 import math
 from collections.abc import Sequence
@@ -16,6 +16,12 @@ _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
 _SCANS = (scans.cumsum, scans.cumprod, scans.cummax, scans.cummin, scans.recurrence)
 
 
+def element_strides(shape: Shape, dtype: np.dtype, strides: Shape) -> Shape:
+    """Strides in elements for `strides` in bytes, and zero along axes of only one element."""
+    pairs = zip(shape, strides, strict=True)
+    return tuple([stride // dtype.itemsize if size > 1 else 0 for size, stride in pairs])
+
+
 def result_dtype(primitive: Primitive, dtypes: Sequence[np.dtype], param: Any) -> np.dtype:
     if primitive in _COMPARISONS:
         return BOOL
@@ -25,7 +31,7 @@ def result_dtype(primitive: Primitive, dtypes: Sequence[np.dtype], param: Any) -
 
 
 def result_shape(primitive: Primitive, shapes: Sequence[Shape], param: Any) -> Shape | None:
-    """None for a routine that only its NumPy function knows about."""
+    """The result's shape, or None for a routine that only its NumPy function knows about."""
     first, last = shapes[0], shapes[-1]
     if primitive.family is Family.ELEMENTWISE:
         return np.broadcast_shapes(*shapes)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastad.kernels.cuda.driver import Bound
-from fastad.kernels.cuda.kernel import Launch, simulate
+from fastad.kernels.cuda.language.compiler import simulate
+from fastad.kernels.cuda.language.source import Launch
 
 _POISON = 0xFF  # every float that nothing has written is NaN
 
 
 class SimulatedDriver:
-    """Its addresses are the host's."""
+    """A driver whose device memory is the host's."""
 
     stream = 1
     total_bytes = 1 << 32

@@ -28,10 +28,10 @@ class View(IntEnum):
 
 
 class EntryPoint:
-    """The code at `entry` takes `address`, the address of a call's views, and their number.
+    """A program as a C function, `entry(address, views, count)`, which returns its status.
 
-    It returns what the interpreter does. The `captured` arrays, by port, are the same in every
-    call. Those that are not contiguous must be among its views, as `strided_views` has them.
+    `views` points to a `View` for each of `count` arrays. The `captured` arrays, by port, are the
+    same in every call, and need views only if they are not contiguous: `strided_views` has those.
     """
 
     def __init__(
@@ -51,24 +51,18 @@ class EntryPoint:
             words += lock, frame.address
         self._table = np.array(words, np.int64)
         self.entry, self.address = self._kernel.address, self._table.ctypes.data
-        self._layouts = {
-            port: np.array([array.shape, array.strides], np.int64)
-            for port, array in captured.items()
-            if not array.flags.c_contiguous
-        }
+        self._layouts = []  # kept, since the views point into them
+        self.strided_views: list[int] = []
+        for port, array in captured.items():
+            if not array.flags.c_contiguous:
+                self._layouts.append(layout := np.array([array.shape, array.strides], np.int64))
+                self.strided_views += port, array.ctypes.data, array.itemsize, array.ndim
+                self.strided_views += layout[0].ctypes.data, layout[1].ctypes.data
         _entry_points.add(self)
-
-    def strided_views(self) -> list[tuple[int, ...]]:
-        views: list[tuple[int, ...]] = []
-        for port, (shape, strides) in self._layouts.items():
-            array = self._captured[port]
-            place = array.ctypes.data, array.itemsize, array.ndim
-            views.append((port, *place, shape.ctypes.data, strides.ctypes.data))
-        return views
 
 
 def _reopen_all() -> None:
-    """A forked child has none of the threads that held the locks."""
+    """Release every lock in a forked child, which has none of the threads that held them."""
     _drawing[0] = 0
     for entry_point in _entry_points:
         for frame in entry_point._frames:

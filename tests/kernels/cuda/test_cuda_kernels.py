@@ -12,10 +12,11 @@ from fastad.graph.primitives import scans
 from fastad.graph.program import MEMORY_BITS, SCALAR_OPCODES, Opcode
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Result, Routine, Term
-from fastad.kernels.cuda import indices, loop, stages
-from fastad.kernels.cuda import scans as scan_kernels
-from fastad.kernels.cuda.generate import plan, plan_copy, plan_guard, plan_scalars
-from fastad.kernels.cuda.kernel import ABSOLUTE
+from fastad.kernels.cuda.generate import plan
+from fastad.kernels.cuda.language.source import ABSOLUTE
+from fastad.kernels.cuda.plans import indices, loop, stages
+from fastad.kernels.cuda.plans import scans as scan_kernels
+from fastad.kernels.cuda.plans.instructions import plan_copy, plan_guard, plan_scalars
 
 COMBINERS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}
 WILD = [-(2**63), -1, 7, 2**31, 2**32 + 1, 2**63 - 1]

@@ -16,15 +16,17 @@ from fastad.graph.primitives.convolution import ROLES, Sliding, convolve, correl
 from fastad.graph.program import Opcode
 from fastad.graph.statements import Buffer, Region, Step, contiguous_strides
 from fastad.graph.tasks import Loop, Product, Result, Routine, Term
-from fastad.kernels.cuda import convolution, generate
+from fastad.kernels.cuda import generate
 from fastad.kernels.cuda.array import DeviceArray
-from fastad.kernels.cuda.epilogue import SUM, Fused, fuse_epilogues
 from fastad.kernels.cuda.gpu import gpu
-from fastad.kernels.cuda.kernel import ABSOLUTE, is_simulated
+from fastad.kernels.cuda.language.compiler import is_simulated
+from fastad.kernels.cuda.language.source import ABSOLUTE
 from fastad.kernels.cuda.loading import Loaded
-from fastad.kernels.cuda.product import TILES, as_contraction, plan_in_parts, plan_product
-from fastad.kernels.cuda.product_direct import direct_launch
-from fastad.kernels.cuda.product_tiled import Tile, tiled_launch
+from fastad.kernels.cuda.products import convolution
+from fastad.kernels.cuda.products.choice import TILES, as_contraction, plan_in_parts, plan_product
+from fastad.kernels.cuda.products.direct import direct_launch
+from fastad.kernels.cuda.products.epilogue import SUM, Fused, fuse_epilogues
+from fastad.kernels.cuda.products.tiled import Tile, tiled_launch
 
 F32, F64 = np.dtype("f4"), np.dtype("f8")
 SMALL_TILE = Tile(16, 16, 8, 4, 2)  # of one warp, which is quick to simulate

@@ -18,8 +18,9 @@ from fastad.graph.primitives.scans import Walk
 from fastad.graph.program import ARITHMETIC, Opcode
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Result, Routine, Term
 from fastad.kernels.cache import stored
-from fastad.kernels.cuda.generate import plan, plan_copy, plan_guard, plan_scalars
-from fastad.kernels.cuda.kernel import ENTRY, compile_cubin
+from fastad.kernels.cuda.generate import plan
+from fastad.kernels.cuda.language.compiler import ENTRY, compile_cubin
+from fastad.kernels.cuda.plans.instructions import plan_copy, plan_guard, plan_scalars
 from fastad.kernels.cuda.schedule import build_gpu_program
 
 RACE = "schools rosenbrock logistic ode mixture policy quantile lstm chain classifier"

@@ -19,9 +19,10 @@ from fastad.graph.primitives import convolution, scans, solving
 from fastad.graph.primitives.primitive import CALLBACK
 from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda import copying, driver, eager, gpu, memory
-from fastad.kernels.cuda.array import DeviceArray, OutOfMemoryError
+from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.executable import GpuExecutable
-from fastad.kernels.cuda.kernel import is_simulated
+from fastad.kernels.cuda.language.compiler import is_simulated
+from fastad.kernels.cuda.memory import OutOfMemoryError
 from fastad.kernels.executable import Status
 
 on_gpu = DeviceArray.from_host

@@ -9,15 +9,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import pytest
 import random_programs
-from operations import (
-    FLOAT_ROWS,
-    ROWS,
-    assert_same,
-    differentiable,
-    function_of,
-    inputs_of,
-    leaves,
-)
+from operations import FLOAT_ROWS, ROWS, assert_same, differentiable, function_of, inputs_of, leaves
 
 import fastad
 from fastad import nn

@@ -16,10 +16,10 @@ import numpy as np
 
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Result, Shape, Term
-from fastad.kernels.cuda.elementwise import expression, literal
-from fastad.kernels.cuda.epilogue import SUM
-from fastad.kernels.cuda.indices import narrowed, offset, only_if
-from fastad.kernels.cuda.kernel import Source, load, store, type_name
+from fastad.kernels.cuda.language.source import Source, load, store, type_name
+from fastad.kernels.cuda.plans.elementwise import expression, literal
+from fastad.kernels.cuda.plans.indices import narrowed, offset
+from fastad.kernels.cuda.products.epilogue import SUM
 
 Walk = tuple[tuple[int, int], ...]  # the size and stride of each axis, from the outside in
 
@@ -47,6 +47,11 @@ class Index(NamedTuple):
         parts = map(_walked, self, point)
         return " + ".join(part for part in parts if part != "0") or "0"
 
+    def spacing(self, coordinate: str) -> int:
+        """How far apart neighbours are along one of the walks, or 0 if it has no axis."""
+        walk = getattr(self, coordinate)
+        return next((abs(stride) for size, stride in reversed(walk) if size > 1), 0)
+
     def within(self, limit: int, point: Point) -> list[str]:
         """The conditions that it lies in [0, limit), without those that always hold."""
         spans = [(size - 1) * stride for walk in self for size, stride in walk]
@@ -56,17 +61,15 @@ class Index(NamedTuple):
 
 
 def _walked(walk: Walk, coordinate: str) -> str:
-    """Dividing is faster in 32 bits, but narrowing would hide that neighbours share a pointer."""
+    """The source of the offset at a coordinate of a walk.
+
+    Dividing is faster in 32 bits, but narrowing would hide that neighbours share a pointer.
+    """
     axes = [(size, stride) for size, stride in walk if size > 1]
     sizes, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
     is_plain = all(outer == size * stride for (_, outer), (size, stride) in pairwise(axes))
     number = f"({coordinate})"
     return offset(number if is_plain else narrowed(number, _ROOM * prod(sizes)), sizes, strides)
-
-
-def innermost_stride(walk: Walk) -> int:
-    """How far apart neighbours are. They are in one place, and it is 0, if there is no axis."""
-    return next((abs(stride) for size, stride in reversed(walk) if size > 1), 0)
 
 
 Bounds = tuple[tuple[Index, int], ...]  # each index must lie in [0, its limit)
@@ -117,7 +120,7 @@ class Contraction:
         return self.parts * self.batch * self.m * self.n
 
     def in_parts(self, parts: int) -> tuple[Contraction, Contraction]:
-        """One that leaves partial sums in a further operand, and one that adds them in order."""
+        """A contraction that leaves partial sums in a further operand, and one that adds them."""
         scratch, sizes = self.operands, (parts, self.batch, self.m, self.n)
         part, batch, rows, columns = walks(sizes)
         partial_sums = Epilogue.storing(self.dtype, scratch, Index(batch, rows, columns, part))
@@ -129,19 +132,13 @@ class Contraction:
 
 
 def walks(sizes: Shape) -> list[Walk]:
-    """One for each axis of a contiguous array."""
+    """A walk for each axis of a contiguous array."""
     return [(axis,) for axis in zip(sizes, contiguous_strides(sizes), strict=True)]
 
 
 def below(coordinate: str, extent: int, covered: int) -> list[str]:
     """The condition for a ragged edge, if threads cover more than the extent."""
     return [f"{coordinate} < {extent}"] if covered > extent else []
-
-
-def plus_product(dtype: np.dtype, total: str, *factors: str) -> str:
-    if dtype.kind == "f" and len(factors) == 2:
-        return f"fma({', '.join(factors)}, {total})"
-    return f"{type_name(dtype)}({total} + {' * '.join(factors)})"
 
 
 def _all(conditions: Iterable[str]) -> str:
@@ -164,7 +161,12 @@ class ProductSource(Source):
             self.line(f"{name} = {_walked(walk, number)}")
 
     def where(self, conditions: list[str]) -> AbstractContextManager[None]:
-        return only_if(self, _all(conditions))
+        return self.only_if(_all(conditions))
+
+    def plus_product(self, total: str, *factors: str) -> str:
+        if self.task.dtype.kind == "f" and len(factors) == 2:
+            return f"fma({', '.join(factors)}, {total})"
+        return f"{type_name(self.task.dtype)}({total} + {' * '.join(factors)})"
 
     def read(self, name: str, factor: Factor, point: Point, edges: list[str]) -> None:
         value = f"factor{factor.operand}[{factor.place.at(point)}]"

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import int64
 
-from fastad.kernels.cuda.simulated import VOCABULARY, like, pointer, select, sinpi
+from fastad.kernels.cuda.language.simulated import VOCABULARY, like, pointer, select, sinpi
 
 copysign, exp, fabs, floor = (VOCABULARY[name] for name in ("copysign", "exp", "fabs", "floor"))
 log, log1p, pow, rint = (VOCABULARY[name] for name in ("log", "log1p", "pow", "rint"))
@@ -32,7 +32,7 @@ def softplus(x: Any) -> Any:
 
 
 def logit(x: Any) -> Any:
-    """Near one half, from the excess of the odds over 1, which keeps the digits."""
+    """The log of the odds. Near one half it comes from their excess over 1, to keep digits."""
     one = like(x, 1)
     if fabs(x - like(x, 0.5)) < like(x, 0.25):
         return log1p((x + x - one) / (one - x))
@@ -40,7 +40,7 @@ def logit(x: Any) -> Any:
 
 
 def digamma(x: Any) -> Any:
-    """Reflected to the right, moved up one step at a time, and finished by a series."""
+    """The digamma function: x is reflected, raised one step at a time, and put in a series."""
     zero, half, one = like(x, 0), like(x, 0.5), like(x, 1)
     if x == zero:
         return copysign(like(x, math.inf), -x)
@@ -119,7 +119,7 @@ def zeta(s: Any, q: Any) -> Any:
 
 
 def remainder(a: Any, b: Any) -> Any:
-    """With the sign of `a`. A zero divisor gives 0."""
+    """The remainder with the sign of `a`, or 0 for a zero divisor."""
     if b == 0 or b == -1:
         return int64(0)
     floored = a % b
@@ -132,7 +132,7 @@ def quotient(a: Any, b: Any) -> Any:
 
 
 def integer_power(base: Any, exponent: Any) -> Any:
-    """By squaring. A negative exponent gives 0 unless the base is 1 or -1."""
+    """The power, by squaring. A negative exponent gives 0 unless the base is 1 or -1."""
     if exponent < 0:
         if base != 1 and base != -1:
             return int64(0)
@@ -146,7 +146,7 @@ def integer_power(base: Any, exponent: Any) -> Any:
 
 
 def left_shift(a: Any, count: Any) -> Any:
-    """As in torch, a count that is negative or too large shifts every bit out."""
+    """The shifted bits. As in torch, none are left if the count is negative or too large."""
     return a << count if 0 <= count < 64 else int64(0)
 
 

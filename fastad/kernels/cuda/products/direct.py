@@ -6,15 +6,8 @@ bursts. With one thread for each sum, there is no shared memory and no barrier.
 
 from math import ceil
 
-from fastad.kernels.cuda.kernel import Launch
-from fastad.kernels.cuda.product_contraction import (
-    Contraction,
-    Point,
-    ProductSource,
-    below,
-    innermost_stride,
-    plus_product,
-)
+from fastad.kernels.cuda.language.source import Launch
+from fastad.kernels.cuda.products.contraction import Contraction, Point, ProductSource, below
 
 BURST = 16  # steps along the depth whose loads are in flight together
 SECTOR = 8  # neighbouring threads that it takes to use all of a fetch from memory
@@ -25,12 +18,12 @@ _THREADS = 128
 def runs_along_depth(task: Contraction) -> bool:
     """Whether neighbours in depth are closer in memory than those of neighbouring sums."""
     place = task.factors[-1 if task.n > 1 else 0].place
-    across = place.columns if task.n > 1 else place.rows if task.m > 1 else place.batch
-    return not 0 < innermost_stride(across) <= innermost_stride(place.depth)
+    across = "columns" if task.n > 1 else "rows" if task.m > 1 else "batch"
+    return not 0 < place.spacing(across) <= place.spacing("depth")
 
 
 def direct_launch(task: Contraction, slices: int) -> Launch:
-    """`slices` threads share each sum, and take turns along the depth."""
+    """A launch in which `slices` threads work on each sum, taking turns along the depth."""
     width = min(task.sums, max(_THREADS // slices, SECTOR))
     blocks, source = ceil(task.sums / width), ProductSource(task)
     along_depth = slices > 1 and runs_along_depth(task)
@@ -69,7 +62,7 @@ def _sum_slice(source: ProductSource, slices: int) -> None:
             for name, factor in zip(names, task.factors, strict=True):
                 source.read(name, factor, point, edges)
         for names in values:
-            source.line(f"total = {plus_product(task.dtype, 'total', *names)}")
+            source.line(f"total = {source.plus_product('total', *names)}")
 
 
 def _add_slices(source: ProductSource, slices: int, width: int, apart: int) -> None:
@@ -78,4 +71,4 @@ def _add_slices(source: ProductSource, slices: int, width: int, apart: int) -> N
     source.line("totals[cuda.threadIdx.x] = total", "cuda.syncthreads()")
     with source.block("if turn == 0"), source.block(f"for other in range(1, {slices})"):
         theirs = f"totals[small(cuda.threadIdx.x + other * {apart})]"
-        source.line(f"total = {plus_product(source.task.dtype, 'total', theirs)}")
+        source.line(f"total = {source.plus_product('total', theirs)}")

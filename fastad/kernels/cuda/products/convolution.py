@@ -7,9 +7,9 @@ from typing import NamedTuple
 from fastad.graph.primitives.convolution import ROLES, Sliding
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Routine
-from fastad.kernels.cuda.kernel import Plan
-from fastad.kernels.cuda.product import plan_contraction
-from fastad.kernels.cuda.product_contraction import (
+from fastad.kernels.cuda.language.source import Plan
+from fastad.kernels.cuda.products.choice import plan_contraction
+from fastad.kernels.cuda.products.contraction import (
     Bounds,
     Contraction,
     Epilogue,
@@ -57,7 +57,7 @@ def as_contraction(task: Routine) -> Contraction:
 
 
 def _sizes(task: Routine) -> tuple[Named, Named, Named, Named]:
-    """Of the groups, the samples, the image's channels and the responses' outputs."""
+    """The sizes of the groups, the samples, the image's channels and the responses' outputs."""
     image, _, responses = (task.shapes[role] for role in ROLES[task.name])
     first = len(image) - len(task.param) - 2
     groups, samples = prod(image[:first]), image[first]
@@ -65,7 +65,7 @@ def _sizes(task: Routine) -> tuple[Named, Named, Named, Named]:
 
 
 def _along(name: str, values: list[int]) -> Named:
-    """One axis for each axis of pixels."""
+    """The values under `name`, with one axis for each axis of pixels."""
     return {(name, axis): value for axis, value in enumerate(values)}
 
 
@@ -74,7 +74,7 @@ def _contiguous(sizes: Named) -> Named:
 
 
 def _moved(strides: Named, name: str, **steps: list[int]) -> Named:
-    """With further axes, each of which moves by `steps` along the axes called `name`."""
+    """The strides with further axes, each of which moves by `steps` along those called `name`."""
     return strides | {
         (new, axis): step * strides[name, axis]
         for new in steps
@@ -140,7 +140,7 @@ def _spread(task: Routine) -> Contraction:
     def placed(
         outer: Named, sizes: list[int], inner: Named, **steps: list[int]
     ) -> tuple[Index, Bounds]:
-        """In a contiguous array, along whose middle axes the `steps` can lead too far."""
+        """The place in a contiguous array, and the bounds that `steps` must keep within."""
         middle = _along("middle", sizes)
         place = axes.place(_moved(_contiguous(outer | middle | inner), "middle", **steps))
         return place, tuple(

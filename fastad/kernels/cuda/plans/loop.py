@@ -8,18 +8,10 @@ import numpy as np
 
 from fastad.common.dtypes import BOOL
 from fastad.graph.tasks import Loop, Result
-from fastad.kernels.cuda.elementwise import expression, literal, operation
-from fastad.kernels.cuda.indices import (
-    Place,
-    Point,
-    Scratch,
-    batches,
-    narrowed,
-    offset,
-    only_if,
-)
-from fastad.kernels.cuda.kernel import Launch, Plan, Source, load, store
-from fastad.kernels.cuda.stages import Stage, batch_of, stages
+from fastad.kernels.cuda.language.source import Launch, Plan, Source, load, store
+from fastad.kernels.cuda.plans.elementwise import expression, literal, operation
+from fastad.kernels.cuda.plans.indices import Place, Point, Scratch, batches, narrowed, offset
+from fastad.kernels.cuda.plans.stages import Stage, batch_of, stages
 
 _RADIX = 16  # the lanes that one thread combines between two barriers
 
@@ -103,7 +95,7 @@ class _Writer:
         conditions = [f"thread < {stage.threads}"] if stage.threads < self.threads else []
         if stage.kept_size % stage.layout.columns:
             conditions.append(f"column < {stage.kept_size}")
-        with only_if(source, " and ".join(conditions)):
+        with source.only_if(" and ".join(conditions)):
             self.walk()
         if self.totals:
             self.combine_lanes(conditions)
@@ -146,7 +138,7 @@ class _Writer:
                 self.define_terms(loads, point)
             for point in points:
                 names, indices = self.names(point), [self.index(r.operand, point) for r in stores]
-                with only_if(source, point.condition):
+                with source.only_if(point.condition):
                     self.define_terms([each for each in varying if each not in loads], point)
                     for result, index in zip(stores, indices, strict=True):
                         self.store(result, index, names[result.term])
@@ -174,7 +166,7 @@ class _Writer:
         return offset("column", shape, strides)
 
     def index(self, operand: int, point: Point | None) -> str:
-        """Of an operand's element. Operands with the same strides share its name."""
+        """The index of an operand's element. Operands with the same strides share its name."""
         shape, strides = map(self.stage.along_walked, (self.loop.shape, self.loop.strides[operand]))
         parts = self.kept_offset(operand), offset(point.name, shape, strides) if point else "0"
         value = " + ".join(part for part in parts if part != "0") or "0"
@@ -194,7 +186,7 @@ class _Writer:
         self.source.line(f"{total} = {combined}")
 
     def combine_lanes(self, conditions: list[str]) -> None:
-        """In a tree through shared memory. The first lane is left with the totals, to store."""
+        """Combine the lanes' totals in a tree, in shared memory. The first lane stores them."""
         source, shared = self.source, _shared(self.stage)
         columns, lanes, _, lanes_are_adjacent = self.stage.layout
         while lanes > 1:

@@ -1,4 +1,4 @@
-"""Each elementwise primitive as a Python expression, in the words that `kernel.py` allows.
+"""Each elementwise primitive as a Python expression, in the words that a `Source` allows.
 
 An argument may be written more than once, so it should be a name. A result has exactly the type
 that `type_name` gives for its dtype. Cheap primitives round as NumPy's do, and are never fused:
@@ -12,8 +12,8 @@ import numpy as np
 
 from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64
 from fastad.graph.tasks import Term
-from fastad.kernels.cuda.kernel import type_name
-from fastad.kernels.cuda.simulated import LIBDEVICE
+from fastad.kernels.cuda.language.simulated import LIBDEVICE
+from fastad.kernels.cuda.language.source import type_name
 
 # The arguments are {0}, {1} and {2}, and their type is {T}.
 _COMMON = {
@@ -72,7 +72,7 @@ _BY_KIND = {"f": _FLOATS, "i": _INTEGERS, "u": _INTEGERS, "b": _BOOLS}
 
 
 def expression(term: Term, terms: Sequence[Term], names: Sequence[str]) -> str:
-    """A term that is not a load. `names[i]` holds the value of `terms[i]`."""
+    """The source of a term that is not a load. `names[i]` holds the value of `terms[i]`."""
     if term.name == "constant":
         return literal(term.arguments[0], term.dtype)
     arguments, dtype = [names[i] for i in term.arguments], terms[term.arguments[-1]].dtype
@@ -90,7 +90,7 @@ def operation(name: str, dtype: np.dtype, *arguments: str) -> str:
 
 
 def literal(value: float, dtype: np.dtype) -> str:
-    """Any value of `dtype` but NaN."""
+    """The source of a value of `dtype`, which must not be NaN."""
     if dtype == FLOAT16:
         return f"uint16({np.float16(value).view(np.uint16)})"
     number = dtype.type(value).item()

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastad.graph.tasks import Routine
-from fastad.kernels.cuda.elementwise import convert, literal, operation
-from fastad.kernels.cuda.indices import BATCH, Place, Scratch, Sweep, batches, offset, pieces
-from fastad.kernels.cuda.kernel import Launch, Plan, load, store
+from fastad.kernels.cuda.language.source import Launch, Plan, load, store
+from fastad.kernels.cuda.plans.elementwise import convert, literal, operation
+from fastad.kernels.cuda.plans.indices import BATCH, Place, Scratch, Sweep, batches, offset, pieces
 
 # How the running value meets the next term. A recurrence first multiplies it by their link.
 STEPS = {
@@ -38,7 +38,10 @@ class Lines(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
-    """`before` and `after` are the sizes of the other two axes. The terms are cast to `out`'s."""
+    """A scan of `terms` into `out`, to whose dtype they are cast.
+
+    `before` and `after` are the sizes of the two axes that are not walked.
+    """
 
     name: str
     before: int

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Loop, Result, Shape, Term
-from fastad.kernels.cuda.indices import (
+from fastad.kernels.cuda.plans.indices import (
     BATCH,
     BLOCK_THREADS,
     BUSY_BLOCKS,
@@ -30,9 +30,10 @@ _WARP, _SECTOR = 32, 8  # memory is read in sectors of so many float32s
 
 
 class Layout(NamedTuple):
-    """A block has `columns` points of the kept axes, and `lanes` threads for each of them.
+    """How a stage is divided among threads.
 
-    The lanes of `splits` such blocks take turns along the walked axes.
+    A block has `columns` points of the kept axes, and `lanes` threads for each of them. The lanes
+    of `splits` such blocks take turns along the walked axes.
     """
 
     columns: int
@@ -43,7 +44,10 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """Each reduced result is left once for each split, `split_stride` elements apart."""
+    """A loop that reduces along the `walked` axes only.
+
+    Each reduced result is left once for each split, `split_stride` elements apart.
+    """
 
     loop: Loop
     places: tuple[Place, ...]
@@ -75,7 +79,7 @@ class Stage:
 
 
 def batch_of(loop: Loop) -> int:
-    """A long body has enough loads of its own in flight, and takes long to compile."""
+    """How many points a thread takes at once. A long body has enough loads in flight itself."""
     return BATCH if len(loop.terms) <= 12 else 2 if len(loop.terms) <= 24 else 1
 
 

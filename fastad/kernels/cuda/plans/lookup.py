@@ -5,10 +5,17 @@ A guard reports a bad index, but it may be scheduled after the kernel that meets
 
 from fastad.common.dtypes import BOOL, INT64
 from fastad.graph.tasks import Lookup, Nonzero
-from fastad.kernels.cuda.elementwise import operation
-from fastad.kernels.cuda.indices import BLOCK_THREADS, BUSY_BLOCKS, Place, Scratch, Sweep, offset
-from fastad.kernels.cuda.kernel import Launch, Plan, Source, load, store
-from fastad.kernels.cuda.scans import Lines, Scan, launch_pass, scan_passes
+from fastad.kernels.cuda.language.source import Launch, Plan, Source, load, store
+from fastad.kernels.cuda.plans.elementwise import operation
+from fastad.kernels.cuda.plans.indices import (
+    BLOCK_THREADS,
+    BUSY_BLOCKS,
+    Place,
+    Scratch,
+    Sweep,
+    offset,
+)
+from fastad.kernels.cuda.plans.scans import Lines, Scan, launch_pass, scan_passes
 
 _FEW_ROWS = 16
 
@@ -44,7 +51,7 @@ def _define_entry(source: Source, task: Lookup) -> None:
 
 
 def _at_once(task: Lookup, operands: int, move: str) -> Launch:
-    """A thread for each element of the rows."""
+    """A launch with a thread for each element of the rows."""
     shape = task.tables, task.count, task.width
     source = Sweep(operands, task.tables * task.count * task.width)
     _define_pointers(source, task)
@@ -67,7 +74,7 @@ def _for_winners(task: Lookup, line: str) -> Launch:
 
 
 def _row_by_row(task: Lookup) -> Launch:
-    """A thread for each column, which takes the rows in order as the CPU does."""
+    """A launch with a thread for each column, which takes the rows in order as the CPU does."""
     dtype, width = task.dtype, task.width
     source = Sweep(3, task.tables * width)
     _define_pointers(source, task)

@@ -40,7 +40,7 @@ def plain_epilogue(product: Product) -> Loop:
 
 
 def fuse_epilogues(steps: list[Step]) -> list[Step]:
-    """A fused step stands where its loop did, or else where its product did."""
+    """The steps, with products and their loops fused: where the loop was, or else the product."""
     final_use = {region.buffer: at for at, step in enumerate(steps) for region in step.operands}
     placed: dict[int, Step] = {}
     history = _History()
@@ -103,7 +103,7 @@ class _History:
 
 
 def _fused(first: Step, second: Step, is_dead: bool) -> Step | None:
-    """With `is_dead`, nothing but the loop needs the product."""
+    """One step for a product and a loop, if they fit. `is_dead` means only the loop reads it."""
     product, loop, (out, left, right) = first.task, second.task, first.operands
     assert isinstance(product, Product) and isinstance(loop, Loop)
     meetings = [i for i, region in enumerate(second.operands) if region.buffer is out.buffer]
@@ -163,7 +163,7 @@ def _after_product(product: Product, loop: Loop, own: int, stores: bool) -> Loop
 
 
 def _without(loop: Loop, operands: list[Region], unused: int) -> tuple[Loop, list[Region]]:
-    """Drops an operand, so that it is given no memory."""
+    """The loop and its operands without an unused one, so that it is given no memory."""
     kept = [i for i in range(len(operands)) if i != unused]
     terms = [
         term._replace(arguments=(kept.index(*term.arguments),)) if term.name == "load" else term

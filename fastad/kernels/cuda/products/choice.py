@@ -8,11 +8,11 @@ from functools import partial
 from math import ceil, prod
 
 from fastad.graph.tasks import Loop, Product, Shape
-from fastad.kernels.cuda.epilogue import Fused, plain_epilogue
-from fastad.kernels.cuda.kernel import Launch, Plan
-from fastad.kernels.cuda.product_contraction import Contraction, Epilogue, Factor, Index, Walk
-from fastad.kernels.cuda.product_direct import BURST, SECTOR, WARP, direct_launch, runs_along_depth
-from fastad.kernels.cuda.product_tiled import Tile, tiled_launch
+from fastad.kernels.cuda.language.source import Launch, Plan
+from fastad.kernels.cuda.products.contraction import Contraction, Epilogue, Factor, Index, Walk
+from fastad.kernels.cuda.products.direct import BURST, SECTOR, WARP, direct_launch, runs_along_depth
+from fastad.kernels.cuda.products.epilogue import Fused, plain_epilogue
+from fastad.kernels.cuda.products.tiled import Tile, tiled_launch
 
 TILES = (
     Tile(128, 128, 8, 8, 8),
@@ -54,7 +54,7 @@ def as_contraction(task: Product | Fused) -> Contraction:
 
 
 def _epilogue(loop: Loop, first: int, m: int, n: int) -> Epilogue:
-    """Of a loop whose operands are the task's from `first` on."""
+    """The epilogue for a loop whose operands are the task's from `first` on."""
     terms = [
         term._replace(arguments=(first + term.arguments[0],)) if term.name == "load" else term
         for term in loop.terms

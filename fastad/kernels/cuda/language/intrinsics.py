@@ -7,10 +7,10 @@ from llvmlite import ir
 from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
-from fastad.kernels.cuda.simulated import LIBDEVICE
+from fastad.kernels.cuda.language.simulated import LIBDEVICE
 
 _GLOBAL_MEMORY = 1
-_HALF, _WORD, _LONG = ir.IntType(16), ir.IntType(32), ir.IntType(64)
+_WORD, _LONG = ir.IntType(32), ir.IntType(64)
 
 
 def _emitting(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -18,7 +18,7 @@ def _emitting(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call(builder: Any, name: str, *arguments: Any) -> Any:
-    """Of a function whose result has the type of its last argument."""
+    """A call of the function `name`, whose result has the type of its last argument."""
     kind = ir.FunctionType(arguments[-1].type, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
@@ -40,7 +40,7 @@ def _uniform(count: int, generate: Callable[..., Any]) -> Any:
 
 
 def _compiling(function: Any) -> Callable[..., Any]:
-    """Numba's own device functions cannot be compiled without a driver."""
+    """What generates a call of `function`. Numba's own device functions would need a driver."""
     return lambda context, builder, *call: context.compile_internal(builder, function, *call)
 
 
@@ -86,25 +86,12 @@ def select(typing: Any, condition: Any, first: Any, second: Any) -> Any:
     return kind(types.boolean, kind, kind), _emitting(ir.IRBuilder.select)
 
 
-def _converted(builder: Any, value: Any, result: Any, instruction: str, registers: str) -> Any:
-    kind = ir.FunctionType(result, [value.type])
-    return builder.asm(kind, f"{instruction} $0, $1;", registers, [value], side_effect=False)
+def _conversion(source: Any, target: Any, instruction: str, registers: str) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(context.get_value_type(target), [arguments[0].type])
+        return builder.asm(kind, f"{instruction} $0, $1;", registers, arguments, side_effect=False)
 
-
-@intrinsic
-def widen_half(typing: Any, bits: Any) -> Any:
-    def emit(builder: Any, bits: Any) -> Any:
-        return _converted(builder, bits, ir.FloatType(), "cvt.f32.f16", "=f,h")
-
-    return types.float32(types.uint16), _emitting(emit)
-
-
-@intrinsic
-def narrow_half(typing: Any, value: Any) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        return _converted(builder, value, _HALF, "cvt.rn.f16.f32", "=h,f")
-
-    return types.uint16(types.float32), _emitting(emit)
+    return intrinsic(lambda typing, value: (target(source), generate))
 
 
 def _atomic(operation: str) -> Any:
@@ -125,7 +112,9 @@ def _atomic(operation: str) -> Any:
 VOCABULARY: dict[str, Any] = {
     "ALIGNMENT": 16,
     "accumulator": accumulator,
-    **{word.__name__: word for word in (pointer, small, select, widen_half, narrow_half)},
+    **{word.__name__: word for word in (pointer, small, select)},
+    "widen_half": _conversion(types.uint16, types.float32, "cvt.f32.f16", "=f,h"),
+    "narrow_half": _conversion(types.float32, types.uint16, "cvt.rn.f16.f32", "=h,f"),
     "like": _uniform(2, _emitting(lambda builder, value, number: number)),
     "product": _libdevice("dmul_rn", "fmul_rn", 2),
     "fma": _libdevice("fma", "fmaf", 3),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fastad.graph.tasks import Shape
-from fastad.kernels.cuda.kernel import Launch, Source
+from fastad.kernels.cuda.language.source import Launch, Source
 
 BLOCK_THREADS = 256
 BUSY_BLOCKS = 1024  # about as many as the largest GPUs hold at once
@@ -45,10 +45,6 @@ def offset(index: str, shape: Shape, strides: Shape) -> str:
             parts.append(part if stride == 1 else f"{part} * {stride}")
         inner *= size
     return " + ".join(reversed(parts)) or "0"
-
-
-def only_if(source: Source, condition: str | None) -> contextlib.AbstractContextManager[None]:
-    return source.block(f"if {condition}") if condition else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -118,5 +114,5 @@ class Scratch:
 
     @property
     def operands(self) -> int:
-        """How many the plan has, once it has taken all that it needs."""
+        """The number of operands that the plan has, once it has taken all that it needs."""
         return self.operand + bool(self.nbytes)

@@ -9,16 +9,9 @@ from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
-from fastad.kernels.cuda.kernel import Launch
-from fastad.kernels.cuda.product_contraction import (
-    Contraction,
-    Point,
-    ProductSource,
-    below,
-    innermost_stride,
-    plus_product,
-)
-from fastad.kernels.cuda.product_direct import SECTOR, WARP
+from fastad.kernels.cuda.language.source import Launch
+from fastad.kernels.cuda.products.contraction import Contraction, Point, ProductSource, below
+from fastad.kernels.cuda.products.direct import SECTOR, WARP
 
 _VECTOR_BYTES = 16
 
@@ -78,7 +71,7 @@ def tiled_launch(task: Contraction, tile: Tile) -> Launch:
             source.line(f"sums = add_level(sums, {left.at(level)}, {right.at(level)})")
     _finish(source, left, right)
     launch = source.launch(task.parts * task.batch * down * across, tile.threads)
-    return replace(launch, source=_level_function(task, left, right) + launch.source)
+    return replace(launch, source=_level_function(source, left, right) + launch.source)
 
 
 def _tuple(items: Iterable[str]) -> str:
@@ -105,7 +98,7 @@ class _Slab:
 
         # Neighbouring threads fetch what lies closest together in the factor.
         place, slot, level = self.factor.place, f"{self.name}_slot", f"{self.name}_level"
-        if 0 < innermost_stride(place.depth) < innermost_stride(place[1 + side]):
+        if 0 < place.spacing("depth") < place.spacing(f"{self.name}s"):
             slots, levels = tile.threads // SECTOR, SECTOR
             source.unravel("cuda.threadIdx.x", **{slot: slots, level: levels})
         else:
@@ -128,7 +121,7 @@ class _Slab:
         }
 
     def edges(self, line: str, reach: int) -> list[str]:
-        """For a line that is at most `reach` from the start of the block's lines."""
+        """The conditions for a line that is at most `reach` from the start of the block's."""
         return below(line, self.extent, (self.extent - 1) // self.lines * self.lines + reach + 1)
 
     def fetch(self, start: str) -> None:
@@ -150,13 +143,13 @@ class _Slab:
         return f"{self.name}s, {self.name}_corner + {level * self.pitch}"
 
     def reads(self) -> list[str]:
-        """Of the thread's own lines at one level."""
+        """The statements that read the thread's own lines at one level."""
         name, run = self.name, self.run
         slots = [i // run * run * self.spacing + i % run for i in range(self.own)]
         return [f"{name}{i} = {name}s[{name}_corner + {slot}]" for i, slot in enumerate(slots)]
 
 
-def _level_function(task: Contraction, left: _Slab, right: _Slab) -> str:
+def _level_function(source: ProductSource, left: _Slab, right: _Slab) -> str:
     def for_each_sum(template: str) -> str:
         rows, columns = range(left.own), range(right.own)
         return _tuple(_tuple(template.format(i=i, j=j) for j in columns) for i in rows)
@@ -164,12 +157,12 @@ def _level_function(task: Contraction, left: _Slab, right: _Slab) -> str:
     return _LEVEL.format(
         sums=for_each_sum("sum{i}_{j}"),
         reads="\n    ".join(left.reads() + right.reads()),
-        results=for_each_sum(plus_product(task.dtype, "sum{i}_{j}", "row{i}", "column{j}")),
+        results=for_each_sum(source.plus_product("sum{i}_{j}", "row{i}", "column{j}")),
     )
 
 
 def _finish(source: ProductSource, left: _Slab, right: _Slab) -> None:
-    """A row at a time, which keeps the code of a long epilogue short."""
+    """Write the epilogue, a row at a time, which keeps the code of a long one short."""
     source.locate_epilogue()
     totals = {}
     for j in range(right.own):

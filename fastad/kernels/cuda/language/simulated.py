@@ -89,13 +89,13 @@ def narrow_half(value: Any) -> Any:
 
 
 def atomic_add(memory: pointer, index: int, value: Any) -> None:
-    """For floats and integers of 32 or 64 bits."""
+    """Add to an element, which is a float or an integer of 32 or 64 bits."""
     with _atomically:
         memory[index] += value
 
 
 def atomic_max(memory: pointer, index: int, value: Any) -> None:
-    """For integers of 32 or 64 bits."""
+    """Raise an element, an integer of 32 or 64 bits, to `value` if that is larger."""
     with _atomically:
         memory[index] = max(memory[index], value)
 

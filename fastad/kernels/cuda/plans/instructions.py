@@ -6,15 +6,15 @@ import numpy as np
 
 from fastad.common.dtypes import INT64
 from fastad.graph.program import ARITHMETIC, MEMORY_BITS, MEMORY_MASK, Opcode
-from fastad.kernels.cuda.elementwise import operation
-from fastad.kernels.cuda.indices import BATCH, Sweep, only_if
-from fastad.kernels.cuda.kernel import Launch, Plan, Source
+from fastad.kernels.cuda.language.source import Launch, Plan, Source
+from fastad.kernels.cuda.plans.elementwise import operation
+from fastad.kernels.cuda.plans.indices import BATCH, Sweep
 
 _BYTE = np.dtype(np.uint8)
 
 
 def plan_scalars(instructions: np.ndarray) -> Plan:
-    """One thread runs these rows of `Program.instructions`: scalar opcodes and small copies.
+    """The plan in which one thread runs these scalar opcodes and small copies.
 
     Its only operand is the plan's `data`. It finds every address through the table, which must
     therefore hold the arena and the constants too.
@@ -27,7 +27,7 @@ def plan_scalars(instructions: np.ndarray) -> Plan:
 
 @cache
 def _interpreter(dtypes: frozenset[np.dtype]) -> Launch:
-    """Runs can be tens of thousands long, and would take minutes to compile as code."""
+    """A kernel that interprets a run of instructions, which could take minutes to compile."""
     source = Source(1)
     source.pointer("code", 0, INT64)
     source.line("memories = pointer(table, int64)")
@@ -55,14 +55,14 @@ def _interpreter(dtypes: frozenset[np.dtype]) -> Launch:
 
 @lru_cache(maxsize=1024)
 def plan_copy(nbytes: int) -> Plan:
-    """Operands (destination, source), which do not overlap."""
+    """The plan of a copy, whose operands (destination, source) do not overlap."""
     widest = min(nbytes & -nbytes, 8)
     source = Sweep(2, nbytes // widest)
     source.line(f"target, origin = {source.address(0)}, {source.address(1)}")
     # The elements' size is not known here, and their addresses are aligned to nothing more.
     for size in sorted({widest, min(widest, 4), 1}, reverse=True):
         kind, parts = f"uint{8 * size}", widest // size
-        with only_if(source, f"(target | origin) % {size} == 0" if size > 1 else None):
+        with source.only_if(f"(target | origin) % {size} == 0" if size > 1 else None):
             source.line(f"to{size}, from{size} = pointer(target, {kind}), pointer(origin, {kind})")
             with source.batches(BATCH if parts == 1 else 1) as points:
                 moves = {
@@ -72,7 +72,7 @@ def plan_copy(nbytes: int) -> Plan:
                 }
                 source.line(*(f"{name} = from{size}[{at}]" for name, (at, _) in moves.items()))
                 for name, (at, condition) in moves.items():
-                    with only_if(source, condition):
+                    with source.only_if(condition):
                         source.line(f"to{size}[{at}] = {name}")
             source.line("return")
     return Plan((source.finish(),))
@@ -80,7 +80,7 @@ def plan_copy(nbytes: int) -> Plan:
 
 @lru_cache(maxsize=1024)
 def plan_guard(nbytes: int) -> Plan:
-    """Operands (value, expected, status, mark).
+    """The plan of a guard, whose operands are (value, expected, status, mark).
 
     The mark is a positive number, passed as an `ABSOLUTE` address: the guard's position plus one.
     `status` is an int64 that starts at 0. It ends as the lowest mark of those whose bytes differ.

@@ -1,0 +1,1 @@
+"""What a kernel is written in, and how that is compiled or simulated."""

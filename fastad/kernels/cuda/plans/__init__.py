@@ -1,0 +1,1 @@
+"""The kernels of loops, lookups, scans and single instructions, and their common parts."""
