@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs an interval timer")
+
 # A timer presses Ctrl-C at many different points of a loop.
 PRELUDE = """
 import faulthandler, gc, random, signal

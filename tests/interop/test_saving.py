@@ -127,6 +127,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert fastad.load(path) == [1] and list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
 def test_links_and_permissions_stay(tmp_path):
     fastad.save(1, path := tmp_path / "state")
     path.chmod(0o640)

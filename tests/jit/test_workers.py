@@ -1,6 +1,7 @@
 """Functions travel to other processes."""
 
 import copy
+import os
 import pickle
 import sys
 import textwrap
@@ -114,6 +115,7 @@ def test_an_operation_imported_by_name_arrives_as_itself():
         assert pickle.loads(cloudpickle.dumps(function)) is function
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forked_workers_draw_differently_unless_seeded():
     draws = run_program("""
         import os, fastad
@@ -129,6 +131,7 @@ def test_forked_workers_draw_differently_unless_seeded():
     assert draws[0] != draws[1] != draws[2] == draws[3]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize(
     ("first_use", "module"),
     [("fastad.nn.ReLU()", "nn.parameter"), ("fastad.compile(abs)(1.0)", "kernels.cpu.loading")],

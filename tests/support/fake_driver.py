@@ -57,11 +57,8 @@ class FakeApi:
         return vars(self.thread).setdefault("contexts", [])
 
     def enqueue(self, stream, work):
-        if isinstance(stream, SimpleNamespace):
-            stream.captured.append(work)
-        else:
-            assert int(stream) == LEGACY
-            self.pending.append(work)
+        assert int(stream) == LEGACY
+        self.pending.append(work)
 
     def created(self, kind, **fields):
         self.live[kind] += 1
@@ -70,7 +67,7 @@ class FakeApi:
     def destroy(self, handle):
         self.live[vars(handle).pop("kind")] -= 1
 
-    EventDestroy = StreamDestroy = GraphDestroy = GraphExecDestroy = ModuleUnload = destroy
+    EventDestroy = GraphDestroy = GraphExecDestroy = ModuleUnload = destroy
 
     def Init(self, flags):
         assert flags == 0
@@ -144,24 +141,29 @@ class FakeApi:
         assert name == ENTRY.encode()
         return module
 
-    def LaunchKernel(self, module, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
+    def kernel(self, module, grid, block, parameters):
         launch, (values, types) = module.launch, parameters
         assert module.kind == "module"
-        assert (launch.grid, launch.block) == ((gx, gy, gz), (bx, by, bz))
+        assert (launch.grid, launch.block) == (grid, block)
         assert [ctypes.sizeof(each) for each in types] == [8] * (1 + 2 * launch.operands)
         assert [type(each) for each in values] == [int] * len(types)
-        self.enqueue(stream, partial(simulate(launch), *values))
+        return partial(simulate(launch), *values)
 
-    def StreamCreate(self, flags):
-        assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
-        return self.created("stream")
+    def LaunchKernel(self, module, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
+        self.enqueue(stream, self.kernel(module, (gx, gy, gz), (bx, by, bz), parameters))
 
-    def StreamBeginCapture(self, stream, mode):
-        assert mode == real.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        stream.captured = []
+    CUDA_KERNEL_NODE_PARAMS = SimpleNamespace
 
-    def StreamEndCapture(self, stream):
-        return self.created("graph", work=vars(stream).pop("captured"))
+    def GraphCreate(self, flags):
+        return self.created("graph", work=[])
+
+    def GraphAddKernelNode(self, graph, dependencies, count, node):
+        assert all(hasattr(real.CUDA_KERNEL_NODE_PARAMS, field) for field in vars(node))
+        assert dependencies == graph.work[-1:] and count == len(dependencies)
+        grid = node.gridDimX, node.gridDimY, node.gridDimZ
+        block = node.blockDimX, node.blockDimY, node.blockDimZ
+        graph.work.append(self.kernel(node.func, grid, block, node.kernelParams))
+        return graph.work[-1]
 
     def GraphInstantiate(self, graph, flags):
         return self.created("instance", work=graph.work)

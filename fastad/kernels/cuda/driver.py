@@ -8,6 +8,7 @@ import ctypes
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from fastad.kernels.cuda.language.compiler import ENTRY, compile_cubin
@@ -38,9 +39,13 @@ class Bound(NamedTuple):
     block: tuple[int, int, int]
     arguments: tuple[int, ...]
 
+    @property
+    def typed(self) -> tuple[tuple[int, ...], tuple[type, ...]]:
+        return self.arguments, (ctypes.c_longlong,) * len(self.arguments)
+
 
 class Driver:
-    """`api` is the module `cuda.bindings.driver`."""
+    """GPU 0, reached through `api`, which is the module `cuda.bindings.driver`."""
 
     stream = _LEGACY_STREAM
 
@@ -63,7 +68,11 @@ class Driver:
         if self.capability < _OLDEST_CAPABILITY:
             versions = *self.capability, *_OLDEST_CAPABILITY
             raise RuntimeError("GPU 0 has compute capability {}.{}, below {}.{}".format(*versions))
-        self._context = self._checked("cuDevicePrimaryCtxRetain", device)
+
+    @cached_property
+    def _context(self) -> Any:
+        """The primary context. It takes GPU memory, so asking if there is a GPU makes none."""
+        return self._checked("cuDevicePrimaryCtxRetain", self._checked("cuDeviceGet", 0))
 
     def _checked(self, function: str, *arguments: Any) -> Any:
         code, *results = getattr(self._api, function)(*arguments)
@@ -72,7 +81,7 @@ class Driver:
         return results[0] if results else None
 
     def _call(self, function: str, *arguments: Any) -> Any:
-        """Each thread has a current context of its own, which this leaves as it found it."""
+        """The result of a call in our context. The thread's own is current again afterwards."""
         self._checked("cuCtxPushCurrent", self._context)
         try:
             return self._checked(function, *arguments)
@@ -128,7 +137,7 @@ class Driver:
         self._call("cuEventRecord", event, self._stream)
 
     def wait(self, event: Any) -> None:
-        """For the work before the event's last record, if it has had one."""
+        """Wait for the work before the event's last record, if it has had one."""
         self._call("cuEventSynchronize", event)
 
     def follow(self, stream: int) -> None:
@@ -148,41 +157,36 @@ class Driver:
         module = self._owned("cuModuleUnload", self._call("cuModuleLoadData", cubin))
         return Handle(self._call("cuModuleGetFunction", module.value, ENTRY.encode()), module)
 
-    def launch(self, launches: Sequence[Bound], stream: Any = None) -> None:
-        stream = self._stream if stream is None else stream
-        for function, grid, block, arguments in launches:
-            typed = arguments, (ctypes.c_longlong,) * len(arguments)
-            self._call("cuLaunchKernel", function.value, *grid, *block, 0, stream, typed, 0)
+    def launch(self, launches: Sequence[Bound]) -> None:
+        for each in launches:
+            sizes = *each.grid, *each.block
+            self._call(
+                "cuLaunchKernel", each.function.value, *sizes, 0, self._stream, each.typed, 0
+            )
 
-    def capture(self, launches: Sequence[Bound]) -> Callable[[], None] | None:
+    def build_graph(self, launches: Sequence[Bound]) -> Callable[[], None] | None:
         """What enqueues all of the launches at once, or None if the driver will not have it."""
         self._release_unreferenced()
         try:
-            graph = self._captured(launches)
-            try:
-                instance = self._call("cuGraphInstantiate", graph, 0)
-            finally:
-                self._call("cuGraphDestroy", graph)
+            instance = self._instantiate(launches)
         except DriverError:
             return None
         owned = self._owned("cuGraphExecDestroy", instance, launches)
         return lambda: self._call("cuGraphLaunch", owned.value, self._stream)
 
-    def _captured(self, launches: Sequence[Bound]) -> Any:
-        # Beside a stream that does not block, other threads may go on using the default one. In
-        # the relaxed mode, they and this thread's finalisers may also allocate and free.
-        relaxed = self._api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        stream = self._call("cuStreamCreate", self._api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+    def _instantiate(self, launches: Sequence[Bound]) -> Any:
+        # Capturing a stream instead would make a device-wide wait in any other thread fail.
+        graph, before = self._call("cuGraphCreate", 0), list[Any]()
         try:
-            self._call("cuStreamBeginCapture", stream, relaxed)
-            try:
-                self.launch(launches, stream)
-            except BaseException:
-                self._call("cuGraphDestroy", self._call("cuStreamEndCapture", stream))
-                raise
-            return self._call("cuStreamEndCapture", stream)
+            for each in launches:
+                node = self._api.CUDA_KERNEL_NODE_PARAMS()
+                node.func, node.kernelParams = each.function.value, each.typed
+                node.gridDimX, node.gridDimY, node.gridDimZ = each.grid
+                node.blockDimX, node.blockDimY, node.blockDimZ = each.block
+                before = [self._call("cuGraphAddKernelNode", graph, before, len(before), node)]
+            return self._call("cuGraphInstantiate", graph, 0)
         finally:
-            self._call("cuStreamDestroy", stream)
+            self._call("cuGraphDestroy", graph)
 
     def _owned(self, release: str, value: Any, needs: object = None) -> Handle:
         handle = Handle(value, needs)

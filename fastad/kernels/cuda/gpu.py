@@ -32,7 +32,7 @@ def gpu() -> "Driver":
 
 
 def device_count() -> int:
-    """Only GPU 0 is used. `CUDA_VISIBLE_DEVICES` chooses which one that is."""
+    """One if GPU 0 can be used, or else zero. `CUDA_VISIBLE_DEVICES` chooses which that is."""
     return int(_Connection.driver is not None or not _connect())
 
 

@@ -86,7 +86,7 @@ class Replayer:
 
 
 class _Launches:
-    """The work between two stops. Work that is done a second time is worth capturing."""
+    """The work between two stops. Work that is done a second time is worth a graph."""
 
     def __init__(self, launches: list[Bound]) -> None:
         self._launches, self._runs = launches, 0
@@ -95,7 +95,7 @@ class _Launches:
     def __call__(self) -> None:
         self._runs += 1
         if self._runs == 2 and len(self._launches) > 1:
-            self._graph = gpu().capture(self._launches)
+            self._graph = gpu().build_graph(self._launches)
         if self._graph:
             self._graph()
         else:

@@ -48,7 +48,7 @@ class SimulatedDriver:
     def _nothing_is_pending(self, *arguments: Any) -> None:
         return None
 
-    synchronize = new_event = record = wait = follow = capture = _nothing_is_pending
+    synchronize = new_event = record = wait = follow = build_graph = _nothing_is_pending
 
     def load(self, launch: Launch) -> Any:
         return simulate(launch)

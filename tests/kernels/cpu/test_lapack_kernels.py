@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pytest
 from fences import call, fenced
-from operations import assert_same
 from table.linalg import conditioned
 
 import fastad
@@ -51,6 +50,7 @@ def test_kernels_stay_within_their_operands(n, width, dtype, bits, capfd):
     rng, target = np.random.default_rng(0), dataclasses.replace(host(), vector_bits=bits)
     a, b = conditioned((2, n, n))(rng, dtype), conditioned((2, n, width))(rng, dtype)
     definite, factors = conditioned((2, n, n), definite=True)(rng, dtype), f.lu.compute(a)
+    tolerance = 2e-5 if dtype == "float32" else 1e-11
     for primitive, arrays, param in [
         (f.cholesky, [definite], None),
         (f.lu, [a], None),
@@ -63,7 +63,8 @@ def test_kernels_stay_within_their_operands(n, width, dtype, bits, capfd):
     ]:
         run, expected = compiled(primitive, arrays, param, target)
         for at_end in (False, True):
-            assert_same(run(arrays, at_end), expected)
+            found = run(arrays, at_end)
+            np.testing.assert_allclose(found, expected, tolerance, tolerance, strict=True)
             if primitive not in (d.eigh, d.svd):
                 wild = [np.nan, np.inf, -1e9, 1e9, 0]
                 run([rng.choice(wild, each.shape).astype(dtype) for each in arrays], at_end)

@@ -401,23 +401,27 @@ def test_a_replay_is_one_upload_and_graphs_with_one_wait_for_all_guards(
     assert calls == {"cuMemcpyAsync": 1 + waits}
 
 
-@pytest.mark.parametrize(
-    "call", ["cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiate"]
-)
-def test_where_capture_fails_the_launches_are_plain(api, call):
-    api.failures[call] = "STREAM_CAPTURE_INVALIDATED"
+@pytest.mark.parametrize("call", ["cuGraphCreate", "cuGraphAddKernelNode", "cuGraphInstantiate"])
+def test_where_a_graph_is_refused_the_launches_are_plain(api, call):
+    api.failures[call] = "NOT_SUPPORTED"
     descend(descent(), 3)
     assert api.calls[call] == 1 and not api.calls["cuGraphLaunch"]
-    assert api.live["stream"] == api.live["graph"] == 0
+    assert api.live["graph"] == 0
 
 
-def test_a_launch_that_fails_ends_the_capture_and_raises(api):
+def test_a_launch_that_fails_in_a_graph_and_alone_raises(api):
     executable = descent()
     executable.run(arguments())
-    api.failures["cuLaunchKernel"] = "LAUNCH_OUT_OF_RESOURCES"
-    with pytest.raises(RuntimeError, match=r"cuLaunchKernel.*LAUNCH_OUT_OF_RESOURCES"):
+    api.failures = dict.fromkeys(["cuGraphAddKernelNode", "cuLaunchKernel"], "INVALID_VALUE")
+    with pytest.raises(RuntimeError, match=r"cuLaunchKernel.*INVALID_VALUE"):
         executable.run(arguments())
-    assert api.calls["cuStreamEndCapture"] == 1 and api.live["stream"] == api.live["graph"] == 0
+    assert api.live["graph"] == 0
+
+
+def test_the_context_is_made_once_by_the_first_use_of_the_gpu(api):
+    assert gpu.device_count() == 1 and not api.calls["cuDevicePrimaryCtxRetain"]
+    descend(descent(), 2)
+    assert api.calls["cuDevicePrimaryCtxRetain"] == 1
 
 
 def test_a_dropped_tape_gives_back_its_graph_and_memory(api):

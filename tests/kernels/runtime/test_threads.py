@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 
 import fastad
 from fastad.kernels.runtime import threads
@@ -49,11 +48,10 @@ def bits(results):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", CASES)
-def test_any_number_of_threads_gives_torchs_answer_in_the_same_bits(name, dtype):
+def test_a_shared_replay_gives_torchs_answer(name, dtype):
+    torch = pytest.importorskip("torch")
     step, arrays = compiled_gradient(name), arguments(name, dtype)
-    fastad.set_num_threads(1)
-    value, gradients = alone = step(*arrays)
-    assert step._tapes[0].executable.wants_threads
+    value, gradients = step(*arrays)
     variables = [torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays]
     loss = CASES[name][0](torch, *variables)
     wanted = [loss.detach(), *torch.autograd.grad(loss, variables)]
@@ -61,6 +59,15 @@ def test_any_number_of_threads_gives_torchs_answer_in_the_same_bits(name, dtype)
         for got, expected in zip([value, *gradients], wanted, strict=True):
             error = np.linalg.norm(got - expected.numpy()) / np.linalg.norm(expected.numpy())
             assert error < 200 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", CASES)
+def test_any_number_of_threads_gives_the_same_bits(name, dtype):
+    step, arrays = compiled_gradient(name), arguments(name, dtype)
+    fastad.set_num_threads(1)
+    alone = step(*arrays)
+    assert step._tapes[0].executable.wants_threads
     for count in 2, 3, 7, 100:
         fastad.set_num_threads(count)
         assert bits(step(*arrays)) == bits(alone)
@@ -77,7 +84,8 @@ def test_callers_on_several_threads_share_the_workers():
 
 
 def test_the_default_is_the_cores_that_the_process_may_use():
-    assert fastad.get_num_threads() == len(os.sched_getaffinity(0))
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    assert fastad.get_num_threads() == cores
     fastad.set_num_threads(5)
     assert fastad.get_num_threads() == 5
 
@@ -103,6 +111,8 @@ def test_workers_start_for_large_tapes_alone_sleep_when_idle_and_survive_fork():
         assert len(workers) == 2
         while any(sys._current_frames()[each].f_code.co_name != "wait" for each in workers):
             time.sleep(0.01)
+        if not hasattr(os, "fork"):
+            sys.exit()
         if os.fork() == 0:
             sys.exit(0 if f(x) == expected and threading.active_count() == 3 else 1)
         assert os.wait()[1] == 0 and f(x) == expected
