@@ -120,3 +120,27 @@ def test_a_cast_out_of_range_is_the_same_on_every_processor(source, dtype):
 
     f = fastad.compile(casts, strict=True)
     assert casts(x).tolist() == f(x).tolist() == f(x).tolist() == [expected] * 3
+
+
+def test_no_code_has_an_unwind_table_which_windows_would_need_nearby(empty_cache):
+    are_nounwind = run_program("""
+        import numpy as np, fastad
+        from fastad.kernels.cpu import native
+
+        def assemble(source, *rest, assemble=native.assemble):
+            with native.llvm.parse_assembly(source) as module:
+                for function in module.functions:
+                    if not function.is_declaration:
+                        print(b"nounwind" in b" ".join(function.attributes))
+            return assemble(source, *rest)
+
+        def f(x):
+            for _ in range(20):
+                x = x.tanh() + 1
+            return x
+
+        native.assemble = assemble
+        fastad.set_num_threads(2)
+        fastad.compile(lambda x: f(x.exp().sum())).profile(np.ones(1 << 20))
+    """)
+    assert set(are_nounwind.split()) == {"True"}

@@ -97,7 +97,7 @@ class Emitter:
         self.module = ir.Module()
         signature = ir.FunctionType(ir.VoidType(), [POINTER, I64, I64])
         function = ir.Function(self.module, signature, ENTRY)
-        set.add(function.attributes, STACK_PROBES)  # llvmlite's own `add` takes only plain words
+        function.attributes.update(["nounwind", STACK_PROBES])  # `add` refuses one with a value
         entry, body = function.append_basic_block(), function.append_basic_block()
         ir.IRBuilder(entry).branch(body)
         self.builder = ir.IRBuilder(body)

@@ -2,7 +2,7 @@
 
 Every argument of a kernel is an int64: `(table, slot0, offset0, slot1, offset1, ...)`. `table` is
 the device address of an array of addresses, numbered as a program's memories are. Operand `i` lies
-at `table[slot_i] + offset_i` bytes, or just at `offset_i` if its slot is `ABSOLUTE`. So a captured
+at `table[slot_i] + offset_i` bytes, or just at `offset_i` if its slot is `ABSOLUTE`. So a graph's
 launch can follow inputs that move, and a plain launch needs no table. An operand is aligned to its
 element only.
 
