@@ -49,7 +49,7 @@ __all__ = [
 __all__ += _exports.__all__
 
 _LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"
-__getattr__ = _lazy.other_names(
+_lazy.answer_other_names(
     __name__,
     **{name: f"fastad.{name}:" for name in ("distributions", "nn", "optim", "testing")},
     **{name: f"fastad.nn.functional:{name}" for name in _LAYERS},

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.core.devices import checked_device
 from fastad.kernels.cuda import gpu as _gpu
 from fastad.kernels.cuda.memory import OutOfMemoryError, pool
@@ -13,7 +13,7 @@ __all__ = [
     "manual_seed", "manual_seed_all", "synchronize",
 ]  # fmt: skip
 if not TYPE_CHECKING:
-    __getattr__ = other_names(__name__)
+    answer_other_names(__name__)
 
 
 def device_count() -> int:

@@ -1,6 +1,6 @@
 """Linear algebra, as in `torch.linalg`."""
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.ops.einsum import multi_dot
 from fastad.ops.matrices import (
@@ -32,4 +32,4 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
     return to_tensor("linalg.diagonal", A).diagonal(offset, dim1, dim2)
 
 
-__getattr__ = other_names(__name__)
+answer_other_names(__name__)

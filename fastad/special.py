@@ -1,6 +1,6 @@
 """Special functions, as in `torch.special`."""
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.ops.elementwise import exp2, expm1, log1p, round
 from fastad.ops.special import (
     digamma,
@@ -31,4 +31,4 @@ __all__ = [
 ]  # fmt: skip
 
 expit, gammaln, multigammaln, psi = sigmoid, lgamma, mvlgamma, digamma
-__getattr__ = other_names(__name__)
+answer_other_names(__name__)

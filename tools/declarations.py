@@ -17,7 +17,7 @@ import sys
 import textwrap
 from functools import cache
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 
 ROOT = Path(__file__).resolve().parents[1]
 EXPORTS = "fastad.ops.exports"
@@ -57,6 +57,11 @@ def syntax(path):
     return ast.parse(Path(path).read_text(encoding="utf-8"))
 
 
+@cache
+def nodes_in(path, *kinds):
+    return [node for node in ast.walk(syntax(path)) if isinstance(node, kinds)]
+
+
 def own_names(module):
     """Those that a module defines or assigns, rather than imports."""
     for node in syntax(module.__file__).body:
@@ -80,7 +85,7 @@ def public_names(module):
 def home_of(value):
     """The module and the name of a `def` or `class`. `__module__` may say where pickles look."""
     for name, module in sorted(sys.modules.items()):
-        if name.startswith("fastad.") and getattr(module, "__file__", None):
+        if name.startswith("fastad.") and "__file__" in vars(module):
             for node in syntax(module.__file__).body:
                 is_definition = isinstance(node, ast.FunctionDef | ast.ClassDef)
                 if is_definition and vars(module).get(node.name) is value:
@@ -107,14 +112,17 @@ def docstring(value):
     return textwrap.indent(f'"""{text}{ending}"""' if text else "...", "    ")
 
 
+def signature_of(node):
+    return copy.deepcopy(SimpleNamespace(args=node.args, returns=node.returns))
+
+
 def definitions(function):
     """The `def` that gives a function its parameters, or the overloads before that."""
     code = function.__code__
-    for scope in ast.walk(syntax(code.co_filename)):
-        body = scope.body if isinstance(scope, ast.Module | ast.FunctionDef) else []
-        same = [n for n in body if isinstance(n, ast.FunctionDef) and n.name == code.co_name]
+    for scope in nodes_in(code.co_filename, ast.Module, ast.FunctionDef):
+        same = [n for n in scope.body if isinstance(n, ast.FunctionDef) and n.name == code.co_name]
         if same and [*same[-1].decorator_list, same[-1]][0].lineno == code.co_firstlineno:
-            return copy.deepcopy(same[:-1] or same)
+            return [signature_of(node) for node in same[:-1] or same]
     raise SystemExit(f"{code.co_filename}:{code.co_firstlineno}: a lambda has no annotations")
 
 
@@ -128,7 +136,7 @@ def without_fixed(node, shown):
 
 
 def takes_numpy_keywords(function):
-    renaming = sys.modules["fastad.ops.arguments"].numpy_keywords(len).__code__
+    renaming = sys.modules["fastad.ops.naming"].numpy_keywords(len).__code__
     return inspect.unwrap(function, stop=lambda f: f.__code__ is renaming).__code__ is renaming
 
 
@@ -173,8 +181,8 @@ class Stub:
         return text
 
     def origin(self, name, path):
-        for node in ast.walk(syntax(path)):
-            for each in node.names if isinstance(node, ast.ImportFrom) else ():
+        for node in nodes_in(path, ast.ImportFrom):
+            for each in node.names:
                 if (each.asname or each.name) == name:
                     return node.module, each.name, name
         return ".".join(Path(path).relative_to(ROOT).with_suffix("").parts), name

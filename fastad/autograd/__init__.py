@@ -10,7 +10,7 @@ from fastad.autograd.gradients import backward, grad
 from fastad.autograd.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from fastad.autograd.samples import batch_jacobian
 from fastad.autograd.variable import Variable
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 
 __all__ = [
     "Function", "GradcheckError", "Variable", "backward", "batch_jacobian", "detect_anomaly",
@@ -18,4 +18,4 @@ __all__ = [
     "no_grad", "set_detect_anomaly", "set_grad_enabled",
 ]  # fmt: skip
 if not TYPE_CHECKING:
-    __getattr__ = other_names(__name__)
+    answer_other_names(__name__)

@@ -2,7 +2,6 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from fastad.common.forks import before_any_fork
@@ -13,8 +12,11 @@ def imported(name: str) -> Any:
     return before_any_fork(lambda: pkgutil.resolve_name(name))
 
 
-def other_names(module: str, **later: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`. It imports each of `later` on first use, to keep imports short."""
+def answer_other_names(module: str, **later: str) -> None:
+    """Give a module a `__getattr__`, which imports each of `later` on first use.
+
+    It is set from here since type checkers would accept any name in a module that defines one.
+    """
 
     def find(name: str) -> Any:
         if name not in later:
@@ -22,4 +24,4 @@ def other_names(module: str, **later: str) -> Callable[[str], Any]:
             raise AttributeError(message, name=name, obj=sys.modules[module])
         return vars(sys.modules[module]).setdefault(name, imported(later[name]))
 
-    return find
+    vars(sys.modules[module])["__getattr__"] = find

@@ -4,7 +4,7 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
-from fastad.common.lazy import imported, other_names
+from fastad.common.lazy import answer_other_names, imported
 
 _published: set[str] = set()
 
@@ -72,6 +72,5 @@ def keep_released_names() -> None:
             found = dir(imported(place)) if names == "*" else names.split()
             later |= {name: f"{place}:{name}" for name in found if not name.startswith("__")}
         name = f"fastad.{old}"
-        vars(sys.modules.setdefault(name, ModuleType(name)))["__getattr__"] = other_names(
-            name, **later
-        )
+        sys.modules.setdefault(name, ModuleType(name))
+        answer_other_names(name, **later)

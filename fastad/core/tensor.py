@@ -90,7 +90,7 @@ class Tensor(Attached):
         return None if node is None or isinstance(node, Leaf) else GradFn(node)
 
     @property
-    def grad(self) -> Tensor | None:
+    def grad(self) -> Tensor | Any:  # not `| None`, or checkers would refuse every `x.grad.sum()`
         """The gradient that backward passes have added up, or None before the first."""
         if type(self._grad) is np.ndarray:
             self._grad = wrap(Storage(self._grad).backdated())

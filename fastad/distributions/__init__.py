@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.common.pickles import publish
 from fastad.distributions import constraints, kl, transforms, utils
 from fastad.distributions.bernoulli import Bernoulli
@@ -50,5 +50,5 @@ __all__ = [
     "transforms", "utils",
 ]  # fmt: skip
 if not TYPE_CHECKING:
-    __getattr__ = other_names(__name__)
+    answer_other_names(__name__)
 publish(__name__)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.func.gradients import _Gradient as _Gradient  # where pickles look for it
 from fastad.func.gradients import grad, grad_and_value, value_and_grad
 from fastad.func.jacobians import hessian, jacfwd, jacrev
@@ -12,7 +12,7 @@ from fastad.func.products import jvp, linearize, vjp
 if TYPE_CHECKING:
     from fastad.nn.stateless import functional_call, stack_module_state
 else:
-    __getattr__ = other_names(
+    answer_other_names(
         __name__,
         functional_call="fastad.nn.stateless:functional_call",
         stack_module_state="fastad.nn.stateless:stack_module_state",

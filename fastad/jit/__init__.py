@@ -1,8 +1,8 @@
 """Recording functions on tapes, and replaying them for as long as that gives what Python would."""
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.jit import native as _native  # noqa: F401  (released pickles name it)
 from fastad.jit.decorators import trace
 
 __all__ = ["trace"]
-__getattr__ = other_names(__name__)
+answer_other_names(__name__)

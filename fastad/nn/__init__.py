@@ -4,7 +4,7 @@
 
 from typing import TYPE_CHECKING
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.common.pickles import publish
 from fastad.nn import functional, init, modules, parameter, utils
 from fastad.nn.modules import *
@@ -28,5 +28,5 @@ __all__ = [
     "parameter", "utils",
 ]  # fmt: skip
 if not TYPE_CHECKING:
-    __getattr__ = other_names(__name__)
+    answer_other_names(__name__)
 publish(__name__)

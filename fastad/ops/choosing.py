@@ -11,9 +11,9 @@ from fastad.core.apply import cast
 from fastad.core.promotion import Number, Operand, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
-from fastad.ops.arguments import alias
 from fastad.ops.conversion import check_fits, number_as
-from fastad.ops.declaring import attach, binary, check_broadcast, export_in_place, in_floats
+from fastad.ops.declaring import binary, check_broadcast, export_in_place, in_floats
+from fastad.ops.naming import alias, attach
 from fastad.ops.writing import attach_in_place
 
 __all__ = ["where"]

@@ -12,8 +12,8 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.arguments import alias
-from fastad.ops.declaring import Binary, attach, binary, check_broadcast, unary
+from fastad.ops.declaring import Binary, binary, check_broadcast, unary
+from fastad.ops.naming import alias, attach
 from fastad.ops.writing import attach_in_place
 
 

@@ -21,8 +21,9 @@ from fastad.core.promotion import Number, result_type, to_operand
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, attribute, constant, method, to_tensor, wrap
 from fastad.graph.primitives import basic as p
-from fastad.ops.arguments import memory_order, named
+from fastad.ops.arguments import memory_order
 from fastad.ops.joining import stack
+from fastad.ops.naming import attach
 
 __all__ = ["as_tensor", "from_numpy", "is_tensor", "tensor"]
 
@@ -211,7 +212,7 @@ def _attach_conversion(name: str, target: Any) -> None:
 
     kind = "on the CPU" if name == "cpu" else f"in dtype {target}"
     doc = f"The tensor {kind}: itself if it is so already, or else a copy."
-    method(named(name, convert, "Raises: there is no bfloat16." if name == "bfloat16" else doc))
+    attach(name, convert, "Raises: there is no bfloat16." if name == "bfloat16" else doc)
 
 
 for _name, _target in {

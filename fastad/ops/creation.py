@@ -13,11 +13,12 @@ from fastad.core.apply import cast
 from fastad.core.batched import for_each_example
 from fastad.core.devices import checked_device, moved, settled
 from fastad.core.promotion import result_type, to_operand
-from fastad.core.tensor import Tensor, constant, method, to_tensor
+from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import memory_order, named, to_shape
+from fastad.ops.arguments import memory_order, to_shape
 from fastad.ops.conversion import chosen_dtype, number_as, tensor
+from fastad.ops.naming import attach, named
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "logspace", "ones",
@@ -106,7 +107,7 @@ def _attach_new(make: Callable[..., Tensor]) -> None:
         return _made_like(self, make, args, dtype, options)
 
     doc = f"`fastad.{make.__name__}`, by default with this tensor's dtype and device."
-    method(named(f"new_{make.__name__}", new, doc))
+    attach(f"new_{make.__name__}", new, doc)
 
 
 zeros = _constant_maker("zeros", 0, "A tensor of the given sizes, filled with zeros.")

@@ -9,17 +9,13 @@ from fastad.common.dtypes import FLOAT16, FLOAT32, FLOAT64
 from fastad.core.access import as_number
 from fastad.core.apply import apply, broadcast_shapes, cast
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
-from fastad.core.tensor import Function, Tensor, method, to_tensor
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.arguments import named
 from fastad.ops.conversion import number_as
+from fastad.ops.naming import attach, named
 
 Unary = Callable[[Operand], Tensor]
 Binary = Callable[[Operand, Operand], Tensor]
-
-
-def attach(name: str, function: Function, doc: str | None = None) -> Function:
-    return method(named(name, function, doc))
 
 
 def unary(name: str, primitive: Primitive, doc: str) -> Unary:

@@ -11,26 +11,18 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.arguments import alias, to_int
+from fastad.ops.arguments import to_int
 from fastad.ops.conversion import copy_to_save, number_as
-from fastad.ops.declaring import (
-    Unary,
-    attach,
-    binary,
-    check_broadcast,
-    export_in_place,
-    in_floats,
-    unary,
-)
+from fastad.ops.declaring import Unary, binary, check_broadcast, export_in_place, in_floats, unary
+from fastad.ops.naming import alias, attach
+from fastad.ops.reductions import numeric
 from fastad.ops.writing import attach_in_place
 
 __all__ = ["rsub"]
 
 
 def _rounded(operation: str, primitive: Primitive, input: Operand) -> Tensor:
-    input = to_tensor(operation, input)
-    if input.dtype == BOOL:
-        raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
+    input = numeric(operation, input)
     return apply(primitive, input) if input.dtype.is_floating_point else input.clone()
 
 

@@ -60,6 +60,7 @@ from fastad.ops.lookup import (
 from fastad.ops.matrices import (
     cholesky, cholesky_inverse, cholesky_solve, det, inverse, logdet, matrix_power, slogdet,
 )
+import fastad.ops.naming
 from fastad.ops.norms import cdist, dist, norm
 import fastad.ops.operators
 from fastad.ops.ordering import (

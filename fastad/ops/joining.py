@@ -13,15 +13,8 @@ from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import (
-    axis_method,
-    named,
-    numpy_keywords,
-    to_axis,
-    to_int,
-    to_ints,
-    to_sizes,
-)
+from fastad.ops.arguments import to_axis, to_int, to_ints, to_sizes
+from fastad.ops.naming import axis_method, named, numpy_keywords
 from fastad.ops.views import along, with_axis
 
 __all__ = [

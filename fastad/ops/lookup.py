@@ -11,7 +11,7 @@ from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import axis_method
+from fastad.ops.naming import axis_method
 from fastad.ops.views import broadcast, out_of_bounds, with_an_axis, with_axis
 
 

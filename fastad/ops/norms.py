@@ -9,7 +9,8 @@ from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives.basic import absolute, sqrt, where
-from fastad.ops.arguments import Dims, axis_method, numpy_keywords, to_axes, to_axis
+from fastad.ops.arguments import Dims, to_axes, to_axis
+from fastad.ops.naming import axis_method, numpy_keywords
 from fastad.ops.products import check_same_dtype, checked_product
 from fastad.ops.reductions import in_working_dtype
 from fastad.ops.spectral import svdvals

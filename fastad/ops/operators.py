@@ -12,7 +12,7 @@ from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.ops import elementwise as e
 from fastad.ops.conversion import copy_to_save
-from fastad.ops.declaring import attach
+from fastad.ops.naming import attach
 from fastad.ops.products import matmul
 
 _OPERANDS = get_args(Operand)

@@ -11,16 +11,10 @@ from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import scans
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.arguments import (
-    Dims,
-    axis_method,
-    is_empty_list,
-    to_axes,
-    to_axis,
-    to_int,
-)
+from fastad.ops.arguments import Dims, is_empty_list, to_axes, to_axis, to_int
 from fastad.ops.conversion import number_as
 from fastad.ops.lookup import checked_index, positions_along, take_along
+from fastad.ops.naming import axis_method
 from fastad.ops.reductions import Axes, count_of, kept, numeric, with_axes
 from fastad.ops.views import along, with_an_axis
 

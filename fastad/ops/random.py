@@ -16,10 +16,11 @@ from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import named, to_int, to_shape
+from fastad.ops.arguments import to_int, to_shape
 from fastad.ops.conversion import chosen_dtype, number_as
 from fastad.ops.creation import like, single_number
 from fastad.ops.generator import Source, Stream, low_bits
+from fastad.ops.naming import named
 from fastad.ops.views import broadcast
 from fastad.ops.writing import assign
 

@@ -12,17 +12,10 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
-from fastad.ops.arguments import (
-    Dims,
-    axis_method,
-    to_axes,
-    to_int,
-    to_ints,
-    to_shape,
-    to_sizes,
-)
+from fastad.ops.arguments import Dims, to_axes, to_int, to_ints, to_shape, to_sizes
 from fastad.ops.joining import cat
 from fastad.ops.lookup import integer_index, take_on
+from fastad.ops.naming import axis_method
 from fastad.ops.views import along, broadcast, with_an_axis, with_axis
 
 __all__ = ["meshgrid"]

@@ -8,7 +8,7 @@ from fastad.core.access import without_history
 from fastad.core.rebind import become_view, cut_history, set_data
 from fastad.core.tensor import Tensor, attribute, method
 from fastad.ops import views
-from fastad.ops.arguments import named
+from fastad.ops.naming import attach
 
 
 def data(self: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def _attach_reshaping(view: Callable[..., Tensor]) -> None:
     def reshape_in_place(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return become_view(name, self, lambda before: view(before, *args, **kwargs))
 
-    method(named(name, reshape_in_place, f"This tensor, reshaped in place as by `{name[:-1]}`."))
+    attach(name, reshape_in_place, f"This tensor, reshaped in place as by `{name[:-1]}`.")
 
 
 for _view in (views.squeeze, views.unsqueeze, views.t, views.transpose):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.defaults import defaults
 from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast, scaled
@@ -13,7 +12,8 @@ from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.scans import Walk, cumprod
-from fastad.ops.arguments import Dims, axis_method, is_empty_list, to_axes
+from fastad.ops.arguments import Dims, is_empty_list, to_axes
+from fastad.ops.naming import axis_method
 
 Axes = tuple[int, ...]
 
@@ -41,14 +41,10 @@ def accumulable(x: Tensor, dtype: Any) -> Tensor:
     return x if dtype is not None or x.dtype.is_floating_point else cast(x, INT64)
 
 
-def numeric(operation: str, input: Tensor) -> Tensor:
+def numeric(operation: str, input: Any) -> Tensor:
     if (x := to_tensor(operation, input)).dtype == BOOL:
         raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
     return x
-
-
-def floating(x: Tensor) -> Tensor:
-    return x if x.dtype.is_floating_point else cast(x, defaults.float)
 
 
 def in_working_dtype(operation: str, input: Tensor) -> tuple[Tensor, np.dtype]:

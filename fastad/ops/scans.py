@@ -11,9 +11,10 @@ from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import scans
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.scans import Walk, arrivals, departures
-from fastad.ops.arguments import axis_method, named, numpy_keywords, to_int
+from fastad.ops.arguments import to_int
 from fastad.ops.joining import cat
 from fastad.ops.lookup import positions_along
+from fastad.ops.naming import axis_method, named, numpy_keywords
 from fastad.ops.ordering import Selection, selected
 from fastad.ops.reductions import accumulable, in_working_dtype, with_axes
 from fastad.ops.views import with_an_axis, with_axis

@@ -10,12 +10,12 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
-from fastad.ops.arguments import axis_method
 from fastad.ops.conversion import number_as
 from fastad.ops.declaring import export_in_place
 from fastad.ops.indexing import with_picked
 from fastad.ops.joining import cat
 from fastad.ops.lookup import bool_mask, checked_grid, checked_vector, flat_positions, take_on
+from fastad.ops.naming import axis_method
 from fastad.ops.views import broadcast, broadcast_tensors, with_an_axis
 from fastad.ops.writing import attach_in_place
 
@@ -89,14 +89,11 @@ def _with_rows(
 ) -> Tensor:
     x, axis = with_an_axis(operation, input, dim)
     positions = checked_vector(operation, index, axis, x.shape[axis])
-    rows, shape = _source_for(operation, x, source), _shape_of_rows(x, axis, positions)
+    rows = _source_for(operation, x, source)
+    shape = (*x.shape[:axis], len(positions), *x.shape[axis + 1 :])
     if (rows.shape or (1,)) != shape:
         raise RuntimeError(f"{operation}: expected a source of shape {shape}, not {rows.shape}")
     return put(x, positions, rows.reshape(shape), param=axis).reshape(input.shape)
-
-
-def _shape_of_rows(x: Tensor, axis: int, positions: Tensor) -> tuple[int, ...]:
-    return (*x.shape[:axis], len(positions), *x.shape[axis + 1 :])
 
 
 @axis_method

@@ -11,7 +11,8 @@ from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_int
 from fastad.ops.comparisons import isinf
 from fastad.ops.conversion import copy_to_save
-from fastad.ops.declaring import attach, export_in_place, in_floats, unary
+from fastad.ops.declaring import export_in_place, in_floats, unary
+from fastad.ops.naming import attach
 from fastad.ops.writing import attach_in_place
 
 __all__ = ["polygamma"]

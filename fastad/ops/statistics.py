@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from fastad.common.defaults import defaults
 from fastad.common.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast, in_order
@@ -13,15 +14,15 @@ from fastad.core.promotion import Operand
 from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
-from fastad.ops.arguments import Dims, axis_method, named, numpy_keywords, to_axis, to_shape
+from fastad.ops.arguments import Dims, to_axis, to_shape
 from fastad.ops.conversion import number_as
 from fastad.ops.joining import cat
 from fastad.ops.lookup import take_along, take_on, true_positions
+from fastad.ops.naming import axis_method, named, numpy_keywords
 from fastad.ops.ordering import Selection, order_of, selected, sort
 from fastad.ops.reductions import (
     Axes,
     count_of,
-    floating,
     in_working_dtype,
     kept,
     mean,
@@ -229,7 +230,8 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     Unlike torch's, the gradient of a row of `-inf` or of huge values is right.
     """
     x, axes = with_axes("logsumexp", input, dim)
-    x, dtype = in_working_dtype("logsumexp", floating(x))
+    x = x if x.dtype.is_floating_point else cast(x, defaults.float)
+    x, dtype = in_working_dtype("logsumexp", x)
     peak = _peak(x, axes)
     total = sum(p.exp(x - p.where(p.eq(p.absolute(peak), math.inf), 0, peak)), axes, True)
     # Only a row of -inf sums to zero. Its result is its peak, and its gradient zero, not 0 / 0.

@@ -9,9 +9,9 @@ from fastad.common.dtypes import DType, public_dtype
 from fastad.common.size import Size
 from fastad.core.lines import warn
 from fastad.core.tensor import Tensor, method
-from fastad.ops.arguments import named
 from fastad.ops.conversion import as_tensor, to
 from fastad.ops.creation import zeros
+from fastad.ops.naming import attach
 
 
 def _may_be_a_shape(data: Any) -> bool:
@@ -92,4 +92,4 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     return to(self, dtype=kind.dtype if isinstance(kind, TensorType) else kind)
 
 
-method(named("type", _type))
+attach("type", _type)

@@ -13,8 +13,6 @@ from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import (
     Dims,
-    alias,
-    axis_method,
     is_empty_list,
     memory_order,
     to_axes,
@@ -23,6 +21,7 @@ from fastad.ops.arguments import (
     to_ints,
     to_shape,
 )
+from fastad.ops.naming import alias, axis_method
 
 __all__ = ["broadcast_shapes", "broadcast_tensors"]
 

@@ -11,8 +11,8 @@ from fastad.core.mode import mode
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method
 from fastad.core.write import write
-from fastad.ops.arguments import named
 from fastad.ops.conversion import number_as
+from fastad.ops.naming import attach
 from fastad.ops.views import broadcast
 
 
@@ -71,4 +71,4 @@ def attach_in_place(function: Callable[..., Tensor], saves_nothing: bool = False
             raise RuntimeError(f"{name}: result type {result.dtype} can't be cast to {self.dtype}")
         return write(name, self, cast(result, dtype), from_target=True)
 
-    method(named(name, in_place, f"This tensor, overwritten with its `{function.__name__}`."))
+    attach(name, in_place, f"This tensor, overwritten with its `{function.__name__}`.")

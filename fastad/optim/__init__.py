@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.common.pickles import publish
 from fastad.optim import lr_scheduler
 from fastad.optim.algorithms import SGD, Adagrad, Adam, AdamW, RMSprop
@@ -10,5 +10,5 @@ from fastad.optim.optimizer import Optimizer
 
 __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
 if not TYPE_CHECKING:
-    __getattr__ = other_names(__name__)
+    answer_other_names(__name__)
 publish(__name__)

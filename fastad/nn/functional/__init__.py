@@ -1,6 +1,6 @@
 """Activations, losses and layers as functions, as in `torch.nn.functional`."""
 
-from fastad.common.lazy import other_names
+from fastad.common.lazy import answer_other_names
 from fastad.nn.functional.activations import (
     celu,
     celu_,
@@ -96,4 +96,4 @@ __all__ = [
     "sigmoid", "silu", "smooth_l1_loss", "softmax", "softmin", "softplus", "softshrink", "softsign",
     "tanh", "tanhshrink", "threshold", "threshold_", "unfold",
 ]  # fmt: skip
-__getattr__ = other_names(__name__)
+answer_other_names(__name__)

@@ -12,8 +12,9 @@ from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.nn.functional.encoding import is_class
-from fastad.ops.arguments import named, to_axis
+from fastad.ops.arguments import to_axis
 from fastad.ops.conversion import number_as
+from fastad.ops.naming import named
 from fastad.ops.random import rand
 from fastad.ops.reductions import in_working_dtype, numeric
 
