@@ -161,7 +161,8 @@ ndtri = _maths("ndtri", special.from_scipy("ndtri"),
                lambda g, y: g * (exp(y * y * 0.5) * math.sqrt(math.tau)))
 lgamma = _maths("lgamma", special.lgamma, lambda g, a: g * digamma(a), cost=64)
 digamma = _maths("digamma", special.digamma, lambda g, a: g * trigamma(a), cost=64)
-trigamma = _maths("trigamma", special.trigamma, lambda g, a: g * (-2 * zeta(3, a)), cost=48)
+trigamma = _maths("trigamma", lambda a: special.zeta(2, a),
+                  lambda g, a: g * (-2 * zeta(3, a)), cost=48)
 zeta = _maths("zeta", special.zeta, _zeta_order, lambda g, a, b: g * (-a * zeta(a + 1, b)),
               cost=400)
 

@@ -79,12 +79,8 @@ def philox(key: Array, counter: Array) -> Array:
     c0, c1, c2, c3 = counter & low, counter >> 32, np.uint64(0), np.uint64(0)
     for _ in range(10):
         first, second = c0 * 0xD2511F53, c2 * 0xCD9E8D57
-        c0, c1, c2, c3 = (
-            (second >> 32) ^ c1 ^ k0,
-            second & low,
-            (first >> 32) ^ c3 ^ k1,
-            first & low,
-        )
+        c0, c1 = (second >> 32) ^ c1 ^ k0, second & low
+        c2, c3 = (first >> 32) ^ c3 ^ k1, first & low
         k0, k1 = (k0 + 0x9E3779B9) & low, (k1 + 0xBB67AE85) & low
     return (c0 | c1 << 32).astype(INT64)
 

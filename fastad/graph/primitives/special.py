@@ -43,10 +43,6 @@ def digamma(a: Array) -> Array:
     return result
 
 
-def trigamma(a: Array) -> Array:
-    return zeta(2, a)
-
-
 def zeta(s: Any, q: Any) -> Array:
     dtype, positive = np.result_type(s, q), _scipy().zeta
     s, q = np.asarray(s, np.float64), np.asarray(q, np.float64)

@@ -63,7 +63,7 @@ def plan_convolution(task: Routine, target: Target) -> Plan:
         axes = [samples, *others]
         for columns in [axis for axis in axes if axis[1:] == (1, 0, 1)] or [_SINGLE]:
             for rows in [axis for axis in axes if axis.out and not axis.right] or [_SINGLE]:
-                plans.append(_plan(task, target, swapped, batch, axes, rows, columns))
+                plans.append(_plan(task, target, swapped, [batch, *axes], rows, columns))
         batch, samples, *others = (
             Axis(size, out, right, left) for size, out, left, right in (batch, samples, *others)
         )
@@ -112,15 +112,10 @@ def _merged(axes: list[Axis]) -> list[Axis]:
 
 
 def _plan(
-    task: Routine,
-    target: Target,
-    swapped: bool,
-    batch: Axis,
-    axes: list[Axis],
-    rows: Axis,
-    columns: Axis,
+    task: Routine, target: Target, swapped: bool, axes: list[Axis], rows: Axis, columns: Axis
 ) -> Plan:
-    samples, overlaps = axes[0], task.name == "spread"
+    (batch, *axes), overlaps = axes, task.name == "spread"
+    samples = axes[0]
     is_tiled = samples is rows or samples is columns
     units = [batch, samples] if samples.out and not is_tiled else [batch]
     loose = [axis for axis in axes if not any(axis is each for each in (*units, rows, columns))]
@@ -142,18 +137,7 @@ def _plan(
     stalls = rows.out < columns.size and rows.out % lanes
     cycles += blocks * rows.size * ceil(columns.size / lanes) * (_STALL_CYCLES if stalls else 1)
     outer = [axis for axis in loose if axis.out]
-    return Plan(
-        swapped,
-        units,
-        passes,
-        blocks,
-        [axis for axis in outer if axis.right],
-        columns,
-        [axis for axis in outer if not axis.right],
-        rows,
-        depth,
-        height,
-        width,
-        overlaps,
-        cycles * prod(axis.size for axis in (*units, *passes, *outer)),
-    )
+    cycles *= prod(axis.size for axis in (*units, *passes, *outer))
+    across, down = [a for a in outer if a.right], [a for a in outer if not a.right]
+    loops = units, passes, blocks, across, columns, down, rows, depth
+    return Plan(swapped, *loops, height, width, overlaps, cycles)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,6 +102,7 @@ class Emitter:
         entry, body = function.append_basic_block(), function.append_basic_block()
         ir.IRBuilder(entry).branch(body)
         self.builder = ir.IRBuilder(body)
+        self.loop = partial(counted_loop, self.builder)
 
     def operand(self, position: int, dtype: np.dtype) -> Pointer:
         slot = self.builder.gep(self.builder.function.args[0], [I64(position)], source_etype=I64)
@@ -114,25 +116,6 @@ class Emitter:
 
     def constant(self, number: float, dtype: np.dtype, lanes: int) -> Vector:
         return Vector.constant(self.builder, number, dtype, lanes)
-
-    @contextmanager
-    def loop(self, count: Index) -> Iterator[Index]:
-        """Emit the body once, to run for each index below `count`, which is at least 1."""
-        if count == 1:
-            yield 0
-            return
-        builder, before = self.builder, self.builder.block
-        body = builder.append_basic_block()
-        builder.branch(body)
-        builder.position_at_end(body)
-        index = builder.phi(I64)
-        index.add_incoming(I64(0), before)
-        yield index
-        following = builder.add(index, I64(1))
-        index.add_incoming(following, builder.block)
-        after = builder.append_basic_block()
-        builder.cbranch(builder.icmp_signed("<", following, as_value(count)), body, after)
-        builder.position_at_end(after)
 
     def when(self, condition: ir.Value | bool) -> Iterator[None]:
         """A `for` over this emits its body under the condition, or not at all if that is False."""
@@ -197,6 +180,25 @@ class Emitter:
     def finish(self) -> str:
         self.builder.ret_void()
         return str(self.module)
+
+
+@contextmanager
+def counted_loop(builder: ir.IRBuilder, count: Index) -> Iterator[Index]:
+    """Emit the body once, to run for each index below `count`, which is at least 1."""
+    if count == 1:
+        yield 0
+        return
+    before, body = builder.block, builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    index = builder.phi(I64)
+    index.add_incoming(I64(0), before)
+    yield index
+    following = builder.add(index, I64(1))
+    index.add_incoming(following, builder.block)
+    after = builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed("<", following, as_value(count)), body, after)
+    builder.position_at_end(after)
 
 
 def global_bytes(builder: ir.IRBuilder, name: str, content: bytearray | None = None) -> Pointer:

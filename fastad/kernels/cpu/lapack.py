@@ -11,7 +11,7 @@ from fastad.graph.primitives.spectral import layout, work_size
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cpu import fortran, small_matrices
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import I64, INT32, Emitter, Index, Pointer, Variable
+from fastad.kernels.cpu.emitter import I64, INT32, Emitter, Index, Pointer, Variable, as_value
 
 
 @contextmanager
@@ -26,9 +26,7 @@ def _each_matrix(emitter: Emitter, task: Routine) -> Iterator[list[Pointer]]:
 
 
 def _countdown(emitter: Emitter, index: Index, count: int) -> Index:
-    return (
-        count - 1 - index if isinstance(index, int) else emitter.builder.sub(I64(count - 1), index)
-    )
+    return emitter.builder.sub(I64(count - 1), as_value(index))
 
 
 def _cholesky(emitter: Emitter, task: Routine) -> None:
@@ -158,13 +156,12 @@ def _svd(emitter: Emitter, task: Routine) -> None:
 
 def _qr(emitter: Emitter, task: Routine) -> None:
     (m, n), dtype = task.shapes[1][-2:], task.dtypes[0]
+    columns = m if task.param else n
     with _decomposing(emitter, task, n) as (a, (q, r), scales, work, info):
         fortran.copy_transposed(emitter, r, a, m, n)
         fortran.call(emitter, "geqrf", dtype, m, n, r, m, scales, *work, info)
         fortran.copy(emitter, q, r, m * n)
-        fortran.call(
-            emitter, "orgqr", dtype, m, m if task.param else n, n, q, m, scales, *work, info
-        )
+        fortran.call(emitter, "orgqr", dtype, m, columns, n, q, m, scales, *work, info)
 
 
 ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {

@@ -83,9 +83,10 @@ class _LoopKernel:
             start = builder.mul(index, I64(most))
             left = builder.sub(as_value(rows), start)
             height = call_intrinsic(builder, "umin", left, I64(most))
-            self.row(
-                _stepped(pointers, start, self.nest.outer[-1].strides), height, [*indices, index]
-            )
+            self.row(self.down(pointers, start), height, [*indices, index])
+
+    def down(self, pointers: Pointers, rows: Index) -> Pointers:
+        return _stepped(pointers, rows, self.nest.outer[-1].strides) if rows else pointers
 
     def row(self, pointers: Pointers, height: Index, indices: list[Index]) -> None:
         axis, lanes, builder = self.nest.inner, self.nest.lanes, self.emitter.builder
@@ -93,22 +94,17 @@ class _LoopKernel:
         with self.emitter.loop(count) as index:
             self.column(_stepped(starts, index, axis.strides, lanes), lanes, height, indices)
         if tail := axis.size % lanes:
-            last = I64(axis.blocks - 1)
-            for _ in self.emitter.when(
-                axis.blocks == 1 or builder.icmp_signed("==", self.block, last)
-            ):
-                self.column(
-                    _stepped(pointers, axis.size - tail, axis.strides), tail, height, indices
-                )
+            ends = axis.blocks == 1 or builder.icmp_signed("==", self.block, I64(axis.blocks - 1))
+            for _ in self.emitter.when(ends):
+                rest = _stepped(pointers, axis.size - tail, axis.strides)
+                self.column(rest, tail, height, indices)
 
     def column(self, pointers: Pointers, lanes: int, height: Index, indices: list[Index]) -> None:
         opened = [each for each in self.reductions.values() if each.depth is None]
         for reduction in opened:
             reduction.open(lanes)
         with self.emitter.loop(height) as row:
-            self.body(
-                _stepped(pointers, row, self.nest.outer[-1].strides) if row else pointers, lanes
-            )
+            self.body(self.down(pointers, row), lanes)
         for reduction in opened:
             reduction.close(pointers[reduction.operand], lanes, indices)
 

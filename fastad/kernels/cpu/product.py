@@ -83,9 +83,9 @@ class _Multiplier:
                 if plan.prefetch_out:
                     self._prefetch_tile(tile, rows, columns)
                 upcoming = self._upcoming_row(left, row, index) if plan.prefetch_left else None
-                panel = right.step(index, panel_stride)
-                sums = self._sum_tile(strip, panel, rows, columns, deep.size, upcoming)
-                self._store_tile(tile, sums, deep)
+                sums = Tile(self.emitter, self.dtype, rows, columns)
+                self._sum(sums, strip, right.step(index, panel_stride), deep.size, upcoming)
+                self._store_tile(tile, sums.totals(), deep)
 
     def _pack_panels(self, right: Matrix, across: _Block, depth: Index) -> tuple[Matrix, int]:
         """The first packed panel, and the distance from each to the next."""
@@ -111,21 +111,13 @@ class _Multiplier:
         pack(self.emitter, strip.transposed(), packed, depth, rows)
         return packed.transposed()
 
-    def _sum_tile(
-        self,
-        strip: Matrix,
-        panel: Matrix,
-        rows: int,
-        columns: int,
-        depth: Index,
-        upcoming: Matrix | None,
-    ) -> dict[int, list[Vector]]:
-        tile = Tile(self.emitter, self.dtype, rows, columns)
+    def _sum(
+        self, tile: Tile, strip: Matrix, panel: Matrix, depth: Index, upcoming: Matrix | None
+    ) -> None:
         with self.emitter.loop(depth) as step:
             if upcoming:
                 upcoming.at(0, step).first.prefetch()
             tile.add(strip.at(0, step), panel.at(step, 0), is_padded=self.plan.pack_right)
-        return tile.totals()
 
     def _store_tile(self, tile: Matrix, sums: dict[int, list[Vector]], deep: _Block) -> None:
         """Write a tile of the output. In the last block along k, its values are final."""

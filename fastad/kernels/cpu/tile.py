@@ -23,12 +23,10 @@ class Tile:
 
     def add(self, strip: Matrix, panel: Matrix, is_padded: bool = False) -> None:
         """Take in the strip's first column times the panel's first row."""
-        factors = {
-            column: resize(
-                panel.load(0, column, padded(lanes) if is_padded else lanes), padded(lanes)
-            )
-            for column, lanes in self.vectors
-        }
+        factors = {}
+        for column, lanes in self.vectors:
+            loaded = panel.load(0, column, padded(lanes) if is_padded else lanes)
+            factors[column] = resize(loaded, padded(lanes))
         for row in range(self.rows):
             element = strip.at(row, 0).first.load(factors[0].lanes, stride=0)
             for column, factor in factors.items():

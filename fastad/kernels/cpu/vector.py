@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,27 @@ def call_intrinsic(builder: ir.IRBuilder, name: str, *arguments: ir.Value) -> ir
     """The result of `llvm.<name>`, which has the type of its arguments."""
     kind = arguments[0].type
     return call(builder, f"llvm.{name}.{_mangle(kind)}", kind, *arguments)
+
+
+def _arithmetic(integer: str, floating: str = "") -> Callable[[Vector, Vector | float], Vector]:
+    """The method for an operator, given the builder's instructions for each kind of dtype."""
+
+    def method(a: Vector, b: Vector | float) -> Vector:
+        emit = getattr(a.builder, floating if a.dtype.kind == "f" else integer)
+        return a._new(emit(a.value, a.like(b).value))
+
+    return method
+
+
+def _comparison(operator: str) -> Callable[[Vector, Vector | float], Vector]:
+    def method(a: Vector, b: Vector | float) -> Vector:
+        if a.dtype.kind == "f":
+            emit = a.builder.fcmp_unordered if operator == "!=" else a.builder.fcmp_ordered
+        else:
+            emit = a.builder.icmp_signed if a.dtype.kind == "i" else a.builder.icmp_unsigned
+        return Vector(a.builder, emit(operator, a.value, a.like(b).value), BOOL)
+
+    return method
 
 
 class Vector:
@@ -117,31 +139,13 @@ class Vector:
     def _new(self, value: ir.Value) -> Vector:
         return Vector(self.builder, value, self.dtype)
 
-    def _binary(self, other: Vector | float, integer: str, floating: str = "") -> Vector:
-        emit = getattr(self.builder, floating if self.dtype.kind == "f" else integer)
-        return self._new(emit(self.value, self.like(other).value))
-
-    def _compare(self, operator: str, other: Vector | float) -> Vector:
-        if self.dtype.kind == "f":
-            emit = self.builder.fcmp_unordered if operator == "!=" else self.builder.fcmp_ordered
-        else:
-            signed = self.dtype.kind == "i"
-            emit = self.builder.icmp_signed if signed else self.builder.icmp_unsigned
-        return Vector(self.builder, emit(operator, self.value, self.like(other).value), BOOL)
-
-    def __add__(self, other: Vector | float) -> Vector:
-        return self._binary(other, "add", "fadd")
-
-    def __sub__(self, other: Vector | float) -> Vector:
-        return self._binary(other, "sub", "fsub")
-
-    def __mul__(self, other: Vector | float) -> Vector:
-        return self._binary(other, "mul", "fmul")
-
-    def __truediv__(self, other: Vector | float) -> Vector:
-        return self._new(self.builder.fdiv(self.value, self.like(other).value))
-
-    __radd__, __rmul__ = __add__, __mul__
+    __add__ = __radd__ = _arithmetic("add", "fadd")
+    __sub__ = _arithmetic("sub", "fsub")
+    __mul__ = __rmul__ = _arithmetic("mul", "fmul")
+    __truediv__ = _arithmetic("", "fdiv")
+    __and__, __or__, __xor__, __lshift__ = map(_arithmetic, ["and_", "or_", "xor", "shl"])
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ["<", "<=", ">", ">="])
+    __eq__, __ne__ = map(_comparison, ["==", "!="])  # type: ignore[assignment]
 
     def __rsub__(self, other: float) -> Vector:
         return self.like(other) - self
@@ -155,41 +159,11 @@ class Vector:
     def __abs__(self) -> Vector:
         return self.intrinsic("fabs") if self.dtype.kind == "f" else (self < 0).where(-self, self)
 
-    def __and__(self, other: Vector | int) -> Vector:
-        return self._binary(other, "and_")
-
-    def __or__(self, other: Vector | int) -> Vector:
-        return self._binary(other, "or_")
-
-    def __xor__(self, other: Vector | int) -> Vector:
-        return self._binary(other, "xor")
-
     def __invert__(self) -> Vector:
         return self ^ (1 if self.dtype == BOOL else -1)
 
-    def __lshift__(self, other: Vector | int) -> Vector:
-        return self._binary(other, "shl")
-
     def __rshift__(self, other: Vector | int) -> Vector:
-        return self._binary(other, "ashr" if self.dtype.kind == "i" else "lshr")
-
-    def __lt__(self, other: Vector | float) -> Vector:
-        return self._compare("<", other)
-
-    def __le__(self, other: Vector | float) -> Vector:
-        return self._compare("<=", other)
-
-    def __gt__(self, other: Vector | float) -> Vector:
-        return self._compare(">", other)
-
-    def __ge__(self, other: Vector | float) -> Vector:
-        return self._compare(">=", other)
-
-    def __eq__(self, other: Vector | float) -> Vector:  # type: ignore[override]
-        return self._compare("==", other)
-
-    def __ne__(self, other: Vector | float) -> Vector:  # type: ignore[override]
-        return self._compare("!=", other)
+        return _arithmetic("ashr" if self.dtype.kind == "i" else "lshr")(self, other)
 
 
 def pieces(total: int, size: int) -> list[tuple[int, int]]:

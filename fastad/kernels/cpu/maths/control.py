@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from llvmlite import ir
-
-from fastad.common.dtypes import INT64
 from fastad.kernels.cpu.emitter import POINTER, Pointer, Variable, allocate
 from fastad.kernels.cpu.vector import Vector
 
@@ -37,19 +34,6 @@ def patched(usual: Vector, is_rare: Vector, rare: Callable[[], Vector]) -> Vecto
     with usual.builder.if_then(is_rare.any(), likely=False):
         result.set(is_rare.where(rare(), usual))
     return result.get()
-
-
-def visit_lanes_if_any(condition: Vector, body: Callable[[ir.Value], None]) -> None:
-    """If any lane of `condition` is true, leave the hot path and run `body` on every lane index."""
-    builder = condition.builder
-
-    def step(lane: Vector) -> list[Vector]:
-        body(lane.lane(0))
-        return [lane + 1]
-
-    with builder.if_then(condition.any(), likely=False):
-        first = Vector.constant(builder, 0, INT64, 1)
-        repeat(step, [first], lambda lane: lane < condition.lanes)
 
 
 def spill(vector: Vector) -> Pointer:

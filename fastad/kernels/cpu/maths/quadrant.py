@@ -6,9 +6,9 @@ import numpy as np
 from llvmlite import ir
 
 from fastad.common.dtypes import FLOAT64, INT64
-from fastad.kernels.cpu.emitter import I64, global_bytes
+from fastad.kernels.cpu.emitter import I64, counted_loop, global_bytes
 from fastad.kernels.cpu.maths.coefficients import HALF_PI, TWO_OVER_PI
-from fastad.kernels.cpu.maths.control import spill, visit_lanes_if_any
+from fastad.kernels.cpu.maths.control import spill
 from fastad.kernels.cpu.maths.floats import bits_of, by_precision, format_of
 from fastad.kernels.cpu.vector import Vector
 
@@ -32,15 +32,13 @@ def reduce_angle(angle: Vector) -> tuple[Vector, Vector]:
         return (x > by_precision(x, 2.0**17, 2.0**40)) & (x < math.inf)
 
     angles, quadrants, rests = spill(angle), spill(bits_of(shifted)), spill(rest)
-
-    def repair(lane: ir.Value) -> None:
+    builder, is_rare = angle.builder, is_huge(angle).any()
+    with builder.if_then(is_rare, likely=False), counted_loop(builder, angle.lanes) as lane:
         single = angles.step(lane).load(1)
-        with angle.builder.if_then(is_huge(single).lane(0)):
+        with builder.if_then(is_huge(single).lane(0)):
             quadrant, exact_rest = _reduce_huge(single.instruction("fpext", FLOAT64))
             quadrants.step(lane).store(quadrant.instruction("trunc", form.unsigned))
             rests.step(lane).store(exact_rest.instruction("fptrunc", angle.dtype))
-
-    visit_lanes_if_any(is_huge(angle), repair)
     return quadrants.load(angle.lanes), rests.load(angle.lanes)
 
 
