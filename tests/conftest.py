@@ -8,6 +8,9 @@ import pytest
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # set it to 0 to test on a real GPU
 # Kernels are kept between runs, away from the user's. Their keys change with the compiler's source.
 os.environ["FASTAD_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache")
+# OpenBLAS keeps its threads, but they sleep when idle rather than spin on another worker's core.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+gc.set_threshold(50_000)  # most of what pytest makes lives to the end
 
 
 def pytest_collection_finish():

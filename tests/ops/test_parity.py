@@ -1,5 +1,6 @@
 """Every row of the table gives torch's values and derivatives, eagerly and replayed."""
 
+import functools
 import itertools
 import operator
 import re
@@ -53,6 +54,7 @@ def test_every_public_operation_has_a_row():
     assert not missing
 
 
+@functools.cache
 def accepted_dtypes(row, seed=0):
     return [each for each in DTYPES if not isinstance(outcome(row, torch, each, seed), Exception)]
 

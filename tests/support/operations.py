@@ -31,6 +31,7 @@ ignore_torchs_advice = pytest.mark.filterwarnings(
 )
 
 
+@functools.cache
 def arguments_of(row):
     names = {node.id for node in ast.walk(ast.parse(row)) if isinstance(node, ast.Name)}
     return [name for name in INPUTS if name in names]
