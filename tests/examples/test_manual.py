@@ -25,6 +25,22 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     exec(compile(script.read_text(), script, "exec"), {"__name__": "manual"})
 
 
+def test_the_architecture_shows_what_its_code_prints(capsys):
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    shown = re.findall(r"```python\n(.*?)```\n```text\n(.*?)```", page, re.DOTALL)
+    assert len(shown) == page.count("```python") > 0
+    names = {"__name__": "manual"}
+    for code, output in shown:
+        exec(compile(code, "page.py", "exec"), names)
+        assert capsys.readouterr().out == output
+
+
+def test_the_paths_in_the_architecture_exist():
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", (ROOT / "docs" / "architecture.md").read_text())
+    missing = [p for p in paths if not (ROOT / p).exists() and not (ROOT / "fastad" / p).exists()]
+    assert paths and not missing
+
+
 def test_the_list_of_names_is_current():
     generated = runpy.run_path(str(ROOT / "docs" / "coverage.py"))["text"]()
     assert generated == (ROOT / "docs" / "coverage.md").read_text(), "run make declarations"
