@@ -1,6 +1,6 @@
 """The GPU, as in `torch.cuda`. Nothing of CUDA's is imported until one of these needs it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastad.common.lazy import answer_other_names
 from fastad.core.devices import checked_device
@@ -12,8 +12,7 @@ __all__ = [
     "OutOfMemoryError", "current_device", "device_count", "empty_cache", "is_available",
     "manual_seed", "manual_seed_all", "synchronize",
 ]  # fmt: skip
-if not TYPE_CHECKING:
-    answer_other_names(__name__)
+answer_other_names(__name__)
 
 
 def device_count() -> int:

@@ -1,7 +1,5 @@
 """Differentiation of eager tensors, as in `torch.autograd`."""
 
-from typing import TYPE_CHECKING
-
 from fastad.autograd import function, functional
 from fastad.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from fastad.autograd.finite_differences import GradcheckError, gradcheck, gradgradcheck
@@ -17,5 +15,4 @@ __all__ = [
     "enable_grad", "function", "functional", "grad", "gradcheck", "gradgradcheck", "inference_mode",
     "no_grad", "set_detect_anomaly", "set_grad_enabled",
 ]  # fmt: skip
-if not TYPE_CHECKING:
-    answer_other_names(__name__)
+answer_other_names(__name__)

@@ -1,7 +1,5 @@
 """Probability distributions, as in `torch.distributions`."""
 
-from typing import TYPE_CHECKING
-
 from fastad.common.lazy import answer_other_names
 from fastad.common.pickles import publish
 from fastad.distributions import constraints, kl, transforms, utils
@@ -49,6 +47,5 @@ __all__ = [
     "Uniform", "constraints", "identity_transform", "kl", "kl_divergence", "register_kl",
     "transforms", "utils",
 ]  # fmt: skip
-if not TYPE_CHECKING:
-    answer_other_names(__name__)
+answer_other_names(__name__)
 publish(__name__)

@@ -67,7 +67,7 @@ class Bernoulli(Distribution):
             1 - chance, logsigmoid(-logits)
         )
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         return self._mean_log_prob(self._checked(value))
 
     def entropy(self) -> Tensor:

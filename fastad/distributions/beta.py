@@ -46,7 +46,7 @@ class Beta(Distribution):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._dirichlet.rsample(sample_shape)[..., 0].contiguous()
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         value = self._checked(value)
         return self._dirichlet.log_prob(stack([value, 1 - value], -1))
 

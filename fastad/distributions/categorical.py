@@ -71,7 +71,7 @@ class Categorical(Distribution):
         rows = self.probs.detach().reshape(-1, self._num_events)
         return rows.multinomial(max(count, 1), replacement=True).T[:count].reshape(shape)
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         value = self._checked(value).long()
         shape = broadcast_shapes("log_prob", value.shape, self.batch_shape)
         table = expanded(self.logits, (*shape, self._num_events))

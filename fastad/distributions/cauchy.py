@@ -1,6 +1,7 @@
 """The Cauchy distribution."""
 
 import math
+from typing import Any
 
 from fastad.core.tensor import Tensor
 from fastad.distributions.location_scale import LocationScale
@@ -25,7 +26,7 @@ class Cauchy(LocationScale):
     def _standard_log_prob(self, z: Tensor) -> Tensor:
         return -(z * z).log1p() - math.log(math.pi)
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         return self._standardised(value).atan() / math.pi + 0.5
 
     def entropy(self) -> Tensor:

@@ -1,6 +1,7 @@
 """The Dirichlet distribution."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.distributions import constraints
@@ -27,7 +28,7 @@ class Dirichlet(Distribution):
     support = constraints.simplex
     has_rsample = True
 
-    def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
+    def __init__(self, concentration: Any, validate_args: bool | None = None) -> None:
         self.concentration = to_tensor("Dirichlet", concentration)
         if not (shape := self.concentration.shape):
             raise ValueError("Dirichlet: concentration must be at least one-dimensional")
@@ -56,7 +57,7 @@ class Dirichlet(Distribution):
             logs.softmax(-1).to(floating("rsample", self.concentration.dtype))
         )
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         logs = (self.concentration - 1).xlogy(self._checked(value))
         return logs.sum(-1) - log_beta(self.concentration)
 

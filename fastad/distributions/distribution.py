@@ -174,15 +174,15 @@ class Distribution:
         """Draws with the leading axes `sample_shape`, differentiable in the parameters."""
         raise self._missing("rsample")
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         """The logarithm of the density, or of the probability, at each event in `value`."""
         raise self._missing("log_prob")
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         """The probability that a draw is at most `value`."""
         raise self._missing("cdf")
 
-    def icdf(self, value: Tensor) -> Tensor:
+    def icdf(self, value: Any) -> Tensor:
         """The quantile at the probability `value`, which inverts `cdf`."""
         raise self._missing("icdf")
 

@@ -42,13 +42,13 @@ class Exponential(Distribution):
         standard = -open_uniform(self._extended_shape(sample_shape)).log()
         return standard.to(floating("rsample", self.rate.dtype)) / self.rate
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         return self.rate.log() - self.rate * self._checked(value)
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         return -(-self.rate * self._checked(value)).expm1()
 
-    def icdf(self, value: Tensor) -> Tensor:
+    def icdf(self, value: Any) -> Tensor:
         return -(-to_tensor("icdf", value)).log1p() / self.rate
 
     def entropy(self) -> Tensor:

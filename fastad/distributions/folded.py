@@ -29,14 +29,14 @@ class Folded(TransformedDistribution):
     def mode(self) -> Tensor:
         return zeros_like(self.scale)
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         value = self._checked(value)
         return (self.base_dist.log_prob(value) + math.log(2)).where(value >= 0, -math.inf)
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         return 2 * self.base_dist.cdf(self._checked(value)) - 1
 
-    def icdf(self, prob: Tensor) -> Tensor:
+    def icdf(self, prob: Any) -> Tensor:
         return self.base_dist.icdf((prob + 1) / 2)
 
     def entropy(self) -> Tensor:

@@ -54,7 +54,7 @@ class Gamma(Distribution):
         log_normaliser = concentration.lgamma() - concentration.xlogy(rate)
         return (concentration - 1).xlogy(value) - rate * value - log_normaliser
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         return gamma_cdf(self.concentration, self.rate * self._checked(value))
 
     def entropy(self) -> Tensor:

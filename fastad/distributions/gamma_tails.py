@@ -63,8 +63,6 @@ def _slope(shape: Tensor, log_x: Tensor) -> Tensor:
 class _Remainder(Function):
     """What a Taylor polynomial leaves out: zero up to a derivative of `order`, and then unknown."""
 
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(x: Tensor, order: int) -> Tensor:
         return x.new_zeros(x.shape)

@@ -1,6 +1,7 @@
 """Treats the last axes of a batch of distributions as one event."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
@@ -62,7 +63,7 @@ class Independent(Distribution):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.base_dist.rsample(sample_shape)
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         return sum_last(self.base_dist.log_prob(value), self.reinterpreted_batch_ndims)
 
     def entropy(self) -> Tensor:

@@ -1,6 +1,7 @@
 """The Laplace distribution."""
 
 import math
+from typing import Any
 
 from fastad.core.tensor import Tensor
 from fastad.distributions.location_scale import LocationScale
@@ -19,7 +20,7 @@ class Laplace(LocationScale):
     def _standard_log_prob(self, z: Tensor) -> Tensor:
         return -z.abs() - math.log(2)
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         z = self._standardised(value)
         return (z.exp() / 2).where(z < 0, 1 - (-z).exp() / 2)
 

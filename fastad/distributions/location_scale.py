@@ -46,8 +46,8 @@ class LocationScale(Distribution):
         z = self._standard_draws(self._extended_shape(sample_shape))
         return self.loc + self.scale * z.to(floating("rsample", self.loc.dtype))
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         return self._standard_log_prob(self._standardised(value)) - self.scale.log()
 
-    def icdf(self, value: Tensor) -> Tensor:
+    def icdf(self, value: Any) -> Tensor:
         return self.loc + self.scale * self._standard_icdf(to_tensor("icdf", value))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from fastad import linalg
 from fastad.core.apply import broadcast_shapes
@@ -61,10 +62,10 @@ class MultivariateNormal(Distribution):
 
     def __init__(
         self,
-        loc: Tensor,
-        covariance_matrix: Tensor | None = None,
-        precision_matrix: Tensor | None = None,
-        scale_tril: Tensor | None = None,
+        loc: Any,
+        covariance_matrix: Any = None,
+        precision_matrix: Any = None,
+        scale_tril: Any = None,
         validate_args: bool | None = None,
     ) -> None:
         forms = {
@@ -133,7 +134,7 @@ class MultivariateNormal(Distribution):
     def _log_normaliser(self) -> Tensor:
         return half_log_det(self._unbroadcasted_scale_tril) + self.event_shape[0] * LOG_SQRT_2PI
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         distance = mahalanobis(self._unbroadcasted_scale_tril, self._checked(value) - self.loc)
         return -0.5 * distance - self._log_normaliser()
 

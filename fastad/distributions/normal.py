@@ -1,6 +1,7 @@
 """The normal distribution."""
 
 import math
+from typing import Any
 
 from fastad.common.size import Size
 from fastad.core.tensor import Tensor, to_tensor
@@ -27,10 +28,10 @@ class Normal(LocationScale):
     def _standard_log_prob(self, z: Tensor) -> Tensor:
         return -0.5 * z * z - LOG_SQRT_2PI
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         return 0.5 * (self._standardised(value) * -math.sqrt(0.5)).erfc()
 
-    def icdf(self, value: Tensor) -> Tensor:
+    def icdf(self, value: Any) -> Tensor:
         return self.loc + self.scale * math.sqrt(2) * (2 * to_tensor("icdf", value) - 1).erfinv()
 
     def entropy(self) -> Tensor:

@@ -51,7 +51,7 @@ class OneHotCategorical(Distribution):
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._encoded(self.base_dist.sample(sample_shape))
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         return self.base_dist.log_prob(self._checked(value).argmax(-1))
 
     def entropy(self) -> Tensor:

@@ -36,7 +36,7 @@ class Poisson(Distribution):
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return poisson(expanded(self.rate.detach(), self._extended_shape(sample_shape)))
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         value = self._checked(value)
         counts = value if value.is_floating_point() else value.to(result_type(self.rate, 1.0))
         return counts.xlogy(self.rate) - self.rate - (counts + 1).lgamma()

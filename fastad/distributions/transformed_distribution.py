@@ -68,7 +68,7 @@ class TransformedDistribution(Distribution):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._forward(self.base_dist.rsample(sample_shape))
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         y, event_dim, log_dets = self._checked(value), len(self.event_shape), []
         for transform in reversed(self.transforms):
             x, extra_dims = transform.inv(y), event_dim - transform.codomain.event_dim
@@ -82,10 +82,10 @@ class TransformedDistribution(Distribution):
         sign = math.prod(transform.sign for transform in self.transforms)
         return level if isinstance(sign, int) and sign == 1 else sign * (level - 0.5) + 0.5
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         for transform in reversed(self.transforms):
             value = transform.inv(value)
         return self._oriented(self.base_dist.cdf(value))
 
-    def icdf(self, value: Tensor) -> Tensor:
+    def icdf(self, value: Any) -> Tensor:
         return self._forward(self.base_dist.icdf(self._oriented(value)))

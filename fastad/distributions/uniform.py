@@ -51,15 +51,15 @@ class Uniform(Distribution):
         draws = self.icdf(rand(shape, dtype=self.low.dtype, device=self.low.device))
         return draws.where(draws < self.high, self.low)  # rounding may reach the excluded end
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Any) -> Tensor:
         value = self._checked(value)
         is_inside = (value >= self.low) & (value < self.high)
         return (-self.entropy()).where(is_inside, -math.inf)
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Any) -> Tensor:
         return ((self._checked(value) - self.low) / (self.high - self.low)).clamp(0, 1)
 
-    def icdf(self, value: Tensor) -> Tensor:
+    def icdf(self, value: Any) -> Tensor:
         return self.low + (self.high - self.low) * value
 
     def entropy(self) -> Tensor:

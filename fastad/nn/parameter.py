@@ -1,9 +1,9 @@
 """The kinds of tensor that a module registers when they are assigned as its attributes."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, Self
+
+import numpy as np
 
 from fastad.core.access import without_history
 from fastad.core.tensor import Tensor, to_tensor
@@ -18,7 +18,7 @@ class Parameter(Tensor):
     As in torch, its copies and pickles have no `.grad`.
     """
 
-    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+    def __new__(cls, data: Tensor | np.ndarray | None = None, requires_grad: bool = True) -> Self:
         return _over(cls, data).requires_grad_(requires_grad)
 
     def __repr__(self) -> str:
@@ -29,10 +29,10 @@ class Parameter(Tensor):
         remake = Parameter if type(self) is Parameter else partial(Parameter.__new__, type(self))
         return remake, (self.detach(), self.requires_grad), vars(self) or None
 
-    def __copy__(self) -> Parameter:
+    def __copy__(self) -> "Parameter":
         return _rebuild(type(self), self, self.requires_grad)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Parameter":
         return _rebuild(type(self), self.detach().clone(), self.requires_grad)
 
 
@@ -44,13 +44,13 @@ class Buffer(Tensor):
 
     persistent: bool
 
-    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+    def __new__(cls, data: Tensor | np.ndarray | None = None, *, persistent: bool = True) -> Any:
         buffer = _over(cls, data)
         buffer.persistent = persistent
         return buffer.requires_grad_(getattr(data, "requires_grad", False))
 
 
-def _over(kind: type[Tensor], data: Tensor | None) -> Any:
+def _over(kind: type[Tensor], data: Tensor | np.ndarray | None) -> Any:
     tensor: Any = without_history(empty(0), kind=kind)
     if data is not None:
         tensor.data = to_tensor(kind.__name__, data)

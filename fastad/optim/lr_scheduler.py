@@ -86,21 +86,16 @@ _LRScheduler = LRScheduler  # the older name, which much code still subclasses
 
 
 class _Scaling(LRScheduler):
-    """Multiplies the present rates, so it combines with other schedules and with manual changes."""
+    """A schedule that multiplies the present rates, and so combines with any other change."""
+
+    _ratio: Callable[[], float]  # of this epoch's rate to the one before
+    _factor: Callable[[int], float]  # the ratio of an epoch's rate to the base rate
 
     def get_lr(self) -> Rates:
         return [rate * self._ratio() for rate in self._rates()]
 
     def _get_closed_form_lr(self) -> Rates:
         return [base * self._factor(self.last_epoch) for base in self.base_lrs]
-
-    def _ratio(self) -> float:
-        """Of this epoch's rate to the one before."""
-        raise NotImplementedError
-
-    def _factor(self, epoch: int) -> float:
-        """The ratio of an epoch's rate to the base rate."""
-        raise NotImplementedError
 
 
 class StepLR(_Scaling):

@@ -267,3 +267,23 @@ def test_errors_are_of_torchs_kind(source):
         maker(source)(torch.nn)
     with pytest.raises(expected.type):
         maker(source)(nn)
+
+
+@pytest.mark.parametrize("name", ["MSELoss", "SmoothL1Loss", "BCEWithLogitsLoss"])
+def test_a_replay_follows_an_option_that_a_base_class_declares(name):
+    loss, x = getattr(nn, name)(), fastad.full((4,), 0.5)
+    compiled = fastad.compile(lambda x: loss(x, x * 0.5))
+    mean = compiled(x)
+    loss.reduction = "sum"
+    assert compiled(x).item() == pytest.approx(4 * mean.item())
+
+
+def test_a_subclass_of_a_layer_shows_its_own_parameters():
+    class Scaled(nn.Dropout):
+        mask: fastad.Tensor
+
+        def __init__(self, scale):
+            super().__init__(p=0.25)
+
+    assert list(inspect.signature(Scaled).parameters) == ["scale"]
+    assert repr(Scaled(2)) == "Scaled(p=0.25, inplace=False)"

@@ -15,9 +15,13 @@ from processes import output_of
 import fastad
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = Path(__file__).with_name("typed_program.py")
-LINES = PROGRAM.read_text().splitlines()
-MISTAKES = {number for number, line in enumerate(LINES, 1) if line.endswith("# rejected")}
+PROGRAMS = sorted(Path(__file__).parent.glob("typed_*.py"))
+every_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
+
+
+def mistakes_in(program):
+    lines = program.read_text().splitlines()
+    return {number for number, line in enumerate(lines, 1) if line.endswith("# rejected")}
 
 
 def report_of(*command):
@@ -37,21 +41,24 @@ def test_the_generated_files_are_current():
     assert output_of(ROOT / "tools" / "declarations.py", "--check") == ""
 
 
-def test_the_typed_program_runs():
-    runpy.run_path(str(PROGRAM), run_name="__main__")
+@every_program
+def test_the_typed_program_runs(program):
+    runpy.run_path(str(program), run_name="__main__")
 
 
-def test_mypy_finds_the_mistakes_and_no_others():
-    report = report_of("mypy", PROGRAM)
-    found = re.findall(rf"{PROGRAM.name}:(\d+): error", report)
-    assert set(map(int, found)) == MISTAKES, report
+@every_program
+def test_mypy_finds_the_mistakes_and_no_others(program):
+    report = report_of("mypy", program)
+    found = re.findall(rf"{program.name}:(\d+): error", report)
+    assert set(map(int, found)) == mistakes_in(program), report
 
 
-def test_pyright_finds_the_mistakes_and_no_others():
+@every_program
+def test_pyright_finds_the_mistakes_and_no_others(program):
     # With JSON for output, it does not look online for a newer version.
-    report = report_of("pyright", "--outputjson", "--pythonpath", sys.executable, PROGRAM)
+    report = report_of("pyright", "--outputjson", "--pythonpath", sys.executable, program)
     found = json.loads(report)["generalDiagnostics"]
-    assert {each["range"]["start"]["line"] + 1 for each in found} == MISTAKES, report
+    assert {each["range"]["start"]["line"] + 1 for each in found} == mistakes_in(program), report
 
 
 @pytest.mark.parametrize(

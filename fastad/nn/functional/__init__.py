@@ -1,6 +1,7 @@
 """Activations, losses and layers as functions, as in `torch.nn.functional`."""
 
-from fastad.common.lazy import answer_other_names
+# ruff: noqa: F401
+from fastad.common import lazy
 from fastad.nn.functional.activations import (
     celu,
     celu_,
@@ -82,18 +83,6 @@ from fastad.nn.functional.pooling import (
 from fastad.nn.functional.products import linear, scaled_dot_product_attention
 from fastad.nn.functional.resizing import interpolate
 
-__all__ = [
-    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d",
-    "avg_pool1d", "avg_pool2d", "batch_norm", "binary_cross_entropy",
-    "binary_cross_entropy_with_logits", "celu", "celu_", "conv1d", "conv2d", "conv3d",
-    "conv_transpose1d", "conv_transpose2d", "cosine_similarity", "cross_entropy", "dropout",
-    "dropout1d", "dropout2d", "elu", "elu_", "embedding", "gaussian_nll_loss", "gelu", "glu",
-    "group_norm", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
-    "hardtanh_", "huber_loss", "interpolate", "kl_div", "l1_loss", "layer_norm", "leaky_relu",
-    "leaky_relu_", "linear", "log_softmax", "logsigmoid", "max_pool1d", "max_pool2d", "mish",
-    "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "pairwise_distance", "poisson_nll_loss",
-    "prelu", "relu", "relu6", "relu_", "rms_norm", "scaled_dot_product_attention", "selu", "selu_",
-    "sigmoid", "silu", "smooth_l1_loss", "softmax", "softmin", "softplus", "softshrink", "softsign",
-    "tanh", "tanhshrink", "threshold", "threshold_", "unfold",
-]  # fmt: skip
-answer_other_names(__name__)
+# Whatever is imported above. The generated stub lists it for type checkers.
+__all__ = sorted(name for name, value in globals().items() if callable(value))
+lazy.answer_other_names(__name__)

@@ -3,9 +3,11 @@
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fastad.autograd.hooks import RemovableHandle as TensorHandle
+
+Output = TypeVar("Output", covariant=True)
 
 
 class Hook(NamedTuple):
@@ -20,12 +22,12 @@ class Hook(NamedTuple):
         return tuple, (list(self),)
 
 
-class Hooked(Protocol):
-    """What hooks need of a module."""
+class Hooked(Protocol[Output]):
+    """A module as its hooks see it, and as a type checker does: a call gives `Output`."""
 
     _forward_hooks: tuple[Hook, ...]
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any: ...
+    def forward(self, *args: Any, **kwargs: Any) -> Output: ...
 
 
 class RemovableHandle(TensorHandle):

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self
 
 from fastad.autograd.modes import no_grad
 from fastad.core.tensor import Tensor
 from fastad.nn.conversions import Convertible
-from fastad.nn.modules.hooks import Hook, Hooked, RemovableHandle, add_hook, call_with_hooks
+from fastad.nn.modules.hooks import Hook, Hooked, Output, RemovableHandle, add_hook, call_with_hooks
 from fastad.nn.modules.loading import EXTRA_STATE, IncompatibleKeys, load
 from fastad.nn.modules.registry import Registry, uncompiled
 from fastad.ops.creation import empty
-
-Output = TypeVar("Output", covariant=True)
-
-
-class _Forwarding(Hooked, Protocol[Output]):
-    """Tells a type checker that calling a module gives what its `forward` does."""
-
-    def forward(self, *args: Any, **kwargs: Any) -> Output: ...
 
 
 class Module(Registry, Convertible):
@@ -42,7 +34,7 @@ class Module(Registry, Convertible):
 
     forward: Callable[..., Any] = _missing_forward
 
-    def __call__(self: _Forwarding[Output], /, *args: Any, **kwargs: Any) -> Output:
+    def __call__(self: Hooked[Output], /, *args: Any, **kwargs: Any) -> Output:
         if self._forward_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)

@@ -1,7 +1,5 @@
 """The half of Module that holds parameters, buffers and children as attributes, and finds them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -104,7 +102,7 @@ class Registry:
         """Add a parameter as the attribute `name`, or with None reserve that name for one."""
         self._register_in_table("_parameters", name, _checked_parameter(name, param))
 
-    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Add a tensor that is converted with the module and, if `persistent`, saved with it."""
         self._register_in_table("_buffers", name, _checked_buffer(name, tensor))
         if bool(persistent) == (name in self._unsaved_buffers):

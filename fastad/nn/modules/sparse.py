@@ -47,7 +47,7 @@ class Embedding(Module):
 
     @classmethod
     def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+        cls, embeddings: Any, freeze: bool = True, *args: Any, **kwargs: Any
     ) -> Self:
         """An `Embedding` over the memory of the matrix `embeddings`, which by default is frozen.
 

@@ -3,7 +3,7 @@
 Lengths decide shapes, so Python reads them. A compiled function records again for other lengths.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -182,7 +182,7 @@ def unpad_sequence(
     return [each[:count] for each, count in zip(padded, counts, strict=True)]
 
 
-def pack_sequence(sequences: list[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
     """The sequences as a `PackedSequence`. With `enforce_sorted`, the longest must come first."""
     lengths = [len(each) for each in sequences]
     return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
