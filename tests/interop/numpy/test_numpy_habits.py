@@ -3,6 +3,7 @@
 import math
 import operator
 import pickle
+import re
 import warnings
 
 import numpy as np
@@ -218,5 +219,5 @@ def test_anomaly_detection_follows_numpys_functions_without_a_gradient():
     with fastad.autograd.detect_anomaly():
         assert np.isfinite(function(FIRST + 1))
         assert type(np.exp(fastad.ones(2))) is np.ndarray
-        with pytest.raises(RuntimeError, match=f"made by `log` at {__file__}"):
+        with pytest.raises(RuntimeError, match=re.escape(f"made by `log` at {__file__}")):
             function(FIRST - 1)
