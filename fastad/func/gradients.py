@@ -6,10 +6,10 @@ from typing import Any, overload
 from fastad.autograd.derivative import or_zeros
 from fastad.core.calls import Call
 from fastad.core.mode import interruptible
+from fastad.core.signatures import Function, P, Transformed
 from fastad.core.tensor import Tensor
 from fastad.core.transform import Transform
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
-from fastad.func.signatures import Function, P, Transformed
 
 
 class _Gradient(Transform):

@@ -5,11 +5,11 @@ from typing import Any, overload
 
 from fastad.core.calls import Call
 from fastad.core.mode import interruptible
+from fastad.core.signatures import Function, P, Transformed
 from fastad.core.tensor import Tensor
 from fastad.core.transform import Transform
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
 from fastad.func.mapping import check_chunk_size, check_randomness
-from fastad.func.signatures import Function, P, Transformed
 
 
 class _Jacobian(Transform):

@@ -6,10 +6,10 @@ from typing import Any, cast
 from fastad.core.batched import Level, hide, levels_of, reveal
 from fastad.core.calls import Call
 from fastad.core.mode import interruptible
+from fastad.core.signatures import Function, P, R, Transformed
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.core.transform import Transform
 from fastad.core.trees import is_container, leaves, tree_map
-from fastad.func.signatures import Function, P, R, Transformed
 from fastad.ops.arguments import to_axis
 from fastad.ops.joining import cat
 

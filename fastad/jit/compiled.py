@@ -81,6 +81,10 @@ class Compiled(Transform, Generic[_P, _R]):
 
     # Arrays and floats may stand for tensors, and then as a rule give arrays.
     @overload
+    def __call__(
+        self: "Compiled[..., Tensor]", first: np.ndarray, /, *args: Any, **kwargs: Any
+    ) -> np.ndarray | Any: ...
+    @overload
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...
     @overload
     def __call__(
@@ -165,9 +169,7 @@ class Compiled(Transform, Generic[_P, _R]):
             if listening := detector():
                 listening.check_results(results)
             return results
-        if (
-            miss.kind < Kind.VALUE
-        ):  # a call that skips shapes may have missed for another reason first
+        if miss.kind < Kind.VALUE:  # a call that skips shapes may have had another reason first
             tried, miss = None, _FIRST_CALL
         tapes, nearest = self._tapes, miss
         for recording in tapes:

@@ -3,8 +3,10 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
+from fastad.core.signatures import Transformed
+from fastad.core.tensor import Tensor
 from fastad.jit.compiled import Compiled
 from fastad.jit.proxy import CompiledObject
 
@@ -24,6 +26,10 @@ class _Decorator(Protocol):
 
 @overload
 def compile(function: _Model, *, strict: bool = False, check: bool = False) -> _Model: ...
+@overload
+def compile(
+    function: Transformed[_P, _R], *, strict: bool = False, check: bool = False
+) -> Compiled[Concatenate[Tensor, _P], _R]: ...
 @overload
 def compile(
     function: Callable[_P, _R], *, strict: bool = False, check: bool = False

@@ -74,7 +74,7 @@ def transforms(x: Tensor) -> None:
     assert_type(fastad.compile(loss)(x, 2.0), Tensor)
     assert_type(fastad.compile(strict=True)(loss)(x, 2.0), Tensor)
     assert_type(fastad.grad(loss)(x, 2.0), Tensor)
-    assert_type(fastad.value_and_grad(loss)(x, 2.0), Pair)
+    assert_type(fastad.compile(fastad.value_and_grad(loss))(x, 2.0), Pair)
     assert_type(fastad.vmap(loss, in_dims=(0, None))(x, 2.0), Tensor)
     assert_type(fastad.no_grad()(loss)(x, 2.0), Tensor)
 
