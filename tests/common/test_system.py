@@ -27,8 +27,10 @@ def test_kernels_load_and_call_each_other_across_a_large_array():
         g(near), g(near)
         data, pages = np.zeros(5 << 30, np.uint8), []  # never touched, so it takes no memory
         # Leave one free page on the far side of the array, as loading many kernels does by chance.
-        while not pages or np.frombuffer(pages[-1]).ctypes.data > data.ctypes.data:
+        for _ in range(30_000):  # where addresses ascend, as under qemu, none is ever lower
             pages.append(mmap.mmap(-1, mmap.PAGESIZE))
+            if np.frombuffer(pages[-1]).ctypes.data < data.ctypes.data:
+                break
         pages[0].close()
         for a in far, near:
             np.testing.assert_allclose([g(a) for _ in range(150)], f(fastad.tensor(a)).item())
