@@ -98,9 +98,8 @@ def _tied(given: dict[str, Any], own: dict[str, Tensor]) -> dict[str, Any]:
                 f"functional_call: '{first}' and '{name}' are tied, but got different values; "
                 "give only one, or pass tie_weights=False"
             )
-    return given | {
-        name: given[chosen[id(each)]] for name, each in own.items() if id(each) in chosen
-    }
+    tied = {name: given[chosen[id(each)]] for name, each in own.items() if id(each) in chosen}
+    return given | tied
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
@@ -110,10 +109,8 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
         raise RuntimeError(
             "stack_module_state: expected one or more models, of one class and in one mode"
         )
-    return (
-        _stacked([dict(model.named_parameters()) for model in models]),
-        _stacked([dict(model.named_buffers()) for model in models]),
-    )
+    parameters = _stacked([dict(model.named_parameters()) for model in models])
+    return parameters, _stacked([dict(model.named_buffers()) for model in models])
 
 
 def _stacked(states: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

@@ -589,7 +589,7 @@ def softmin(
     *,
     axis: int | None = None,
 ) -> Tensor:
-    """The `softmax` of `-input` along `dim`."""
+    """The `softmax` of `-input`."""
 
 def softplus(input: Tensor | np.ndarray, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""

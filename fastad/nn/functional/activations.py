@@ -23,14 +23,10 @@ Activation = Callable[..., Tensor]
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _operand(operation: str, input: Tensor, inplace: bool) -> Tensor:
-    """The derivative may need the old value, which working in place is about to destroy."""
-    x = to_tensor(operation, input)
-    return x.clone() if inplace else x
-
-
 def _activated(operation: str, input: Tensor, inplace: bool, formula: Activation) -> Tensor:
-    x, dtype = in_working_dtype(operation, _operand(operation, input, inplace))
+    x = to_tensor(operation, input)
+    # The derivative may need the old value, which working in place is about to destroy.
+    x, dtype = in_working_dtype(operation, x.clone() if inplace else x)
     return stored(input, cast(formula(x), dtype), inplace)
 
 
@@ -210,26 +206,15 @@ def _in_place(function: Any) -> Activation:
 
     *parameters, _ = inspect.signature(function).parameters.values()
     vars(in_place)["__signature__"] = inspect.Signature(parameters, return_annotation=Tensor)
-    in_place.__doc__ = f"`{function.__name__}` in place: overwrites `input` and returns it."
-    return named(f"{function.__name__}_", in_place)
+    doc = f"`{function.__name__}` in place: overwrites `input` and returns it."
+    return named(f"{function.__name__}_", in_place, doc)
 
 
-celu_, elu_, hardtanh_, leaky_relu_, relu_, selu_, threshold_ = map(
-    _in_place, (celu, elu, hardtanh, leaky_relu, relu, selu, threshold)
-)
+celu_, elu_, relu_, selu_ = map(_in_place, (celu, elu, relu, selu))
+hardtanh_, leaky_relu_, threshold_ = map(_in_place, (hardtanh, leaky_relu, threshold))
 
 
-def _softmax_dim(operation: str, x: Tensor, dim: int | None, stacklevel: int) -> int:
-    if dim is not None:
-        return dim
-    message = f"{operation}: an implicit choice of dimension is deprecated; pass dim="
-    warnings.warn(message, stacklevel=stacklevel)
-    return 0 if x.ndim in (0, 1, 3) else 1
-
-
-def _along_dim(
-    operation: str, doc: str, formula: Callable[[Tensor, int, Any], Tensor]
-) -> Activation:
+def _along_dim(operation: str, formula: Activation, doc: str) -> Activation:
     def normalised(
         input: Tensor,
         dim: int | None = None,
@@ -241,27 +226,18 @@ def _along_dim(
         if dim is not None and axis is not None:
             raise TypeError(f"{operation}: got both dim= and axis=")
         x = to_tensor(operation, input)
-        return formula(
-            x, _softmax_dim(operation, x, axis if dim is None else dim, _stacklevel), dtype
-        )
+        if (dim := axis if dim is None else dim) is None:
+            message = f"{operation}: an implicit choice of dimension is deprecated; pass dim="
+            warnings.warn(message, stacklevel=_stacklevel - 1)  # torch warns from one call deeper
+            dim = 0 if x.ndim in (0, 1, 3) else 1
+        return formula(x, dim, dtype)
 
-    normalised.__doc__ = doc
-    return named(operation, normalised)
+    return named(operation, normalised, doc)
 
 
-softmax = _along_dim(
-    "softmax",
-    "`exp(input)`, scaled to sum to 1 along `dim`.",
-    lambda x, dim, dtype: x.softmax(dim, dtype),
-)
-softmin = _along_dim(
-    "softmin",
-    "The `softmax` of `-input` along `dim`.",
-    lambda x, dim, dtype: (-x).softmax(dim, dtype),
-)
-log_softmax = _along_dim(
-    "log_softmax", "The logarithm of `softmax`.", lambda x, dim, dtype: x.log_softmax(dim, dtype)
-)
+softmax = _along_dim("softmax", Tensor.softmax, "`exp(input)`, scaled to sum to 1 along `dim`.")
+softmin = _along_dim("softmin", lambda x, *rest: (-x).softmax(*rest), "The `softmax` of `-input`.")
+log_softmax = _along_dim("log_softmax", Tensor.log_softmax, "The logarithm of `softmax`.")
 
 
 def gumbel_softmax(

@@ -11,6 +11,7 @@ from fastad.core.access import dtype_of
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_ints
+from fastad.ops.naming import named
 from fastad.ops.reductions import in_working_dtype
 
 Sizes = int | Sequence[int]
@@ -25,9 +26,7 @@ def of_rank(rank: int, general: Callable[..., Any]) -> Callable[..., Any]:
         return general(name, rank, *args, **kwargs)
 
     vars(layer)["__signature__"] = inspect.signature(partial(general, name, rank))
-    layer.__name__ = layer.__qualname__ = name
-    layer.__doc__ = general.__doc__ and general.__doc__.format(rank=rank)
-    return layer
+    return named(name, layer, general.__doc__ and general.__doc__.format(rank=rank))
 
 
 def per_axis(operation: str, name: str, value: Any, rank: int, least: int = 1) -> Shape:

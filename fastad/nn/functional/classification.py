@@ -52,9 +52,8 @@ class _Scores:
             is_label = is_class(labels, self.classes, self.axis)
             scores = p.where(is_label, self.logs, 0).sum(self.axis)
         else:
-            scores = take_along(self.logs, self.axis, labels.unsqueeze(self.axis)).squeeze(
-                self.axis
-            )
+            picked = take_along(self.logs, self.axis, labels.unsqueeze(self.axis))
+            scores = picked.squeeze(self.axis)
         weights = counts.to(scores.dtype)
         if self.weight is not None:
             weights = p.where(counts, take_on(self.weight, 0, labels), 0)
@@ -82,10 +81,8 @@ class _Scores:
         is_valid = ((labels >= 0) & (labels < self.classes)) | ~counts
 
         def describe() -> Exception:
-            culprit = peek(labels)[~peek(is_valid)][0]
-            return IndexError(
-                f"{operation}: target {culprit} is out of bounds for {self.classes} classes"
-            )
+            culprit, count = peek(labels)[~peek(is_valid)][0], self.classes
+            return IndexError(f"{operation}: target {culprit} is out of bounds for {count} classes")
 
         require(is_valid, describe)
         return p.where(counts, labels, 0), counts

@@ -9,14 +9,8 @@ from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import Sliding, Slidings, convolve, spread
 from fastad.graph.tasks import Shape
-from fastad.nn.functional.arguments import (
-    Sizes,
-    as_numbers,
-    of_rank,
-    per_axis,
-    to_images,
-    to_parameter,
-)
+from fastad.nn.functional import arguments
+from fastad.nn.functional.arguments import Sizes, of_rank, per_axis
 from fastad.nn.functional.padding import Borders, with_borders
 from fastad.nn.functional.sliding import FEW_TAPS, slidings, taps_of
 from fastad.ops.arguments import to_int
@@ -30,14 +24,14 @@ class _Operands:
         self, operation: str, rank: int, input: Tensor, weight: Tensor, groups: int
     ) -> None:
         self.operation, self.groups = operation, to_int(operation, groups)
-        x, self.dtype = as_numbers(operation, to_images(operation, input, rank))
+        x, self.dtype = arguments.as_numbers(operation, arguments.to_images(operation, input, rank))
         weight = to_tensor(operation, weight)
         if weight.ndim != rank + 2 or 0 in weight.shape[2:]:
             raise RuntimeError(
                 f"{operation}: expected a weight with 2 dimensions of channels and {rank} of a "
                 f"kernel that is not empty, but got shape {weight.shape}"
             )
-        weight = to_parameter(operation, "a weight", weight, weight.shape, self.dtype)
+        weight = arguments.to_parameter(operation, "a weight", weight, weight.shape, self.dtype)
         if self.groups < 1 or len(weight) % self.groups:
             raise RuntimeError(
                 f"{operation}: a weight of shape {weight.shape} cannot form {groups} equal groups"
@@ -82,7 +76,7 @@ class _Operands:
 
     def result(self, y: Tensor, bias: Tensor | None) -> Tensor:
         if bias is not None:
-            bias = to_parameter(self.operation, "a bias", bias, y.shape[1:2], self.dtype)
+            bias = arguments.to_parameter(self.operation, "a bias", bias, y.shape[1:2], self.dtype)
             y = y + bias.reshape(len(bias), *[1] * (y.ndim - 2))
         return cast(y if self.is_batched else y.squeeze(0), self.dtype)
 
@@ -96,9 +90,7 @@ def borders_for(
         totals = [(count - 1) * step for count, step in zip(taps, dilations, strict=True)]
         return [(total // 2, total - total // 2) for total in totals]
     if isinstance(padding, str) and padding != "valid":
-        raise RuntimeError(
-            f"{operation}: padding must be 'valid', 'same' or sizes, not {padding!r}"
-        )
+        raise RuntimeError(f"{operation}: padding must be 'valid', 'same' or sizes: {padding!r}")
     widths = per_axis(operation, "padding", 0 if padding == "valid" else padding, len(taps), 0)
     return [(width, width) for width in widths]
 
@@ -156,17 +148,15 @@ def _conv_transpose(
     widths = per_axis(operation, "padding", padding, rank, 0)
     extras = per_axis(operation, "output_padding", output_padding, rank, 0)
     axes: Slidings = ()
-    borders = []
-    for count, size, step, gap, width, extra in zip(
-        image.shape[2:-1], taps, strides, dilations, widths, extras, strict=True
-    ):
+    borders = list(zip(widths, extras, strict=True))
+    windows = zip(image.shape[2:-1], taps, strides, dilations, borders, strict=True)
+    for count, size, step, gap, (width, extra) in windows:
         covered = (count - 1) * step + (size - 1) * gap + 1
         if extra >= max(step, gap):
             raise RuntimeError(f"{operation}: output_padding must be below stride or dilation")
         if not count or covered + extra <= 2 * width:
             raise RuntimeError(f"{operation}: an input of {operands.x.shape} leaves no output")
         axes += (Sliding(covered, size, step, gap),)
-        borders.append((width, extra))
     full = spread(image, operands.filters(), param=axes)
     full = with_borders(full, [*((0, max(extra - width, 0)) for width, extra in borders), (0, 0)])
     crops = [(-width, min(extra - width, 0)) for width, extra in borders]
@@ -181,7 +171,7 @@ def unfold(
     input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
     """Each window of a 2-D image as a column: (batch, channels * taps, positions)."""
-    x = to_images("unfold", input, 2)
+    x = arguments.to_images("unfold", input, 2)
     borders = [(width, width) for width in per_axis("unfold", "padding", padding, 2, 0)]
     given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
     sizes = (per_axis("unfold", name, value, 2) for name, value in given.items())

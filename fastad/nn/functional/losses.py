@@ -61,11 +61,9 @@ def _errors(operation: str, input: Tensor, target: Tensor) -> tuple[Tensor, np.d
 
 
 def _same_shape(operation: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor, np.dtype]:
-    shape, target_shape = to_tensor(operation, input).shape, to_tensor(operation, target).shape
-    if shape != target_shape:
-        raise ValueError(
-            f"{operation}: the target's shape {target_shape} must be the input's {shape}"
-        )
+    x, y = to_tensor(operation, input), to_tensor(operation, target)
+    if x.shape != y.shape:
+        raise ValueError(f"{operation}: the target's shape {y.shape} must be the input's {x.shape}")
     return _pair(operation, input, target)
 
 
@@ -81,10 +79,8 @@ def _weighted_mean_or_sum(
     if weight is None:
         return reduced(losses, reduction, dtype)
     weight = to_tensor(operation, weight)
-    if weight.shape != losses.shape:
-        raise ValueError(
-            f"{operation}: expected weights of shape {losses.shape}, not {weight.shape}"
-        )
+    if (shape := weight.shape) != losses.shape:
+        raise ValueError(f"{operation}: expected weights of shape {losses.shape}, not {shape}")
     return reduced(losses * weight, reduction, dtype, weight.sum())
 
 
@@ -130,9 +126,8 @@ def smooth_l1_loss(
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but got {beta}")
     errors, dtype = _errors("smooth_l1_loss", input, target)
     sizes = errors.abs()
-    return reduced(
-        p.where(sizes < beta, 0.5 * errors**2 / beta, sizes - 0.5 * beta), reduction, dtype
-    )
+    losses = p.where(sizes < beta, 0.5 * errors**2 / beta, sizes - 0.5 * beta)
+    return reduced(losses, reduction, dtype)
 
 
 def huber_loss(

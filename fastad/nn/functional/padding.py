@@ -83,15 +83,9 @@ def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tenso
             f"mode {mode!r}"
         )
     start, stop = -before, size + after
-    parts = []
     # Each run of coordinates lies before the tensor, in it, or after it.
-    for first, end in (
-        (start, min(stop, 0)),
-        (max(start, 0), min(stop, size)),
-        (max(start, size), stop),
-    ):
-        if first < end:
-            parts.append(_run(x, axis, first, end - first, mode))
+    runs = (start, min(stop, 0)), (max(start, 0), min(stop, size)), (max(start, size), stop)
+    parts = [_run(x, axis, first, end - first, mode) for first, end in runs if first < end]
     return cat(parts or [along(x, axis, range(0))], axis)
 
 
@@ -102,6 +96,5 @@ def _run(x: Tensor, axis: int, first: int, count: int, mode: str) -> Tensor:
     edge = 0 if first < 0 else size - 1
     if mode == "reflect":
         return along(x, axis, range(2 * edge - first, 2 * edge - first - count, -1))
-    return along(x, axis, range(edge, edge + 1)).expand(
-        *x.shape[:axis], count, *x.shape[axis + 1 :]
-    )
+    shape = *x.shape[:axis], count, *x.shape[axis + 1 :]
+    return along(x, axis, range(edge, edge + 1)).expand(shape)

@@ -44,9 +44,8 @@ def scaled_dot_product_attention(
     `attn_mask` is added to the scores, or is True where attending is allowed. A query that may
     attend to no key gets zeros. Unlike in torch, `is_causal` works beside a mask.
     """
-    (q, dtype), (k, key_dtype), (v, value_dtype) = (
-        in_working_dtype(_ATTENTION, each) for each in (query, key, value)
-    )
+    operands = (in_working_dtype(_ATTENTION, each) for each in (query, key, value))
+    (q, dtype), (k, key_dtype), (v, value_dtype) = operands
     if not dtype == key_dtype == value_dtype:
         raise RuntimeError(
             f"{_ATTENTION}: expected one dtype, but got {dtype}, {key_dtype} and {value_dtype}"

@@ -89,9 +89,8 @@ class MultiheadAttention(Module):
         is_batched = inputs[0].ndim == 3
         q, k, v = self._projected(self._batch_first(inputs))
         mask = self._mask(attn_mask, key_padding_mask, q, k.shape[1], is_batched)
-        q, k, v = map(
-            self._heads, (q, self._extended(k, self.bias_k), self._extended(v, self.bias_v))
-        )
+        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
+        q, k, v = map(self._heads, (q, k, v))
         if mask is not None and mask.shape[-1] < k.shape[-2]:
             mask = F.pad(mask, (0, k.shape[-2] - mask.shape[-1]))
         dropout, weights = self.dropout if self.training else 0.0, None
@@ -102,9 +101,8 @@ class MultiheadAttention(Module):
             weights = weights.mean(1) if average_attn_weights else weights
         else:
             mixed = F.scaled_dot_product_attention(q, k, v, mask, dropout)
-        output = F.linear(
-            mixed.transpose(1, 2).flatten(2), self.out_proj.weight, self.out_proj.bias
-        )
+        joined = mixed.transpose(1, 2).flatten(2)
+        output = F.linear(joined, self.out_proj.weight, self.out_proj.bias)
         if not is_batched:
             return output[0], None if weights is None else weights[0]
         return output if self.batch_first else output.transpose(0, 1).contiguous(), weights

@@ -81,18 +81,15 @@ class _List(_Collection):
     def append(self, module: Any) -> Self:
         """Add an item at the end, and return this container."""
         # A slice of a Sequential keeps its names, so the next number may be taken.
-        free = itertools.filterfalse(
-            self._items().__contains__, map(str, itertools.count(len(self)))
-        )
-        self._set(next(free), module)
+        numbers = map(str, itertools.count(len(self)))
+        self._set(next(key for key in numbers if key not in self._items()), module)
         return self
 
     def extend(self, modules: Iterable[Any]) -> Self:
         """Add each of the items at the end, and return this container."""
         if isinstance(modules, Tensor) or not isinstance(modules, Iterable):
-            raise TypeError(
-                f"{type(self).__name__}: expected an iterable, not {type(modules).__name__}"
-            )
+            kind = type(modules).__name__
+            raise TypeError(f"{type(self).__name__}: expected an iterable, not {kind}")
         for each in list(modules):
             self.append(each)
         return self
@@ -174,9 +171,7 @@ class Sequential(_List):
 
     def __mul__(self, count: int) -> Sequential:
         if operator.index(count) <= 0:
-            raise ValueError(
-                f"a Sequential can only be repeated a positive number of times: {count}"
-            )
+            raise ValueError(f"a Sequential must be repeated a positive number of times: {count}")
         return Sequential(*list(self) * count)
 
     __rmul__ = __mul__

@@ -40,9 +40,8 @@ class RemovableHandle(TensorHandle):
 
     def remove(self) -> None:
         if (module := self._module()) is not None:
-            module._forward_hooks = tuple(
-                hook for hook in module._forward_hooks if hook is not self._hook
-            )
+            others = (hook for hook in module._forward_hooks if hook is not self._hook)
+            module._forward_hooks = tuple(others)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (tuple, ()) if self._module() is None else (type(self), (self._module(), self._hook))
@@ -51,9 +50,8 @@ class RemovableHandle(TensorHandle):
 def add_hook(module: Hooked, hook: Hook, prepend: bool) -> RemovableHandle:
     if not callable(hook.function):
         raise TypeError(f"a hook must be callable, not {type(hook.function).__name__}")
-    module._forward_hooks = (
-        (hook, *module._forward_hooks) if prepend else (*module._forward_hooks, hook)
-    )
+    others = module._forward_hooks
+    module._forward_hooks = (hook, *others) if prepend else (*others, hook)
     return RemovableHandle(module, hook)
 
 

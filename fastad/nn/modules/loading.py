@@ -25,21 +25,14 @@ class IncompatibleKeys(NamedTuple):
 
     def problems(self) -> list[str]:
         """A sentence for the missing keys and one for the unexpected, where there are any."""
-        return [
-            f"{kind} key(s) in state_dict: {', '.join(map(_quoted, keys))}."
-            for kind, keys in zip(("Missing", "Unexpected"), self, strict=True)
-            if keys
-        ]
-
-
-def _quoted(key: str) -> str:
-    return f'"{key}"'
+        missing, unexpected = (", ".join(f'"{key}"' for key in keys) for keys in self)
+        kinds = ("Missing", missing), ("Unexpected", unexpected)
+        return [f"{kind} key(s) in state_dict: {keys}." for kind, keys in kinds if keys]
 
 
 def compare_keys(expected: Mapping[str, Any], given: Mapping[str, Any]) -> IncompatibleKeys:
-    return IncompatibleKeys(
-        [key for key in expected if key not in given], [key for key in given if key not in expected]
-    )
+    missing = [key for key in expected if key not in given]
+    return IncompatibleKeys(missing, [key for key in given if key not in expected])
 
 
 def load(root: Registry, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:

@@ -1,7 +1,5 @@
 """The base class of models and layers."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -121,9 +119,8 @@ class Module(Registry, Convertible):
             is_kept = keep_vars or name == EXTRA_STATE
             destination[prefix + name] = value if is_kept else value.detach()
         for name, child in self._all_children():
-            child.state_dict(
-                destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
-            )
+            inner = f"{prefix}{name}."
+            child.state_dict(destination=destination, prefix=inner, keep_vars=keep_vars)
         return destination
 
     def load_state_dict(
@@ -157,9 +154,7 @@ class Module(Registry, Convertible):
         It takes the arguments of `Tensor.to`, but integers and bools keep their dtype.
         """
         if not (sample := empty(0).to(*args, **kwargs)).is_floating_point():
-            raise TypeError(
-                f"Module.to: only floating point dtypes are accepted, not {sample.dtype}"
-            )
+            raise TypeError(f"Module.to: expected a floating point dtype, not {sample.dtype}")
 
         def convert(each: Tensor) -> Tensor:
             if each.is_floating_point():

@@ -17,11 +17,9 @@ class Normalizing(Module):
 
     def __init__(self, shape: Sizes, scales: bool, shifts: bool, device: Any, dtype: Any) -> None:
         super().__init__()
-        weight, bias = (
-            Parameter(make(shape, device=device, dtype=dtype)) for make in (ones, zeros)
-        )
-        self.register_parameter("weight", weight if scales else None)
-        self.register_parameter("bias", bias if scales and shifts else None)
+        for name, make, is_present in ("weight", ones, scales), ("bias", zeros, scales and shifts):
+            parameter = Parameter(make(shape, device=device, dtype=dtype))
+            self.register_parameter(name, parameter if is_present else None)
 
     def reset_parameters(self) -> None:
         """Set the weight to ones and the bias to zeros, where the layer has them."""

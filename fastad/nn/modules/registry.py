@@ -139,9 +139,8 @@ class Registry:
 
     def _all_children(self) -> list[tuple[str, Any]]:
         """With a child that has several names under each of them."""
-        return [
-            (name, uncompiled(each)) for name, each in self._modules.items() if each is not None
-        ]
+        pairs = self._modules.items()
+        return [(name, uncompiled(each)) for name, each in pairs if each is not None]
 
     def named_children(self) -> Iterator[tuple[str, Any]]:
         """Each direct child once, after its name. A compiled child gives the module behind it."""

@@ -49,10 +49,9 @@ class _Recurrent(Module):
                 self.register_parameter(name + suffix, Parameter(empty(shape, **factory)))
 
     def _weights(self, suffix: str) -> Weights:
-        ih, hh, *optional = (name + suffix for name in Weights._fields)
-        return Weights(
-            getattr(self, ih), getattr(self, hh), *(getattr(self, name, None) for name in optional)
-        )
+        ih, hh, *others = (name + suffix for name in Weights._fields)
+        optional = (getattr(self, name, None) for name in others)
+        return Weights(getattr(self, ih), getattr(self, hh), *optional)
 
     def reset_parameters(self) -> None:
         """Draw every parameter anew, uniformly within `1 / sqrt(hidden_size)` of zero."""
@@ -165,9 +164,8 @@ class RNNBase(_Recurrent):
         if hx is not None:
             initial = _reordered(initial, input.sorted_indices)
         output, final = self._run(data, sizes, initial)
-        return input._replace(data=output), self._returned(
-            _reordered(final, input.unsorted_indices)
-        )
+        final = _reordered(final, input.unsorted_indices)
+        return input._replace(data=output), self._returned(final)
 
     def _state_count(self) -> int:
         return self.num_layers * len(self._suffixes(0))

@@ -71,12 +71,6 @@ class Embedding(Module):
         return F.embedding(input, self.weight, *options, self.sparse)
 
     def extra_repr(self) -> str:
-        options = unusual(
-            self,
-            padding_idx=None,
-            max_norm=None,
-            norm_type=2,
-            scale_grad_by_freq=False,
-            sparse=False,
-        )
+        options = unusual(self, padding_idx=None, max_norm=None, norm_type=2)
+        options += unusual(self, scale_grad_by_freq=False, sparse=False)
         return f"{self.num_embeddings}, {self.embedding_dim}{options}"

@@ -62,9 +62,8 @@ class _Layer(Module):
             )
         shared: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
-            self.add_module(
-                name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared)
-            )
+            layer = MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared)
+            self.add_module(name, layer)
         self.linear1 = Linear(d_model, dim_feedforward, **shared)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **shared)
@@ -121,10 +120,8 @@ class TransformerDecoderLayer(_Layer):
     ) -> Tensor:
         """`tgt` after the three blocks. The masks are those of `MultiheadAttention`."""
         own = _attending(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        across = _attending(
-            self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal
-        )
-        return self._through(tgt, own, across)
+        masks = memory_mask, memory_key_padding_mask, memory_is_causal
+        return self._through(tgt, own, _attending(self.multihead_attn, memory, *masks))
 
 
 class _Stack(Module):
@@ -166,9 +163,8 @@ class TransformerEncoder(_Stack):
         is_causal: bool | None = None,
     ) -> Tensor:
         """`src` after every layer, each of which gets the same masks."""
-        return self._through(
-            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
-        )
+        masks = {"src_mask": mask, "src_key_padding_mask": src_key_padding_mask}
+        return self._through(src, **masks, is_causal=bool(is_causal))
 
 
 class TransformerDecoder(_Stack):
@@ -211,15 +207,12 @@ class Transformer(Module):
             first = layer(*sizes, dropout, activation, layer_norm_eps, *order, bias, device, dtype)
             return kind(first, count, LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype))
 
-        if custom_encoder is None:
-            custom_encoder = stacked(
-                TransformerEncoder, TransformerEncoderLayer, num_encoder_layers
-            )
-        if custom_decoder is None:
-            custom_decoder = stacked(
-                TransformerDecoder, TransformerDecoderLayer, num_decoder_layers
-            )
-        self.encoder, self.decoder = custom_encoder, custom_decoder
+        encoder, decoder = custom_encoder, custom_decoder
+        if encoder is None:
+            encoder = stacked(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
+        if decoder is None:
+            decoder = stacked(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
+        self.encoder, self.decoder = encoder, decoder
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 init.xavier_uniform_(parameter)

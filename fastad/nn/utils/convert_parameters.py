@@ -26,5 +26,4 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
             f"shape {vec.shape}"
         )
     for parameter, part in zip(parameters, vec.flatten().split(sizes), strict=True):
-        value = part.reshape(parameter.shape).to(parameter, copy=True)
-        parameter.data = value
+        parameter.data = part.reshape(parameter.shape).to(parameter, copy=True)

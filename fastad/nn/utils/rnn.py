@@ -4,7 +4,6 @@ Lengths decide shapes, so Python reads them. A compiled function records again f
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -80,13 +79,9 @@ def _counts(operation: str, name: str, counts: Any) -> list[int]:
     return values
 
 
-def _descends(values: list[int]) -> bool:
-    return all(first >= second for first, second in pairwise(values))
-
-
 def checked_batch_sizes(operation: str, sequence: PackedSequence) -> list[int]:
     sizes = _counts(operation, "batch_sizes", sequence.batch_sizes)
-    if not _descends(sizes) or sum(sizes) != len(sequence.data):
+    if sizes != sorted(sizes, reverse=True) or sum(sizes) != len(sequence.data):
         raise RuntimeError(
             f"{operation}: batch_sizes must never grow, and add up to the {len(sequence.data)} "
             f"rows of data, but they are {sizes}"
@@ -104,16 +99,14 @@ def pack_padded_sequence(
     name = "pack_padded_sequence"
     padded, counts = to_tensor(name, input), _counts(name, "lengths", lengths)
     if padded.ndim < 2:
-        raise RuntimeError(
-            f"{name}: expected axes for time and batch, but got shape {padded.shape}"
-        )
+        raise RuntimeError(f"{name}: expected axes for time and batch, not shape {padded.shape}")
     rows = np.arange(padded.shape[0] * padded.shape[1]).reshape(padded.shape[:2])
     rows = rows.T if batch_first else rows
     if len(counts) != rows.shape[1] or max(counts) > len(rows):
         raise RuntimeError(
             f"{name}: lengths {counts} do not fit {rows.shape[1]} sequences of {len(rows)} steps"
         )
-    if enforce_sorted and not _descends(counts):
+    if enforce_sorted and counts != sorted(counts, reverse=True):
         raise RuntimeError(
             f"{name}: lengths must be sorted in decreasing order, or else pass enforce_sorted=False"
         )
@@ -157,9 +150,7 @@ def pad_sequence(
     """The sequences padded to the longest, as (steps, batch, ...) or with the batch first."""
     parts = [to_tensor("pad_sequence", each) for each in sequences]
     if padding_side not in ("left", "right"):
-        raise RuntimeError(
-            f"pad_sequence: padding_side must be 'left' or 'right': {padding_side!r}"
-        )
+        raise RuntimeError(f"pad_sequence: expected 'left' or 'right', but got {padding_side=}")
     if len({each.shape[1:] for each in parts}) != 1 or not all(each.ndim for each in parts):
         raise RuntimeError(
             "pad_sequence: expected one or more sequences whose steps have one shape, but got "
