@@ -57,11 +57,8 @@ def _pairs(path: str, actual: Any, expected: Any) -> Iterator[tuple[str, Any, An
             yield from _pairs(f"{path}[{key!r}]", actual[key], expected[key])
     elif _is_sequence(actual) and _is_sequence(expected):
         if len(actual) != len(expected):
-            yield (
-                path,
-                f"The lengths of the sequences differ: {len(actual)} != {len(expected)}",
-                None,
-            )
+            lengths = f"{len(actual)} != {len(expected)}"
+            yield path, f"The lengths of the sequences differ: {lengths}", None
         for position, pair in enumerate(zip(actual, expected, strict=True)):
             yield from _pairs(f"{path}[{position}]", *pair)
     elif isinstance(actual, _VALUES) and isinstance(expected, _VALUES):

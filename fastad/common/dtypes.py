@@ -9,9 +9,7 @@ import numpy as np
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-INTEGERS: frozenset[np.dtype] = frozenset(
-    map(np.dtype, ("uint8", "int8", "int16", "int32", "int64"))
-)
+INTEGERS = frozenset[np.dtype](map(np.dtype, ("uint8", "int8", "int16", "int32", "int64")))
 SUPPORTED = INTEGERS.union((BOOL, FLOAT16, FLOAT32, FLOAT64))
 
 _RANK = {"b": 0, "u": 1, "i": 1, "f": 2}

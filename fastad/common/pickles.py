@@ -48,11 +48,8 @@ def publish(module: str) -> None:
     for kind in listed.values():
         for name, member in vars(kind).items() if isinstance(kind, type) else ():
             if name == "__new__" or not name.startswith("_"):
-                rehome(
-                    getattr(member, "__func__", member),
-                    kind.__module__,
-                    f"{kind.__qualname__}.{name}",
-                )
+                function = getattr(member, "__func__", member)
+                rehome(function, kind.__module__, f"{kind.__qualname__}.{name}")
     for inner in listed.values():
         if isinstance(inner, ModuleType) and inner.__name__ not in _published:
             publish(inner.__name__)

@@ -26,26 +26,16 @@ from fastad.distributions.one_hot_categorical import (
 from fastad.distributions.poisson import Poisson
 from fastad.distributions.studentT import StudentT
 from fastad.distributions.transformed_distribution import TransformedDistribution
-from fastad.distributions.transforms import (
-    AbsTransform,
-    AffineTransform,
-    ComposeTransform,
-    ExpTransform,
-    SigmoidTransform,
-    TanhTransform,
-    Transform,
-    identity_transform,
-)
+from fastad.distributions.transforms import *  # noqa: F403
 from fastad.distributions.uniform import Uniform
 
 __all__ = [
-    "AbsTransform", "AffineTransform", "Bernoulli", "Beta", "Categorical", "Cauchy",
-    "ComposeTransform", "Dirichlet", "Distribution", "ExpTransform", "Exponential", "Gamma",
-    "HalfCauchy", "HalfNormal", "Independent", "Laplace", "LogNormal", "MultivariateNormal",
-    "Normal", "OneHotCategorical", "OneHotCategoricalStraightThrough", "Poisson",
-    "SigmoidTransform", "StudentT", "TanhTransform", "Transform", "TransformedDistribution",
-    "Uniform", "constraints", "identity_transform", "kl", "kl_divergence", "register_kl",
-    "transforms", "utils",
+    "Bernoulli", "Beta", "Categorical", "Cauchy", "Dirichlet", "Distribution", "Exponential",
+    "Gamma", "HalfCauchy", "HalfNormal", "Independent", "Laplace", "LogNormal",
+    "MultivariateNormal", "Normal", "OneHotCategorical", "OneHotCategoricalStraightThrough",
+    "Poisson", "StudentT", "TransformedDistribution", "Uniform", "constraints", "kl",
+    "kl_divergence", "register_kl", "transforms", "utils",
 ]  # fmt: skip
+__all__ += transforms.__all__
 answer_other_names(__name__)
 publish(__name__)

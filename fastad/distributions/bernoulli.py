@@ -6,15 +6,9 @@ from typing import Any
 
 from fastad.common.size import Size
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, utils
 from fastad.distributions.distribution import Distribution
-from fastad.distributions.utils import (
-    derived,
-    expanded,
-    probs_or_logits,
-    probs_to_logits,
-    weighted_log,
-)
+from fastad.distributions.utils import derived, probs_to_logits, weighted_log
 from fastad.nn.functional import logsigmoid
 
 
@@ -33,7 +27,7 @@ class Bernoulli(Distribution):
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
-        name, given = probs_or_logits("Bernoulli", probs, logits)
+        name, given = utils.probs_or_logits("Bernoulli", probs, logits)
         setattr(self, name, given)
         super().__init__(given.shape, validate_args=validate_args)
 
@@ -57,15 +51,14 @@ class Bernoulli(Distribution):
         return probs * (1 - probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return expanded(self.probs.detach(), self._extended_shape(sample_shape)).bernoulli()
+        return utils.expanded(self.probs.detach(), self._extended_shape(sample_shape)).bernoulli()
 
     def _mean_log_prob(self, chance: Tensor) -> Tensor:
         """Of an outcome that is 1 with this chance."""
         logits = self.logits
         chance = chance if chance.is_floating_point() else chance.to(logits.dtype)
-        return weighted_log(chance, logsigmoid(logits)) + weighted_log(
-            1 - chance, logsigmoid(-logits)
-        )
+        of_one = weighted_log(chance, logsigmoid(logits))
+        return of_one + weighted_log(1 - chance, logsigmoid(-logits))
 
     def log_prob(self, value: Any) -> Tensor:
         return self._mean_log_prob(self._checked(value))

@@ -7,15 +7,9 @@ from typing import Any
 from fastad.common.size import Size
 from fastad.core.apply import broadcast_shapes, in_order
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, utils
 from fastad.distributions.distribution import Distribution
-from fastad.distributions.utils import (
-    derived,
-    expanded,
-    probs_or_logits,
-    probs_to_logits,
-    weighted_log,
-)
+from fastad.distributions.utils import derived, probs_to_logits, weighted_log
 from fastad.ops.creation import arange
 from fastad.ops.environment import result_type
 
@@ -31,7 +25,7 @@ class Categorical(Distribution):
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
-        name, given = probs_or_logits("Categorical", probs, logits)
+        name, given = utils.probs_or_logits("Categorical", probs, logits)
         if not given.ndim:
             raise ValueError(f"Categorical: {name} must be at least one-dimensional")
         if name == "probs":
@@ -74,8 +68,8 @@ class Categorical(Distribution):
     def log_prob(self, value: Any) -> Tensor:
         value = self._checked(value).long()
         shape = broadcast_shapes("log_prob", value.shape, self.batch_shape)
-        table = expanded(self.logits, (*shape, self._num_events))
-        return table.gather(-1, expanded(value, shape).unsqueeze(-1)).squeeze(-1)
+        table = utils.expanded(self.logits, (*shape, self._num_events))
+        return table.gather(-1, utils.expanded(value, shape).unsqueeze(-1)).squeeze(-1)
 
     def entropy(self) -> Tensor:
         return -weighted_log(self.probs, self.logits).sum(-1)

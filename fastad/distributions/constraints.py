@@ -7,7 +7,6 @@ from typing import Any
 from fastad import linalg
 from fastad.core.apply import in_order
 from fastad.core.tensor import Tensor
-from fastad.distributions.utils import last_axes
 
 __all__ = [
     "Constraint", "boolean", "dependent", "dependent_property", "greater_than",
@@ -78,7 +77,7 @@ class independent(Constraint):
         if value.ndim < self.event_dim:
             raise ValueError(f"Expected value.dim() >= {self.event_dim} but got {value.ndim}")
         holds, count = self.base_constraint.check(value), self.reinterpreted_batch_ndims
-        return holds.all(last_axes(count)) if count else holds
+        return holds.all(tuple(range(-count, 0))) if count else holds
 
     def __repr__(self) -> str:
         return f"IndependentConstraint({self.base_constraint}, {self.reinterpreted_batch_ndims})"

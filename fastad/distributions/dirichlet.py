@@ -53,9 +53,8 @@ class Dirichlet(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         logs = log_standard_gamma(self.concentration, self._extended_shape(sample_shape))
-        return inside_unit_interval(
-            logs.softmax(-1).to(floating("rsample", self.concentration.dtype))
-        )
+        shares = logs.softmax(-1).to(floating("rsample", self.concentration.dtype))
+        return inside_unit_interval(shares)
 
     def log_prob(self, value: Any) -> Tensor:
         logs = (self.concentration - 1).xlogy(self._checked(value))

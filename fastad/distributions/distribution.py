@@ -48,13 +48,12 @@ class Distribution:
         if validate_args is not None:
             self._validate_args = validate_args
         if self._validate_args:
-            self._require(
-                [
-                    (f"parameter {name}", getattr(self, name), constraint)
-                    for name, constraint in self.arg_constraints.items()
-                    if not is_dependent(constraint) and self._was_given(name)
-                ]
-            )
+            checks = [
+                (f"parameter {name}", getattr(self, name), constraint)
+                for name, constraint in self.arg_constraints.items()
+                if not is_dependent(constraint) and self._was_given(name)
+            ]
+            self._require(checks)
 
     def _was_given(self, name: str) -> bool:
         is_computed = isinstance(getattr(type(self), name, None), derived | lazy_property)
@@ -90,9 +89,8 @@ class Distribution:
                 f"{value.shape} vs {tuple(self._extended_shape())}"
             )
         if self.support is not None:
-            self._require(
-                [("value argument (within the support)", to_tensor(name, value), self.support)]
-            )
+            role = "value argument (within the support)"
+            self._require([(role, to_tensor(name, value), self.support)])
 
     def _checked(self, value: Any) -> Tensor:
         """The argument of `log_prob` or `cdf`, as a tensor. Unvalidated, it may be a number."""
@@ -126,9 +124,7 @@ class Distribution:
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
         """The same distribution over a larger batch, whose parameters are views of these."""
-        own_class = next(
-            each for each in type(self).__mro__ if each.__module__.startswith("fastad.")
-        )
+        own_class = next(c for c in type(self).__mro__ if c.__module__.startswith("fastad."))
         if own_class is Distribution:
             raise self._missing("expand")
         new, batch_shape = self._get_checked_instance(own_class, _instance), Size(batch_shape)

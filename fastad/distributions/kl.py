@@ -15,7 +15,6 @@ from fastad.distributions.dirichlet import Dirichlet, log_beta, mean_logs
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.exponential import Exponential
 from fastad.distributions.gamma import Gamma
-from fastad.distributions.half_normal import HalfNormal
 from fastad.distributions.independent import Independent
 from fastad.distributions.laplace import Laplace
 from fastad.distributions.multivariate_normal import MultivariateNormal, half_log_det, mahalanobis
@@ -136,11 +135,6 @@ def _normal(p: Normal, q: Normal) -> Tensor:
     return 0.5 * (ratio**2 + shift**2 - 1) - ratio.log()
 
 
-@register_kl(HalfNormal, HalfNormal)
-def _half_normal(p: HalfNormal, q: HalfNormal) -> Tensor:
-    return kl_divergence(p.base_dist, q.base_dist)
-
-
 @register_kl(Cauchy, Cauchy)
 def _cauchy(p: Cauchy, q: Cauchy) -> Tensor:
     return (((p.scale - q.scale) ** 2 + (p.loc - q.loc) ** 2) / (4 * p.scale * q.scale)).log1p()
@@ -204,9 +198,8 @@ def _unless_beyond(p: Distribution, q: Distribution, divergence: Tensor) -> Tens
 
 
 def _infinite(p: Distribution, q: Distribution) -> Tensor:
-    return p.mean.new_full(
-        broadcast_shapes("kl_divergence", p.batch_shape, q.batch_shape), math.inf
-    )
+    shape = broadcast_shapes("kl_divergence", p.batch_shape, q.batch_shape)
+    return p.mean.new_full(shape, math.inf)
 
 
 for _formula, _type_q, _types_p in (

@@ -26,11 +26,9 @@ def mahalanobis(factor: Tensor, offsets: Tensor) -> Tensor:
     batch_shape = broadcast_shapes("MultivariateNormal", factor.shape[:-2], offsets.shape[:-1])
     shared, size = len(batch_shape) - (factor.ndim - 2), factor.shape[-1]
     offsets = expanded(offsets, (*batch_shape, size))
-    columns = offsets.reshape(math.prod(batch_shape[:shared]), *offsets.shape[shared:]).movedim(
-        0, -1
-    )
-    dtype = promote_types(factor.dtype, columns.dtype)
-    whitened = linalg.solve_triangular(factor.to(dtype), columns.to(dtype), upper=False)
+    rows = offsets.reshape(math.prod(batch_shape[:shared]), *offsets.shape[shared:])
+    dtype = promote_types(factor.dtype, rows.dtype)
+    whitened = linalg.solve_triangular(factor.to(dtype), rows.movedim(0, -1).to(dtype), upper=False)
     return (whitened**2).sum(-2).movedim(-1, 0).reshape(batch_shape)
 
 

@@ -24,12 +24,10 @@ class TransformedDistribution(Distribution):
         transforms: Transform | list[Any],
         validate_args: bool | None = None,
     ) -> None:
-        self.transforms = [transforms] if isinstance(transforms, Transform) else transforms
-        if not isinstance(self.transforms, list) or not all(
-            isinstance(each, Transform) for each in self.transforms
-        ):
+        self.transforms = parts = [transforms] if isinstance(transforms, Transform) else transforms
+        if not isinstance(parts, list) or not all(isinstance(each, Transform) for each in parts):
             raise ValueError(f"transforms must be a Transform or a list of them, not {transforms}")
-        whole, base = ComposeTransform(self.transforms), base_distribution
+        whole, base = ComposeTransform(parts), base_distribution
         base_shape, base_ndim = base.batch_shape + base.event_shape, len(base.event_shape)
         needed_ndim = whole.domain.event_dim
         if len(base_shape) < needed_ndim:
@@ -39,10 +37,9 @@ class TransformedDistribution(Distribution):
         shape = whole.forward_shape(base_shape)
         if (wanted := whole.inverse_shape(shape)) != base_shape:
             base = base.expand(wanted[: len(wanted) - base_ndim])
-        self.base_dist = (
-            Independent(base, needed_ndim - base_ndim) if needed_ndim > base_ndim else base
-        )
-        batch_ndim = len(shape) - whole.codomain.event_dim - max(base_ndim - needed_ndim, 0)
+        extra = needed_ndim - base_ndim
+        self.base_dist = Independent(base, extra) if extra > 0 else base
+        batch_ndim = len(shape) - whole.codomain.event_dim - max(-extra, 0)
         super().__init__(shape[:batch_ndim], shape[batch_ndim:], validate_args)
 
     @constraints.dependent_property

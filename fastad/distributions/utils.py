@@ -48,19 +48,13 @@ def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
     given = [each for each in operands if not _is_number(each)]
     dtype = next((each.dtype for each in given if each.is_floating_point()), get_default_dtype())
     device = given[0].device if given else None
-    tensors = [
-        as_tensor(each, dtype, device).to(dtype) if _is_number(each) else each for each in operands
-    ]
+    tensors = [as_tensor(x, dtype, device).to(dtype) if _is_number(x) else x for x in operands]
     shape = broadcast_shapes("broadcast_all", *(tensor.shape for tensor in tensors))
     return tuple(expanded(tensor, shape) for tensor in tensors)
 
 
-def last_axes(count: int) -> tuple[int, ...]:
-    return tuple(range(-count, 0))
-
-
 def sum_last(value: Tensor, count: int) -> Tensor:
-    return value.sum(last_axes(count)) if count else value
+    return value.sum(tuple(range(-count, 0))) if count else value
 
 
 def weighted_log(weight: Tensor, logarithm: Tensor) -> Tensor:

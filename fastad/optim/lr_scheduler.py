@@ -221,9 +221,7 @@ class LambdaLR(LRScheduler):
 
     def state_dict(self) -> dict[str, Any]:
         """The schedule's attributes, with those of callable objects but nothing of functions."""
-        saved = [
-            None if isinstance(each, FunctionType) else dict(vars(each)) for each in self.lr_lambdas
-        ]
+        saved = [None if type(f) is FunctionType else dict(vars(f)) for f in self.lr_lambdas]
         return {**super().state_dict(), "lr_lambdas": saved}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
