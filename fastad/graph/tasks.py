@@ -4,8 +4,7 @@ A task fixes shapes and strides (in elements) but no addresses, so equal tasks s
 A kernel receives one pointer per operand, in the order that its task states.
 """
 
-from __future__ import annotations
-
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +41,16 @@ class Result(NamedTuple):
     combine: str | None
 
 
+def identity(combine: str | None, dtype: np.dtype) -> float:
+    """The value that a reduction starts from, since `combine` leaves any other as it is."""
+    if combine == "add":
+        return 0
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max
+    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
+    return low if combine == "maximum" else high
+
+
 class Blocks(NamedTuple):
     """One axis of a loop, cut evenly into blocks that threads claim.
 
@@ -63,7 +72,7 @@ class Loop:
     results: tuple[Result, ...]
     blocks: Blocks | None = None
 
-    def merged(self) -> Loop:
+    def merged(self) -> "Loop":
         """The loop with its longest strides first, and axes joined wherever strides allow."""
         if len(self.shape) < 2:
             return self

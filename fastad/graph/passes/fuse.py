@@ -4,8 +4,6 @@ Each statement gets a stage. A loop's stage is above that of anything it must wa
 loops of one stage are merged, so merging can never make a cycle.
 """
 
-from __future__ import annotations
-
 import heapq
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -29,7 +27,7 @@ class _Group:
     members: list[int]
     cost: int
     waits_for: int = 0
-    followers: list[_Group] = field(default_factory=list)
+    followers: list["_Group"] = field(default_factory=list)
 
 
 def fuse(statements: list[Statement]) -> list[Step]:

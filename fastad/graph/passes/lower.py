@@ -193,9 +193,8 @@ class _Lowering:
         # An update is a loop, which takes any order of axes. A lookup needs contiguous rows.
         if (base.in_memory_order() if row.primitive is p.update else base).is_whole_temporary:
             borrowers = self.borrowers[base.buffer]
-            borrowers[:] = {
-                i for i in borrowers if self.uses.last[i] > number or i in row.operands[1:]
-            }
+            last, others = self.uses.last, row.operands[1:]
+            borrowers[:] = {i for i in borrowers if last[i] > number or i in others}
             if sum(math.prod(self.rows[i].shape) for i in borrowers) < base.size:
                 for borrower in self.borrowers.pop(base.buffer):
                     self.values[borrower] = moved = self.copy(borrower)

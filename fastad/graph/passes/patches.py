@@ -64,9 +64,8 @@ def update(b: Builder, row: Row) -> int:
 def _nested(outer: Window, inner: Window) -> Window:
     """The window that selects what `inner` does from within `outer`."""
     parts = iter(inner)
-    return tuple(
-        [_within(axis, next(parts)) if isinstance(axis, range) else axis for axis in outer]
-    )
+    nested = [_within(axis, next(parts)) if isinstance(axis, range) else axis for axis in outer]
+    return tuple(nested)
 
 
 def _within(axis: range, part: int | range) -> int | range:

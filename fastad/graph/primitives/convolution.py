@@ -54,9 +54,8 @@ def _windows(image: Array, axes: Slidings) -> Array:
     moves = [(axis.positions, axis.stride) for axis in axes]
     moves += [(axis.taps, axis.dilation) for axis in axes]
     counts = [count for count, _ in moves]
-    strides = [
-        step * own for (_, step), own in zip(moves, image.strides[first:-1] * 2, strict=True)
-    ]
+    pairs = zip(moves, image.strides[first:-1] * 2, strict=True)
+    strides = [step * own for (_, step), own in pairs]
     shape = (*image.shape[:first], *counts, image.shape[-1])
     return as_strided(image, shape, (*image.strides[:first], *strides, image.strides[-1]))
 

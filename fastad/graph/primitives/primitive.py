@@ -1,7 +1,5 @@
 """What a primitive is. The other files of this folder declare them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from enum import IntEnum, auto
 from operator import itemgetter

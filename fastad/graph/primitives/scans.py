@@ -15,6 +15,8 @@ Array = np.ndarray
 
 # With fewer lines side by side than this, Python's floats are quicker than NumPy's arrays.
 _MANY_LINES = 16
+# The elementwise primitive by which each running total takes in its next term.
+STEPS = {"cumsum": "add", "cumprod": "mul", "cummax": "maximum", "cummin": "minimum"}
 
 
 class Walk(NamedTuple):

@@ -11,16 +11,9 @@ from typing import Any
 import numpy as np
 
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives import solving
 from fastad.graph.primitives.primitive import Family, Primitive
-from fastad.graph.primitives.solving import (
-    Array,
-    Triangle,
-    for_each_matrix,
-    identity_like,
-    scipy_routine,
-    solve_triangular,
-    symmetric,
-)
+from fastad.graph.primitives.solving import Array, for_each_matrix, scipy_routine
 from fastad.graph.tasks import Shape
 
 _BLOCK, _LARGEST_INTEGER = 64, 2**31 - 1  # of LAPACK
@@ -79,7 +72,7 @@ def _over_gaps(rotation: Any, values: Any) -> Any:
     Equal values do no harm so long as their vectors go unused.
     """
     gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
-    half = p.zero_wins(rotation, p.where(identity_like(gaps) == 1, 0, 1 / gaps))
+    half = p.zero_wins(rotation, p.where(solving.identity_like(gaps) == 1, 0, 1 / gaps))
     return half + half.mT
 
 
@@ -111,8 +104,8 @@ def _qr_rule(g: Any, y: Any, param: bool, shape: Shape) -> Any:
         raise RuntimeError("linalg.qr: mode='complete' is not differentiable for a tall matrix")
     (q, r), (gq, gr) = unpacked("qr", y, shape), unpacked("qr", g, shape)
     r, gr = r[..., : shape[-1], :].triu(), gr[..., : shape[-1], :]
-    scaled = gq + q @ symmetric(r @ gr.mT - gq.mT @ q)
-    return solve_triangular(r, scaled.mT, param=Triangle(upper=True)).mT
+    scaled = gq + q @ solving.symmetric(r @ gr.mT - gq.mT @ q)
+    return solving.solve_triangular(r, scaled.mT, param=solving.Triangle(upper=True)).mT
 
 
 def _decomposition(name: str, decompose: Callable[..., Any], rule: Callable[..., Any]) -> Primitive:

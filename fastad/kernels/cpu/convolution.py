@@ -23,9 +23,8 @@ class _Place(NamedTuple):
     right: Pointer
 
     def step(self, index: Index, axis: Axis) -> "_Place":
-        return _Place(
-            *(each.step(index, stride) for each, stride in zip(self, axis[1:], strict=True))
-        )
+        pairs = zip(self, axis[1:], strict=True)
+        return _Place(*(each.step(index, stride) for each, stride in pairs))
 
 
 def emit_convolution(emitter: Emitter, task: Routine) -> None:
@@ -51,9 +50,8 @@ class _Convolver:
                 self.emitter.fill(unit.out, plan.units[-1].out, 0)
             for block, steps, follows_another in self._blocks(unit):
                 for panel, width in self._cuts(block, plan.across, plan.columns, plan.width, False):
-                    for corner, height in self._cuts(
-                        panel, plan.down, plan.rows, plan.height, not plan.parallel_units
-                    ):
+                    down = plan.down, plan.rows, plan.height, not plan.parallel_units
+                    for corner, height in self._cuts(panel, *down):
                         tile = Tile(self.emitter, start.out.dtype, height, width)
                         self._sum(tile, corner, [steps, *(axis.size for axis in plan.depth[1:])])
                         self._store(tile, corner.out, plan.overlaps or follows_another)
@@ -86,9 +84,8 @@ class _Convolver:
         pieces = Axis(count, *(size * stride for stride in axis[1:]))
         for piece, number in self._points(place, [*outer, pieces], parallel):
             if rest := axis.size % size:
-                is_last = builder.icmp_signed(
-                    "==", builder.urem(number, I64(count)), I64(count - 1)
-                )
+                index = builder.urem(number, I64(count))
+                is_last = builder.icmp_signed("==", index, I64(count - 1))
                 with builder.if_else(is_last) as (ragged, whole):
                     with ragged:
                         yield piece, rest

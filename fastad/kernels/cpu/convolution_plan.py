@@ -64,9 +64,8 @@ def plan_convolution(task: Routine, target: Target) -> Plan:
         for columns in [axis for axis in axes if axis[1:] == (1, 0, 1)] or [_SINGLE]:
             for rows in [axis for axis in axes if axis.out and not axis.right] or [_SINGLE]:
                 plans.append(_plan(task, target, swapped, [batch, *axes], rows, columns))
-        batch, samples, *others = (
-            Axis(size, out, right, left) for size, out, left, right in (batch, samples, *others)
-        )
+        swaps = [axis._replace(left=axis.right, right=axis.left) for axis in (batch, *axes)]
+        batch, samples, *others = swaps
     return min(plans, key=lambda plan: plan.cycles)
 
 

@@ -1,7 +1,7 @@
 """Kernels that factorise and solve. Their primitives say what each computes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
@@ -164,13 +164,5 @@ def _qr(emitter: Emitter, task: Routine) -> None:
         fortran.call(emitter, "orgqr", dtype, m, columns, n, q, m, scales, *work, info)
 
 
-ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {
-    "cholesky": _cholesky,
-    "solve_triangular": _solve_triangular,
-    "lu": _lu,
-    "solve": _solve,
-    "determinant": _determinant,
-    "eigh": _eigh,
-    "svd": _svd,
-    "qr": _qr,
-}
+_KERNELS = _cholesky, _solve_triangular, _lu, _solve, _determinant, _eigh, _svd, _qr
+ROUTINES = {kernel.__name__.removeprefix("_"): kernel for kernel in _KERNELS}

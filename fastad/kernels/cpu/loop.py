@@ -38,9 +38,8 @@ class _LoopKernel:
         dtypes = {term.arguments[0]: term.dtype for term in terms if term.name == "load"}
         pointers = {i: emitter.operand(i, in_memory(dtype)) for i, dtype in dtypes.items()}
         # LLVM cannot know that no store changes these, so it would not hoist them itself.
-        self.invariants = {
-            i: pointers[i].load(1) for i in pointers if not any(self.loop.strides[i])
-        }
+        fixed = [i for i in pointers if not any(self.loop.strides[i])]
+        self.invariants = {i: pointers[i].load(1) for i in fixed}
         for result in self.loop.results:
             dtype = in_memory(terms[result.term].dtype)
             pointers[result.operand] = emitter.operand(result.operand, dtype)

@@ -36,7 +36,8 @@ def plan_nest(loop: Loop, target: Target) -> Nest:
     axes = [Axis(size, strides[i], cuts.get(i, 1)) for i, size in enumerate(loop.shape)]
     axes = axes or [Axis(1, (0,) * len(loop.strides), 1)]
     work = sum(COSTS.get(term.name, 1) for term in loop.terms)
-    native = target.vector_bits // 8 // max(4, min(_working_widths(loop)))
+    widths = [term.dtype.itemsize for term in loop.terms if term.dtype.kind != "b"]
+    native = target.vector_bits // 8 // max(4, min(widths, default=1))
     # LLVM splits a wider vector into several registers, whose operations overlap in time.
     lanes = native * (4 if work <= 200 else 2)
     candidates = [axis for axis in axes if axis.blocks == 1 or axis.size >= axis.blocks * lanes]
@@ -54,10 +55,6 @@ def plan_nest(loop: Loop, target: Target) -> Nest:
             axes.remove(axis)
             return Nest([*axes, axis], inner, lanes, native, 16 if scattered else 8)
     return Nest(axes, inner, lanes, native, 1)
-
-
-def _working_widths(loop: Loop) -> list[int]:
-    return [term.dtype.itemsize for term in loop.terms if term.dtype.kind != "b"] or [1]
 
 
 def _cost(axis: Axis, loop: Loop, work: int, native: int) -> float:

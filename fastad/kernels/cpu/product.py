@@ -22,10 +22,8 @@ from fastad.kernels.cpu.vector import Vector, padded
 
 def emit_product(emitter: Emitter, task: Product) -> None:
     out, left, right = (emitter.operand(position, task.dtype) for position in range(3))
-    plan, parallel_batch = (
-        plan_product(task, emitter.target),
-        task.parallel and prod(task.batch) > 1,
-    )
+    plan = plan_product(task, emitter.target)
+    parallel_batch = task.parallel and prod(task.batch) > 1
     packed = borrowed(emitter, plan.pack_right * (plan.panels + 1) * plan.panel_size, task.dtype)
     with packed as room, emitter.grid(task.batch, parallel_batch) as (entry, indices):
         for axis, index in enumerate(indices):

@@ -1,26 +1,16 @@
 """One reduced result of a loop kernel."""
 
-import math
 from functools import reduce
 
 import numpy as np
 from llvmlite import ir
 
 from fastad.common.dtypes import BOOL, FLOAT32
-from fastad.graph.tasks import Result
+from fastad.graph.tasks import Result, identity
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, in_memory
 from fastad.kernels.cpu.nest import Nest
 from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
-
-
-def _identity(combine: str | None, dtype: np.dtype) -> float:
-    if combine == "add":
-        return -0.0  # which LLVM knows to leave out, unlike +0.0
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max
-    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
-    return low if combine == "maximum" else high
 
 
 class Reduction:
@@ -33,7 +23,8 @@ class Reduction:
         self, emitter: Emitter, nest: Nest, result: Result, dtype: np.dtype, widens: bool
     ) -> None:
         self.emitter, self.nest, self.operand = emitter, nest, result.operand
-        self.identity = _identity(result.combine, dtype)
+        # LLVM knows to leave out an addition of -0.0, unlike one of +0.0.
+        self.identity = -0.0 if result.combine == "add" else identity(result.combine, dtype)
         is_any = dtype == BOOL and result.combine == "add"
         self.combine = ELEMENTWISE["maximum" if is_any else str(result.combine)]
         self.stride = nest.inner.strides[self.operand]
@@ -51,9 +42,9 @@ class Reduction:
 
     def open(self, lanes: int) -> None:
         self.width = min(self.nest.native, padded(lanes))
-        identity = self.emitter.constant(self.identity, self.working, self.width)
+        start = self.emitter.constant(self.identity, self.working, self.width)
         count = 1 if self.folds_first else len(pieces(lanes, self.width))
-        self.registers = [Variable(identity) for _ in range(count)]
+        self.registers = [Variable(start) for _ in range(count)]
 
     def add(self, value: Vector, lanes: int) -> None:
         """Take in the first `lanes` lanes of `value`, which is float32 if the sum `widens`."""

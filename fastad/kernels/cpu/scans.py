@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fastad.graph.primitives.scans import accumulator
+from fastad.graph.primitives.scans import STEPS, accumulator
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import Emitter, Index, Pointer, Variable, in_memory
@@ -47,10 +47,7 @@ def _emit_scan(step: Callable[..., Vector], emitter: Emitter, task: Routine) -> 
 
 
 ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {
-    "cumsum": partial(_emit_scan, ELEMENTWISE["add"]),
-    "cumprod": partial(_emit_scan, ELEMENTWISE["mul"]),
-    "cummax": partial(_emit_scan, ELEMENTWISE["maximum"]),
-    "cummin": partial(_emit_scan, ELEMENTWISE["minimum"]),
+    **{name: partial(_emit_scan, ELEMENTWISE[step]) for name, step in STEPS.items()},
     "recurrence": partial(_emit_scan, lambda running, link, term: term + link * running),
     "argsort": emit_argsort,
 }

@@ -114,9 +114,8 @@ class DeviceArray:
     def viewed(self, function: Callable[[np.ndarray], np.ndarray]) -> DeviceArray:
         """The view whose layout is `function(self.layout)`."""
         # Tried first on elements of no bytes, a function that copies has nothing to read.
-        origin = trial = function(
-            np.ndarray(self.shape, _NO_BYTES, _ADDRESSES, max(self.address - 1, 0), self.strides)
-        )
+        at = max(self.address - 1, 0)
+        origin = trial = function(np.ndarray(self.shape, _NO_BYTES, _ADDRESSES, at, self.strides))
         while getattr(origin, "base", None) is not None:
             origin = origin.base  # type: ignore[assignment]
         if origin is not _ADDRESSES or not isinstance(trial, np.ndarray):

@@ -159,10 +159,8 @@ class Driver:
 
     def launch(self, launches: Sequence[Bound]) -> None:
         for each in launches:
-            sizes = *each.grid, *each.block
-            self._call(
-                "cuLaunchKernel", each.function.value, *sizes, 0, self._stream, each.typed, 0
-            )
+            function, sizes = each.function.value, (*each.grid, *each.block)
+            self._call("cuLaunchKernel", function, *sizes, 0, self._stream, each.typed, 0)
 
     def build_graph(self, launches: Sequence[Bound]) -> Callable[[], None] | None:
         """What enqueues all of the launches at once, or None if the driver will not have it."""

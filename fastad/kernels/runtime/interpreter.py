@@ -6,26 +6,19 @@ It takes three integers, so Numba compiles it once, and its machine code is cach
 import sys
 
 import numpy as np
+from numba import types
 
 from fastad.graph.program import ARITHMETIC, CALLS, FIRST_PORT, Opcode, decode_address
 from fastad.kernels.executable import Status
 from fastad.kernels.runtime.frame import Field
-from fastad.kernels.runtime.raw_memory import (
-    call,
-    compare,
-    exchange,
-    jitted,
-    move,
-    read,
-    word,
-    write,
-)
+from fastad.kernels.runtime.raw_memory import call, exchange, jitted, move, read, word, write
 
 _FLOAT32, _FLOAT64, _ADD, _SUB, _MUL, _DIV = (
     tuple(opcode for opcode, (name, dtype) in ARITHMETIC.items() if wanted in (name, dtype.name))
     for wanted in ("float32", "float64", "add", "sub", "mul", "div")
 )
 _decode = jitted(decode_address)
+_compare = types.ExternalFunction("memcmp", types.int32(types.int64, types.int64, types.int64))
 
 # Where CPython keeps a tuple's items, and NumPy (in its stable ABI) the fields of its objects.
 _TUPLE_ITEMS, _HEAD = tuple.__basicsize__, object.__basicsize__
@@ -142,7 +135,7 @@ def execute(frame: int, pool: int) -> int:
             position = z
         elif opcode == Opcode.COPY.value:
             move(_locate(memories, x), _locate(memories, y), z)
-        elif compare(_locate(memories, x), _locate(memories, y), z):
+        elif _compare(_locate(memories, x), _locate(memories, y), z):
             write(frame + 8 * Field.FAILED_VALUE.value, _locate(memories, x))
             return position
     return Status.DONE.value

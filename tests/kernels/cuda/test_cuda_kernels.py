@@ -13,7 +13,7 @@ from fastad.graph.program import MEMORY_BITS, SCALAR_OPCODES, Opcode
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Result, Routine, Term
 from fastad.kernels.cuda.generate import plan
-from fastad.kernels.cuda.language.source import ABSOLUTE
+from fastad.kernels.cuda.language.source import ABSOLUTE, Place, Scratch
 from fastad.kernels.cuda.plans import indices, loop, stages
 from fastad.kernels.cuda.plans import scans as scan_kernels
 from fastad.kernels.cuda.plans.instructions import plan_copy, plan_guard, plan_scalars
@@ -203,7 +203,7 @@ def test_a_reduction_keeps_nan_and_infinity(combine, small_gpu):
 def test_no_thread_adds_up_a_long_sum_by_itself(shape):
     strides = in_order(None, shape, ()), in_order(None, shape, (1,))
     task = Loop(shape, strides, (Term("load", FLOAT32, (0,)),), (Result(0, 1, "add"),))
-    for stage in stages.stages(task, (indices.Place(0), indices.Place(1)), indices.Scratch(2)):
+    for stage in stages.stages(task, (Place(0), Place(1)), Scratch(2)):
         length = np.prod(stage.along_walked(stage.loop.shape))
         assert length <= 256 * stage.layout.lanes * stage.layout.splits
 

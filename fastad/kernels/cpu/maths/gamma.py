@@ -52,9 +52,8 @@ def _positive_lgamma(x: Vector) -> Vector:
     minus_log = below_one.where(k.fma(-high, -log_m), 0)
     near = (from_one * from_two).fma(polynomial(from_two, c.LGAMMA), minus_log)
     inverse = 1 / x
-    correction = inverse.fma(
-        polynomial(inverse * inverse, c.STIRLING), math.log(math.tau) / 2 - 0.5
-    )
+    series = polynomial(inverse * inverse, c.STIRLING)
+    correction = inverse.fma(series, math.log(math.tau) / 2 - 0.5)
     far = (x - 0.5).fma(k.fma(high, -1) + k.fma(low, log_m), correction)
     return (x <= _STIRLING_FROM).where(near, far)
 
@@ -72,9 +71,8 @@ def lgamma(x: Vector) -> Vector:
 def _positive_digamma(x: Vector) -> Vector:
     high, low = c.DIGAMMA_ROOT[format_of(x).width]
     is_near = x <= _STIRLING_FROM
-    numerator = ((x - high) - low) * x.fma(
-        polynomial(x - 1.5, c.DIGAMMA), 1 / c.DIGAMMA_ROOT[64][0]
-    )
+    from_root, fitted = (x - high) - low, polynomial(x - 1.5, c.DIGAMMA)
+    numerator = from_root * x.fma(fitted, 1 / c.DIGAMMA_ROOT[64][0])
     quotient = is_near.where(numerator, 1) / is_near.where(x.fma(x, x), x)
     series = quotient.fma(polynomial(quotient * quotient, c.FAR_DIGAMMA), -0.5)
     return is_near.where(quotient, quotient.fma(series, log(x)))

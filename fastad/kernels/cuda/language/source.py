@@ -14,6 +14,7 @@ What Numba writes as an overload, such as `min`, may need a driver to compile: u
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,6 +48,30 @@ class Plan:
     launches: tuple[Launch, ...]
     scratch_bytes: int = 0
     data: bytes = b""
+
+
+class Place(NamedTuple):
+    """Where an array starts: in one of a plan's operands, which may be its scratch."""
+
+    operand: int
+    byte_offset: int = 0
+
+
+class Scratch:
+    """Hands out the memory of the operand that follows a task's own."""
+
+    def __init__(self, operand: int) -> None:
+        self.operand, self.nbytes = operand, 0
+
+    def take(self, nbytes: int) -> Place:
+        place = Place(self.operand, self.nbytes)
+        self.nbytes += nbytes + -nbytes % 16
+        return place
+
+    @property
+    def operands(self) -> int:
+        """The number of operands that the plan has, once it has taken all that it needs."""
+        return self.operand + bool(self.nbytes)
 
 
 def type_name(dtype: np.dtype) -> str:

@@ -92,27 +92,3 @@ class Sweep(Source):
 
     def finish(self) -> Launch:
         return self.launch(self.blocks, self.threads)
-
-
-class Place(NamedTuple):
-    """Where an array starts: in one of a plan's operands, which may be its scratch."""
-
-    operand: int
-    byte_offset: int = 0
-
-
-class Scratch:
-    """Hands out the memory of the operand that follows a task's own."""
-
-    def __init__(self, operand: int) -> None:
-        self.operand, self.nbytes = operand, 0
-
-    def take(self, nbytes: int) -> Place:
-        place = Place(self.operand, self.nbytes)
-        self.nbytes += nbytes + -nbytes % 16
-        return place
-
-    @property
-    def operands(self) -> int:
-        """The number of operands that the plan has, once it has taken all that it needs."""
-        return self.operand + bool(self.nbytes)

@@ -5,16 +5,9 @@ A guard reports a bad index, but it may be scheduled after the kernel that meets
 
 from fastad.common.dtypes import BOOL, INT64
 from fastad.graph.tasks import Lookup, Nonzero
-from fastad.kernels.cuda.language.source import Launch, Plan, Source, load, store
+from fastad.kernels.cuda.language.source import Launch, Place, Plan, Scratch, Source, load, store
 from fastad.kernels.cuda.plans.elementwise import operation
-from fastad.kernels.cuda.plans.indices import (
-    BLOCK_THREADS,
-    BUSY_BLOCKS,
-    Place,
-    Scratch,
-    Sweep,
-    offset,
-)
+from fastad.kernels.cuda.plans.indices import BLOCK_THREADS, BUSY_BLOCKS, Sweep, offset
 from fastad.kernels.cuda.plans.scans import Lines, Scan, launch_pass, scan_passes
 
 _FEW_ROWS = 16

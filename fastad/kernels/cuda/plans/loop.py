@@ -6,11 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL
-from fastad.graph.tasks import Loop, Result
-from fastad.kernels.cuda.language.source import Launch, Plan, Source, load, store
+from fastad.graph.tasks import Loop, Result, identity
+from fastad.kernels.cuda.language.source import Launch, Place, Plan, Scratch, Source, load, store
 from fastad.kernels.cuda.plans.elementwise import expression, literal, operation
-from fastad.kernels.cuda.plans.indices import Place, Point, Scratch, batches, narrowed, offset
+from fastad.kernels.cuda.plans.indices import Point, batches, narrowed, offset
 from fastad.kernels.cuda.plans.stages import Stage, batch_of, stages
 
 _RADIX = 16  # the lanes that one thread combines between two barriers
@@ -52,24 +51,13 @@ def _shared(stage: Stage) -> dict[Result, tuple[str, np.dtype]]:
     return arrays
 
 
-def _identity(combine: str | None, dtype: np.dtype) -> str:
-    if combine == "add":
-        return literal(0, dtype)
-    if dtype.kind in "iu":
-        return literal(np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max, dtype)
-    highest = 1 if dtype == BOOL else math.inf
-    return literal(highest if combine == "minimum" else 0 if dtype == BOOL else -highest, dtype)
-
-
 class _Writer:
     """Writes one stage. Its names end in `suffix`, since Numba gives a name only one type."""
 
     def __init__(self, source: Source, stage: Stage, suffix: str, threads: int) -> None:
         self.source, self.stage, self.suffix, self.threads = source, stage, suffix, threads
         self.loop = loop = stage.loop
-        self.totals = {
-            each: f"total{each.operand}{suffix}" for each in loop.results if each.combine
-        }
+        self.totals = {r: f"total{r.operand}{suffix}" for r in loop.results if r.combine}
         self.offsets: dict[str, str] = {}
         needed = {result.term for result in loop.results}
         for number in reversed(range(len(loop.terms))):
@@ -91,7 +79,8 @@ class _Writer:
         self.define_pointers()
         self.place_thread()
         for result, total in self.totals.items():
-            source.line(f"{total} = {_identity(result.combine, self.dtype(result))}")
+            dtype = self.dtype(result)
+            source.line(f"{total} = {literal(identity(result.combine, dtype), dtype)}")
         conditions = [f"thread < {stage.threads}"] if stage.threads < self.threads else []
         if stage.kept_size % stage.layout.columns:
             conditions.append(f"column < {stage.kept_size}")

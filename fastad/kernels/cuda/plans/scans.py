@@ -11,19 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastad.graph.primitives import scans
 from fastad.graph.tasks import Routine
-from fastad.kernels.cuda.language.source import Launch, Plan, load, store
+from fastad.kernels.cuda.language.source import Launch, Place, Plan, Scratch, load, store
 from fastad.kernels.cuda.plans.elementwise import convert, literal, operation
-from fastad.kernels.cuda.plans.indices import BATCH, Place, Scratch, Sweep, batches, offset, pieces
+from fastad.kernels.cuda.plans.indices import BATCH, Sweep, batches, offset, pieces
 
 # How the running value meets the next term. A recurrence first multiplies it by their link.
-STEPS = {
-    "cumsum": "add",
-    "cumprod": "mul",
-    "cummax": "maximum",
-    "cummin": "minimum",
-    "recurrence": "add",
-}
+STEPS = scans.STEPS | {"recurrence": "add"}
 _CHUNK = 32
 
 

@@ -11,15 +11,8 @@ from typing import NamedTuple
 
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Loop, Result, Shape, Term
-from fastad.kernels.cuda.plans.indices import (
-    BATCH,
-    BLOCK_THREADS,
-    BUSY_BLOCKS,
-    FEW,
-    Place,
-    Scratch,
-    pieces,
-)
+from fastad.kernels.cuda.language.source import Place, Scratch
+from fastad.kernels.cuda.plans.indices import BATCH, BLOCK_THREADS, BUSY_BLOCKS, FEW, pieces
 
 Axes = frozenset[int]
 

@@ -48,9 +48,8 @@ def as_contraction(task: Product | Fused) -> Contraction:
     *batch, depth, columns = zip((*product.batch, k, n), product.right_strides, strict=True)
     right = Factor(first_factor + 1, Index(tuple(batch), columns=(columns,), depth=(depth,)))
     epilogue, operands = _epilogue(loop, first_other, m, n), 2 + len(loop.strides)
-    return Contraction(
-        product.dtype, prod(product.batch), m, n, k, (left, right), epilogue, operands
-    )
+    sizes = prod(product.batch), m, n, k
+    return Contraction(product.dtype, *sizes, (left, right), epilogue, operands)
 
 
 def _epilogue(loop: Loop, first: int, m: int, n: int) -> Epilogue:

@@ -9,14 +9,7 @@ from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Routine
 from fastad.kernels.cuda.language.source import Plan
 from fastad.kernels.cuda.products.choice import plan_contraction
-from fastad.kernels.cuda.products.contraction import (
-    Bounds,
-    Contraction,
-    Epilogue,
-    Factor,
-    Index,
-    walks,
-)
+from fastad.kernels.cuda.products.contraction import Contraction, Epilogue, Factor, Index, walks
 
 Named = dict[Hashable, int]  # sizes or strides, by the name of the axis
 
@@ -34,10 +27,9 @@ class _Axes(NamedTuple):
             *(tuple((size, strides.get(name, 0)) for name, size in each.items()) for each in self)
         )
 
-    def contraction(
-        self, task: Routine, left: Factor, right: Factor, epilogue: Epilogue
-    ) -> Contraction:
+    def contraction(self, task: Routine, left: Factor, right: Factor, out: Factor) -> Contraction:
         batch, m, n, k = (prod(each.values()) for each in self)
+        epilogue = Epilogue.storing(task.dtypes[0], *out)
         return Contraction(task.dtypes[0], batch, m, n, k, (left, right), epilogue, operands=3)
 
 
@@ -95,10 +87,8 @@ def _patch_product(task: Routine) -> Contraction:
         axes, right, out = _Axes(groups, positions, outputs, patch), filters, responses
     else:
         axes, right, out = _Axes(groups, patch, outputs, positions), responses, filters
-    epilogue = Epilogue.storing(task.dtypes[0], 0, axes.place(out))
-    return axes.contraction(
-        task, Factor(1, axes.place(image)), Factor(2, axes.place(right)), epilogue
-    )
+    result, first, second = map(Factor, range(3), map(axes.place, (out, image, right)))
+    return axes.contraction(task, first, second, result)
 
 
 class _Phases(NamedTuple):
@@ -137,21 +127,17 @@ def _spread(task: Routine) -> Contraction:
     batch, rows = groups | _along("phase", phases), samples | _along("cell", cells)
     axes = _Axes(batch, rows, channels, _along("turn", turns) | outputs)
 
-    def placed(
-        outer: Named, sizes: list[int], inner: Named, **steps: list[int]
-    ) -> tuple[Index, Bounds]:
-        """The place in a contiguous array, and the bounds that `steps` must keep within."""
+    def placed(at: int, outer: Named, sizes: list[int], inner: Named, **steps: list[int]) -> Factor:
+        """The contiguous operand number `at`, with the bounds that `steps` must keep within."""
         middle = _along("middle", sizes)
         place = axes.place(_moved(_contiguous(outer | middle | inner), "middle", **steps))
-        return place, tuple(
-            (axes.place({(name, axis): steps[name][axis] for name in steps}), size)
-            for axis, size in enumerate(sizes)
-        )
+        indices = (axes.place({(n, i): steps[n][i] for n in steps}) for i in range(len(sizes)))
+        return Factor(at, place, tuple(zip(indices, sizes, strict=True)))
 
     back = [-shift for shift in shifts]
-    image, is_pixel = placed(groups | samples, pixels, channels, cell=strides, phase=dilations)
-    responses, is_position = placed(groups | samples, positions, outputs, cell=ones, turn=back)
-    filters, is_tap = placed(groups | outputs, taps, channels, phase=ones, turn=periods)
+    image = placed(0, groups | samples, pixels, channels, cell=strides, phase=dilations)
+    responses = placed(1, groups | samples, positions, outputs, cell=ones, turn=back)
+    filters = placed(2, groups | outputs, taps, channels, phase=ones, turn=periods)
     # A response is masked at a missing tap too, since it may be infinite.
-    left, right = Factor(1, responses, is_position + is_tap), Factor(2, filters, is_tap)
-    return axes.contraction(task, left, right, Epilogue.storing(task.dtypes[0], 0, image, is_pixel))
+    responses = responses._replace(bounds=responses.bounds + filters.bounds)
+    return axes.contraction(task, responses, filters, image)

@@ -1,7 +1,5 @@
 """Let a product do the elementwise loop that follows it, while its sums are in registers."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from math import prod
