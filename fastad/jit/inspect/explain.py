@@ -53,9 +53,8 @@ def _describe_tape(title: str, tape: Recording) -> Iterator[str]:
 
 
 def _ports(ports: list[Port]) -> str:
-    return ", ".join(
-        f"{dtype}{list(shape)}{' written' * written}" for shape, dtype, written in ports
-    )
+    texts = (f"{dtype}{list(shape)}{' written' * written}" for shape, dtype, written in ports)
+    return ", ".join(texts)
 
 
 def labels(executable: Executable) -> Iterator[str]:

@@ -77,9 +77,9 @@ class _Drawing:
         self.writers: dict[Buffer, list[str]] = {}
 
     def add(self, tape: FlatTape) -> None:
-        kinds = list(zip(tape.column("dtype"), map(list, tape.column("shape")), strict=True))
         for role, rows in ("input", tape.inputs), ("output", tape.outputs):
-            self.ports += ["{} {}: {}{}".format(role, i, *kinds[row]) for i, row in enumerate(rows)]
+            kinds = enumerate(tape.types(rows))
+            self.ports += [f"{role} {i}: {dtype}{list(shape)}" for i, (shape, dtype) in kinds]
         self.input_count, rest = len(tape.inputs), []
         for is_scalar, run in groupby(fuse(lower(tape)), lambda s: s.opcode in ARITHMETIC):
             steps = list(run)
@@ -137,9 +137,8 @@ class _Drawing:
         reads, writes = [], []
         for step in steps:
             first = 0 if step.opcode == Opcode.GUARD else 1
-            is_update = isinstance(step.task, Lookup | Product) and (
-                getattr(step.task, "accumulates", False) or "put" in getattr(step.task, "name", "")
-            )
+            puts = isinstance(task := step.task, Lookup) and task.name != "take"
+            is_update = puts or (isinstance(task, Product) and task.accumulates)
             reads += step.operands[0 if is_update else first :]
             writes += step.operands[:first]
         lines = [title, *_places(line for step in steps for line in step.lines)]

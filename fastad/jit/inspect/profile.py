@@ -1,7 +1,5 @@
 """`Compiled.profile`: where the time of a replay goes."""
 
-from __future__ import annotations
-
 import contextlib
 import linecache
 from collections import defaultdict

@@ -3,7 +3,6 @@
 Numba compiles it for each combination of argument types, so dtypes cost nothing to check.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,10 +66,6 @@ def _type_of(tree: Any, ports: list[Port]) -> Any:
     return _port_type(ports[tree.port]) if isinstance(tree, Slot) else numba.typeof(tree)
 
 
-def _nbytes(port: Port) -> int:
-    return math.prod(port.shape) * port.dtype.itemsize
-
-
 class _Call:
     def __init__(self, name: str, program: Program, context: Any, builder: Any) -> None:
         self.name, self.program, self.context, self.builder = name, program, context, builder
@@ -121,15 +116,13 @@ class _Call:
     def take_array(self, label: str, expected: Argument, kind: Any, value: Any) -> None:
         builder, number = self.builder, expected.port
         port = self.program.inputs[number]
-        element, wanted = numba.from_dtype(port.dtype), f"{port.dtype}{list(port.shape)}"
+        element, ndim = numba.from_dtype(port.dtype), len(port.shape)
+        wanted = f"{port.dtype}{list(port.shape)}"
         if kind == element and not port.shape:
             place = cgutils.alloca_once(builder, self.context.get_data_type(kind))
             self.context.pack_value(builder, kind, value, place)
-            return self.add_view(number, place, _nbytes(port))
-        if not isinstance(kind, types.Array) or (kind.dtype, kind.ndim) != (
-            element,
-            len(port.shape),
-        ):
+            return self.add_view(number, place, port.nbytes)
+        if not (isinstance(kind, types.Array) and kind.dtype == element and kind.ndim == ndim):
             return self.fail_if(True, f"{label} must be {wanted}, but is {kind}")
         if port.is_written and not kind.mutable:
             return self.fail_if(True, f"it writes to {label}, which is read-only")
@@ -141,8 +134,8 @@ class _Call:
             if size > 1:
                 cause = f"the function depends on the strides of {label}, {expected.strides}"
                 self.fail_unless_equal(found, stride, cause)
-        if kind.layout == "C" or not _nbytes(port):
-            return self.add_view(number, array.data, _nbytes(port))
+        if kind.layout == "C" or not port.nbytes:
+            return self.add_view(number, array.data, port.nbytes)
         axes = kind.ndim, self.on_stack(shape), self.on_stack(strides)
         self.add_view(number, array.data, port.dtype.itemsize, *axes)
 
@@ -152,8 +145,8 @@ class _Call:
         context, builder, kind = self.context, self.builder, _port_type(port)
         if not port.shape:
             self.outputs[number] = cgutils.alloca_once(builder, context.get_data_type(kind))
-            return self.add_view(number, self.outputs[number], _nbytes(port))
-        size, itemsize = _WORD(_nbytes(port)), port.dtype.itemsize
+            return self.add_view(number, self.outputs[number], port.nbytes)
+        size, itemsize = _WORD(port.nbytes), port.dtype.itemsize
         memory = context.nrt.meminfo_alloc_aligned_unchecked(builder, size, CACHE_LINE)
         self.fail_if(cgutils.is_null(builder, memory), "no memory for a result", MemoryError)
         self.allocations.append(memory)
@@ -166,7 +159,7 @@ class _Call:
             itemsize=_WORD(itemsize),
             meminfo=memory,
         )
-        self.add_view(number, array.data, _nbytes(port))
+        self.add_view(number, array.data, port.nbytes)
 
     def run(self, entry_point: EntryPoint) -> None:
         builder, program = self.builder, self.program
@@ -189,9 +182,7 @@ class _Call:
         self.fail_if(is_full, "no memory to copy a strided array", MemoryError)
         is_shared = builder.icmp_signed("<", status, _WORD(0))
         self.fail_if(is_shared, "an array that it writes to overlaps itself or another")
-        guards = {
-            position + 1: self.program.lines[position][0] for position in self.program.guard_dtypes
-        }
+        guards = {at + 1: self.program.lines[at][0] for at in self.program.guard_dtypes}
         numbers = {line: number for number, line in enumerate(dict.fromkeys(guards.values()))}
         table = np.zeros(max(guards, default=0) + 1, np.int32)
         table[list(guards)] = [numbers[line] for line in guards.values()]

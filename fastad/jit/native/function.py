@@ -52,9 +52,7 @@ class Native:
             port = next(places)
             return Argument(port, inputs[port].strides if ports.depends_on_layout else None)
 
-        captured = {
-            port: array.view() for port, array in enumerate(inputs) if port not in ports.arguments
-        }
+        captured = {i: array.view() for i, array in enumerate(inputs) if i not in ports.arguments}
         assert isinstance(recording.executable, CpuExecutable)
         entry_point = EntryPoint(recording.executable, captured, ports.draws)
         self._dispatcher, self._numba_type_ = make_dispatcher(
