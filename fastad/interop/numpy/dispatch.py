@@ -18,6 +18,7 @@ from fastad.autograd.derivative import building_graph
 from fastad.autograd.modes import grad_mode
 from fastad.common.devices import CPU
 from fastad.core.access import as_number, is_older, is_view, stands_for_number
+from fastad.core.arguments import ArrayTensor
 from fastad.core.batched import levels_of
 from fastad.core.calls import Call
 from fastad.core.mode import mode, next_serial
@@ -27,7 +28,6 @@ from fastad.interop.numpy.callers import array_call, running
 from fastad.interop.numpy.making import copy_to, writable
 from fastad.interop.numpy.table import (
     FUNCTIONS,
-    ArrayTensor,
     Entry,
     Unsupported,
     tensors_in,

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fastad.core.access import stands_for_number
+from fastad.core.arguments import ArrayTensor
 from fastad.core.lines import PACKAGE
 from fastad.core.tensor import Tensor
 from fastad.interop.numpy.dispatch import ARITHMETIC, COMPARISONS, as_arrays, call_ufunc
-from fastad.interop.numpy.table import ArrayTensor, Entry, array, positions
+from fastad.interop.numpy.table import Entry, array, positions
 
 _FUNCTIONS = """all any argmax argmin argsort astype clip conj copy cumprod cumsum diagonal dot max
     mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""

@@ -28,12 +28,6 @@ class Unsupported(NotImplementedError, TypeError):
     """Tensors cannot compute this. NumPy still can, if no gradient is at stake."""
 
 
-class ArrayTensor(Tensor):
-    """A tensor where NumPy would have given an array. `methods` makes it behave as one."""
-
-    __slots__ = ()
-
-
 class Count(int):
     """`tensor.size`: the number of elements as in NumPy, and when called, torch's method."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastad.common.dtypes import BOOL
 from fastad.common.forks import Lock
-from fastad.core.arguments import argument_array
+from fastad.core.arguments import argument_array, standing_for
 from fastad.core.devices import on_host, transfer
 from fastad.core.lines import users_line
 from fastad.core.storage import Clock, Storage
@@ -48,14 +48,14 @@ class Recorder:
 
     # Where values come from
 
-    def bind(self, argument: Any) -> Tensor:
+    def bind(self, argument: Any, as_numpy: bool = False) -> Tensor:
         """The tensor that the function gets for an argument, which becomes an input."""
         if isinstance(argument, Tensor):
             self.outer.admit(argument)
             return argument
         storage = Storage(argument_array(argument))
         self.rows.add_input(storage, passed=True)
-        return wrap(storage, weak=isinstance(argument, float))
+        return standing_for(argument, wrap(storage, weak=isinstance(argument, float)), as_numpy)
 
     def created(self, constant: Storage) -> None:
         self.rows.values[constant.serial] = self.rows.tape.add_constant(constant.array)
