@@ -17,6 +17,8 @@ from fastad.graph.primitives import basic as p
 class Call:
     """One call of a user's function, with its live arguments converted to tensors."""
 
+    has_widened = False  # whether NumPy's promotion has given a wider float than torch's would
+
     def __init__(
         self, args: Any, kwargs: dict[str, Any], convert: Callable[[Any], Tensor] = argument_tensor
     ) -> None:
@@ -44,7 +46,8 @@ class Call:
 
     def run(self, function: Callable[..., Any]) -> Any:
         try:
-            return function(*self.args, **self.kwargs)
+            with switched(call=mode.call or self):
+                return function(*self.args, **self.kwargs)
         finally:
             self._hand_back()
 

@@ -64,6 +64,7 @@ class _Mode(threading.local):
         self.observer: Observer | None = None
         self.recorder: Recorder | None = None  # the observer, if that is making a tape
         self.levels: tuple[Any, ...] = ()  # of each `vmap` that is running
+        self.call: Any = None  # the outermost `Call` whose function is running
         self.saves_copies = False  # so that no write can spoil a saved value
         self.transposing = False  # a backward pass is run only to be differentiated; see `Tangents`
         # Runs a function with NumPy's warnings off, twenty times faster than `np.errstate` can.

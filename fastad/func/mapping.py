@@ -5,7 +5,7 @@ from typing import Any
 
 from fastad.core.batched import Level, hide, levels_of, reveal
 from fastad.core.calls import Call
-from fastad.core.mode import interruptible
+from fastad.core.mode import interruptible, mode, switched
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.core.transform import Transform
 from fastad.core.trees import children, is_container, leaves, tree_map
@@ -93,7 +93,8 @@ class _Mapped(Transform):
                 hide(batches[i], level) if i in batches else leaf
                 for i, leaf in enumerate(leaves(call.args))
             )
-            results = self.__wrapped__(*_refilled(call.args, examples), **call.kwargs)
+            with switched(call=mode.call or call):
+                results = self.__wrapped__(*_refilled(call.args, examples), **call.kwargs)
         is_wrapped = not is_container(results) and isinstance(out_dims, tuple)
         dims = list(_each_dim("out_dims", out_dims, (results,) if is_wrapped else results))
         pairs = zip(leaves(results), dims, strict=True)
