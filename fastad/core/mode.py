@@ -43,6 +43,7 @@ class Recorder(Observer, Protocol):
     """Is also told what only a tape must know. `jit.recording.recorder` describes each event."""
 
     start: int  # the serial before which a storage or node is older than the recording
+    elsewhere: set[tuple[int, bool]]
 
     def refuse(self, cause: str, cure: str = "") -> None: ...
     def row(self, storage: Storage) -> int: ...
@@ -73,6 +74,7 @@ class _Mode(threading.local):
 
 
 mode = _Mode()
+recorders: list[Recorder] = []  # of all threads
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -90,3 +92,10 @@ def switched(**settings: Any) -> Iterator[None]:
         yield
     finally:
         vars(mode).update(before)
+
+
+def tell_other_threads(storage: Storage, is_write: bool) -> None:
+    """Their recorders learn that this thread has read or written a storage, by its base."""
+    for recorder in recorders.copy():
+        if recorder is not mode.recorder:
+            recorder.elsewhere.add((storage.whole.lineage()[-1].serial, is_write))

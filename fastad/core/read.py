@@ -6,7 +6,7 @@ import numpy as np
 
 from fastad.core.batched import ExampleRead
 from fastad.core.devices import on_host
-from fastad.core.mode import mode
+from fastad.core.mode import mode, recorders, tell_other_threads
 from fastad.core.tensor import Tensor, wrap
 
 
@@ -19,6 +19,8 @@ def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
         )
     if mode.observer:
         mode.observer.reads(tensor, exported)
+    if recorders:
+        tell_other_threads(tensor._storage, is_write=False)
     return on_host(tensor._storage.array)
 
 

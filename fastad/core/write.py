@@ -4,7 +4,7 @@ import numpy as np
 
 from fastad.core.batched import shared_edge, spread
 from fastad.core.devices import moved
-from fastad.core.mode import mode
+from fastad.core.mode import mode, recorders, tell_other_threads
 from fastad.core.node import Leaf, Node, view_node
 from fastad.core.storage import Storage, Unversioned
 from fastad.core.tensor import Tensor
@@ -66,6 +66,8 @@ def _store(operation: str, target: Tensor, value: Tensor) -> None:
     _check_writable(operation, storage)
     if mode.observer:
         mode.observer.will_write(target, value)
+    if recorders:
+        tell_other_threads(storage, is_write=True)
     if storage.is_on_gpu:
         from fastad.kernels.cuda.eager import store
 

@@ -105,7 +105,10 @@ class FlatTape:
         """The kind and the operands of each row."""
         flat, ends = tuple(self.operands), self.operand_ends
         operands = map(flat.__getitem__, map(slice, [0, *ends], ends))
-        return zip(map(list(self._kind_numbers).__getitem__, self.kinds), operands, strict=True)
+        return zip(map(self.distinct_kinds().__getitem__, self.kinds), operands, strict=True)
+
+    def distinct_kinds(self) -> list[_Kind]:
+        return list(self._kind_numbers)
 
     def rows(self) -> list[Row]:
         return [
@@ -114,7 +117,7 @@ class FlatTape:
         ]
 
     def types(self, rows: Iterable[int]) -> list[tuple[Shape, np.dtype]]:
-        kinds = list(self._kind_numbers)
+        kinds = self.distinct_kinds()
         return [kinds[self.kinds[row]][2:4] for row in rows]
 
     def column(self, field: str) -> list[Any]:

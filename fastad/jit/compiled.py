@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 MAX_TAPES = 64
 MAX_FRUITLESS_RECORDINGS = 32
+# A recording costs at least as much as this many eager calls, which as many replays save.
+REPLAYS_PER_RECORDING = 16
 
 _P = ParamSpec("_P")
 _Rest = ParamSpec("_Rest")
@@ -63,9 +65,12 @@ class Compiled(Transform, Generic[_P, _R]):
         self._name = name_of(function)
         self._tapes: tuple[Recording, ...] = ()  # the one used last comes first
         self._replay = _no_tape  # of that one
-        self._fruitless = 0  # recordings since the last replay
+        self._replays = 0  # since the last recording
+        self._fruitless = 0  # recordings in a row, with no replay between
+        self._debt = 0.0  # the recordings that replays have not yet paid for
         self._refusal: Miss | None = None  # of the last recording
         self._given_up: Miss | None = None
+        self._has_warned = False
         self._history: deque[str] = deque(maxlen=MAX_TAPES)
         self._lock = Lock()
 
@@ -93,7 +98,7 @@ class Compiled(Transform, Generic[_P, _R]):
         result = replay(args, kwargs, True)
         if type(result) is Miss:
             return self._after_miss(args, kwargs, replay, result)
-        self._fruitless = 0
+        self._replays += 1
         return result
 
     def __repr__(self) -> str:
@@ -143,14 +148,15 @@ class Compiled(Transform, Generic[_P, _R]):
         if mode.recorder or mode.levels:
             raise ReplayError(f"{operation}: cannot be used inside a recording or under vmap")
         with undetected(), self._lock.inner:
+            doubted = []
             for recording in self._tapes:
                 inputs = recording.replay(args, kwargs, inputs_only=True)
                 if type(inputs) is Miss:
-                    continue
-                if recording.dry_run(_on_cpu(operation, recording, inputs)):
+                    doubted += [recording] * inputs.is_of_contents
+                elif recording.dry_run(_on_cpu(operation, recording, inputs)):
                     return recording, inputs
             reason = Miss(Kind.ARGUMENT, f"`{operation}` needed it")
-            run, kept = without_collector(self._recorded, args, kwargs, reason)
+            run, kept = without_collector(self._recorded, args, kwargs, reason, doubted)
             if isinstance(kept, Miss):
                 raise ReplayError(f"{operation}: {self._name} cannot be replayed: {kept}")
             inputs = _on_cpu(operation, kept, run.initial_inputs)
@@ -165,30 +171,31 @@ class Compiled(Transform, Generic[_P, _R]):
             if listening := detector():
                 listening.check_results(results)
             return results
-        if (
-            miss.kind < Kind.VALUE
-        ):  # a call that skips shapes may have missed for another reason first
+        if miss.kind < Kind.VALUE:  # a call that skips shapes may have had another reason first
             tried, miss = None, _FIRST_CALL
-        tapes, nearest = self._tapes, miss
+        tapes, nearest, doubted, may_be_live = self._tapes, miss, [], False
         for recording in tapes:
             if recording.replay is not tried and nearest.kind is not Kind.LAYOUT:
                 replay = partial(self._checked, recording) if self._check else recording.replay
                 result = replay(args, kwargs)
                 if type(result) is not Miss:
-                    self._fruitless = 0
+                    self._replays += 1
                     self._put_first(recording)
                     return result
-                nearest = (
-                    result if result.kind > nearest.kind or nearest is _FIRST_CALL else nearest
-                )
+                doubted += [recording] * result.is_of_contents
+                may_be_live |= result.kind is Kind.MAYBE_LIVE
+                if result.kind > nearest.kind or nearest is _FIRST_CALL:
+                    nearest = result
         is_mapped = mode.levels or levels_of(leaves((args, kwargs)))
         if nearest.kind is not Kind.LAYOUT and not is_mapped:
             with self._lock.inner:
                 if not set(self._tapes).issubset(tapes):  # another thread has just recorded
                     return self._after_miss(args, kwargs, None, _FIRST_CALL)
-                if not self._given_up and self._fruitless < MAX_FRUITLESS_RECORDINGS:
-                    return without_collector(self._record, args, kwargs, self._refusal or nearest)
-                self._give_up(self._refusal or nearest)
+                reason = self._refusal or nearest
+                is_fruitless = self._fruitless >= MAX_FRUITLESS_RECORDINGS and not self._replays
+                if not (self._given_up or is_fruitless) or (may_be_live and not self._refusal):
+                    return without_collector(self._record, args, kwargs, reason, doubted)
+                self._give_up(reason)
         return run_eagerly(self.__wrapped__, args, kwargs)
 
     def _put_first(self, recording: Recording) -> None:
@@ -196,32 +203,48 @@ class Compiled(Transform, Generic[_P, _R]):
         self._tapes = (recording, *others)[:MAX_TAPES]
         self._replay = _no_tape if self._check else recording.replay
 
-    def _record(self, args: Any, kwargs: Any, reason: Miss) -> Any:
-        run, recording = self._recorded(args, kwargs, reason)
+    def _record(self, args: Any, kwargs: Any, reason: Miss, doubted: list[Recording]) -> Any:
+        run, recording = self._recorded(args, kwargs, reason, doubted)
         return run.returned() if isinstance(recording, Miss) else recording.first_results(run)
 
     @interruptible
-    def _recorded(self, args: Any, kwargs: Any, reason: Miss) -> tuple[Run, Recording | Miss]:
+    def _recorded(
+        self, args: Any, kwargs: Any, reason: Miss, doubted: list[Recording]
+    ) -> tuple[Run, Recording | Miss]:
         run = Run(self.__wrapped__, args, kwargs)
-        self._recordings += 1
-        self._fruitless += 1
-        kept = finish(run, self._lock, Compiled)
+        kept = finish(run, self._lock, Compiled, doubted)
         self._refusal = kept if isinstance(kept, Miss) else None
-        outcome = f"not kept, since {kept.cause}" if isinstance(kept, Miss) else reason.cause
-        self._history.append(f"recording {self.recordings}: {outcome}")
+        if kept not in doubted:
+            self._recordings += 1
+            outcome = f"not kept, since {kept.cause}" if isinstance(kept, Miss) else reason.cause
+            self._history.append(f"recording {self.recordings}: {outcome}")
         if not isinstance(kept, Miss):
             self._put_first(kept)
         elif kept.kind is Kind.RANDOM:
             self._give_up(kept)
+        # Confirming that an array is live grows ever rarer, so it is no cost to worry about.
+        if kept not in doubted or reason.kind is Kind.SUSPECT:
+            self._count_cost(self._refusal or reason)
         return run, kept
+
+    def _count_cost(self, reason: Miss) -> None:
+        """Warn once if more recordings than can be kept have not been paid for by replays."""
+        replays, self._replays = self._replays, 0
+        self._fruitless = 1 if replays else self._fruitless + 1
+        self._debt = max(self._debt - replays / REPLAYS_PER_RECORDING, 0) + 1
+        if self._debt > MAX_TAPES and not self._has_warned:
+            self._warn(f"records so often that it is slower than it would be eagerly: {reason}")
+
+    def _warn(self, message: str) -> None:
+        self._has_warned = True
+        warnings.warn_explicit(f"{self._name} {message}", ReplayWarning, *users_line())
 
     def _give_up(self, reason: Miss) -> None:
         is_news, self._given_up = not self._given_up, self._given_up or reason
         if self._strict:
             raise ReplayError(f"{self._name} cannot be replayed: {self._given_up}")
         if is_news:
-            message = f"{self._name} stops recording and runs eagerly where no tape fits: {reason}"
-            warnings.warn_explicit(message, ReplayWarning, *users_line())
+            self._warn(f"stops recording and runs eagerly where no tape fits: {reason}")
 
     def _checked(self, recording: Recording, args: Any, kwargs: Any) -> Any:
         """Run Python for real, beside a replay that changes nothing."""

@@ -7,16 +7,24 @@ from typing import NamedTuple
 class Kind(IntEnum):
     """In the order in which a call meets them, so a later kind is a nearer miss."""
 
-    ARGUMENT, STATE, VALUE = range(3)
-    LAYOUT = 3  # no other tape would fit either: only eager is right
-    REFUSED = 4  # the recording was not kept
-    RANDOM = 5  # no recording could be
+    ARGUMENT, STATE = range(2)
+    # A captured array has changed, but the tape still fits if Python would make it again.
+    SUSPECT = 2  # NumPy may well compute with it, so Python has to run after every change
+    MAYBE_LIVE = 3
+    VALUE = 4
+    LAYOUT = 5  # no other tape would fit either: only eager is right
+    REFUSED = 6  # the recording was not kept
+    RANDOM = 7  # no recording could be
 
 
 class Miss(NamedTuple):
     kind: Kind
     cause: str
     cure: str = ""
+
+    @property
+    def is_of_contents(self) -> bool:
+        return self.kind in (Kind.SUSPECT, Kind.MAYBE_LIVE)
 
     def __str__(self) -> str:
         cure = self.cure or _CURES[self.kind]

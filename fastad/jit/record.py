@@ -121,14 +121,26 @@ class Tape:
         """While anomalies are detected, Python runs in place of a tape that fits."""
         recording = self._recording
         if not (listening := detector()):
-            return recording.replay(variables, {})
+            results = recording.replay(variables, {})
+            is_doubted = type(results) is Miss and results.is_of_contents
+            return self._confirmed(variables, results) if is_doubted else results
         with undetected():
             inputs = recording.replay(variables, {}, inputs_only=True)
+            if type(inputs) is Miss and inputs.is_of_contents:
+                return self._confirmed(variables, inputs)
             if type(inputs) is Miss or not recording.dry_run(inputs):
                 return recording.replay(variables, {})  # says why
         results = run_eagerly(self._on_copies, variables, {})
         listening.check_results(results)
         return results
+
+    def _confirmed(self, variables: Any, miss: Miss) -> Any:
+        """A captured array has changed. The tape fits if Python would make the same one."""
+        run = Run(self._on_copies, variables, {})
+        if finish(run, Lock(), Compiled, [self._recording]) is self._recording:
+            return self._recording.first_results(run)
+        run.undo_writes()
+        return miss
 
     def _forward(self, args: Any, run: Callable[[Any], Any]) -> Any:
         if mode.recorder:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fastad.core.lines import PACKAGE
 from fastad.jit.equality import compares_by_value, same
 from fastad.jit.misses import Miss
 
@@ -47,7 +48,7 @@ class Script:
     def function(self, parameters: str) -> Callable[..., Any]:
         body = "".join(f"    {line}\n" for line in self.lines or ["pass"])
         namespace = dict(self._objects)
-        exec(compile(f"def replay({parameters}):\n{body}", "<fastad replay>", "exec"), namespace)
+        exec(compile(f"def replay({parameters}):\n{body}", f"{PACKAGE}<replay>", "exec"), namespace)
         return namespace.pop("replay")
 
 

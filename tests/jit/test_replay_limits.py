@@ -118,7 +118,7 @@ def test_check_finds_numpy_arithmetic_on_a_large_array():
     data, total = np.ones(10_000), tensor()
     f = fastad.compile(lambda: total.add_(data.mean()) is None, check=True)
     f()
-    data[0] = 2
+    data[100] = 2  # between the places that are sampled
     with pytest.raises(fastad.ReplayError, match="differs"):
         f()
 

@@ -12,8 +12,7 @@ from fastad.core.access import is_older
 from fastad.core.calls import Call
 from fastad.core.lines import PACKAGE
 from fastad.core.tensor import Tensor
-from fastad.jit.state.names import running_call
-from fastad.jit.state.packages import libraries_named, library_of
+from fastad.jit.state.legacy import libraries_named, library_of, running_call
 
 
 def running(method: Callable[..., Any], frame: FrameType | None) -> list[Any]:

@@ -165,7 +165,7 @@ def _dispatch(
                 ) from None
     for leaf in leaves((args, kwargs)) if recorder else ():
         if isinstance(leaf, np.ndarray):  # an entry may have taken it before it gave up
-            recorder.arrays.uses.note_read(leaf)
+            recorder.arrays.note_read(leaf)
     return with_arrays(numpys, args, kwargs)
 
 

@@ -28,7 +28,7 @@ from fastad.graph.tasks import Shape
 from fastad.jit.backward.residuals import Residuals
 from fastad.jit.recording.outer import OuterTensor
 from fastad.jit.recording.recorder import Recorder
-from fastad.jit.state.reach import Reach
+from fastad.jit.state.watch import static_watch
 
 
 class _Saved(NamedTuple):
@@ -169,7 +169,7 @@ def _with_users_code(recorder: Recorder, nodes: list[Node], pull: Callable[..., 
     if not objects:
         return pull
     watched = partial(_backward_pass, tuple(objects), pull)
-    storages = Reach(watched, []).tensors.values()
+    storages = static_watch([watched]).reach.tensors.values()
     is_inner = any(
         each.serial > recorder.start or getattr(recorder.outer.get(each.serial), "passed", False)
         for each in storages

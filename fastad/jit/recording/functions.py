@@ -20,8 +20,7 @@ from fastad.graph.primitives.primitive import CALLBACK
 from fastad.jit.equality import IMMUTABLE
 from fastad.jit.recording.callbacks import Callback, described, fetch
 from fastad.jit.recording.rows import Rows
-from fastad.jit.state.reach import Reach
-from fastad.jit.state.watch import Watch
+from fastad.jit.state.watch import Watch, static_watch
 
 
 class Scope:
@@ -50,7 +49,7 @@ class FunctionCalls:
         self.borrowed: set[Storage] = set()  # by callbacks, which reach them for themselves
         self.has_callbacks = self.has_inlined = False
         self.has_read_outside = False  # a value, where no Function was running
-        self._rows, self._captured = rows, captured.reach
+        self._rows, self._captured = rows, captured
         self._watches: dict[tuple[int, ...], tuple[list[Any], Watch]] = {}
 
     @property
@@ -76,18 +75,20 @@ class FunctionCalls:
             recorder.row(tensor._storage.whole)
         self.check_state()
         objects = _objects(function, template)
-        own = [each for each in objects if id(each) not in self._captured.objects]
-        local = _watch(own, self._captured) if own else None  # made by the recorded function
+        own = [each for each in objects if id(each) not in self._captured.reach.objects]
+        local = (
+            static_watch(own, self._captured.reach) if own else None
+        )  # made by the recorded function
         outer, scope = self.scope, Scope(given)
         try:
-            self.scope = scope
+            self.scope, self._captured.is_in_function = scope, True
             outcome = function(*args)
         except Exception:
             if scope.contents is not None and not levels_of(given):  # the user's code may catch it
                 recorder.refuse(f"the Function at {recorder.here()} raised, after it read values")
             raise
         finally:
-            self.scope = outer
+            self.scope, self._captured.is_in_function = outer, outer is not None
         if scope.contents is None:
             self.has_inlined = True
             if outer:
@@ -126,7 +127,7 @@ class FunctionCalls:
         if key not in self._watches:
             stale[key] = objects
         for identities, each in stale.items():
-            self._watches[identities] = each, _watch(each)
+            self._watches[identities] = each, static_watch(each)
             self.borrowed.update(self._watches[identities][1].reach.tensors.values())
 
     def check_state(self) -> None:
@@ -136,10 +137,6 @@ class FunctionCalls:
                     f"it changes `{path}` after a Function that reads values has used it",
                     "pass that to `apply` as a tensor or a number",
                 )
-
-
-def _watch(objects: list[Any], beyond: Reach | None = None) -> Watch:
-    return Watch(Reach(_watch, [("an argument", each) for each in objects], beyond=beyond))
 
 
 def _objects(function: Any, template: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """The NumPy arrays that a recorded function hands to tensors, or takes from them."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -7,34 +8,35 @@ import numpy as np
 from fastad.core.lines import users_line
 from fastad.core.storage import Clock, Storage
 from fastad.graph.tape import Line
-from fastad.graph.tasks import Shape
+from fastad.jit.misses import Kind
 from fastad.jit.recording.rows import Rows
-from fastad.jit.state.arrays import ArrayUses, owner
-from fastad.jit.state.watch import Watch
+from fastad.jit.state.arrays import ArrayGuard, owner
+from fastad.jit.state.watch import Watch, shares_memory
+from fastad.kernels.runtime.spans import WHOLE_BYTES
+
+
+def place_of(array: np.ndarray) -> tuple[Any, ...]:
+    return array.__array_interface__["data"], array.shape, array.strides, array.dtype
 
 
 class NumpyOperands:
-    """An array that was reachable beforehand is read `live`. Any other is a temporary."""
+    """An array that the watch has found is read live. Any other is a temporary."""
 
     def __init__(self, rows: Rows, watch: Watch) -> None:
-        self.live: list[np.ndarray] = []
-        self.temporary_shapes: set[Shape] = set()
         self.temporaries: dict[Clock, Storage] = {}
         self.contents: dict[int, np.ndarray] = {}  # of temporaries when last read, by position
-        self.uses = ArrayUses(watch.reach)
-        self._rows, self._reachable_owners = rows, watch.owners
+        self._rows, self._watch, self.note_read = rows, watch, watch.note_read
+        self._live: dict[int, list[np.ndarray]] = defaultdict(list)  # by their owners
         self._shared: dict[tuple[Any, ...], Storage] = {}
         self._exported: list[tuple[np.ndarray, bytes, Line]] = []
 
     def is_reachable(self, array: np.ndarray) -> bool:
-        return owner(array) in self._reachable_owners
+        return owner(array) in self._watch.reach.owners
 
     def storage_over(self, array: np.ndarray, is_needed: bool) -> Storage:
         """A storage over an array's memory. A temporary is an input only if it `is_needed`."""
-        key = (array.__array_interface__["data"], array.shape, array.strides, array.dtype)
-        if self.is_reachable(array):
-            self.uses.note_live(array)
-        elif key not in self._shared and not is_needed:
+        key = place_of(array)
+        if not is_needed and key not in self._shared and not self.is_reachable(array):
             storage = Storage(array)
             self._rows.values[storage.serial] = self._rows.tape.add_constant(array)
             return storage
@@ -42,12 +44,31 @@ class NumpyOperands:
             self._shared[key] = storage = Storage(array)
             if self._is_exported(array) or not self.is_reachable(array):
                 self.temporaries[storage.clock] = storage
-                self.temporary_shapes.add(array.shape)
+                self._watch.temporary_shapes.add(array.shape)
                 self.contents[len(self._rows.inputs)] = array.copy()
             else:
-                self.live.append(array)
+                self._live[owner(array)].append(array)
             self._rows.add_input(storage)
         return self._shared[key]
+
+    def guard(self, suspects: set[int]) -> ArrayGuard:
+        """The check of the captured arrays. A change to `suspects` has changed a tape before."""
+        watch, reach = self._watch, self._watch.reach
+        reduced = {memory for name, memory in reach.array_names if name in reach.usage.reduced}
+        read = watch.read_by_numpy | reduced
+
+        def kind_of(array: np.ndarray) -> Kind:
+            if owner(array) in read:
+                return Kind.STATE
+            if id(array) in suspects or array.shape in watch.temporary_shapes:
+                return Kind.SUSPECT
+            is_input = place_of(array) in self._shared or shares_memory(
+                array, self._live[owner(array)]
+            )
+            # A large array that no tensor took is more likely a bystander, such as a replay buffer.
+            return Kind.MAYBE_LIVE if is_input or array.nbytes > WHOLE_BYTES else Kind.SUSPECT
+
+        return ArrayGuard(list(reach.arrays.values()), kind_of)
 
     def follow(self, temporary: Storage) -> None:
         """Make a new input of a temporary that NumPy has refilled since it was last read."""

@@ -30,9 +30,8 @@ class OuterTensor:
 class OuterTensors(dict[int, OuterTensor]):
     """Each by its storage's serial, with what the function does to them besides writing."""
 
-    def __init__(self, rows: Rows, reachable: Iterable[Storage]) -> None:
+    def __init__(self, rows: Rows) -> None:
         self._rows = rows
-        self._reachable = {each.serial for storage in reachable for each in storage.lineage()}
         self.grads_read: dict[OuterTensor, OuterTensor | None] = {}
         self.rebound: dict[Tensor, OuterTensor] = {}  # those that were given other memory
         self.differentiated: set[Node] = set()  # reached by a backward pass
@@ -43,7 +42,7 @@ class OuterTensors(dict[int, OuterTensor]):
         rows, serial = self._rows, tensor._storage.serial
         if serial not in self:
             is_captured = serial in rows.positions or serial in rows.views
-            self._add(tensor, passed=True).pinned = is_captured or serial in self._reachable
+            self._add(tensor, passed=True).pinned = is_captured
             if not is_captured:
                 rows.add_input(tensor._storage, passed=True)
         return self[serial]
@@ -98,8 +97,10 @@ class OuterTensors(dict[int, OuterTensor]):
         self.differentiated.update(node for node in reached if node in edges)
         self.goals.update(node for node in goals if node in edges)
 
-    def finish(self) -> None:
-        for outer in list(self.values()):
+    def finish(self, reachable: Iterable[Storage]) -> None:
+        named = {each.serial for storage in reachable for each in storage.lineage()}
+        for serial, outer in list(self.items()):
+            outer.pinned |= outer.passed and serial in named
             edge = outer.tensor._edge()
             if edge is not outer.edge and edge is not None and not isinstance(edge, Leaf):
                 self._rows.refuse(

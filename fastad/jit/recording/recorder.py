@@ -22,19 +22,20 @@ from fastad.jit.state.watch import Watch
 
 
 class Recorder:
-    """Records one run of a function, whose Python state `watch` has taken a snapshot of."""
+    """Records one run of a function, whose Python state `watch` follows."""
 
     def __init__(self, watch: Watch) -> None:
         self.rows = rows = Rows()
-        self.outer = outer = OuterTensors(rows, watch.reach.tensors.values())
+        self.outer = outer = OuterTensors(rows)
         self.arrays = NumpyOperands(rows, watch)
         self.functions = FunctionCalls(rows, watch)
-        self.start, self.refuse = rows.start, rows.refuse
+        self.start, self.refuse, self._watch = rows.start, rows.refuse, watch
         self.meet, self.rebinds, self.hooks = outer.meet, outer.rebinds, outer.hooks
         self.reads_grad, self.sets_grad = outer.reads_grad, outer.sets_grad
         self.differentiates = outer.differentiates
         self.line: Line | None = None
         self.locks: list[Lock] = []
+        self.elsewhere: set[tuple[int, bool]] = set()  # see `core.mode.tell_other_threads`
         self._layouts_read = False
         self._reshaped: set[Clock] = set()
         self._written: set[Clock] = set()
@@ -126,7 +127,18 @@ class Recorder:
         """The function does something that is only right while `lock` is held."""
         self.locks += [] if lock in self.locks else [lock]
 
+    def _check_other_threads(self) -> None:
+        """What they did is not on the tape."""
+        rows, passed = self.rows, {each.storage.serial for each in self.rows.inputs if each.passed}
+        for base, is_write in self.elsewhere.copy():
+            is_ours = base in passed or (base > self.start and base in rows.values)
+            if self._watch.uses_threads or (is_write and is_ours):
+                self.refuse(
+                    "another thread works on its tensors", "keep them in the calling thread"
+                )
+
     def finish(self) -> None:
+        self._check_other_threads()
         self.functions.check_state()
         borrowed = self.functions.borrowed
         if borrowed and (self.outer.rebound or not all(map(self._is_as_captured, borrowed))):
@@ -135,7 +147,7 @@ class Recorder:
                 "pass that tensor to `apply`",
             )
         self.arrays.finish()
-        self.outer.finish()
+        self.outer.finish(self._watch.reach.tensors.values())
 
     def _is_as_captured(self, storage: Storage) -> bool:
         """Whether Python would find a storage's right value in its memory, all through a replay."""

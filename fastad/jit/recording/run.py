@@ -14,15 +14,16 @@ import numpy as np
 from fastad.common.lazy import imported
 from fastad.core.arguments import LIVE_TYPES
 from fastad.core.calls import ArrayResult, Call
-from fastad.core.mode import mode
+from fastad.core.mode import mode, recorders
 from fastad.core.storage import Storage
-from fastad.core.tensor import Tensor
-from fastad.core.trees import leaves
+from fastad.core.tensor import Tensor, wrap
+from fastad.core.trees import children, is_container, leaves
+from fastad.core.write import write
 from fastad.jit.equality import IMMUTABLE
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.outer import OuterTensor
 from fastad.jit.recording.recorder import Recorder
-from fastad.jit.state.reach import Reach
+from fastad.jit.state.entries import Entries
 from fastad.jit.state.watch import Watch
 
 
@@ -34,6 +35,13 @@ def _labels(function: Callable[..., Any], count: int, keywords: Any) -> list[str
     return [*names[:count], *(f"#{i}" for i in range(len(names), count)), *keywords]
 
 
+def _container_types(tree: Any) -> set[type]:
+    """Their methods and properties are code that may run."""
+    return (
+        {type(tree)}.union(*map(_container_types, children(tree))) if is_container(tree) else set()
+    )
+
+
 class Run:
     """One real call of a function, with its writes, and all that was observed of it."""
 
@@ -41,7 +49,7 @@ class Run:
         self.args, self.kwargs, self.grad_enabled = args, kwargs, mode.grad_enabled
         imported("numpy.random:")  # as watching its generators would, unknown to a fork
         self.labels = _labels(function, len(args), kwargs)
-        named = zip(self.labels, (*args, *kwargs.values()), strict=True)
+        named = list(zip(self.labels, (*args, *kwargs.values()), strict=True))
         objects = [(label, leaf) for label, tree in named for leaf in leaves(tree)]
         roots = [each for each in objects if not isinstance(each[1], LIVE_TYPES)]
         roots += [
@@ -49,32 +57,39 @@ class Run:
             for label, leaf in objects
             if isinstance(leaf, Tensor) and leaf._hooks
         ]
-        self.watch = lean = Watch(Reach(function, roots))
-        if self.watch.reach.has_functions:
-            lean = Watch(Reach(function, roots, hosts=True))
+        roots += [(label, kind) for label, tree in named for kind in _container_types(tree)]
+        self.watch = Watch.over(function, roots)
         self.recorder = recorder = Recorder(self.watch)
         self.rows = recorder.rows
         self.bound: list[Storage] = []  # of the live arguments, in order
         before = mode.observer, mode.recorder
         try:
             mode.observer = mode.recorder = recorder
-            self.call = Call(args, kwargs, self._bind)
-            self.results = self.call.fresh(self.call.run(function))
+            recorders.append(recorder)
+            self.call, entries = Call(args, kwargs, self._bind), Entries(self.watch.entered)
+            self.results = self.call.fresh(entries.during(self.call.run, function))
+            if not entries.saw_all:
+                recorder.refuse("a debugger kept it from seeing which code ran", "call it again")
             # Callbacks may keep state of their own, unless a failed guard could repeat them.
             calls = recorder.functions
             if calls.has_callbacks and not calls.has_inlined and not calls.has_read_outside:
-                self.watch = lean
+                self.watch.reach = self.watch.outside
+            self.watch.finish()
             self.modes = self.watch.switched_modes()
             self._collect_effects()
         finally:
             mode.observer, mode.recorder = before
+            with contextlib.suppress(ValueError):
+                recorders.remove(recorder)
             for tensor, outer in recorder.outer.rebound.items():
                 # As outside a recording, where new memory is no view of what it came from.
                 is_back = tensor._storage.is_alias_of(outer.storage)
                 if tensor._base is None:
                     tensor._storage = outer.storage if is_back else Storage(tensor._storage.array)
         self.gives_arrays = self.call.gives_arrays(self.results)
-        self.refusal = self.watch.draws() or self._changed_state() or self.rows.refusal
+        self.refusal = (
+            self.watch.draws() or self.watch.refusal or self._changed_state() or self.rows.refusal
+        )
 
     def _bind(self, argument: Any) -> Tensor:
         tensor = self.recorder.bind(argument)
@@ -187,6 +202,11 @@ class Run:
         storages += [output._storage for output in self.outputs]
         kept = len(self.rows.tape.outputs) - len(self.outputs)
         return [each.is_on_gpu for each in storages] + [self.rows.uses_gpu] * kept
+
+    def undo_writes(self) -> None:
+        for position in self.rows.tape.writes:
+            each = self.rows.inputs[position]
+            write("record", wrap(each.storage), wrap(Storage(each.before)))
 
     def returned(self) -> Any:
         return self.call.returned(self.results)

@@ -21,7 +21,6 @@ from fastad.jit.backward.template import GraphTemplate
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.callbacks import CallbackScope
 from fastad.jit.recording.outer import OuterTensor
-from fastad.jit.recording.run import Run
 from fastad.jit.replay.preconditions import Preconditions
 from fastad.jit.source import tuple_of
 from fastad.kernels.cuda.array import DeviceArray
@@ -32,7 +31,7 @@ Replay = Callable[..., Any]
 
 
 def generate_replay(
-    run: Run,
+    checks: Preconditions,
     executable: Executable,
     template: GraphTemplate | None,
     ends: list[OuterTensor],
@@ -43,7 +42,7 @@ def generate_replay(
     A call that `skips_shapes` leaves shapes and dtypes to the interpreter, which checks them far
     faster but last, and without saying which changed.
     """
-    path, recorder = _CallPath(Preconditions(run)), run.recorder
+    path, recorder = _CallPath(checks), checks.recorder
     outputs = path.execute(executable, [lock, *recorder.locks] if recorder.rows.tape.writes else [])
     path.hand_back(outputs, template, ends)
     return path.script.function("args, kwargs, skips_shapes=False, inputs_only=False")

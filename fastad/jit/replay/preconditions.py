@@ -17,6 +17,7 @@ from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.outer import OuterTensor
 from fastad.jit.recording.run import Run
 from fastad.jit.source import Script, tuple_of
+from fastad.jit.state.arrays import ArrayGuard
 
 _ON_CPU = "{0}.is_plain or {0}.is_portable"  # and not batched
 
@@ -44,7 +45,7 @@ def _another_value(label: str, value: Any) -> Miss:
 class Preconditions:
     """Writes the checks to its `script`, and notes the variables in which that finds each input."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, arrays: ArrayGuard) -> None:
         self.run, self.recorder, self.script = run, run.recorder, Script()
         self.names: dict[OuterTensor, str] = {}
         self.arrays: dict[int, str] = {}  # this and the next by input position
@@ -54,10 +55,8 @@ class Preconditions:
         self.check_arguments()
         self.check_outer_tensors()
         self.check_arrays()
-        recorder, live = run.recorder, run.recorder.arrays.live
-        tape = recorder.rows.tape
-        read = recorder.arrays.uses.read_by_numpy(set(tape.column("line"))) if live else set()
-        run.watch.write_guards(self.script, live, recorder.arrays.temporary_shapes, read)
+        run.watch.write_checks(self.script)
+        arrays.write(self.script)
 
     def require(self, condition: str, cause: str) -> None:
         self.script.require(condition, Miss(Kind.ARGUMENT, cause))

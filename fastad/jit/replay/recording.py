@@ -1,6 +1,6 @@
 """What is kept of a run: its tape, the executable, and the generated call path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,26 +18,39 @@ from fastad.jit.misses import Miss
 from fastad.jit.recording.callbacks import CallbackScope
 from fastad.jit.recording.outer import OuterTensor
 from fastad.jit.recording.run import Run
+from fastad.jit.recording.signature import Signature, signature_of
 from fastad.jit.replay.callpath import generate_replay
 from fastad.jit.replay.ports import Ports
+from fastad.jit.replay.preconditions import Preconditions
+from fastad.jit.state.arrays import ArrayGuard
 from fastad.kernels.executable import Executable
 
 
 class Recording:
     """A tape, ready to replay. It keeps none of the values of the run that it came from.
 
-    A `template` is its autograd graph, which leads back to the tensors in `ends`.
+    A `template` is its autograd graph, which leads back to the tensors in `ends`. If it
+    has captured `arrays`, its `signature` is for comparing it with later runs.
     """
 
     def __init__(
-        self, run: Run, template: GraphTemplate | None, ends: list[OuterTensor], lock: Lock
+        self,
+        run: Run,
+        template: GraphTemplate | None,
+        ends: list[OuterTensor],
+        lock: Lock,
+        arrays: ArrayGuard,
+        signature: Signature | None,
     ) -> None:
+        self.arrays, self.signature = arrays, signature
         self.tape, self.template = run.rows.tape, template
         self.executable = _executable(run)
         if any(dtype.kind == "f" for dtype in self.executable.program.guard_dtypes.values()):
             with CallbackScope():
                 self.executable.calibrate(run.initial_inputs)
-        self.replay = generate_replay(run, self.executable, template, ends, lock)
+        self.replay = generate_replay(
+            Preconditions(run, arrays), self.executable, template, ends, lock
+        )
         self.ports = Ports(run)
         self._output_count = len(run.outputs)
         self._statics = tree_map(
@@ -69,10 +82,23 @@ def _executable(run: Run) -> Executable:
     return imported("fastad.kernels.runtime.executable:CpuExecutable")(build_program(run.rows.tape))
 
 
-def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Miss:
-    """The recording of a run, or why it cannot be kept. `compile` is for its backward pass."""
+def finish(
+    run: Run, lock: Lock, compile: Callable[..., Any], doubted: Sequence[Recording] = ()
+) -> Recording | Miss:
+    """The recording of a run, or why it cannot be kept. `compile` is for its backward pass.
+
+    The `doubted` recordings would have fitted but for a change in a captured array. If the run has
+    made the same tape as one of them, that one is confirmed and returned.
+    """
     if run.refusal:
         return run.refusal
+    snapshots = run.watch.reach.arrays
+    signature, suspects = signature_of(run) if snapshots else None, set()
+    for old in reversed(doubted):
+        if old.signature == signature and old.arrays.confirm(snapshots):
+            return old
+        if signature and old.signature and old.signature.guards == signature.guards:
+            suspects = old.arrays.suspects(snapshots)  # the arguments are not to blame
     graph = walk(run.recorder, run.differentiable)
     for output in run.outputs:
         edge = output._edge()
@@ -83,4 +109,7 @@ def finish(run: Run, lock: Lock, compile: Callable[..., Any]) -> Recording | Mis
     if run.rows.refusal:
         return run.rows.refusal
     template = GraphTemplate(run.recorder, graph, compile) if graph.roots else None
-    return run.rows.refusal or Recording(run, template, graph.outer_tensors, lock)
+    arrays = run.recorder.arrays.guard(suspects)
+    return run.rows.refusal or Recording(
+        run, template, graph.outer_tensors, lock, arrays, signature
+    )

@@ -1,31 +1,23 @@
-"""What a function's bytecode says about the Python state that it can touch."""
+"""The names that one piece of code spells, which say what Python state it can touch."""
 
 from __future__ import annotations
 
 import dis
 import functools
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, fields
 from types import CodeType
 from typing import Any
 
-from fastad.graph.tape import Line
-
-ATTRIBUTES = {
-    "LOAD_ATTR",
-    "LOAD_METHOD",
-    "LOAD_SUPER_ATTR",
-    "STORE_ATTR",
-    "DELETE_ATTR",
-    "IMPORT_FROM",
-}
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
-_NAMES = {*ATTRIBUTES, *_GLOBALS, "LOAD_DEREF"}
+_GLOBALS |= {"LOAD_FROM_DICT_OR_GLOBALS"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
-_PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
-_CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
+_PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _BY_NAME = {"getattr", "setattr", "hasattr", "delattr"}
-_REFLECTION = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "deepcopy"}
-_GENERATORS = {"default_rng", "RandomState", "Random", "SystemRandom"}
+_REFLECTION = {"vars", "__dict__", "__getattribute__", "__reduce_ex__", "attrgetter", "dumps"}
+# These make little of a whole array, so that many changes to it leave their result as it was.
+_REDUCING_FUNCTIONS = {"all", "any", "max", "min", "set", "sorted"}
+_REDUCING_METHODS = {"argmax", "argmin", "argsort", "nonzero", "searchsorted", "tolist"}
 WHOLE = object()  # among the keys of a name: its value is used other than as `name[constant]`
 
 
@@ -35,33 +27,23 @@ class Usage:
     attributes: set[str] = field(default_factory=set)
     imports: set[tuple[str, int]] = field(default_factory=set)
     keys: set[tuple[str, Any]] = field(default_factory=set)
+    reduced: set[str] = field(default_factory=set)  # as in `max(y)` and `y.argmax()`
     compares_identity: bool = False  # uses `is` on something other than a constant
-    compares_equality: bool = False  # likewise `==`, `!=` or `in`
     reflects: bool = False  # reads attributes under names that the code does not spell
-    random_line: Line | None = None  # the first mention of anything random
-    unseeded_line: Line | None = None  # where a generator is made without a seed
 
     def absorb(self, other: Usage) -> None:
-        self.globals |= other.globals
-        self.attributes |= other.attributes
-        self.imports |= other.imports
-        self.keys |= other.keys
-        self.compares_identity |= other.compares_identity
-        self.compares_equality |= other.compares_equality
-        self.reflects |= other.reflects
-        self.random_line = self.random_line or other.random_line
-        self.unseeded_line = self.unseeded_line or other.unseeded_line
+        for each in fields(self):
+            vars(self)[each.name] |= vars(other)[each.name]
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:
     return [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
 
 
-@functools.lru_cache(maxsize=1024)
-def usage_of(code: CodeType, filename: str) -> Usage:
-    """Of the code and the code nested in it. Equal code can come from different files."""
-    usage = Usage()
-    listed = _instructions(code)
+@functools.lru_cache(maxsize=4096)
+def usage_of(code: CodeType) -> Usage:
+    """Of the code alone: a function nested in it counts once it runs."""
+    usage, listed = Usage(), _instructions(code)
     for position, this in enumerate(listed):
         if this.opname == "IMPORT_NAME":
             usage.imports.add((this.argval, listed[position - 2].argval))
@@ -69,80 +51,69 @@ def usage_of(code: CodeType, filename: str) -> Usage:
             usage.reflects = True
         elif this.opname == "IS_OP":
             usage.compares_identity |= listed[position - 1].opname not in _CONSTANTS
-        elif this.opname == "CONTAINS_OP" or (
-            this.opname == "COMPARE_OP" and this.argval in ("==", "!=")
-        ):
-            usage.compares_equality |= listed[position - 1].opname not in _CONSTANTS
-        elif this.opname in _NAMES:
-            following = [*listed[position + 1 : position + 4], this, this, this]
-            _note_name(usage, this, following)
-            number = (this.positions and this.positions.lineno) or code.co_firstlineno
-            _note_randomness(usage, this.argval, following, Line(filename, number))
-    for nested in code.co_consts:
-        if isinstance(nested, CodeType):
-            usage.absorb(usage_of(nested, filename))
+        elif this.opcode in dis.hasname or this.opname == "LOAD_DEREF":
+            _note_name(usage, this, [*listed[position + 1 : position + 8], this, this])
+    if usage.attributes & {"format", "format_map"}:  # as in `"{0.rate}".format(options)`
+        texts = (each for each in code.co_consts if isinstance(each, str))
+        usage.attributes.update(name for text in texts for name in re.findall(r"\.(\w+)", text))
     return usage
 
 
 def _note_name(usage: Usage, this: dis.Instruction, following: list[dis.Instruction]) -> None:
-    name, (first, second, third, *_) = this.argval, following
+    name, (first, second, *_) = this.argval, following
     if this.opname != "LOAD_DEREF":
-        (usage.attributes if this.opname in ATTRIBUTES else usage.globals).add(name)
+        (usage.globals if this.opname in _GLOBALS else usage.attributes).add(name)
     is_key = first.opname in _CONSTANTS and isinstance(first.argval, str | int)
-    usage.keys.add((name, first.argval if is_key and _subscripts(second) else WHOLE))
-    if name in _BY_NAME and second.opname in _CONSTANTS and third.opname in {"CALL", *_CONSTANTS}:
-        usage.attributes.add(second.argval)  # as in `getattr(self, "beta")`
-        usage.keys.add((second.argval, WHOLE))
-    elif name in _BY_NAME or name in _REFLECTION:
-        usage.reflects = True
+    is_item = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
+    usage.keys.add((name, first.argval if is_key and is_item else WHOLE))
+    if first.opcode in dis.hasname and first.argval in _REDUCING_METHODS:
+        usage.reduced.add(name)
+    if name in _REDUCING_FUNCTIONS and this.opname in _GLOBALS:
+        usage.reduced.update(each[-1].argval for each in _plain_arguments(following)[:1])
+    arguments = _plain_arguments(following) if name in _BY_NAME else []
+    if arguments[1:] and (spelled := arguments[1][0]).opname in _CONSTANTS:
+        usage.attributes.add(spelled.argval)  # as in `getattr(self, "beta")`
+        usage.keys.add((spelled.argval, WHOLE))
+    else:
+        usage.reflects |= name in _BY_NAME or name in _REFLECTION
 
 
-def span_of(instruction: dis.Instruction) -> tuple[Any, Any] | None:
-    """Where its expression starts and ends in the source, unless Python was told to forget."""
-    at = instruction.positions
-    if at is None or at.col_offset is None:
-        return None
-    return (at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset)
+def _plain_arguments(following: list[dis.Instruction]) -> list[list[dis.Instruction]]:
+    """The arguments of a function that was just loaded, if each is a constant or a dotted name."""
+    arguments: list[list[dis.Instruction]] = []
+    for each in following:
+        if each.opname in ("CALL", "CALL_KW"):
+            return (
+                arguments[: each.arg]
+                if each.arg == len(arguments) - (each.opname != "CALL")
+                else []
+            )
+        if each.opname == "LOAD_ATTR" and arguments:
+            arguments[-1].append(each)
+        elif (
+            each.opname.startswith("LOAD_")
+            and each.opname.count("LOAD") == 1
+            and each.opname != "LOAD_METHOD"
+        ):
+            arguments.append([each])
+        else:
+            break
+    return []
 
 
-def _function_name(listed: list[dis.Instruction], position: int) -> list[str]:
-    """The dotted name of what the call at `position` calls."""
-    if (call := span_of(listed[position])) is None:
-        return []
-    start = position
-    while (
-        start and call[0] <= (span := span_of(listed[start - 1]) or call)[0] <= span[1] <= call[1]
-    ):
-        start -= 1
-    while start < position and listed[start].opname not in _NAMES:
-        start += 1
-    end = start + 1
-    while end < position and listed[end].opname in ATTRIBUTES:
-        end += 1
-    is_chained = any(
-        each.opname in _CALLS and (span_of(each) or call)[0] == call[0]
-        for each in listed[end:position]
-    )  # as the last call of `np.exp(x).sum()` is
-    return [] if is_chained else [each.argval for each in listed[start:end]]
+def first_argument(code: CodeType, offset: int, function: str) -> list[Any]:
+    """Where `function(first)` is called at `offset`: the constant `first`, or None and its names.
 
-
-@functools.lru_cache(maxsize=1024)
-def running_call(code: CodeType, offset: int) -> list[str]:
-    """The dotted name of what a frame is calling, if it has one."""
+    An argument that is computed counts as the constant True, and any other call gives None alone.
+    """
     listed = _instructions(code)
-    position = next((i for i, each in enumerate(listed) if each.offset >= offset), -1)
-    return _function_name(listed, position) if listed[position].opname in _CALLS else []
-
-
-def _note_randomness(usage: Usage, name: str, following: list[dis.Instruction], line: Line) -> None:
-    if "rand" in name or name == "rvs":
-        usage.random_line = usage.random_line or line
-    first, second, third, *_ = following
-    is_last = second.opname in _CALLS or third.opname in _CALLS  # a keyword may come between
-    seed_is_none = first.opname in _CONSTANTS and first.argval is None and is_last
-    if name in _GENERATORS and (seed_is_none or (first.opname == "CALL" and not first.arg)):
-        usage.unseeded_line = line
-
-
-def _subscripts(instruction: dis.Instruction) -> bool:
-    return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
+    call = next(i for i, each in enumerate(listed) if each.offset >= offset)
+    ours = listed[call].positions
+    for start in reversed(range(call)):
+        theirs = listed[start].positions
+        if listed[start].argval == function and ours and theirs and ours[::2] == theirs[::2]:
+            if not (arguments := _plain_arguments(listed[start + 1 : call + 1])):
+                return [bool(listed[call].arg) or None]
+            first = [each.argval for each in arguments[0]]
+            return first if arguments[0][0].opname in _CONSTANTS else [None, *first]
+    return [None]

@@ -1,37 +1,71 @@
-"""Which package a piece of code belongs to, and whether that is installed or the user's own."""
+"""Whose code a module is, which decides how closely its state is watched."""
 
 import functools
+import importlib.metadata
 import site
 import sys
 import sysconfig
-from types import CodeType, ModuleType
+from collections.abc import Mapping
+from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 from fastad.core.lines import PACKAGE
 
-
-def library_of(value: Any) -> str:
-    """The top package of a module, or of the one that defines a function or class."""
-    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-    return str(name).partition(".")[0]
+# Their objects change as they are used, and no result depends on that.
+_IGNORED = {"concurrent", "llvmlite", "logging", "multiprocessing", "numba", "pathlib", "warnings"}
 
 
-def libraries_named(code: CodeType, module: dict[str, Any]) -> set[str]:
-    found = [module[name] for name in code.co_names if name in module]
-    return {library_of(each) for each in found if isinstance(each, ModuleType) or callable(each)}
+class Origin(Enum):
+    USER = auto()  # its data and its functions are watched
+    INSTALLED = auto()  # its data is
+    STANDARD = auto()  # Python's and NumPy's: only what it reads of the objects that it is given
+    IGNORED = auto()
+    FASTAD = auto()
+
+    @property
+    def is_watched(self) -> bool:
+        return self is Origin.USER or self is Origin.INSTALLED
+
+
+def package_of(module: Mapping[str, Any]) -> str:
+    return str(module.get("__name__")).partition(".")[0]
+
+
+def origin_of(module: Mapping[str, Any]) -> Origin:
+    """Of the code that has these globals."""
+    return _origin(package_of(module), str(module.get("__file__") or ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def _origin(package: str, file: str) -> Origin:
+    if file.startswith(PACKAGE):
+        return Origin.FASTAD
+    is_pythons = package in sys.stdlib_module_names or package.startswith("_frozen_")
+    if is_pythons and (not file or file.startswith(_standard_folders())):
+        return Origin.IGNORED if package in _IGNORED else Origin.STANDARD
+    if package == "numpy":
+        return Origin.STANDARD
+    if not file or not _is_installed(package, Path(file)):
+        return Origin.USER
+    return Origin.IGNORED if package in _IGNORED else Origin.INSTALLED
 
 
 @functools.cache
-def _installed_folders() -> tuple[str, ...]:
-    standard = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
-    return (PACKAGE, *standard, *site.getsitepackages(), site.getusersitepackages())
+def _standard_folders() -> tuple[str, ...]:
+    return (sys.base_prefix, *map(sysconfig.get_path, ("stdlib", "platstdlib")))
 
 
-def is_installed(module: dict[str, Any]) -> bool:
-    """Whether a module's namespace belongs to Python or a library, rather than to the user."""
-    if file := module.get("__file__"):
-        return str(file).startswith(_installed_folders())
-    name = module.get("__name__", "")
-    return name in sys.builtin_module_names and module is getattr(
-        sys.modules.get(name), "__dict__", None
-    )
+def _is_installed(package: str, file: Path) -> bool:
+    if any(map(file.is_relative_to, (*site.getsitepackages(), site.getusersitepackages()))):
+        return True
+    tops = (each for each in (file, *file.parents) if each.name.partition(".")[0] == package)
+    return any(package in _installed_in(top.parent) for top in tops)
+
+
+@functools.cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    """The packages that an installer has put in a folder, as `pip install --target` does."""
+    found = importlib.metadata.distributions(path=[str(folder)])
+    lines = (line for each in found for line in (each.read_text("RECORD") or "").splitlines())
+    return frozenset(line.partition("/")[0].partition(".")[0] for line in lines)

@@ -1,81 +1,195 @@
-"""A snapshot of the state that a function can reach, taken before it is recorded."""
+"""The state that a function depends on, found by watching which Python code runs."""
 
-import pickle
-import random
+import functools
+import inspect
+import os
 import threading
-import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from fastad.core.lines import PACKAGE
+from fastad.core.tensor import Tensor
+from fastad.core.trees import leaves
+from fastad.graph.tape import Line
 from fastad.graph.tasks import Shape
-from fastad.jit.equality import same_items
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.source import Script
+from fastad.jit.state import contents, draws
 from fastad.jit.state.arrays import owner
-from fastad.jit.state.reach import HOLDS, Reach, Watched
+from fastad.jit.state.names import usage_of
+from fastad.jit.state.packages import Origin, origin_of, package_of
+from fastad.jit.state.reach import Reach
+from fastad.jit.state.spaces import HOLDS, Watched
 
-# The contents of an array that only NumPy computed with are compared on every call up to the first
-# size, and across one recording up to the second.
-_GUARDED_BYTES, _SUMMED_BYTES = 1 << 16, 1 << 26
-
-
-def _generator_state(generator: Any) -> Any:
-    if isinstance(generator, random.SystemRandom):
-        return object()  # has none, so it may always have been drawn from
-    return pickle.dumps(generator)
-
-
-def _global_random_state() -> bytes:
-    return pickle.dumps((np.random.get_state(legacy=False), random.getstate()))
-
-
-def _fingerprint(array: np.ndarray) -> bytes | int:
-    if array.nbytes <= _GUARDED_BYTES:
-        return np.ndarray.tobytes(array)
-    return zlib.crc32(np.ndarray.tobytes(array)) if array.nbytes <= _SUMMED_BYTES else 0
+# Whatever these parts of fastad call is their own affair, such as SciPy for a primitive.
+_OWN_AFFAIRS = tuple(
+    PACKAGE + part for part in ("common", "graph", "kernels", os.path.join("core", "apply"))
+)
+_HANDS_WORK_OVER = {
+    "Thread.start",
+    "ThreadPoolExecutor.submit",
+    "Pool._map_async",
+    "Pool.apply_async",
+    "Pool.imap",
+    "Pool.imap_unordered",
+}
+# NumPy's functions that give a view of an array, or read only its shape and dtype.
+_READS_NO_VALUES = {
+    "array_split", "atleast_1d", "atleast_2d", "broadcast_to", "empty_like", "expand_dims", "flip",
+    "full_like", "moveaxis", "ndim", "ones_like", "ravel", "reshape", "result_type", "shape",
+    "size", "split", "squeeze", "swapaxes", "transpose", "zeros_like",
+}  # fmt: skip
 
 
 class Watch:
+    """A snapshot of each piece of state, taken just before the first code that names it runs.
+
+    `outside` leaves out what only the methods of `autograd.Function`s reach.
+    """
+
     def __init__(self, reach: Reach) -> None:
-        self.reach = reach
-        self.owners = {owner(array) for _, array in reach.arrays}
-        self._fingerprints = [_fingerprint(array) for _, array in reach.arrays]
-        self._generator_states = [_generator_state(generator) for _, generator in reach.generators]
-        self._global_random_state = _global_random_state()
+        self.reach = self.outside = reach
+        self.is_in_function = self.uses_threads = False
+        self.read_by_numpy: set[int] = set()  # the owners of arrays
+        self.temporary_shapes: set[Shape] = set()  # of the other arrays that it was seen to make
+        self.refusal: Miss | None = None
+        self._global_random_state = draws.global_state()
+        self._random_line: Line | None = None
+
+    @classmethod
+    def over(cls, function: Callable[..., Any], roots: list[tuple[str, Any]]) -> "Watch":
+        own = inspect.unwrap(function)
+        own = own.func if isinstance(own, functools.partial) else own
+        # A library that compiles its own functions is the user here.
+        package = str(getattr(own, "__module__", "")).partition(".")[0]
+        return cls(Reach([(getattr(own, "__name__", "self"), function), *roots], package))
+
+    # What runs
+
+    def entered(self, frame: FrameType) -> None:
+        """A function that is not fastad's is about to run."""
+        code = frame.f_code
+        if id(code) in self.outside.entered and not usage_of(code).reflects:
+            return
+        origin, caller = self.reach.origin(frame.f_globals), self._caller(frame)
+        if caller is None:
+            return
+        if self.is_in_function and self.outside is self.reach:
+            self.outside = self.reach.fork()
+        reaches = {self.reach} if self.is_in_function else {self.reach, self.outside}
+        if origin.is_watched:
+            for reach in reaches:
+                reach.enter(code, frame.f_globals)
+            if not self._random_line and any("rand" in name for name in code.co_names):
+                self._random_line = Line(code.co_filename, code.co_firstlineno)
+        elif caller.f_code.co_filename.startswith(PACKAGE):
+            return
+        elif code.co_qualname in _HANDS_WORK_OVER:
+            self.uses_threads = True
+            for reach in reaches:
+                reach.enter_all()
+        elif draws.takes_entropy(frame):
+            line = Line(caller.f_code.co_filename, caller.f_lineno)
+            self._refuse(Miss(Kind.RANDOM, f"it draws from a generator without a seed at {line}"))
+        if origin is Origin.STANDARD or (origin is Origin.INSTALLED and usage_of(code).reflects):
+            self._given_to(frame, origin, reaches, is_direct=frame.f_back is caller)
+
+    def _caller(self, frame: FrameType) -> FrameType | None:
+        """The nearest frame that is watched or fastad's. None in an import or a primitive."""
+        caller, is_imported = frame.f_back, False
+        while caller and id(caller.f_code) not in self.reach.entered:
+            if caller.f_code.co_filename.startswith(PACKAGE):
+                is_own = is_imported or caller.f_code.co_filename.startswith(_OWN_AFFAIRS)
+                return None if is_own else caller
+            if caller.f_code.co_name == "_find_and_load":
+                if frame.f_code.co_name != "<module>":
+                    return None
+                is_imported = True
+            caller = caller.f_back
+        if is_imported and caller and origin_of(frame.f_globals).is_watched:
+            # The module's state was not there to be watched. The next recording will find it.
+            self._refuse(Miss(Kind.REFUSED, f"it imports {frame.f_globals['__name__']}"))
+        return None if is_imported else caller
+
+    def _given_to(
+        self, frame: FrameType, origin: Origin, reaches: set[Reach], is_direct: bool
+    ) -> None:
+        """A library's code, whose names are not tried on all objects, has got some to work on."""
+        usage, given = usage_of(frame.f_code), list(frame.f_locals.values())
+        if origin is Origin.INSTALLED:
+            given += [frame.f_globals.get(name) for name in usage.globals]
+            spaces = [
+                getattr(each, "__dict__", {}) for each in given if id(each) in self.reach.objects
+            ]
+            given += [
+                space[name] for space in spaces for name in usage.attributes.intersection(space)
+            ]
+        known = [each for each in given if id(each) in self.reach.objects]
+        # The descriptors of `functools` look into an instance only for their own name.
+        is_reflective = usage.reflects and package_of(frame.f_globals) != "functools"
+        for reach in reaches if known else ():
+            reach.expose(known, usage.attributes, is_reflective)
+        name = frame.f_code.co_name
+        if is_direct and package_of(frame.f_globals) == "numpy" and name not in _READS_NO_VALUES:
+            operands = [] if name.endswith("_dispatcher") else list(leaves(given))
+            if not any(isinstance(each, Tensor) for each in operands):
+                for array in (each for each in operands if isinstance(each, np.ndarray)):
+                    self.note_read(array)
+
+    def note_read(self, array: np.ndarray) -> None:
+        """NumPy computes with an array. A temporary one may come from any that has its shape."""
+        if owner(array) in self.reach.owners:
+            self.read_by_numpy.add(owner(array))
+        else:
+            self.temporary_shapes.add(array.shape)
+
+    def _refuse(self, miss: Miss) -> None:
+        self.refusal = max(self.refusal or miss, miss, key=lambda each: each.kind)
+
+    # What it has done
+
+    def finish(self) -> None:
+        """The function has returned."""
+        self.checks = self.reach.checks()
+        for path, cache in self.reach.caches:
+            self.checks.append(contents.still_cached(path, cache))
+            added = (
+                each
+                for each in contents.cached_results(cache)
+                if id(each) not in self.reach.objects
+            )
+            if not all(map(contents.is_fixed, added)):  # the next recording will watch it
+                self._refuse(Miss(Kind.REFUSED, f"it fills the cache of `{path}`"))
 
     def draws(self) -> Miss | None:
-        """Whether a generator other than fastad's was drawn from since the snapshot."""
-        usage = self.reach.usage
-        for (path, generator), state in zip(
-            self.reach.generators, self._generator_states, strict=True
-        ):
-            if _generator_state(generator) != state:
+        """Whether a generator other than fastad's was drawn from since its snapshot."""
+        for path, generator, state in self.reach.generators:
+            if draws.state_of(generator) != state:
                 return Miss(Kind.RANDOM, f"it draws from the generator `{path}`")
-        if usage.unseeded_line or _global_random_state() != self._global_random_state:
-            line = usage.unseeded_line or usage.random_line
-            if not line and threading.active_count() > 1:  # the draw may be another thread's
-                return Miss(Kind.REFUSED, "NumPy's or Python's generator was drawn from meanwhile")
-            place = f" at {line}" if line else ""
-            return Miss(Kind.RANDOM, f"it draws from NumPy's or Python's random generator{place}")
-        return None
+        if draws.global_state() == self._global_random_state:
+            return None
+        if not self._random_line and threading.active_count() > 1:  # the draw may be another's
+            return Miss(Kind.REFUSED, "NumPy's or Python's generator was drawn from meanwhile")
+        place = f" in the function at {self._random_line}" if self._random_line else ""
+        return Miss(Kind.RANDOM, f"it draws from NumPy's or Python's random generator{place}")
 
     def changed(self, written: Sequence[np.ndarray] = ()) -> str | None:
-        """The path of something that differs from the snapshot, other than in `written`."""
+        """The path of something that differs from its snapshot, other than in `written`."""
         if miss := self.first_change():
             return miss.cause
-        for (path, array), before in zip(self.reach.arrays, self._fingerprints, strict=True):
-            if _fingerprint(array) != before and not _shares(array, written):
-                return path
+        for each in self.reach.arrays.values():
+            if each.has_changed() and not shares_memory(each.array, written):
+                return each.path
         return None
 
-    @cached_property
+    @functools.cached_property
     def first_change(self) -> Callable[[], Miss | None]:
         """A quick check, of everything but modes and the contents of arrays."""
         script = Script()
-        checks = (check for check in self.reach.checks if not _is_mode(check))
+        checks = (check for check in self.checks if not _is_mode(check))
         _write_checks(script, checks, lambda path: Miss(Kind.STATE, path))
         return script.function("")
 
@@ -84,34 +198,18 @@ class Watch:
 
         Steps that call `train()` or `eval()` are so common that a replay repeats this one change.
         """
-        modes = [(check.objects[0], check.value) for check in self.reach.checks if _is_mode(check)]
+        modes = [(check.objects[0], check.value) for check in self.checks if _is_mode(check)]
         return [(space, space["training"]) for space, was in modes if space["training"] is not was]
 
-    def write_guards(
-        self, script: Script, live: list[np.ndarray], temporary: set[Shape], read: set[int]
-    ) -> None:
-        """Watched the snapshot on each call, except for the arrays that a tape reads `live`.
+    def write_checks(self, script: Script) -> None:
+        _write_checks(script, self.checks, lambda path: Miss(Kind.STATE, f"`{path}` changed"))
 
-        NumPy may have computed with one of those as well, as in `y * a + (1 - y) * b`. The signs
-        are that its owner seems to be `read`, and a `temporary` array of the same shape.
-        """
 
-        def miss(path: str) -> Miss:
-            return Miss(Kind.STATE, f"`{path}` changed")
-
-        _write_checks(script, self.reach.checks, miss)
-        for (path, array), before in zip(self.reach.arrays, self._fingerprints, strict=True):
-            name = script.name(array)
-            script.require(f"{name}.shape == {script.name(array.shape)}", miss(path))
-            is_computed = owner(array) in read or array.shape in temporary
-            if array.nbytes > _GUARDED_BYTES or (not is_computed and _shares(array, live)):
-                continue
-            if array.dtype.hasobject:
-                items = script.name(tuple(array.flat))
-                script.require(script.call(same_items, f"tuple({name}.flat)", items), miss(path))
-            else:
-                contents = script.call(np.ndarray.tobytes, name)
-                script.require(f"{contents} == {script.name(before)}", miss(path))
+def static_watch(objects: Iterable[Any], beyond: Reach | None = None) -> Watch:
+    """Of all that some objects, and the user's functions among them, might reach."""
+    watch = Watch(Reach([("an argument", each) for each in objects], beyond=beyond).enter_all())
+    watch.finish()
+    return watch
 
 
 def _is_mode(check: Watched) -> bool:
@@ -131,7 +229,7 @@ def _write_checks(script: Script, checks: Iterable[Watched], miss: Callable[[str
                 script.require_same(expression, value, miss(path))
 
 
-def _shares(array: np.ndarray, others: Sequence[np.ndarray]) -> bool:
+def shares_memory(array: np.ndarray, others: Iterable[np.ndarray]) -> bool:
     return any(
         np.may_share_memory(array, each) and np.shares_memory(array, each) for each in others
     )

@@ -22,7 +22,7 @@ from fastad.kernels.executable import (
 )
 from fastad.kernels.runtime.callback import PythonKernel
 from fastad.kernels.runtime.frame import Field, Frame, aligned_bytes
-from fastad.kernels.runtime.python_entry import load_interpreter
+from fastad.kernels.runtime.python_entry import load_builtin
 from fastad.kernels.runtime.thread_pool import thread_pool
 from fastad.kernels.runtime.threads import get_num_threads
 
@@ -41,7 +41,7 @@ class CpuExecutable(Executable):
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.interpret = load_interpreter()
+        self.interpret = load_builtin("interpreter")
         self.wants_threads = program.parallel_work >= 2 * _WORK_PER_THREAD
         self._kernels: list[Any] = [
             PythonKernel(task) if isinstance(task, Callback) else load_kernel(task)

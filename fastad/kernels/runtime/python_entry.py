@@ -1,4 +1,4 @@
-"""The interpreter as a built-in function of Python, which is several times faster than ctypes."""
+"""Native code as a built-in function of Python, which is several times faster than ctypes."""
 
 import ctypes
 from collections.abc import Callable
@@ -49,12 +49,12 @@ class _MethodDef(ctypes.Structure):
 
 
 @cache
-def load_interpreter() -> Callable[[int, int, int], int]:
-    """A built-in that calls `interpreter.entry`, with no check of its arguments."""
-    interpreter, wrapper = load_jitted("interpreter"), load_source(_SOURCE)
-    definition = _MethodDef(b"interpret", wrapper.address, _METH_FASTCALL, None)
+def load_builtin(module: str) -> Callable[[int, int, int], int]:
+    """A built-in that calls the `entry` of a jitted module, with no check of its arguments."""
+    entry, wrapper = load_jitted(module), load_source(_SOURCE)
+    definition = _MethodDef(b"entry", wrapper.address, _METH_FASTCALL, None)
     # Python reads the definition until the function is freed, which may be very late in its exit.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((interpreter, wrapper, definition)))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((entry, wrapper, definition)))
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     new_function = make(("PyCFunction_NewEx", ctypes.pythonapi))
-    return new_function(ctypes.addressof(definition), interpreter.address, None)
+    return new_function(ctypes.addressof(definition), entry.address, None)

@@ -146,10 +146,11 @@ def test_an_argument_need_not_have_a_working_repr():
 @pytest.mark.parametrize("kind", ["array", "tensor", "parameter", "transform", "backward"])
 def test_a_tape_keeps_no_arguments_or_intermediate_values(kind, monkeypatch):
     references, exp = [], fastad.Tensor.exp
+    monkeypatch.setattr(gc, "unwatched", references, raising=False)
 
     def remembered_exp(x):
         result = exp(x)
-        references.append(weakref.ref(result._storage.array))
+        gc.unwatched.append(weakref.ref(result._storage.array))
         return result
 
     def loss(x):

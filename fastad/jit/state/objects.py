@@ -1,0 +1,274 @@
+"""The objects that can be reached from some roots by the names that code spells.
+
+Bytecode does not say whose attribute a name is, so each name is tried on every object.
+"""
+
+import inspect
+import io
+import sys
+import weakref
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextvars import ContextVar
+from operator import attrgetter, methodcaller
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor
+from fastad.core.transform import Transform, own_attributes
+from fastad.graph.primitives.primitive import Primitive
+from fastad.jit.state import contents
+from fastad.jit.state.arrays import Snapshot, owner
+from fastad.jit.state.draws import is_generator, state_of
+from fastad.jit.state.models import is_model_class, model_attributes
+from fastad.jit.state.names import WHOLE, Usage
+from fastad.jit.state.packages import Origin, origin_of, package_of
+from fastad.jit.state.spaces import HOLDS, MISSING, Space, Watched
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def _is_code(value: Any) -> bool:
+    is_routine = inspect.isroutine(value) or isinstance(value, np.ufunc | property | contents.CACHE)
+    return is_routine or isinstance(value, type | ModuleType | MemberDescriptorType)
+
+
+def _is_written_in_c(kind: type) -> bool:
+    return kind.__flags__ & (
+        _HEAP_TYPE | _IMMUTABLE_TYPE
+    ) != _HEAP_TYPE or "__pyx_vtable__" in vars(kind)
+
+
+class Objects(ABC):
+    """The package `own` counts as the user's. The `skipped` objects are left out."""
+
+    def __init__(self, own: str, skipped: Mapping[int, Any]) -> None:
+        self.usage = Usage()
+        self.objects: dict[int, Any] = {}
+        self.tensors: dict[Tensor, Storage] = {}  # with their storages, which may be replaced
+        self.arrays: dict[int, Snapshot] = {}  # by the identity of each
+        self.owners: set[int] = set()  # of their memory
+        self.array_names: set[tuple[str | None, int]] = set()  # each with an owner
+        self.generators: list[tuple[str, Any, Any]] = []  # each with its path and its state
+        self.caches: list[tuple[str, Any]] = []
+        self.iterators: list[str] = []
+        self.has_tensor_keys = False
+        self._own, self._skipped = own, skipped
+        self._checks: list[Watched] = []
+        self._spaces: dict[tuple[int, str], Space] = {}  # by an object, and which of its spaces
+        self._with_attributes: list[tuple[int, str]] = []
+        self._keyed: list[tuple[str, dict[Any, Any], str]] = []  # dicts used as `name[constant]`
+        self._keys: dict[str, frozenset[Any]] = {}
+        self._pending: deque[tuple[str, Any, str | None]] = deque()
+
+    @abstractmethod
+    def _function(self, path: str, function: FunctionType) -> None: ...
+
+    def checks(self) -> list[Watched]:
+        return self._checks + [each for space in self._spaces.values() for each in space.absences()]
+
+    def origin(self, module: Mapping[str, Any]) -> Origin:
+        found = origin_of(module)
+        is_own = found is Origin.INSTALLED and package_of(module) == self._own
+        return Origin.USER if is_own else found
+
+    # Namespaces
+
+    def _absorb(self, usage: Usage) -> None:
+        fresh, reflects = (
+            usage.attributes - self.usage.attributes,
+            usage.reflects > self.usage.reflects,
+        )
+        for name, key in usage.keys - self.usage.keys:
+            self._keys[name] = self._keys.get(name, frozenset()) | {key}
+        self.usage.absorb(usage)
+        for key in self._with_attributes if fresh or reflects else ():
+            self._attributes(self._spaces[key], fresh)
+        self._pending += self._keyed
+        self._keyed = []
+
+    def expose(self, values: Iterable[Any], names: set[str], wholly: bool) -> None:
+        """Watch these attributes of these objects alone, or if `wholly`, all of their data."""
+        for value in values:
+            for kind in "attributes", "slots":
+                if space := self._spaces.get((id(value), kind)):
+                    self._name(space, names)
+                    if wholly:
+                        self._name_all(space)
+        self._walk()
+
+    def _space(self, holder: Any, kind: str, label: str, entries: Any, **options: Any) -> Space:
+        if (id(holder), kind) not in self._spaces:
+            self._spaces[id(holder), kind] = Space(label, entries, **options)
+        return self._spaces[id(holder), kind]
+
+    def _add_space(self, holder: Any, kind: str, path: str, entries: Any, **options: Any) -> Space:
+        """One on which every attribute that code spells is tried."""
+        if (id(holder), kind) not in self._spaces:
+            self._with_attributes.append((id(holder), kind))
+        space = self._space(holder, kind, path + ".{}", entries, **options)
+        self._attributes(space, self.usage.attributes)
+        return space
+
+    def _attributes(self, space: Space, names: Iterable[str]) -> None:
+        self._name(space, names)
+        if self.usage.reflects and not space.data_only:
+            self._name_all(space)
+
+    def _name_all(self, space: Space) -> None:
+        if not space.is_whole:
+            space.is_whole = True
+            entries = space.entries.items()
+            names = [
+                name
+                for name, value in entries
+                if not str(name).startswith("__")
+                and not (_is_code(value) if space.data_only else isinstance(value, ModuleType))
+            ]
+            self._name(space, names, whole=True)
+            self._pending += [
+                (space.path(name), space.entries[name], None)
+                for name in names
+                if space.owner is None
+            ]
+
+    def _name(self, space: Space, names: Iterable[Any], whole: bool = False) -> None:
+        for name, check in space.watch(names):
+            self._watch(check, None if whole else name, space.data_only)
+
+    def _watch(self, check: Watched, name: str | None = None, data_only: bool = False) -> None:
+        if not (data_only and _is_code(check.value)):
+            self._checks.append(check)
+        self._follow(check.path, check.value, name)
+
+    # Objects
+
+    def add(self, roots: Iterable[tuple[str, Any]]) -> None:
+        for path, value in roots:
+            self._follow(path, value)
+        self._walk()
+
+    def _follow(self, path: str, value: Any, name: str | None = None) -> None:
+        if type(value) not in contents.ATOMS and value is not MISSING:
+            self._pending.append((path, value, name))
+
+    def _walk(self) -> None:
+        while self._pending:
+            path, value, name = self._pending.popleft()
+            if isinstance(value, np.ndarray):
+                self.array_names.add((name, owner(value)))
+            if id(value) in self.objects or id(value) in self._skipped:
+                continue
+            keys = self._keys.get(name or "", {WHOLE})
+            if name and type(value) is dict and WHOLE not in keys and not self.usage.reflects:
+                self._keyed.append((path, value, name))
+                self._name(self._space(value, "items", path + "[{}]", value), keys, whole=True)
+            else:
+                self.objects[id(value)] = value
+                self._visit(path, value)
+
+    def _visit(self, path: str, value: Any) -> None:
+        if isinstance(value, Tensor):
+            self.tensors[value] = value._storage
+            self._follow(f"the hooks of {path}", value._hooks)
+            if (own := getattr(value, "__dict__", None)) is not None:  # as a Parameter may have
+                self._add_space(value, "attributes", path, own)
+        elif isinstance(value, np.ndarray):
+            self.arrays[id(value)] = Snapshot(path, value)
+            self.owners.add(owner(value))
+            self._follow(path, getattr(value, "__dict__", None))  # such as a mask
+            for item in value.flat if value.dtype == object else ():
+                self._follow(f"an item of {path}", item)
+        elif isinstance(value, np.generic):  # a row of a structured array is a view of it
+            self._follow(path, np.asarray(value) if isinstance(value, np.void) else None)
+        elif is_generator(value):
+            self.generators.append((path, value, state_of(value)))
+        elif isinstance(value, FunctionType):
+            self._function(path, value)
+        elif isinstance(value, ModuleType):
+            if (origin := self.origin(vars(value))).is_watched:
+                self._add_space(
+                    value, "attributes", path, vars(value), data_only=origin is not Origin.USER
+                )
+        elif isinstance(value, type):
+            self._class(value)
+        elif isinstance(value, Transform):
+            self._follow(path, value.__wrapped__)
+            if names := own_attributes(value):
+                self._add_space(value, "attributes", path, dict.fromkeys(names), owner=value)
+        elif isinstance(value, attrgetter | methodcaller):
+            self._absorb(Usage(reflects=True))
+        elif isinstance(value, weakref.ref):
+            self._follow(path, value())
+        elif isinstance(value, ContextVar):
+            self._watch(Watched(path, "{}.get({})", (value, MISSING), value.get(MISSING)))
+        elif isinstance(value, contents.CACHE):
+            self.caches.append((path, value))
+            self._parts((path, each) for each in contents.cached_results(value))
+            self._follow(path, value.__wrapped__)
+        elif not isinstance(value, io.IOBase | Primitive | np.dtype | np.ufunc):
+            self._instance(path, value)
+
+    def _parts(self, parts: Iterable[contents.Part]) -> None:
+        for part in parts:
+            if isinstance(part, Watched):
+                self._checks.append(part)
+                part = part.path, None if part.value is HOLDS else part.value
+            self._follow(*part)
+
+    def _origin_of_class(self, kind: type) -> Origin:
+        module = sys.modules.get(kind.__module__)
+        return self.origin(vars(module)) if module else Origin.USER
+
+    def _class(self, kind: type) -> None:
+        self._follow(kind.__name__, type(kind))
+        for each in kind.__mro__:
+            if (origin := self._origin_of_class(each)).is_watched and not _is_written_in_c(each):
+                members, data_only = vars(each), origin is not Origin.USER
+                space = self._add_space(
+                    each, "attributes", each.__name__, members, data_only=data_only
+                )
+                self._name(space, model_attributes(kind))
+                # These, and with a library's base class any other, may run without being named.
+                for name, member in members.items():
+                    if name.startswith("__") and hasattr(type(member), "__get__"):
+                        self._follow(f"{each.__name__}.{name}", member)
+
+    def _instance(self, path: str, value: Any) -> None:
+        kind = type(value)
+        if (origin := self._origin_of_class(kind)) is Origin.IGNORED:
+            return
+        self._follow(path, value.__class__)  # a proxy's too
+        if isinstance(value, contents.CONTAINERS):
+            self._parts(contents.contents(path, value))
+            self.has_tensor_keys |= isinstance(value, Mapping | Set) and any(
+                isinstance(key, Tensor) for key in value
+            )
+        elif issubclass(value.__class__, Iterator):
+            self.iterators.append(path)
+        elif any(map(_is_written_in_c, kind.__mro__[:-1])):
+            self._parts(contents.insides(path, value))
+        if isinstance(own := getattr(value, "__dict__", None), dict) and not inspect.isroutine(
+            value
+        ):
+            self._checks.append(Watched(path, "{}.__dict__", (value,), own))
+            space = self._add_space(value, "attributes", path, own)
+            if names := model_attributes(kind):  # and weights may have computed names
+                self._name(
+                    space, names | {key for key, item in own.items() if isinstance(item, Tensor)}
+                )
+        for name, item in own.items() if isinstance(own, dict) else ():
+            # A library's object may call the functions that it was given.
+            if name == "__wrapped__" or (not origin.is_watched and isinstance(item, FunctionType)):
+                self._follow(f"{path}.{name}", item)
+        slotted = [each for each in kind.__mro__ if "__slots__" in vars(each)]
+        members = (entry for each in slotted for entry in vars(each).items())
+        if slots := {
+            name: None for name, member in members if isinstance(member, MemberDescriptorType)
+        }:
+            space = self._add_space(value, "slots", path, slots, owner=value)
+            self._name(space, slots if any(map(is_model_class, slotted)) else ())
