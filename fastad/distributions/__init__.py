@@ -1,6 +1,8 @@
 """Probability distributions, as in `torch.distributions`."""
 
-from fastad.common.lazy import other_names
+from typing import TYPE_CHECKING
+
+from fastad.common.lazy import answer_other_names
 from fastad.common.pickles import publish
 from fastad.distributions import constraints, kl, transforms, utils
 from fastad.distributions.bernoulli import Bernoulli
@@ -47,5 +49,6 @@ __all__ = [
     "Uniform", "constraints", "identity_transform", "kl", "kl_divergence", "register_kl",
     "transforms", "utils",
 ]  # fmt: skip
-__getattr__ = other_names(__name__)
+if not TYPE_CHECKING:
+    answer_other_names(__name__)
 publish(__name__)

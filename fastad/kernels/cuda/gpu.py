@@ -32,7 +32,7 @@ def gpu() -> "Driver":
 
 
 def device_count() -> int:
-    """Only GPU 0 is used. `CUDA_VISIBLE_DEVICES` chooses which one that is."""
+    """One if GPU 0 can be used, or else zero. `CUDA_VISIBLE_DEVICES` chooses which that is."""
     return int(_Connection.driver is not None or not _connect())
 
 
@@ -54,7 +54,7 @@ def _connect() -> str | None:
 def _open() -> Any:
     # These load LLVM, which a program that stays on the CPU and never compiles does without.
     from fastad.kernels.cuda.driver import Driver
-    from fastad.kernels.cuda.kernel import is_simulated
+    from fastad.kernels.cuda.language.compiler import is_simulated
     from fastad.kernels.cuda.simulated_driver import SimulatedDriver
 
     if is_simulated():
