@@ -156,3 +156,16 @@ def test_the_examples_in_the_manual_run(monkeypatch, capsys):
     text = (Path(__file__).parents[2] / "docs" / "replay.md").read_text()
     exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "manual"})
     assert "it gave 2.0 for 3.0" in capsys.readouterr().out
+
+
+def test_recording_more_often_than_replays_pay_for_gives_one_warning():
+    f = fastad.compile(lambda step: step)
+    with pytest.warns(fastad.ReplayWarning, match="slower.*eagerly.*`step`.*float") as caught:
+        assert all(f(step // 3) == step // 3 for step in range(600))
+    assert len(caught) == 1
+
+
+def test_recordings_that_replays_pay_for_give_none():
+    f = fastad.compile(lambda step: step)
+    assert all(f(step // 20) == step // 20 for step in range(4000))
+    assert f.recordings == 200

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastad.autograd.engine import reachable
-from fastad.autograd.foreign import Outcome
 from fastad.autograd.function_node import FunctionNode
 from fastad.core.calls import ArrayResult
 from fastad.core.devices import on_host
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container
+from fastad.graph.passes.simplify import simplify
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import CALLBACK
+from fastad.graph.tape import FlatTape
 from fastad.jit.equality import IMMUTABLE
 from fastad.jit.recording.callbacks import Callback
 from fastad.jit.recording.operands import place_of
@@ -29,6 +30,8 @@ class Signature(NamedTuple):
 def signature_of(run: Run) -> Signature:
     """It must be taken before a backward pass adds its residuals to the tape."""
     tape, digest = run.rows.tape, hashlib.sha256()
+    if run.recorder.functions.has_callbacks:  # whose dead rows hold the values of this call
+        tape = simplify(tape)
     kinds: dict[Any, int] = {}  # without their lines, of which the caller's may be one
     numbers = [kinds.setdefault(kind[:-1], len(kinds)) for kind in tape.distinct_kinds()]
     for part in np.take(numbers, tape.kinds), np.array(tape.operands), *tape.constants:
@@ -63,11 +66,10 @@ def signature_of(run: Run) -> Signature:
         modes,
     )
     rest = digest.digest(), sources, rows, effects, _comparable(run.results, outputs), _graph(run)
-    return Signature(_guards(run), rest)
+    return Signature(_guards(run.rows.tape), rest)
 
 
-def _guards(run: Run) -> list[bytes]:
-    tape = run.rows.tape
+def _guards(tape: FlatTape) -> list[bytes]:
     if all(kind[0] is not p.guard for kind in tape.distinct_kinds()):
         return []
     rows = tape.rows()
@@ -109,8 +111,6 @@ def _comparable(value: Any, outputs: dict[Tensor, int]) -> Any:
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, IMMUTABLE):
         return type(value), repr(value)
-    if isinstance(value, Outcome):  # of an earlier callback on the same tape
-        return Outcome if value.handle is not None else object()
     if isinstance(value, partial):
         parts = [value.func, value.args, value.keywords]
     elif isinstance(value, Callback):

@@ -143,7 +143,7 @@ class Watch:
         """NumPy computes with an array. A temporary one may come from any that has its shape."""
         if owner(array) in self.reach.owners:
             self.read_by_numpy.add(owner(array))
-        else:
+        elif not self.is_in_function:
             self.temporary_shapes.add(array.shape)
 
     def _refuse(self, miss: Miss) -> None:

@@ -4,7 +4,6 @@ import hidden_state
 import pytest
 
 
-@pytest.mark.xfail(reason="some wrappers and packages hide state from a recording")
 @pytest.mark.parametrize("first", range(0, 100, 25))
 def test_hidden_state_is_followed(first):
     for seed in range(first, first + 25):

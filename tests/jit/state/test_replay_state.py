@@ -477,3 +477,14 @@ def test_numpy_arithmetic_on_an_array_that_is_also_read_live(numpy_part):
 def test_arithmetic_between_a_captured_array_and_a_captured_tensor_stays_live():
     a, w = vector(size=12).reshape(4, 3), tensor()
     assert_follows(lambda x: (a @ w * 2 + a[:, 0] * w[0]) * x[0], lambda: a.__imul__(a), 1)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+def test_a_lazily_imported_module_is_watched(tmp_path, monkeypatch):
+    (tmp_path / "late_settings.py").write_text("RATE = 2")
+    monkeypatch.syspath_prepend(tmp_path)
+    exec("lazy import late_settings\ndef f(x): return x * late_settings.RATE", names := {})
+    f = fastad.compile(names["f"])
+    assert f(1.0) == f(1.0) == 2
+    sys.modules.pop("late_settings").RATE = 3
+    assert (f(1.0), f(2.0), f.recordings) == (3, 6, 3)
