@@ -11,6 +11,7 @@ import numpy as np
 from fastad.autograd.hooks import run_hooks
 from fastad.autograd.modes import grad_mode
 from fastad.core.batched import own_edge
+from fastad.core.entries import with_hook
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Lasting, Leaf, Node
 from fastad.core.storage import Storage
@@ -49,7 +50,7 @@ class Cotangent:
         if not node.hooks or mode.transposing:
             return self
         changed = Cotangent()
-        changed.add(run_hooks(node.hooks, self.total(node)), self.masked)
+        changed.add(with_hook(True, run_hooks, node.hooks, self.total(node)), self.masked)
         return changed
 
 
@@ -87,6 +88,16 @@ def propagate(
 
     Without `targets`, every leaf is one.
     """
+    return with_hook(False, _propagate, seeds, targets, retain_graph, create_graph, masked)
+
+
+def _propagate(
+    seeds: Sequence[tuple[Node, Tensor]],
+    targets: list[Node] | None,
+    retain_graph: bool,
+    create_graph: bool,
+    masked: bool,
+) -> dict[Node, tuple[Tensor, bool]]:
     oldest = min((target.serial for target in targets or ()), default=0)
     nodes = reachable([node for node, _ in seeds], oldest)
     goals = set([node for node in nodes if isinstance(node, Leaf)] if targets is None else targets)
@@ -143,7 +154,7 @@ def _pull_back_jointly(
     retain_graph: bool,
 ) -> None:
     wanted = tuple([edge in needed for edge in node.edges])
-    parts = node.backward(cotangent.pieces, cotangent.masked, wanted, retain_graph)
+    parts = with_hook(True, node.backward, cotangent.pieces, cotangent.masked, wanted, retain_graph)
     for edge, part in zip(node.edges, parts, strict=True):
         if edge and part:
             cotangents[edge].add(*part)

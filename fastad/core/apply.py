@@ -1,5 +1,7 @@
 """The one door for computing: promote, compute with NumPy, link for autograd, record."""
 
+from functools import partial
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
 from fastad.core.batch_rules import BATCH_RULES
 from fastad.core.batched import Batched, levels_of, shared_edge
 from fastad.core.devices import brought_together, computed, is_portable, transfer
+from fastad.core.entries import hooked, with_hook
 from fastad.core.mode import mode
 from fastad.core.node import Lasting, Node
 from fastad.core.promotion import Number, is_weak, result_type, to_operand
@@ -22,6 +25,8 @@ _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
 
 
 def apply(primitive: Primitive, *operands: Any, param: Any = None) -> Tensor:
+    if hooked and (entries := hooked.get(get_ident())) and entries.is_on:
+        return with_hook(False, partial(apply, param=param), primitive, *operands)
     if primitive.family is _VIEW:
         return _view(primitive, operands[0], param)
     if primitive is transfer:

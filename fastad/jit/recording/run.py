@@ -14,6 +14,7 @@ import numpy as np
 from fastad.common.lazy import imported
 from fastad.core.arguments import LIVE_TYPES
 from fastad.core.calls import ArrayResult, Call
+from fastad.core.entries import Entries
 from fastad.core.mode import mode, recorders
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
@@ -23,7 +24,6 @@ from fastad.jit.equality import IMMUTABLE
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.outer import OuterTensor
 from fastad.jit.recording.recorder import Recorder
-from fastad.jit.state.entries import Entries
 from fastad.jit.state.watch import Watch
 
 

@@ -17,7 +17,7 @@ from types import (
 from typing import Any
 
 from fastad.jit.equality import IMMUTABLE, same_items
-from fastad.jit.state.spaces import HOLDS, MISSING, SHORT, Watched
+from fastad.jit.state.spaces import HOLDS, MISSING, Watched
 
 ATOMS = frozenset((int, float, bool, str, bytes, complex, type(None)))
 CONTAINERS = (
@@ -25,13 +25,14 @@ CONTAINERS = (
 )  # fmt: skip
 CACHE = type(functools.cache(abs))
 _FIXED = MethodType, BuiltinMethodType, staticmethod, classmethod, property, functools.partial
+_SHORT = 8  # up to this many items are checked one by one, which is faster than a call
 _MOST_CACHED = 64  # entries that are checked, the latest
 
 Part = Watched | tuple[str, Any]  # a check, or the path of an object
 
 
 def contents(path: str, value: Any) -> Iterator[Part]:
-    if isinstance(value, dict) and len(value) <= SHORT and all(type(k) is str for k in value):
+    if isinstance(value, dict) and len(value) <= _SHORT and all(type(k) is str for k in value):
         template, keys = ("[*{}] == {}", [*value]) if len(value) > 1 else ("len({}) == {}", 0)
         yield Watched(path, template, (value, keys or len(value)), HOLDS)
         # A `defaultdict` would make up the key that it has lost.
@@ -45,7 +46,7 @@ def contents(path: str, value: Any) -> Iterator[Part]:
             yield f"a key of {path}", key
             if type(item) not in ATOMS:
                 yield f"{path}[{reprlib.repr(key)}]", item
-    elif type(value) is list and len(value) <= SHORT:
+    elif type(value) is list and len(value) <= _SHORT:
         yield Watched(path, "len({})", (value,), len(value))
         for position, item in enumerate(value):
             yield Watched(f"{path}[{position}]", "{}[{}]", (value, position), item)

@@ -29,6 +29,7 @@ class Usage:
     keys: set[tuple[str, Any]] = field(default_factory=set)
     reduced: set[str] = field(default_factory=set)  # as in `max(y)` and `y.argmax()`
     compares_identity: bool = False  # uses `is` on something other than a constant
+    looks_up_modules: bool = False  # by names that may be in any string
     reflects: bool = False  # reads attributes under names that the code does not spell
 
     def absorb(self, other: Usage) -> None:
@@ -53,8 +54,11 @@ def usage_of(code: CodeType) -> Usage:
             usage.compares_identity |= listed[position - 1].opname not in _CONSTANTS
         elif this.opcode in dis.hasname or this.opname == "LOAD_DEREF":
             _note_name(usage, this, [*listed[position + 1 : position + 8], this, this])
+    texts = [each for each in code.co_consts if isinstance(each, str)]
+    if "__import__" in usage.globals or {"sys", "modules"} <= {*code.co_names}:
+        usage.looks_up_modules = True
+        usage.imports.update((text, 0) for text in texts)
     if usage.attributes & {"format", "format_map"}:  # as in `"{0.rate}".format(options)`
-        texts = (each for each in code.co_consts if isinstance(each, str))
         usage.attributes.update(name for text in texts for name in re.findall(r"\.(\w+)", text))
     return usage
 

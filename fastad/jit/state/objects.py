@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextvars import ContextVar
 from operator import attrgetter, methodcaller
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,12 @@ from fastad.jit.state.spaces import HOLDS, MISSING, Space, Watched
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
-def _is_code(value: Any) -> bool:
-    is_routine = inspect.isroutine(value) or isinstance(value, np.ufunc | property | contents.CACHE)
-    return is_routine or isinstance(value, type | ModuleType | MemberDescriptorType)
+def _is_definition(name: Any, value: Any) -> bool:
+    """Whether a name is what `def`, `class` or `import` bound, rather than a setting."""
+    if isinstance(value, ModuleType | property | MemberDescriptorType):
+        return True
+    is_code = inspect.isroutine(value) or isinstance(value, type | np.ufunc)
+    return is_code and getattr(value, "__name__", None) == name
 
 
 def _is_written_in_c(kind: type) -> bool:
@@ -58,6 +61,7 @@ class Objects(ABC):
         self.iterators: list[str] = []
         self.has_tensor_keys = False
         self._own, self._skipped = own, skipped
+        self._settings: set[Any] = set()  # the names of installed data, which a subclass may shadow
         self._checks: list[Watched] = []
         self._spaces: dict[tuple[int, str], Space] = {}  # by an object, and which of its spaces
         self._with_attributes: list[tuple[int, str]] = []
@@ -69,7 +73,8 @@ class Objects(ABC):
     def _function(self, path: str, function: FunctionType) -> None: ...
 
     def checks(self) -> list[Watched]:
-        return self._checks + [each for space in self._spaces.values() for each in space.absences()]
+        spaces = self._spaces.values()
+        return self._checks + [each for space in spaces for each in space.absences(self._settings)]
 
     def origin(self, module: Mapping[str, Any]) -> Origin:
         found = origin_of(module)
@@ -85,7 +90,10 @@ class Objects(ABC):
         )
         for name, key in usage.keys - self.usage.keys:
             self._keys[name] = self._keys.get(name, frozenset()) | {key}
+        looks_up_modules = usage.looks_up_modules > self.usage.looks_up_modules
         self.usage.absorb(usage)
+        for check in self._checks if looks_up_modules else ():
+            self._follow(check.path, check.value if type(check.value) is str else None)
         for key in self._with_attributes if fresh or reflects else ():
             self._attributes(self._spaces[key], fresh)
         self._pending += self._keyed
@@ -127,7 +135,11 @@ class Objects(ABC):
                 name
                 for name, value in entries
                 if not str(name).startswith("__")
-                and not (_is_code(value) if space.data_only else isinstance(value, ModuleType))
+                and not (
+                    _is_definition(name, value)
+                    if space.data_only
+                    else isinstance(value, ModuleType)
+                )
             ]
             self._name(space, names, whole=True)
             self._pending += [
@@ -138,11 +150,14 @@ class Objects(ABC):
 
     def _name(self, space: Space, names: Iterable[Any], whole: bool = False) -> None:
         for name, check in space.watch(names):
-            self._watch(check, None if whole else name, space.data_only)
+            if space.data_only and _is_definition(name, check.value):
+                self._follow(check.path, check.value)
+            else:
+                self._settings.update([name] if space.data_only else ())
+                self._watch(check, None if whole else name)
 
-    def _watch(self, check: Watched, name: str | None = None, data_only: bool = False) -> None:
-        if not (data_only and _is_code(check.value)):
-            self._checks.append(check)
+    def _watch(self, check: Watched, name: str | None = None) -> None:
+        self._checks.append(check)
         self._follow(check.path, check.value, name)
 
     # Objects
@@ -153,6 +168,8 @@ class Objects(ABC):
         self._walk()
 
     def _follow(self, path: str, value: Any, name: str | None = None) -> None:
+        if type(value) is str and self.usage.looks_up_modules:
+            path, value = value, sys.modules.get(value)
         if type(value) not in contents.ATOMS and value is not MISSING:
             self._pending.append((path, value, name))
 
@@ -233,9 +250,10 @@ class Objects(ABC):
                     each, "attributes", each.__name__, members, data_only=data_only
                 )
                 self._name(space, model_attributes(kind))
-                # These, and with a library's base class any other, may run without being named.
+                # Special methods run without being named.
                 for name, member in members.items():
-                    if name.startswith("__") and hasattr(type(member), "__get__"):
+                    is_field = isinstance(member, GetSetDescriptorType | MemberDescriptorType)
+                    if name.startswith("__") and hasattr(type(member), "__get__") and not is_field:
                         self._follow(f"{each.__name__}.{name}", member)
 
     def _instance(self, path: str, value: Any) -> None:

@@ -41,7 +41,7 @@ def origin_of(module: Mapping[str, Any]) -> Origin:
 def _origin(package: str, file: str) -> Origin:
     if file.startswith(PACKAGE):
         return Origin.FASTAD
-    is_pythons = package in sys.stdlib_module_names or package.startswith("_frozen_")
+    is_pythons = package in sys.stdlib_module_names or package.startswith("namedtuple_")
     if is_pythons and (not file or file.startswith(_standard_folders())):
         return Origin.IGNORED if package in _IGNORED else Origin.STANDARD
     if package == "numpy":

@@ -100,9 +100,12 @@ class Reach(Objects):
         for name in "__wrapped__", "registry":  # the second is `singledispatch`'s
             self._follow(path, vars(function).get(name))
         if not origin.is_watched:
-            # A decorator keeps the user's function in its closure, beside its own state.
+            # A decorator keeps the user's function in its closure, beside state of its own.
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                self._follow(name, value if callable(value := _cell_contents(cell)) else None)
+                value = _cell_contents(cell)
+                is_own = type(value).__module__ in ("builtins", "weakref")
+                is_given = origin is Origin.STANDARD and not is_own
+                self._follow(name, value if is_given or callable(value) else None)
             return
         if vars(function):
             self._add_space(
@@ -123,13 +126,9 @@ class Reach(Objects):
             if (value := _cell_contents(cell)) is MISSING:
                 self._checks.append(Watched(name, "{}({})", (_cell_contents, cell), MISSING))
             else:
-                self._watch(Watched(name, "{}.cell_contents", (cell,), value), name, not is_users)
+                self._watch(Watched(name, "{}.cell_contents", (cell,), value), name)
         for kind in "__defaults__", "__kwdefaults__":
-            if (defaults := getattr(function, kind)) and is_users:
+            if defaults := getattr(function, kind):
                 self._watch(Watched(f"a default of {path}", "{}." + kind, (function,), defaults))
-            elif defaults:
-                self._follow(
-                    f"a default of {path}", tuple(defaults.values()) if kind[2] == "k" else defaults
-                )
         if is_users and function.__name__ in {*usage_of(code).globals, *code.co_freevars}:
             self._add_space(function, "attributes", path, vars(function))

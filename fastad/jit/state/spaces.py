@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 MISSING = object()
 HOLDS = object()  # in place of a value: the expression must stay true
-SHORT = 8  # up to this many items are checked one by one, which is faster than a call
 
 
 class Watched(NamedTuple):
@@ -23,7 +22,7 @@ class Space:
     """The attributes of an object, a class or a module; the globals of code; or a dict's items.
 
     If it has an `owner`, the entries are that object's slots. In one that is `data_only`, a name
-    is trusted to keep its function, class or module, and to stay absent.
+    is trusted to keep the function, class or module that was defined under it.
     """
 
     label: str  # for paths, with a place for the name
@@ -57,20 +56,17 @@ class Space:
                 call = getattr, self.owner, name, MISSING
                 yield name, Watched(self.path(name), "{}({}, {}, {})", call, getattr(*call[1:]))
 
-    def absences(self) -> list[Watched]:
-        """The checks that the other names have not appeared."""
+    def absences(self, settings: set[Any]) -> list[Watched]:
+        """The checks that the other names have not appeared. If `data_only`, among `settings`."""
         entries, absent, count = self.entries, self.named - self._present, len(self._present)
-        if self.data_only or self.owner is not None:
+        if self.owner is not None:
             return []
+        absent = absent & settings if self.data_only else absent
         checks = [Watched(self.path("<new>"), "len({})", (entries,), count)] * self.is_whole
+        if not absent:
+            return checks
+        new = self.path(min(absent & entries.keys(), key=str, default="<new>"))
         # If every entry is watched, none can have appeared while their number is the same.
-        if absent and (self._present <= self.named or len(absent) > SHORT):
-            count = count if self._present <= self.named else -1
-            objects = entries, count, entries.keys(), frozenset(absent)
-            new = min(absent & entries.keys(), key=str, default="<new>")
-            return [
-                *checks,
-                Watched(self.path(new), "len({}) == {} or {}.isdisjoint({})", objects, HOLDS),
-            ]
-        names = sorted(absent, key=str)
-        return checks + [Watched(self.path(n), "{} not in {}", (n, entries), HOLDS) for n in names]
+        template = "len({0}) == {1} or " * (self._present <= self.named) + "{2}.isdisjoint({3})"
+        objects = entries, count, entries.keys(), frozenset(absent)
+        return [*checks, Watched(new, template, objects, HOLDS)]

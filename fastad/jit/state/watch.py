@@ -1,8 +1,10 @@
 """The state that a function depends on, found by watching which Python code runs."""
 
 import functools
+import importlib
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
@@ -91,6 +93,10 @@ class Watch:
             self.uses_threads = True
             for reach in reaches:
                 reach.enter_all()
+        elif code is importlib.import_module.__code__:
+            name = frame.f_locals["name"]
+            for reach in reaches:
+                reach.add([(name, sys.modules.get(name))])
         elif draws.takes_entropy(frame):
             line = Line(caller.f_code.co_filename, caller.f_lineno)
             self._refuse(Miss(Kind.RANDOM, f"it draws from a generator without a seed at {line}"))
