@@ -58,7 +58,7 @@ class NumpyOperands:
         read = watch.read_by_numpy | reduced
 
         def kind_of(array: np.ndarray) -> Kind:
-            if owner(array) in read:
+            if owner(array) in read or array.dtype.hasobject:
                 return Kind.STATE
             if id(array) in suspects or array.shape in watch.temporary_shapes:
                 return Kind.SUSPECT

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import partial
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,12 @@ from fastad.jit.recording.run import Run
 
 class Signature(NamedTuple):
     guards: list[bytes]  # the values that Python read
+    codes: frozenset[CodeType]  # that ran, and whose state is therefore watched
     rest: tuple[Any, ...]
+
+    def covers(self, later: "Signature") -> bool:
+        """Whether this run's recording will do for a later run."""
+        return self.rest == later.rest and later.codes <= self.codes
 
 
 def signature_of(run: Run) -> Signature:
@@ -66,7 +72,7 @@ def signature_of(run: Run) -> Signature:
         modes,
     )
     rest = digest.digest(), sources, rows, effects, _comparable(run.results, outputs), _graph(run)
-    return Signature(_guards(run.rows.tape), rest)
+    return Signature(_guards(run.rows.tape), frozenset(run.watch.reach.entered.values()), rest)
 
 
 def _guards(tape: FlatTape) -> list[bytes]:

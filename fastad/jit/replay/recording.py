@@ -95,10 +95,11 @@ def finish(
     snapshots = run.watch.reach.arrays
     signature, suspects = signature_of(run) if snapshots else None, set()
     for old in reversed(doubted):
-        if old.signature == signature and old.arrays.confirm(snapshots):
-            return old
-        if signature and old.signature and old.signature.guards == signature.guards:
-            suspects = old.arrays.suspects(snapshots)  # the arguments are not to blame
+        if signature and old.signature:
+            if old.signature.covers(signature) and old.arrays.confirm(snapshots):
+                return old
+            if old.signature.guards == signature.guards:  # so the arguments are not to blame
+                suspects = old.arrays.suspects(snapshots)
     graph = walk(run.recorder, run.differentiable)
     for output in run.outputs:
         edge = output._edge()

@@ -49,7 +49,7 @@ class Snapshot:
         self._compare(is_copying=True)
         self._sum = self._checksum()
         # An object's address stands for it only while it lives.
-        self.held = array.dtype, array.base, array.tolist() if array.dtype.hasobject else None
+        self._held = array.dtype, array.base, array.tolist() if array.dtype.hasobject else None
 
     def _compare(self, is_copying: bool) -> int:
         table = _table([self.rows])
@@ -117,7 +117,7 @@ class ArrayGuard:
             return False
         for key, changed in changes.items():
             each = self._arrays[key]
-            each.snapshot.copy[:], each.snapshot.held = later[key].copy, later[key].held
+            each.snapshot.copy[:] = later[key].copy
             if each.kind is Kind.MAYBE_LIVE and changed is not None and changed.any():
                 is_again = not each.is_confirmed.any() or (changed & each.is_confirmed).any()
                 each.is_confirmed |= changed

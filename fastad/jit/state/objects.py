@@ -128,25 +128,14 @@ class Objects(ABC):
             self._name_all(space)
 
     def _name_all(self, space: Space) -> None:
-        if not space.is_whole:
-            space.is_whole = True
-            entries = space.entries.items()
-            names = [
-                name
-                for name, value in entries
-                if not str(name).startswith("__")
-                and not (
-                    _is_definition(name, value)
-                    if space.data_only
-                    else isinstance(value, ModuleType)
-                )
-            ]
-            self._name(space, names, whole=True)
-            self._pending += [
-                (space.path(name), space.entries[name], None)
-                for name in names
-                if space.owner is None
-            ]
+        if space.is_whole:
+            return
+        space.is_whole = True
+        for name, value in list(space.entries.items()):
+            is_data = not (space.data_only and _is_definition(name, value))
+            if is_data and not str(name).startswith("__"):
+                self._name(space, [name])
+                self._follow(space.path(name), value)  # with no name, so a dict is watched whole
 
     def _name(self, space: Space, names: Iterable[Any], whole: bool = False) -> None:
         for name, check in space.watch(names):
