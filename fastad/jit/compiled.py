@@ -86,6 +86,10 @@ class Compiled(Transform, Generic[_P, _R]):
 
     # Arrays and floats may stand for tensors, and then as a rule give arrays.
     @overload
+    def __call__(
+        self: "Compiled[..., Tensor]", first: np.ndarray, /, *args: Any, **kwargs: Any
+    ) -> np.ndarray | Any: ...
+    @overload
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...
     @overload
     def __call__(
