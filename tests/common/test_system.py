@@ -80,11 +80,13 @@ def test_the_default_cache_folder_is_the_users(monkeypatch):
 def test_compiling_works_with_numbas_jit_disabled_and_leaves_it_so(monkeypatch, empty_cache):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     run_program("""
-        import numba, numpy as np, fastad
+        import numba, pytest, fastad
 
         f = fastad.compile(lambda x: x + 1, strict=True)
         assert f(1.0) == 2 and f(2.0) == 3
         assert numba.njit(plain := lambda: 1) is plain
+        with pytest.raises(fastad.ReplayError, match="NUMBA_DISABLE_JIT"):
+            f.native(1.0)
     """)
 
 

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastad.errors import GuardError
+from fastad.errors import GuardError, ReplayError
 from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.program import Port, Program
 from fastad.graph.statements import contiguous_strides
@@ -36,6 +36,8 @@ def make_dispatcher(
     name: str, entry_point: EntryPoint, program: Program, arguments: Any, results: Any
 ) -> tuple[Any, Any]:
     """The function, and the type under which Numba can call it."""
+    if numba.config.DISABLE_JIT:
+        raise ReplayError("native: NUMBA_DISABLE_JIT is set; call the compiled function itself")
     result_type = _type_of(results, program.inputs + program.outputs)
 
     @intrinsic

@@ -57,7 +57,8 @@ def _standard_folders() -> tuple[str, ...]:
 
 
 def _is_installed(package: str, file: Path) -> bool:
-    if any(map(file.is_relative_to, (*site.getsitepackages(), site.getusersitepackages()))):
+    sites = {*site.getsitepackages(), site.getusersitepackages()} - {sys.prefix}  # Windows lists it
+    if any(map(file.is_relative_to, sites)):
         return True
     tops = (each for each in (file, *file.parents) if each.name.partition(".")[0] == package)
     return any(package in _installed_in(top.parent) for top in tops)

@@ -35,6 +35,7 @@ class Reach(Objects):
         self.entered: dict[int, CodeType] = {}
         self._functions: dict[int, tuple[tuple[str, FunctionType], ...]] = {}  # by their code
         self._nested: set[int] = set()  # code of which a running function makes functions
+        self._evaluated: dict[int, dict[str, Any]] = {}  # the globals of `eval` and `exec`
         self._is_static = False
         if beyond:
             self._absorb(beyond.usage)
@@ -84,16 +85,27 @@ class Reach(Objects):
         is_method = "." in code.co_qualname.rpartition("<locals>.")[2]
         attributes = usage.attributes | ({code.co_name} if is_method else set())
         self._absorb(replace(usage, attributes=attributes, reflects=usage.reflects and is_users))
-        space = self._space(module, "globals", "{}", module, data_only=not is_users)
-        if usage.globals & {"globals", "eval"}:
-            self._name(space, [name for name in module if not name.startswith("_")], whole=True)
-        self._name(space, usage.globals)
+        self._globals(code, module, data_only=not is_users)
         for name, level in usage.imports:
             full = resolve_name("." * level + name, module.get("__package__"))
             for each in full.partition(".")[0], full:
                 self._follow(each, sys.modules.get(each))
         for path, function in self._functions.get(id(code), ()):
             self._open(path, function)
+
+    def _globals(self, code: CodeType, module: dict[str, Any], data_only: bool) -> None:
+        names, key = usage_of(code).globals, (id(module), "globals")
+        # A dict that is given to `eval` is either watched as any dict is, or made by this call.
+        is_modules = (
+            getattr(sys.modules.get(module.get("__name__", "")), "__dict__", None) is module
+        )
+        if code.co_name == "<module>" and not is_modules and key not in self._spaces:
+            self._evaluated[id(module)] = module
+        if id(module) not in self._evaluated or id(code) in self._functions:
+            space = self._space(module, "globals", "{}", module, data_only=data_only)
+            if names & {"globals", "eval"}:
+                self._name(space, [name for name in module if not name.startswith("_")], whole=True)
+            self._name(space, names)
 
     def _function(self, path: str, function: FunctionType) -> None:
         code, origin = function.__code__, self.origin(function.__globals__)
