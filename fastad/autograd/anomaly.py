@@ -109,7 +109,8 @@ class Detector:
 
     def calls(self, function: Callable[..., Outcome], args: Any) -> Outcome:
         """A user's Function may compute with NumPy, out of sight."""
-        self._function_lines[outcome := function(*args)] = self.here()
+        with switched(call=None):  # so that NumPy does
+            self._function_lines[outcome := function(*args)] = self.here()
         for result in _storages(leaves(getattr(outcome.results, "outputs", outcome.results))):
             if self._check_nan and has_nan(result):
                 self._follow_whole("a Function", _storages(leaves(args)), result.whole)

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastad.autograd.foreign import Outcome, recall
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.common.devices import device
+from fastad.common.dtypes import DType
+from fastad.core.mode import mode
+from fastad.core.tensor import Tensor, to_tensor, undressed
 from fastad.core.trees import join_tensors, leaves, split_tensors
 
 
@@ -71,12 +74,14 @@ class Forward(NamedTuple):
     materializes: bool
     tensors: list[Tensor]
     layout: str | None  # of the context, unless it has other values too
+    has_left: bool  # its context holds floats that it may have computed outside tensors
 
 
 def run_forward(function: Any, needs: tuple[bool, ...], *args: Any) -> Outcome:
-    ctx = FunctionCtx(needs)
+    ctx, reads = FunctionCtx(needs), mode.floats_read
     if hasattr(function, "setup_context"):
-        function.setup_context(ctx, args, result := function.forward(*args))
+        result, mode.floats_read = function.forward(*args), reads  # it cannot reach the context
+        function.setup_context(ctx, args, result)
     else:
         result = function.forward(ctx, *args)
     given = result if isinstance(result, tuple) else (result,)
@@ -92,8 +97,22 @@ def run_forward(function: Any, needs: tuple[bool, ...], *args: Any) -> Outcome:
     is_plain = all(leaf is Tensor or leaf is None for leaf in leaves(context))
     outputs, is_single = tuple(map(as_result, given)), not isinstance(result, tuple)
     layout = repr(context) if is_plain else None
-    done = Forward(outputs, is_single, dirty, constant, ctx._materializes, tensors, layout)
+    known = set(map(id, (*leaves(args), *outputs)))
+    has_left = mode.floats_read > reads and any(
+        _holds_floats(each) and id(each) not in known for each in (*tensors, *leaves(context))
+    )
+    mode.floats_read = reads  # a `backward` that calls this Function loses nothing by it
+    done = Forward(
+        outputs, is_single, dirty, constant, ctx._materializes, tensors, layout, has_left
+    )
     return Outcome(done, context)
+
+
+def _holds_floats(value: Any) -> bool:
+    """Whether it may. Any object might be a factorisation or an interpolant."""
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return np.dtype(value.dtype).kind in "fc"
+    return not isinstance(value, int | str | type | DType | device | slice | None)
 
 
 def run_derivative(
@@ -109,4 +128,4 @@ def run_derivative(
 
 def as_result(value: Any) -> Any:
     is_numpy = isinstance(value, np.ndarray | np.floating)
-    return to_tensor("a Function's result", np.asarray(value)) if is_numpy else value
+    return to_tensor("a Function's result", np.asarray(value)) if is_numpy else undressed(value)

@@ -15,12 +15,14 @@ import numpy as np
 
 from fastad.autograd.engine import propagate, reachable
 from fastad.autograd.modes import grad_mode
+from fastad.common.dtypes import FLOAT64
 from fastad.core.apply import cast
+from fastad.core.arguments import ArrayTensor, dressed_like
 from fastad.core.batched import Level, hide, reveal
 from fastad.core.devices import moved
 from fastad.core.mode import mode, switched
 from fastad.core.node import Node
-from fastad.core.tensor import Tensor, constant, wrap
+from fastad.core.tensor import Tensor, constant, described, undressed, wrap
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import window_shape
 from fastad.ops.joining import cat
@@ -34,22 +36,32 @@ def variable(operation: str, value: Any, linked: bool) -> Tensor:
 
     If it is `linked`, gradients go on from there to what it was computed from.
     """
-    if not isinstance(value, Tensor) or not value.dtype.is_floating_point:
-        found = f"dtype {value.dtype}" if isinstance(value, Tensor) else type(value).__name__
+    plain = undressed(value)
+    if isinstance(value, ArrayTensor) and plain.dtype.dtype.kind in "iu":
+        plain = cast(plain, FLOAT64)  # such as the start that SciPy was given
+    if not isinstance(plain, Tensor) or not plain.dtype.is_floating_point:
+        found = f"dtype {plain.dtype}" if isinstance(plain, Tensor) else described(plain)
         raise TypeError(
             f"{operation}: can only differentiate in floating point arguments, not {found}"
         )
-    if linked and (edge := value._edge()):
+    if linked and (edge := plain._edge()):
         node = Node(p.clone, (edge,), None, edge.shape, edge.dtype, {})
-        return wrap(value._storage.alias(), node, value._weak)
-    return value.detach().requires_grad_()
+        return dressed_like(value, wrap(plain._storage.alias(), node, plain._weak))
+    return dressed_like(value, plain.detach().requires_grad_())
 
 
 @contextmanager
 def building_graph(for_forward_mode: bool = False) -> Iterator[None]:
     """Forward mode saves nothing in torch, so here no write may spoil what it saves."""
-    with switched(grad_enabled=True, saves_copies=for_forward_mode or mode.saves_copies):
-        yield
+    saves_copies = for_forward_mode or mode.saves_copies
+    try:
+        with switched(grad_enabled=True, differentiating=True, saves_copies=saves_copies):
+            yield
+    except SystemError as error:  # C code went on after a tensor had refused to be a number
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        raise cause or error from None
 
 
 def or_zeros(found: Tensors, models: Sequence[Tensor]) -> list[Tensor]:

@@ -11,8 +11,8 @@ from fastad.autograd.foreign import call_users, one_by_one, varies
 from fastad.autograd.function_node import link_outputs
 from fastad.autograd.modes import grad_mode
 from fastad.core.batched import ExampleRead, Level, hide, levels_of, reveal, shared_edge
-from fastad.core.mode import mode, next_serial
-from fastad.core.tensor import Tensor
+from fastad.core.mode import mode, next_serial, switched
+from fastad.core.tensor import Tensor, undressed
 from fastad.core.trees import join_tensors, leaves, split_tensors, tree_map
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
@@ -38,7 +38,7 @@ class Function:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """The results of `forward` on these arguments, linked into the graph by `backward`."""
-        args = _positional(cls, args, kwargs)
+        args = tuple(map(undressed, _positional(cls, args, kwargs)))
         levels = levels_of(leaves(args))
         if levels and hasattr(cls, "vmap"):
             return _by_users_rule(cls, args, levels[-1])
@@ -113,7 +113,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(backward)
     def marked(ctx: FunctionCtx, *gradients: Any) -> Any:
-        with grad_mode(False):
+        with switched(grad_enabled=False, floats_read=0):  # this has an error of its own
             results = backward(ctx, *gradients)
         if not mode.grad_enabled:
             return results

@@ -14,13 +14,14 @@ from fastad.autograd.context import Forward, run_derivative
 from fastad.autograd.derivative import repeated
 from fastad.autograd.engine import already_freed, reachable, spoiled
 from fastad.autograd.foreign import Outcome, results_of
+from fastad.autograd.linearity import is_linear
 from fastad.common.dtypes import FLOAT64
 from fastad.core.apply import cast, in_order
 from fastad.core.batched import Batched, levels_of, own_edge, spread
 from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Node
-from fastad.core.tensor import Tensor, to_tensor, wrap
+from fastad.core.tensor import Tensor, constant, to_tensor, wrap
 from fastad.core.trees import leaves
 from fastad.core.write import rebase
 from fastad.graph.primitives import basic as p
@@ -45,6 +46,7 @@ class _Call(NamedTuple):
     checked: int  # so many of the tensors were saved for backward
     as_input: dict[int, int]  # this and the next say where a saved tensor stands in the call
     as_output: dict[int, int]
+    has_left: bool  # see `Forward`
 
 
 def _kind(value: Any) -> Kind | None:
@@ -74,6 +76,7 @@ def link_outputs(function: Any, args: Any, edges: list[Any], outcome: Outcome, s
         sum(each is not None for each in outcome.note[0]),
         as_input,
         {slot: i for slot, i in as_output.items() if i not in done.constant},
+        done.has_left,
     )
     kept = [each.detach().clone() for each in tensors] if mode.saves_copies else tensors
     saved = {slot: (each._storage, each._storage.version) for slot, each in enumerate(kept)}
@@ -144,9 +147,10 @@ class FunctionNode(Joint):
     ) -> Parts:
         call: _Call = self.param
         if mode.transposing and hasattr(call.function, "jvp"):
-            return _Pushforward.standing_in(call, self._restored(), cotangents, wanted)
-        run = partial(_derivative, call, "backward", self._restored(), cotangents)
-        gradients = _transposable(call, run, cotangents) if mode.transposing else run()
+            return _Pushforward.standing_in(self, cotangents, wanted)
+        run, reads = partial(_derivative, call, "backward", self._restored()), mode.floats_read
+        gradients = _transposable(call, run, cotangents) if mode.transposing else run(cotangents)
+        gradients = _marked(call, "backward", reads, self.edges, cotangents, gradients)
         if not retain and self.saved:
             self.originals, self.outcome = {}, None
         pairs = zip(gradients, wanted, strict=True)
@@ -198,23 +202,61 @@ def _fitted(name: str, position: int, result: Any, kind: Kind | None) -> Tensor 
 
 
 def _transposable(call: _Call, run: Any, cotangents: dict[int, Tensor]) -> Any:
-    """Forward mode is the derivative of `backward` in its cotangents, so it must have one."""
+    """Forward mode is the derivative of `backward` in its cotangents, so it must be linear."""
     error = NotImplementedError(
         f"{call.function.__name__}: forward mode needs a static method `jvp`, or a `backward` that "
-        "is differentiable; jacrev and vjp need neither"
+        "is differentiable and linear in its gradients; jacrev and vjp need neither"
     )
     try:
-        gradients = run()
+        gradients = run(cotangents)
     except RuntimeError as cause:
         raise error from cause
-    sources = {edge for each in cotangents.values() if (edge := each._edge())}
-    oldest = min((source.serial for source in sources), default=0)
-    for gradient, is_needed in zip(gradients, call.needs, strict=True):
-        edge = None if gradient is None else gradient._edge()
-        is_linked = edge and not sources.isdisjoint(reachable([edge], oldest))
-        if sources and is_needed and gradient is not None and not is_linked:
+    if sources := _edges(cotangents):
+        needed = [each for each, need in zip(gradients, call.needs, strict=True) if need]
+        is_linked = all(each is None or _is_linked(each, sources) for each in needed)
+        if not is_linked or not is_linear(run, cotangents):
             raise error
     return gradients
+
+
+def _edges(tensors: dict[int, Tensor]) -> list[Node]:
+    return [edge for each in tensors.values() if (edge := each._edge())]
+
+
+def _is_linked(result: Tensor, sources: list[Node]) -> bool:
+    edge, oldest = result._edge(), min((source.serial for source in sources), default=0)
+    return edge is not None and not set(sources).isdisjoint(reachable([edge], oldest))
+
+
+def _marked(
+    call: _Call, method: str, reads: int, inputs: Any, given: dict[int, Tensor], results: Any
+) -> Any:
+    """A derivative's results, made to raise if differentiated in what they used as plain values."""
+    if not mode.grad_enabled or not (call.has_left or mode.floats_read > reads):
+        return results
+
+    def marked(result: Tensor) -> Tensor:
+        lost = [*inputs, *(() if _is_linked(result, _edges(given)) else _edges(given))]
+        node = _Lost(_LABEL, lost, f"{call.function.__name__}.{method}", (), FLOAT64, {})
+        one = constant(np.ones((), result.dtype.dtype))._storage
+        return result * wrap(one, node.result(0, one.array))  # a term would vanish in forward mode
+
+    return [None if each is None else marked(each) for each in results]
+
+
+class _Lost(Joint):
+    """Stands for what a `backward` computed outside tensors."""
+
+    __slots__ = ()
+
+    def backward(
+        self, cotangents: dict[int, Tensor], masked: bool, wanted: tuple[bool, ...], retain: bool
+    ) -> Parts:
+        raise RuntimeError(
+            f"{self.param} uses values that have left tensors, as by `.numpy()` or `.item()`, so "
+            "it has no derivative of its own; for a second derivative, compute it with tensors, or "
+            "with the `apply` of another Function"
+        )
 
 
 class _Pushforward(Joint):
@@ -223,11 +265,12 @@ class _Pushforward(Joint):
     __slots__ = ()
 
     @staticmethod
-    def standing_in(call: _Call, tensors: Any, cotangents: dict[int, Tensor], wanted: Any) -> Parts:
+    def standing_in(of: FunctionNode, cotangents: dict[int, Tensor], wanted: Any) -> Parts:
+        call: _Call = of.param
         edges: list[Node | None] = [None] * len(call.outputs)
         for position, cotangent in cotangents.items():
             edges[position] = cotangent._edge()
-        node = _Pushforward(_LABEL, edges, (call, tensors), (), FLOAT64, {})
+        node = _Pushforward(_LABEL, edges, (call, of._restored(), of.edges), (), FLOAT64, {})
         parts: list[Any] = [None] * len(wanted)
         for position, kind in enumerate(call.inputs):
             if kind and wanted[position]:
@@ -238,5 +281,7 @@ class _Pushforward(Joint):
     def backward(
         self, cotangents: dict[int, Tensor], masked: bool, wanted: tuple[bool, ...], retain: bool
     ) -> Parts:
-        tangents = _derivative(self.param[0], "jvp", self.param[1], cotangents)
+        (call, tensors, inputs), reads = self.param, mode.floats_read
+        tangents = _derivative(call, "jvp", tensors, cotangents)
+        tangents = _marked(call, "jvp", reads, inputs, cotangents, tangents)
         return [None if each is None else (each, masked) for each in tangents]

@@ -13,6 +13,8 @@ INTEGERS: frozenset[np.dtype] = frozenset(
     map(np.dtype, ("uint8", "int8", "int16", "int32", "int64"))
 )
 SUPPORTED = INTEGERS.union((BOOL, FLOAT16, FLOAT32, FLOAT64))
+# By their size, the dtype in which a tensor holds the unsigned integers that it has none for.
+SIGNED_FOR: dict[int, np.dtype] = {2: np.dtype(np.int32), 4: INT64, 8: INT64}
 
 _RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
 

@@ -9,7 +9,7 @@ from fastad.core.mode import mode
 from fastad.core.storage import viewed
 from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import Primitive
+from fastad.graph.primitives.primitive import Primitive, window_shape
 
 
 def dtype_of(tensor: Tensor) -> np.dtype:
@@ -50,6 +50,11 @@ def is_view(tensor: Tensor) -> bool:
     return tensor._storage.parent is not None
 
 
+def writes_to(tensor: Tensor) -> int:
+    """A count of the writes to the tensor's memory."""
+    return tensor._storage.clock.writes
+
+
 def are_alike(first: Tensor, second: Tensor) -> bool:
     """Whether a tape that reads one could read the other."""
     return first._storage.is_like(second._storage)
@@ -79,14 +84,15 @@ def strided_view(
 ) -> Tensor:
     """A view that NumPy cannot make by the `steps` of a tape, but does by `select`.
 
-    `select` also gets the leading axes of `vmap`. A reshape that is not the last step is never
-    read, so it needs no strides. A `take` has its position in `index`.
+    `select` also gets the leading axes of `vmap`. A step that is not the last is never read, so it
+    needs no strides. A `take` has its position in `index`.
     """
     whole = tensor._storage.whole.array
     examples = whole.shape[: whole.ndim - tensor.ndim]
     for position, (primitive, param) in enumerate(steps, 1):
         if position < len(steps):
-            array = np.broadcast_to(np.zeros((), whole.dtype), (*examples, *param))
+            shape = window_shape(param) if primitive is p.window else param
+            array = np.broadcast_to(np.zeros((), whole.dtype), (*examples, *shape))
         else:
             array = viewed(whole, select)
         at = None if index is None else index._storage

@@ -1,5 +1,6 @@
 """The one door for computing: promote, compute with NumPy, link for autograd, record."""
 
+import math
 from functools import partial
 from threading import get_ident
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastad.common.defaults import defaults
-from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
+from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 from fastad.core.batch_rules import BATCH_RULES
 from fastad.core.batched import Batched, levels_of, shared_edge
 from fastad.core.devices import brought_together, computed, is_portable, transfer
@@ -22,6 +23,7 @@ from fastad.graph.primitives.primitive import RESULT_SLOT, Family, Primitive
 
 _VIEW = Family.VIEW  # a member is slow to look up
 _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
+_COUNTS_BOOLS = (p.add, p.sub, p.neg)
 
 
 def apply(primitive: Primitive, *operands: Any, param: Any = None) -> Tensor:
@@ -59,7 +61,12 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
     fixed, operands = (everything[:1], everything[1:]) if primitive is p.where else ([], everything)
     weak = is_weak(everything)
     dtype = working = result_type(*everything)
-    if primitive is p.sub and BOOL in map(result_type, operands):
+    if primitive in _COMPARISONS and dtype.kind in "iu":
+        operands, dtype = _comparable(operands, dtype)
+        working = dtype
+    elif weak and primitive in _COUNTS_BOOLS:
+        dtype = working = INT64 if dtype == BOOL else dtype  # as Python does
+    elif primitive is p.sub and BOOL in map(result_type, operands):
         raise RuntimeError("sub: subtraction with a bool is not supported; use ~ or ^, or cast it")
     if dtype not in primitive.dtypes:
         if dtype == FLOAT16 and FLOAT32 in primitive.dtypes:
@@ -80,6 +87,19 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
     return result
 
 
+def _comparable(operands: list[Any], dtype: np.dtype) -> tuple[list[Any], np.dtype]:
+    """Integers, and a dtype to compare them in, in which none of them wraps around."""
+    for each in operands:
+        if isinstance(each, Tensor):
+            dtype = np.promote_types(dtype, each._storage.array.dtype)
+    limits, exact = np.iinfo(dtype), []
+    for each in operands:
+        if not isinstance(each, Tensor) and not limits.min <= each <= limits.max:
+            each, dtype = math.inf if each > 0 else -math.inf, FLOAT64
+        exact.append(each)
+    return exact, dtype
+
+
 def as_dtype(operand: Tensor | Number, dtype: np.dtype) -> Any:
     """An operand of arithmetic in `dtype`. A number stays one."""
     if isinstance(operand, Tensor):
@@ -91,6 +111,19 @@ def as_dtype(operand: Tensor | Number, dtype: np.dtype) -> Any:
 
 def cast(tensor: Tensor, dtype: np.dtype) -> Tensor:
     return tensor if tensor._storage.array.dtype == dtype else _compute(p.cast, (tensor,), dtype)
+
+
+def narrowed(tensor: Tensor, beside: Any) -> Tensor:
+    """`tensor`, for an operation that needs the dtype of the tensor `beside` it.
+
+    Array arguments promote as in NumPy, so `pixels / 255` is float64 where code for tensors counts
+    on float32. In a call where that has happened, the operation rounds rather than raise.
+    """
+    if mode.call and mode.call.has_widened and isinstance(beside, Tensor):
+        own, other = tensor._storage.array.dtype, beside._storage.array.dtype
+        if own.kind == other.kind == "f" and own.itemsize > other.itemsize:
+            return cast(tensor, other)
+    return tensor
 
 
 def scaled(primitive: Primitive, tensor: Tensor, factor: Any) -> Tensor:

@@ -1,37 +1,89 @@
-"""The tensor that a transformed function gets for an array or a float."""
+"""The tensors that stand for arrays and floats, as a transformed function gets them.
 
-from typing import Any
+Their class carries their meaning, and `interop.numpy` gives each class its behaviour.
+"""
+
+from typing import Any, Self
 
 import numpy as np
 
-from fastad.core.tensor import Tensor, constant, plain_array, to_tensor
+from fastad.common.dtypes import SIGNED_FOR
+from fastad.core.tensor import StandIn, Tensor, constant, plain_array, to_tensor
 
 # The arguments whose values may change from one replay to the next.
 LIVE_TYPES = (Tensor, np.ndarray, float, np.floating)
 
 
-class ArrayTensor(Tensor):
-    """A tensor where NumPy would have given an array. `interop.numpy` makes it behave as one."""
+class NumberTensor(StandIn):
+    """Stands for a Python number."""
 
     __slots__ = ()
 
 
+class ArrayTensor(StandIn):
+    """Stands for a NumPy array or, unless it `is_array`, for one of NumPy's scalars."""
+
+    __slots__ = ("_is_array", "_place", "_unsigned")
+    _is_array: bool
+    _place: Tensor | None  # the view that an element was copied from
+    _unsigned: np.dtype | None  # the array's dtype, if the tensor must have a signed one for it
+
+    def __new__(cls, plain: Tensor, is_array: bool = False, unsigned: Any = None) -> Self:
+        self = object.__new__(cls)
+        self._plain, self._place, self._unsigned = plain, None, unsigned
+        self._is_array = is_array or plain._storage.array.ndim > 0
+        return self
+
+
+class ArgumentTensor(ArrayTensor):
+    """Stands for an array argument, or for what operators and methods compute from one.
+
+    Code for tensors is given these too, so it also answers to torch's forms of its methods.
+    """
+
+    __slots__ = ()
+
+
+def dressed_like(model: Any, tensor: Tensor) -> Tensor:
+    """`tensor`, standing for the same kind of thing as `model`, which it was made from."""
+    if isinstance(model, ArrayTensor):
+        is_array = model._is_array and not model.ndim
+        unsigned = None if tensor.dtype.is_floating_point else model._unsigned
+        return type(model)(tensor, is_array, unsigned)
+    return NumberTensor(tensor) if isinstance(model, NumberTensor) else tensor
+
+
 def argument_array(value: Any) -> np.ndarray:
-    return plain_array("argument", np.asanyarray(value))
+    """The array that a tape reads for an argument."""
+    if isinstance(value, np.matrix):
+        raise TypeError(
+            "argument: np.matrix is not supported, since its `*` is a matrix product; pass "
+            "np.asarray(matrix), and write `@`"
+        )
+    array = np.asanyarray(value)
+    if array.dtype.kind == "u" and (signed := SIGNED_FOR.get(array.itemsize)):
+        if (array := array.astype(signed)).min(initial=0) < 0:
+            raise TypeError("argument: uint64 values must be below 2**63; pass x.astype(float)")
+        array.flags.writeable = False  # a write to this copy would be lost
+    return plain_array("argument", array)
 
 
 def argument_tensor(value: Any, as_numpy: bool = False) -> Tensor:
-    """The tensor for a live argument. With `as_numpy`, an array keeps all of NumPy's meaning."""
+    """The tensor for a live argument. With `as_numpy`, an array has none of torch's meaning."""
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, np.ndarray):
+    array = argument_array(value)
+    if isinstance(value, np.ndarray) and array.dtype == value.dtype:
         return standing_for(value, to_tensor("argument", value), as_numpy)
-    tensor = constant(argument_array(value).copy(), weak=isinstance(value, float))
-    return standing_for(value, tensor, as_numpy)
+    copy = array if isinstance(value, np.ndarray) else array.copy()
+    return standing_for(value, constant(copy, weak=isinstance(value, float)), as_numpy)
 
 
 def standing_for(value: Any, tensor: Tensor, as_numpy: bool) -> Tensor:
-    """A new tensor over an argument's values, given the class that carries its meaning."""
-    if as_numpy and isinstance(value, np.ndarray | np.generic):
-        tensor.__class__ = ArrayTensor
-    return tensor
+    """`tensor`, which holds an argument's values, with that argument's meaning."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return NumberTensor(tensor)
+    is_widened = value.dtype.kind == "u" and value.itemsize in SIGNED_FOR
+    unsigned = value.dtype.newbyteorder("=") if is_widened else None
+    kind = ArrayTensor if as_numpy else ArgumentTensor
+    return kind(tensor, isinstance(value, np.ndarray), unsigned)

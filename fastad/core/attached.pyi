@@ -41,7 +41,7 @@ class Attached:
         ...
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
-        """`np.float64(x)` comes here next if `float` raises, and drops that error."""
+        ...
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """The result of a NumPy function, which is a tensor if an array would lose a gradient."""

@@ -17,6 +17,7 @@ def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
             "vmap: Python cannot read a value that differs between examples, as `if`, `.item()`, "
             "`.numpy()` and indexing with a mask do; stay in tensors, and use `where` for `if`"
         )
+    mode.floats_read += tensor._storage.array.dtype.kind == "f"
     if mode.observer:
         mode.observer.reads(tensor, exported)
     if recorders:

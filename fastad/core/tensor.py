@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -110,7 +111,7 @@ class Tensor(Attached):
                 )
         if mode.recorder:
             mode.recorder.sets_grad(self)
-        self._grad = grad
+        self._grad = undressed(grad)
 
     def _edge(self) -> Node | None:
         """The node of this tensor's present value."""
@@ -151,6 +152,38 @@ class Tensor(Attached):
     __hash__ = object.__hash__
 
 
+class StandIn(Tensor):
+    """A plain tensor, dressed as the array or number that plain Python would have in its place.
+
+    It has no state of its own. fastad's functions undress it, with `to_tensor`.
+    """
+
+    __slots__ = ("_plain",)
+    _plain: Tensor
+
+    def __new__(cls, plain: Tensor) -> Self:
+        self = object.__new__(cls)
+        self._plain = plain
+        return self
+
+
+def forward_attribute(name: str) -> None:
+    """Have a stand-in read and set this attribute on its plain tensor."""
+
+    def assign(self: StandIn, value: Any) -> None:
+        setattr(self._plain, name, value)
+
+    setattr(StandIn, name, property(attrgetter(f"_plain.{name}"), assign))
+
+
+for _name in (*Tensor.__slots__[1:], "_edge", "_follow", "_root", "_viewed_as"):
+    forward_attribute(_name)
+
+
+def undressed(value: Any) -> Any:
+    return value._plain if isinstance(value, StandIn) else value
+
+
 def wrap(
     storage: Storage, node: Node | None = None, weak: bool = False, kind: type[Tensor] = Tensor
 ) -> Tensor:
@@ -174,19 +207,30 @@ def plain_array(operation: str, array: np.ndarray) -> np.ndarray:
         raise TypeError(f"{operation}: masked arrays are not supported; fill or compress it first")
     if array.dtype in SUPPORTED:
         return array.view(np.ndarray)
+    if array.dtype.kind == "u":
+        raise TypeError(
+            f"{operation}: dtype {array.dtype} is not supported; convert the array with "
+            ".astype(np.int64) or .astype(float)"
+        )
     native = np.array(array, checked_dtype(operation, array.dtype.newbyteorder("=")))
     native.flags.writeable = False  # a write to this copy would be lost
     return native
 
 
+def described(value: Any) -> str:
+    """The type of what should have been a tensor, and for one of pandas's the cure."""
+    cure = "; convert it with .to_numpy()" if hasattr(value, "to_numpy") else ""
+    return f"{type(value).__name__}{cure}"
+
+
 def to_tensor(operation: str, value: Any) -> Tensor:
-    """A Tensor as it is, or one over the memory of a NumPy array."""
-    if isinstance(value, Tensor):
+    """A tensor with torch's meaning: the one given, or one over the memory of a NumPy array."""
+    if type(value) is Tensor:
         return value
+    if isinstance(value, Tensor):
+        return undressed(value)
     if not isinstance(value, np.ndarray):
-        raise TypeError(
-            f"{operation}: expected a Tensor or NumPy array, not {type(value).__name__}"
-        )
+        raise TypeError(f"{operation}: expected a Tensor or NumPy array, not {described(value)}")
     array = plain_array(operation, value)
     if not mode.recorder:
         return wrap(Storage(array))

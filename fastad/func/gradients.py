@@ -1,13 +1,18 @@
 """The gradient of a scalar function."""
 
+import math
 from collections.abc import Callable
+from functools import partial
+from numbers import Real
 from typing import Any, overload
+
+import numpy as np
 
 from fastad.autograd.derivative import or_zeros
 from fastad.core.calls import Call
-from fastad.core.mode import interruptible
+from fastad.core.mode import interruptible, mode
 from fastad.core.signatures import Function, P, Transformed
-from fastad.core.tensor import Tensor
+from fastad.core.tensor import Tensor, constant
 from fastad.core.transform import Transform
 from fastad.func.differentiation import Argnums, Differentiation, checked_argnums
 
@@ -24,7 +29,8 @@ class _Gradient(Transform):
     @interruptible
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         argnums, has_aux, with_value = self._options
-        at = Differentiation("grad", self.__wrapped__, Call(args, kwargs), argnums, has_aux)
+        function = partial(_with_constant, self.__wrapped__, has_aux)
+        at = Differentiation("grad", function, Call(args, kwargs), argnums, has_aux)
         value = _scalar(at.value)
         found = at.derivative().pull([value.new_ones(value.shape)], retain_graph=at.is_nested)
         gradients = at.like_inputs(or_zeros(found, at.inputs))
@@ -40,6 +46,20 @@ class _GradientFirst(_Gradient):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return super().__call__(*args, **kwargs)[::-1]
+
+
+def _with_constant(function: Any, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+    """The function's results, with a tensor for a constant value, such as `-inf` or a penalty.
+
+    A finite number counts only if no tensor's values were read, since it may be one of those.
+    """
+    reads, results = mode.floats_read, function(*args, **kwargs)
+    is_pair = has_aux and isinstance(results, tuple | list) and len(results) == 2
+    value = results[0] if is_pair else results
+    if isinstance(value, Real) and (mode.floats_read == reads or not math.isfinite(value)):
+        made = constant(np.array(value, value.dtype if isinstance(value, np.floating) else float))
+        return (made, results[1]) if is_pair else made
+    return results
 
 
 def _scalar(value: Any) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, cast
 
+from fastad.core.arguments import dressed_like
 from fastad.core.batched import Level, hide, levels_of, reveal
 from fastad.core.calls import Call
 from fastad.core.mode import interruptible, mode, switched
@@ -97,7 +98,7 @@ class _Mapped(Transform):
         _, out_dims, randomness, _ = self._options
         with Level(len(next(iter(batches.values()))), randomness) as level:
             examples = (
-                hide(batches[i], level) if i in batches else leaf
+                dressed_like(leaf, hide(batches[i], level)) if i in batches else leaf
                 for i, leaf in enumerate(leaves(call.args))
             )
             with switched(call=mode.call or call):

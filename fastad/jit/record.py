@@ -11,6 +11,7 @@ from fastad.autograd.anomaly import detector, undetected
 from fastad.autograd.modes import grad_mode
 from fastad.common.dtypes import public_dtype
 from fastad.common.forks import Lock
+from fastad.core.arguments import dressed_like
 from fastad.core.calls import Call, run_eagerly
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
@@ -34,7 +35,9 @@ def _copy(leaf: Any, variable: bool) -> Any:
         return leaf
     twin = leaf.detach().clone() if variable else leaf.clone()
     twin._weak = leaf._weak
-    return twin.requires_grad_(leaf.dtype.is_floating_point) if variable else twin
+    return dressed_like(
+        leaf, twin.requires_grad_(leaf.dtype.is_floating_point) if variable else twin
+    )
 
 
 def _snapshot(leaf: Any) -> Any:

@@ -15,6 +15,7 @@ from fastad.core.access import dtype_of, raw_array, stands_for_number, without_h
 from fastad.core.apply import cast
 from fastad.core.batched import levels_of
 from fastad.core.devices import checked_device, moved, settled
+from fastad.core.escapes import report
 from fastad.core.lines import warn
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type, to_operand
@@ -34,8 +35,8 @@ def chosen_dtype(operation: str, dtype: Any, default: np.dtype) -> np.dtype:
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor that shares the array's memory."""
-    if isinstance(ndarray, Tensor):  # which is what a NumPy function gives in a recording
-        return ndarray.view(ndarray.shape)
+    if isinstance(ndarray, Tensor):  # which stands for an array
+        return to_tensor("from_numpy", ndarray).view(ndarray.shape)
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(ndarray).__name__}")
     return to_tensor("from_numpy", ndarray)
@@ -54,8 +55,10 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
     numbers.
     """
     wanted = None if dtype is None else checked_dtype("tensor", dtype)
-    copy = p.clone(_convert("tensor", data, wanted).detach(), param="C")
-    return settled("tensor", copy, device).requires_grad_(requires_grad)
+    converted = _convert("tensor", data, wanted)
+    report(converted, "tensor", "use clone() or to(dtype)")
+    made = p.clone(converted.detach(), param="C")
+    return settled("tensor", made, device).requires_grad_(requires_grad)
 
 
 def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
@@ -78,8 +81,11 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
                 f"{operation}: tensors of one element in a list keep their axes, where torch reads "
                 "them as numbers; use cat(tensors) for torch's result, or stack(tensors) for this"
             )
+        parts = [_convert(operation, part, dtype) for part in data]
+        for part in parts:
+            report(part, f"{operation} of a list of tensors", "use stack(tensors)")
         # Stacking keeps them live on a tape, where reading their values would guard them.
-        return stack([_convert(operation, part, dtype).detach() for part in data])
+        return stack([part.detach() for part in parts])
     try:
         return constant(mode.quietly(np.array, data, dtype))
     except OverflowError as error:
@@ -204,6 +210,18 @@ def to(
         result = result.contiguous()
     # Once given a dtype, a Python float no longer promotes as a number.
     return clone(self) if result is self and (copy or stands_for_number(self)) else result
+
+
+@method
+def astype(self: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
+    """The tensor in another dtype, as in NumPy. Torch has only `to`."""
+    return to(self, dtype=dtype, copy=copy)
+
+
+@method
+def copy(self: Tensor) -> Tensor:
+    """A copy, as in NumPy. Torch calls it `clone`."""
+    return clone(self)
 
 
 def _attach_conversion(name: str, target: Any) -> None:

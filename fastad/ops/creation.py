@@ -12,6 +12,7 @@ from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.batched import for_each_example
 from fastad.core.devices import checked_device, moved, settled
+from fastad.core.escapes import report
 from fastad.core.promotion import result_type, to_operand
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.graph.primitives import basic as p
@@ -120,7 +121,10 @@ for _make in (zeros, ones, empty, full, tensor):
 
 def _python_number(operation: str, value: Any) -> Any:
     value = to_operand(operation, value)
-    return value.item() if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return value
+    report(value, operation, "write start + step * arange(count)")
+    return value.item()
 
 
 def arange(

@@ -38,7 +38,8 @@ def export_in_place(namespace: dict[str, Any], names: str) -> None:
     def as_function(name: str) -> Callable[..., Tensor]:
         @wraps(getattr(Tensor, name), assigned=["__doc__"], updated=[])
         def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            return getattr(to_tensor(name, input), name)(*args, **kwargs)
+            target = input if isinstance(input, Tensor) else to_tensor(name, input)
+            return getattr(target, name)(*args, **kwargs)
 
         return named(name, in_place)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fastad.core.apply import in_order
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.ops.arguments import to_axis, to_int
-from fastad.ops.products import check_same_dtype, checked_product, reshaped
+from fastad.ops.products import checked_product, in_one_dtype, reshaped
 
 __all__ = ["einsum", "tensordot"]
 
@@ -195,7 +195,7 @@ def einsum(*args: Any) -> Tensor:
 
 def _paired(operation: str, a: Tensor, b: Tensor, dims_a: Any, dims_b: Any) -> Tensor:
     """The sum of products over pairs of axes."""
-    check_same_dtype(operation, a, b)
+    a, b = in_one_dtype(operation, a, b)
     if len(dims_a) != len(dims_b):
         raise RuntimeError(f"{operation}: the lists {dims_a} and {dims_b} differ in length")
     labels, output = [], []

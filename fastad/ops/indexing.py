@@ -6,7 +6,7 @@ masks then pick rows from that view, with their axes flattened into one.
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from fastad.core.batched import levels_of
 from fastad.core.devices import moved
 from fastad.core.promotion import Operand
 from fastad.core.read import peek
-from fastad.core.tensor import Tensor, constant, method
+from fastad.core.tensor import StandIn, Tensor, constant, method
 from fastad.core.write import write
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
@@ -52,7 +52,7 @@ def _normalised(item: Any) -> Any:
     if isinstance(item, Tensor | np.ndarray | Sequence) and not isinstance(item, str):
         dtype = INT64 if getattr(item, "dtype", None) in _WIDE_UNSIGNED else None
         index = as_tensor(item, dtype, getattr(item, "device", "cpu"))
-        if index.dtype == "uint8" and isinstance(item, Tensor):
+        if index.dtype == "uint8" and isinstance(item, Tensor) and not isinstance(item, StandIn):
             return cast(index, BOOL)  # as in torch
         if index.dtype.is_floating_point and (index.numel() or not isinstance(item, Sequence)):
             raise IndexError(
@@ -88,7 +88,7 @@ def _spelled_out(index: Any, ndim: int) -> list[Any]:
     return [*items[:at], *[slice(None)] * spare, *items[at + 1 :]]
 
 
-def _apply_basic(source: Tensor, index: Any) -> tuple[Tensor, list[_Pick]]:
+def _apply_basic(source: Tensor, index: Any, reverses: bool = False) -> tuple[Tensor, list[_Pick]]:
     sizes = source.shape
     window: list[int | range] = []
     shape: list[int] = []
@@ -101,7 +101,9 @@ def _apply_basic(source: Tensor, index: Any) -> tuple[Tensor, list[_Pick]]:
             window.append(item % sizes[axis])
         elif isinstance(item, slice):
             if (part := range(sizes[axis])[item]).step < 0:
-                raise ValueError("index: a slice's step must be greater than zero; use flip")
+                if not reverses:
+                    raise ValueError("index: a slice's step must be greater than zero; use flip")
+                part = part or range(0)
             window.append(part)
             shape.append(len(part))
         elif item is None:
@@ -171,26 +173,46 @@ def _rows(view: Tensor, picks: list[_Pick]) -> _Rows:
 
 @method
 def __getitem__(self: Tensor, index: Any) -> Tensor:
-    view, picks = _apply_scalar_picks(*_apply_basic(self, index))
+    return get_items(self, index)
+
+
+@method
+def __setitem__(self: Tensor, index: Any, value: Operand | Sequence[Any]) -> None:
+    set_items(self, index, as_tensor(value, self.dtype) if isinstance(value, Sequence) else value)
+
+
+def get_items(source: Tensor, index: Any, as_numpy: bool = False) -> Tensor:
+    """`source[index]`. With `as_numpy`, a slice may have a negative step."""
+    view, picks = _apply_scalar_picks(*_apply_basic(source, index, as_numpy))
     if not picks:
         return view
     rows = _rows(view, picks)
     return take_on(rows.table, rows.axis, rows.positions)
 
 
-@method
-def __setitem__(self: Tensor, index: Any, value: Operand | Sequence[Any]) -> None:
-    if isinstance(value, Sequence):
-        value = as_tensor(value, self.dtype)
-    view, picks = _apply_scalar_picks(*_apply_basic(self, index))
+def set_items(target: Tensor, index: Any, value: Operand, as_numpy: bool = False) -> None:
+    """`target[index] = value`. With `as_numpy`, of several writes to one place the last counts."""
+    view, picks = _apply_scalar_picks(*_apply_basic(target, index, as_numpy))
     if picks:
-        write("setitem", *_replaced("setitem", view, picks, value, p.put), True)
+        may_repeat = as_numpy and not all(pick.is_mask for pick in picks)
+        put = _put_last if may_repeat else p.put
+        write("setitem", *_replaced("setitem", view, picks, value, put), True)
     elif not _is_same_view(view, value):
         assign("setitem", view, value)
 
 
+def _put_last(table: Tensor, positions: Tensor, value: Tensor, param: int) -> Tensor:
+    """`put`, in which a value that a later one overwrites has no gradient."""
+    if value.requires_grad and len(positions) > 1:
+        turns = moved(constant(np.arange(len(positions))), positions.device)
+        latest = p.put(positions.new_zeros(table.shape[param]), positions, turns, param=0)
+        is_last = p.take(latest, positions, param=0) == turns
+        value = p.where(is_last.reshape(-1, *[1] * (value.ndim - 1 - param)), value, value.detach())
+    return p.put(table, positions, value, param=param)
+
+
 def _replaced(
-    operation: str, view: Tensor, picks: list[_Pick], value: Any, put: Primitive
+    operation: str, view: Tensor, picks: list[_Pick], value: Any, put: Callable[..., Tensor]
 ) -> tuple[Tensor, Tensor]:
     """The view, perhaps with its axes in another order, and its new value in that order."""
     if put is p.put and len(picks) == 1 and picks[0].is_mask and not np.ndim(value):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fastad.core.access import dtype_of
-from fastad.core.apply import broadcast_shapes
+from fastad.core.apply import broadcast_shapes, narrowed
 from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -14,7 +14,7 @@ from fastad.graph.primitives import solving as f
 from fastad.graph.primitives.solving import Triangle
 from fastad.ops.arguments import to_int
 from fastad.ops.conversion import copy_to_save
-from fastad.ops.products import check_same_dtype, reshaped
+from fastad.ops.products import in_one_dtype, reshaped
 from fastad.ops.views import along, broadcast
 
 _SINGULAR = "the input matrix is singular (its diagonal element {} is zero once factorised)"
@@ -114,8 +114,8 @@ def _solved(
     operation: str, solve: Callable[..., Tensor], matrices: list[Tensor], b: Tensor, left: bool
 ) -> Tensor:
     """`solve(*matrices, b)`, or its like from the right, over batches that broadcast."""
-    a = matrices[0]
-    check_same_dtype(operation, a, b)
+    matrices = [narrowed(each, b) for each in matrices]
+    a, b = in_one_dtype(operation, matrices[0], b)
     if b.ndim < 2 or a.shape[-1] != b.shape[-2 if left else -1]:
         equation = "AX = B" if left else "XA = B"
         raise RuntimeError(f"{operation}: shapes {a.shape} and {b.shape} do not fit {equation}")

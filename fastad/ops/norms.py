@@ -11,7 +11,7 @@ from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives.basic import absolute, sqrt, where
 from fastad.ops.arguments import Dims, to_axes, to_axis
 from fastad.ops.naming import axis_method, numpy_keywords
-from fastad.ops.products import check_same_dtype, checked_product
+from fastad.ops.products import checked_product, in_one_dtype
 from fastad.ops.reductions import in_working_dtype
 from fastad.ops.spectral import svdvals
 
@@ -150,7 +150,7 @@ def cdist(
     With `p=inf`, ties have other gradients than in torch.
     """
     a, b = _widened("cdist", x1, None), _widened("cdist", x2, None)
-    check_same_dtype("cdist", a, b)
+    a, b = in_one_dtype("cdist", a, b)
     if compute_mode not in _POINTS_FOR_A_PRODUCT:
         raise ValueError(f"cdist: {compute_mode!r} is not a valid value for compute_mode")
     if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:

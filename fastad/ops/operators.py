@@ -19,8 +19,13 @@ _OPERANDS = get_args(Operand)
 _TENSORS_AND_NUMBERS = Tensor, float, int, np.generic
 
 
-def _beside(tensor: Tensor, array: np.ndarray) -> Any:
+def _beside(name: str, tensor: Tensor, array: np.ndarray) -> Any:
     """A float times NumPy's integers is float64, where torch's integers would give float32."""
+    if name == "mul" and isinstance(array, np.matrix) and tensor.ndim:
+        raise TypeError(
+            "`*` of an np.matrix is a matrix product, but that of a tensor is not; convert it with "
+            "np.asarray(matrix), and write `@` or `*`"
+        )
     if array.dtype.kind in "biu" and stands_for_number(tensor) and tensor.dtype.is_floating_point:
         return cast(to_tensor("operator", array), np.dtype(float))
     return array
@@ -31,14 +36,14 @@ def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | N
         if isinstance(other, _TENSORS_AND_NUMBERS):
             return function(self, other)
         if isinstance(other, np.ndarray):
-            return function(self, _beside(self, other))
+            return function(self, _beside(name, self, other))
         return NotImplemented
 
     def reflected(self: Tensor, other: Operand) -> Tensor:
         if isinstance(other, _TENSORS_AND_NUMBERS):
             return function(other, self)
         if isinstance(other, np.ndarray):
-            return function(_beside(self, other), self)
+            return function(_beside(name, self, other), self)
         return NotImplemented
 
     def augmented(self: Tensor, other: Operand) -> Tensor:

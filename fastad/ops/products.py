@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fastad.core.access import dtype_of
-from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.apply import broadcast_shapes, cast, narrowed
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -15,9 +15,14 @@ from fastad.ops.views import broadcast
 from fastad.ops.writing import attach_in_place
 
 
-def check_same_dtype(operation: str, a: Tensor, b: Tensor) -> None:
+def in_one_dtype(operation: str, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     if a.dtype is not b.dtype:
-        raise RuntimeError(f"{operation}: expected the same dtype, but got {a.dtype} and {b.dtype}")
+        a, b = narrowed(a, b), narrowed(b, a)
+        if a.dtype is not b.dtype:
+            raise RuntimeError(
+                f"{operation}: expected the same dtype, but got {a.dtype} and {b.dtype}"
+            )
+    return a, b
 
 
 @method
@@ -34,7 +39,7 @@ def checked_product(operation: str, input: Tensor, other: Tensor, *ndims: int) -
         raise RuntimeError(
             f"{operation}: expected tensors of {wanted} dimensions, but got {shapes}"
         )
-    check_same_dtype(operation, a, b)
+    a, b = in_one_dtype(operation, a, b)
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     if (inner := a.shape[-1]) != b.shape[-2 if columns else 0]:
         raise RuntimeError(f"{operation}: {shapes} cannot be multiplied; their inner sizes differ")
@@ -120,7 +125,7 @@ def _weighted(operation: str, tensor: Tensor, weight: Any) -> Tensor:
 
 def _added(operation: str, input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     input = to_tensor(operation, input)
-    check_same_dtype(operation, input, product)
+    input, product = in_one_dtype(operation, input, product)
     addend = broadcast(operation, _weighted(operation, input, beta), product.shape)
     return addend + _weighted(operation, product, alpha)
 
@@ -180,14 +185,14 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The inner product of each pair of vectors along `dim`."""
     a, b = to_tensor("linalg.vecdot", x), to_tensor("linalg.vecdot", y)
-    check_same_dtype("linalg.vecdot", a, b)
+    a, b = in_one_dtype("linalg.vecdot", a, b)
     return (a * b).sum(dim, dtype=a.dtype)
 
 
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of each pair of vectors of length 3 along `dim`."""
     a, b = to_tensor("cross", input), to_tensor("cross", other)
-    check_same_dtype("cross", a, b)
+    a, b = in_one_dtype("cross", a, b)
     axis = to_axis("cross", dim, a.ndim)
     if a.ndim != b.ndim or {each.shape[axis : axis + 1] for each in (a, b)} != {(3,)}:
         raise RuntimeError(

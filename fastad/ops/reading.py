@@ -11,6 +11,7 @@ from fastad.common.devices import CPU
 from fastad.common.dtypes import BOOL, INT64
 from fastad.core.apply import cast
 from fastad.core.batched import levels_of
+from fastad.core.escapes import is_differentiated, refuse, report, report_number
 from fastad.core.mode import mode
 from fastad.core.read import peek, read
 from fastad.core.tensor import Tensor, method
@@ -34,6 +35,7 @@ def item(self: Tensor) -> Any:
 @method
 def tolist(self: Tensor) -> Any:
     """The elements, as nested lists of Python's numbers."""
+    report(self, "tolist", "use list(x)")
     return read(self).tolist()
 
 
@@ -50,11 +52,7 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
 @method
 def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if self.requires_grad and mode.grad_enabled:
-        raise RuntimeError(
-            "numpy: the tensor requires grad, which an array cannot hold; write np.stack([a, b]) "
-            "for np.array([a, b]), X @ w for X.dot(w) and x for np.asarray(x), or pass "
-            "tensor.detach().numpy()"
-        )
+        refuse("array")
     return np.array(numpy(self), dtype, copy=copy)
 
 
@@ -67,7 +65,9 @@ def __bool__(self: Tensor) -> bool:
 
 @method
 def __float__(self: Tensor) -> float:
-    return float(read(_single("float", self, ValueError)).item())
+    if is_differentiated(_single("float", self, ValueError)):
+        report_number()
+    return float(read(self).item())
 
 
 @method
@@ -114,17 +114,22 @@ def __repr__(self: Tensor) -> str:
 
 @method
 def __reduce__(self: Tensor) -> tuple[Any, ...]:
+    report(self, "pickle", "use clone()")
     remake = partial(tensor, device=str(self.device), requires_grad=self.requires_grad)
     return remake, (read(self),), (None, {"grad": self.grad if self.is_leaf else None})
 
 
 @method
 def __copy__(self: Tensor) -> Tensor:
+    if is_differentiated(self):
+        return self.view(self.shape)
     return self.detach().requires_grad_(self.requires_grad)
 
 
 @method
 def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if is_differentiated(self):
+        return self.clone()
     if not self.is_leaf:
         raise RuntimeError("deepcopy: only leaf tensors can be copied; use clone() or detach()")
     twin = self.detach().clone().requires_grad_(self.requires_grad)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastad.core.access import dtype_of, stands_for_number
+from fastad.core.apply import narrowed
 from fastad.core.promotion import Operand
 from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
@@ -21,7 +22,7 @@ from fastad.ops.writing import attach_in_place
 
 
 def _source_for(operation: str, target: Tensor, given: Operand) -> Tensor:
-    source = to_tensor(operation, given)
+    source = narrowed(to_tensor(operation, given), target)
     if source.dtype != target.dtype:
         raise RuntimeError(
             f"{operation}: the input and the source must have the same dtype, but got "

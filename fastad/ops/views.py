@@ -41,6 +41,30 @@ def size(self: Tensor, dim: int | None = None) -> Any:
     return Size(self.shape) if dim is None else self.shape[to_axis("size", dim, self.ndim)]
 
 
+class Count(int):
+    """`tensor.size`: the number of elements as in NumPy, and when called, torch's method."""
+
+    tensor: Tensor
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return size(self.tensor, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+class _CountOrMethod:
+    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
+        if tensor is None:
+            return size
+        count = Count(raw_array(tensor).size)
+        count.tensor = tensor
+        return count
+
+
+Tensor.size = _CountOrMethod()  # type: ignore[assignment, method-assign]
+
+
 @method
 def dim(self: Tensor) -> int:
     """The number of axes."""

@@ -111,11 +111,11 @@ def test_misuse_is_named(f, args, error, message):
 
 def test_a_float_is_float64_alone_and_a_scalar_beside_tensors():
     f = fastad.compile(lambda a, x: (isinstance(a, fastad.Tensor), a * a, (a + 1) * x))
-    for a in (0.1, np.float64(0.2)):
+    for a in (0.1, 0.3, np.float64(0.2)):
         is_tensor, alone, beside = f(a, np.ones(2, np.float32))
-        assert (is_tensor, alone.dtype, beside.dtype) == (True, np.float64, np.float32)
-        assert alone == a * a
-    assert f.recordings == 1
+        assert (is_tensor, alone.dtype) == (True, np.float64)
+        assert alone == a * a and beside.dtype == (a * np.ones(2, np.float32)).dtype
+    assert f.recordings == 2
 
 
 def test_results_are_numpy_only_without_tensors_or_gradients():

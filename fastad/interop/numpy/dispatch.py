@@ -1,52 +1,45 @@
 """NumPy hands its calls to tensors here, and they go one of three ways.
 
-An operator is the tensor's own, with torch's meaning. A function is left to NumPy, and gives
-arrays, unless that would lose a gradient, a batch, a device or a place on a tape. Then an entry
-of the table computes it with tensors.
+An operator is the tensor's own. A function is left to NumPy, and gives arrays, unless that would
+lose a gradient, a batch, a device or a place on a tape. Then an entry of the table computes it
+with tensors.
 """
 
 import dis
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from fastad.autograd.anomaly import Detector
-from fastad.autograd.derivative import building_graph
-from fastad.autograd.modes import grad_mode
 from fastad.common.devices import CPU
-from fastad.core.access import as_number, is_older, is_view, stands_for_number
-from fastad.core.arguments import ArrayTensor
+from fastad.core.access import as_number, dtype_of, is_older, is_view, stands_for_number
+from fastad.core.arguments import ArgumentTensor, ArrayTensor
 from fastad.core.batched import levels_of
-from fastad.core.calls import Call
 from fastad.core.mode import mode, next_serial
-from fastad.core.tensor import Tensor, method
+from fastad.core.tensor import StandIn, Tensor, method, undressed
 from fastad.core.trees import leaves, tree_map
-from fastad.interop.numpy.callers import array_call, running
+from fastad.interop.numpy.augmented import is_private
 from fastad.interop.numpy.making import copy_to, writable
 from fastad.interop.numpy.table import (
     FUNCTIONS,
     Entry,
     Unsupported,
+    array,
+    is_pandas,
+    is_scalar,
+    note_read,
     tensors_in,
+    unsigned_dtype,
+    unsupported_dtype,
     with_arrays,
 )
-from fastad.interop.numpy.ufuncs import ufunc_entry
+from fastad.interop.numpy.ufuncs import ARITHMETIC, COMPARISONS, ufunc_entry
 from fastad.linalg import LinAlgError
 
-ARITHMETIC: dict[str, Any] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
-    "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "and": np.bitwise_and,
-    "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
-}  # fmt: skip
-COMPARISONS: dict[str, Any] = {
-    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
-    "ge": np.greater_equal,
-}  # fmt: skip
 # The tensor's method for `array <operator> tensor`.
-_REFLECTED = {ufunc: f"__r{name}__" for name, ufunc in ARITHMETIC.items()} | {
+REFLECTED = {ufunc: f"__r{name}__" for name, ufunc in ARITHMETIC.items()} | {
     ufunc: f"__{name.translate(str.maketrans('lg', 'gl'))}__" for name, ufunc in COMPARISONS.items()
 }
 _OPERATOR_CODES = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
@@ -63,126 +56,140 @@ def __array_ufunc__(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **
     """The result of a NumPy ufunc, which is a tensor if an array would lose a gradient."""
     caller = sys._getframe(1)
     if method == "__call__" and _is_operator(ufunc, inputs, kwargs, caller):
-        left, right = inputs
-        # Torch would reject a design matrix of integers, say.
-        if ufunc is np.matmul and right.dtype != left.dtype and array_call(caller):
-            return call_ufunc(ufunc, method, inputs, kwargs)
-        if not isinstance(right, ArrayTensor):
-            is_scalar = not left.ndim and ufunc in COMPARISONS.values()  # NumPy made it an array
-            return getattr(right, _REFLECTED[ufunc])(left[()] if is_scalar else left)
-        if kwargs and _is_private(left, caller):  # so `total += np.exp(x)` can make a new total
-            total = np.array(left, like=right)
-            return ufunc(total, right, out=total)
+        if not kwargs:
+            return _operated(ufunc, *inputs)
+        if _is_rebound(ufunc, inputs, caller):
+            return _operated_in_place(ufunc, *inputs)
     return call_ufunc(ufunc, method, inputs, kwargs)
 
 
 def _is_operator(ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], caller: FrameType) -> bool:
     """NumPy spells `array * tensor` and `array *= tensor` as calls, so only the caller can tell.
 
-    Operators also come through `sum` and `operator.mul`, so a call has to name its ufunc.
+    With a stand-in, the values are NumPy's either way. A plain tensor's operators have torch's
+    meaning also through `sum` and `operator.mul`, so a call on one has to name its ufunc.
     """
-    if ufunc not in _REFLECTED or not isinstance(inputs[0], np.ndarray | np.generic):
+    if ufunc not in REFLECTED or not isinstance(inputs[0], np.ndarray | np.generic):
         return False
     if not isinstance(inputs[1], Tensor):
         return False
     code = caller.f_code
     if code.co_code[caller.f_lasti] in _OPERATOR_CODES:
         return True
-    if kwargs and (kwargs.keys() != {"out"} or kwargs["out"][0] is not inputs[0]):
+    if kwargs or isinstance(inputs[1], StandIn):
         return False
     is_named = any(vars(np).get(name) is ufunc for name in code.co_names)
     return not is_named or "operator" in code.co_names
 
 
-def _is_private(array: np.ndarray, caller: FrameType) -> bool:
-    """Whether one variable of the caller's own is all that seems to refer to an array."""
-    code, recorder = caller.f_code, cast(Any, mode.recorder)
-    names = [
-        name
-        for name, value in caller.f_locals.items()
-        for leaf in leaves(value)
-        if leaf is array or (isinstance(leaf, np.ndarray) and leaf.base is array)
-    ]
-    is_given = not set(names).isdisjoint(code.co_varnames[: code.co_argcount])
-    is_shared = array.base is not None or (recorder and recorder.arrays.is_reachable(array))
-    return len(names) == 1 and caller.f_locals[names[0]] is array and not is_given and not is_shared
+def _operated(ufunc: np.ufunc, left: Any, right: Tensor) -> Any:
+    was_scalar = not left.ndim and ufunc in COMPARISONS.values()  # NumPy made it an array
+    return getattr(right, REFLECTED[ufunc])(left[()] if was_scalar else left)
+
+
+def _is_rebound(ufunc: np.ufunc, inputs: Any, caller: FrameType) -> bool:
+    """Whether `array += tensor` is to give a new tensor. Otherwise it writes, or it raises."""
+    if isinstance(inputs[1], StandIn):
+        return _needs_tensors(inputs[1:]) and is_private(inputs, caller)
+    cannot_hold = not np.can_cast(dtype_of(inputs[1]), inputs[0].dtype, "same_kind")
+    return is_private(inputs, caller) or (cannot_hold and not mode.call)
+
+
+def _operated_in_place(ufunc: np.ufunc, left: np.ndarray, right: Tensor) -> Any:
+    if not isinstance(right, StandIn):
+        return _operated(ufunc, left, right)
+    if type(left) is not np.ndarray or unsigned_dtype(left) is not None:
+        return call_ufunc(ufunc, "__call__", (left, right), {"out": (left,)})
+    kind = ArrayTensor if type(right) is ArrayTensor else ArgumentTensor
+    total = kind(array(left).clone(), is_array=True)
+    return getattr(total, f"__i{REFLECTED[ufunc][3:]}")(right)
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     def compute(*args: Any, **options: Any) -> Any:
         defaults = {"axis": 0} if method in ("reduce", "accumulate") else {}
-        return _computed(ufunc_entry(ufunc, method), args, defaults | options, method == "__call__")
+        return computed(ufunc_entry(ufunc, method), args, defaults | options, method == "__call__")
 
     name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-    return _dispatch(name, getattr(ufunc, method), compute, inputs, kwargs)
+    return dispatch(name, getattr(ufunc, method), compute, inputs, kwargs)
 
 
 @method
 def __array_function__(self: Tensor, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     """The result of a NumPy function, which is a tensor if an array would lose a gradient."""
     if func in _READS_NO_VALUES:
-        return with_arrays(
-            func, args, kwargs, lambda t: np.broadcast_to(t.dtype.dtype.type(), t.shape)
-        )
-    if func in (np.squeeze, np.swapaxes) and type(self) is not ArrayTensor:
+        return with_arrays(func, args, kwargs, _placeholder)
+    if func in (np.squeeze, np.swapaxes) and not isinstance(self, StandIn):
         return FUNCTIONS[func](*args, **kwargs)  # NumPy leaves these two to an object's methods
-    like = [self] if func in _TAKES_LIKE else []
+    like = [undressed(self)] if func in _TAKES_LIKE else []
 
     def compute(*args: Any, **options: Any) -> Any:
         if func not in FUNCTIONS:
             raise Unsupported("is not supported")
-        return _computed(FUNCTIONS[func], (*like, *args), options)
+        return computed(FUNCTIONS[func], (*like, *args), options)
 
     # For tensors in a sequence that is no list or tuple, which would come back here for ever.
     own = func if tensors_in((args, kwargs)) else getattr(func, "_implementation", func)
-    name = f"{func.__module__}.{func.__name__}"
-    return _dispatch(name, own, compute, args, kwargs, self)
+    return dispatch(f"{func.__module__}.{func.__name__}", own, compute, args, kwargs, self)
 
 
-def _dispatch(
+def _placeholder(tensor: Tensor) -> np.ndarray:
+    return np.broadcast_to(np.dtype(tensor.dtype).type(), tensor.shape)
+
+
+def dispatch(
     name: str,
     numpys: Callable[..., Any],
     compute: Callable[..., Any],
     args: Any,
     kwargs: dict[str, Any],
     *others: Tensor,
+    prefers_tensors: bool = False,
 ) -> Any:
-    is_at_stake = any(map(_is_beyond_numpy, tensors_in((args, kwargs, others))))
-    recorder: Any = mode.recorder
-    if is_at_stake or (mode.observer and _is_followed(recorder)) or tensors_in(kwargs.get("out")):
+    """The result of `compute` on tensors, or else of `numpys` on their values."""
+    tensors = tensors_in((args, kwargs, others))
+    if prefers_tensors or _needs_tensors(tensors) or tensors_in(kwargs.get("out")):
         try:
             return compute(*args, **kwargs)
         except LinAlgError as error:
             raise np.linalg.LinAlgError(str(error)) from None
         except Unsupported as error:
-            if is_at_stake and any(map(_has_own_override, leaves((args, kwargs)))):
-                return NotImplemented  # NumPy then asks that type
-            if is_at_stake:
+            if any(map(_is_beyond_numpy, tensors)):
+                if not prefers_tensors and any(map(_has_own_override, leaves((args, kwargs)))):
+                    return NotImplemented  # NumPy then asks that type
                 raise Unsupported(
                     f"{name} {error} when a tensor requires grad, is under vmap or is on a GPU. "
-                    "Write it with supported functions or as an autograd.Function; or, to do "
-                    "without a gradient, pass tensor.detach().cpu()"
+                    f"{error.cure}; or, to do without a gradient, pass tensor.detach().cpu()"
                 ) from None
-    for leaf in leaves((args, kwargs)) if recorder else ():
+    for leaf in leaves((args, kwargs)) if mode.recorder else ():
         if isinstance(leaf, np.ndarray):  # an entry may have taken it before it gave up
-            recorder.arrays.note_read(leaf)
+            note_read(leaf)
     return with_arrays(numpys, args, kwargs)
 
 
 def _has_own_override(operand: Any) -> bool:
-    """Whether it is another library's array, which takes part in NumPy's protocols too."""
-    return not isinstance(operand, Tensor) and any(
+    """Whether it is another library's array, which takes part in NumPy's protocols too.
+
+    pandas would only decline in turn, and NumPy's error then names no cure.
+    """
+    return not (isinstance(operand, Tensor) or is_pandas(operand)) and any(
         getattr(type(operand), name, None) not in (None, getattr(np.ndarray, name))
         for name in ("__array_ufunc__", "__array_function__")
     )
 
 
-def _is_followed(recorder: Any) -> bool:
-    """A user's `Function` is where NumPy itself is meant to compute, also in a replay."""
+def _needs_tensors(tensors: Any) -> bool:
+    """Within a transform, a result may yet be written to, or be a view of what is.
+
+    A user's `Function` is where NumPy itself is meant to compute, also in a replay.
+    """
+    recorder: Any = mode.recorder
     if recorder:
-        return not recorder.functions.scope
-    frame = sys._getframe()
-    return bool(running(Call.run, frame)) and not running(Detector.calls, frame)
+        is_followed = not recorder.functions.scope
+    else:
+        has_stand_in = any(isinstance(each, StandIn) for each in tensors)
+        is_followed = bool(mode.call and (has_stand_in or mode.observer))
+    return is_followed or any(map(_is_beyond_numpy, tensors))
 
 
 def _is_beyond_numpy(tensor: Tensor) -> bool:
@@ -190,34 +197,62 @@ def _is_beyond_numpy(tensor: Tensor) -> bool:
     return needs_grad or bool(levels_of([tensor])) or tensor.device != CPU
 
 
-def _computed(entry: Entry, args: Any, kwargs: dict[str, Any], masks_out: bool = False) -> Any:
+def computed(
+    entry: Entry,
+    args: Any,
+    kwargs: dict[str, Any],
+    masks_out: bool = False,
+    kind: type[ArrayTensor] = ArrayTensor,
+) -> Any:
+    """The entry's results, which are written to `out` if that is among the keywords."""
     out = kwargs.pop("out", None)
     if out is None:
-        return as_arrays(entry, args, kwargs)
-    targets = [writable(each) for each in leaves(out)]
+        return as_arrays(entry, args, kwargs, kind)
+    targets = list(leaves(out))
+    for target in targets:
+        writable(target)
     where = kwargs.pop("where", True) if masks_out else True
     for target, result in zip(targets, leaves(as_arrays(entry, args, kwargs)), strict=True):
-        copy_to(target, result, where=where)
+        saving_copies(copy_to, target, result, where=where)
     return targets[0] if len(targets) == 1 else tuple(targets)
 
 
-def as_arrays(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The entry's results as `ArrayTensor`s, which may be written to as freely as arrays."""
-    start, is_enabled = next_serial(), mode.grad_enabled
-    with building_graph(for_forward_mode=True), grad_mode(is_enabled):  # this saves copies
-        results = entry(*args, **kwargs)
-    given = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor | np.ndarray)]
-    from_numbers = all(map(stands_for_number, given))
+def saving_copies(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function whose operands and results may be written to as freely as arrays."""
+    before, mode.saves_copies = mode.saves_copies, True
+    try:
+        return function(*args, **kwargs)
+    finally:
+        mode.saves_copies = before
+
+
+def as_arrays(
+    entry: Entry, args: Any, kwargs: dict[str, Any], kind: type[ArrayTensor] = ArrayTensor
+) -> Any:
+    """The entry's results, as stand-ins for the arrays and scalars that NumPy would give."""
+    given = list(leaves((args, kwargs) if kwargs else args))
+    from_numbers = all(
+        stands_for_number(each) for each in given if isinstance(each, Tensor | np.ndarray)
+    )
+    unsigned = next((dtype for each in given if (dtype := unsigned_dtype(each)) is not None), None)
+    start = next_serial()
+    results = saving_copies(entry, *args, **kwargs)
+    may_share = entry.is_view and not any(map(is_scalar, args))
 
     def dressed(result: Any) -> Any:
         if not isinstance(result, Tensor):
             return result
-        if entry.is_view and result.ndim:
-            result = result.view(result.shape) if is_older(result, start) else result
-        elif is_older(result, start) or is_view(result):
-            result = result.clone()
+        is_shared = is_older(result, start, in_memory=True)
+        if (is_shared and not may_share) or (is_view(result) and not entry.is_view):
+            result, is_shared = result.clone(), False
+        elif is_older(result, start):
+            result = result.view(result.shape)
         # As NumPy's scalars do, a function of float arguments promotes as a number beside tensors.
-        as_number(result, from_numbers and not result.ndim).__class__ = ArrayTensor
-        return result
+        as_number(result, from_numbers and not result.ndim)
+        if unsigned is None or dtype_of(result).kind not in "iu":
+            return kind(result, is_shared or entry.is_maker)
+        if not entry.is_typed and not (entry.is_view and entry.arrays):
+            raise unsupported_dtype(unsigned)
+        return kind(result, is_shared, None if entry.is_typed else unsigned)
 
     return tree_map(dressed, results)

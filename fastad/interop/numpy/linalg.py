@@ -1,5 +1,6 @@
 """NumPy's products and `np.linalg`."""
 
+import functools
 from collections import namedtuple
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastad import linalg
+from fastad.common.dtypes import FLOAT64
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
+from fastad.core.trees import tree_map
 from fastad.interop.numpy.table import array, implement, implements, inexact, only, promoted
 from fastad.ops import products
 from fastad.ops.einsum import einsum, inner, tensordot
@@ -37,7 +40,7 @@ def _tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     return tensordot(a, b, dims)
 
 
-@implements(np.einsum, arrays=0)
+@implements(np.einsum, arrays=0, is_view=True)
 def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Tensor:
     """`optimize` only chooses the order of the work."""
     listed = list(operands)
@@ -58,32 +61,41 @@ def _trace(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: An
     return accumulable(a, dtype).diagonal(offset, axis1, axis2).sum(-1, dtype=dtype)
 
 
+def _in_double(solve: Callable[..., Any], arrays: int = 1) -> Callable[..., Any]:
+    """NumPy factorises in float64 whatever the dtype, and its cut-offs count on that."""
+
+    @functools.wraps(solve)
+    def rounded(*args: Any, **kwargs: Any) -> Any:
+        given = promoted(*map(inexact, args[:arrays]))
+        results = solve(*(cast(each, FLOAT64) for each in given), *args[arrays:], **kwargs)
+        dtype = dtype_of(given[0])
+        return tree_map(lambda y: cast(y, dtype) if y.dtype.is_floating_point else y, results)
+
+    return rounded
+
+
 def _solve(a: Tensor, b: Tensor) -> Tensor:
     """Only a `b` with one axis is a vector, where torch would take a batch of them."""
-    a, b = promoted(inexact(a), inexact(b))
     return linalg.solve(a, b if b.ndim == 1 else b[(None,) * (a.ndim - b.ndim)])
 
 
 def _lstsq(a: Tensor, b: Tensor, rcond: Any = None) -> tuple[Tensor, ...]:
-    a, b = promoted(inexact(a), inexact(b))
     solution, residuals, rank, _ = linalg.lstsq(a, b, rcond, driver="gelsd")
     return solution, residuals, rank.int(), linalg.svdvals(a)
 
 
-@implements(np.linalg.svd)
 def _svd(a: Tensor, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    return linalg.svd(inexact(a), full_matrices) if compute_uv else linalg.svdvals(inexact(a))
+    return linalg.svd(a, full_matrices) if compute_uv else linalg.svdvals(a)
 
 
-@implements(np.linalg.qr)
 def _qr(a: Tensor, mode: str = "reduced") -> Any:
     only("mode", mode, "reduced", "complete", "r")
-    return linalg.qr(inexact(a)).R if mode == "r" else linalg.qr(inexact(a), mode)
+    return linalg.qr(a).R if mode == "r" else linalg.qr(a, mode)
 
 
 def _mirrored(a: Tensor, upper: bool) -> Tensor:
     """NumPy reads one triangle, so only that has a gradient. Torch shares it between the two."""
-    a = inexact(a.mT if upper else a)
+    a = a.mT if upper else a
     return a.tril() + a.tril(-1).mT
 
 
@@ -92,10 +104,17 @@ def _eigh(a: Tensor, UPLO: str = "L") -> EighResult:
     return EighResult(*linalg.eigh(_mirrored(a, UPLO in "Uu")))
 
 
-@implements(np.linalg.pinv)
-def _pinv(a: Tensor, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Tensor:
-    matrix = _mirrored(a, False) if hermitian else inexact(a)
-    return linalg.pinv(matrix, rtol=rtol if rcond is None else rcond)
+def _pinv(a: Tensor, rcond: Any, hermitian: bool) -> Tensor:
+    return linalg.pinv(_mirrored(a, False) if hermitian else a, rtol=rcond)
+
+
+def _rounding(a: Tensor) -> float:
+    """The share of the largest singular value below which another may be a rounding error."""
+    return max(a.shape[-2:]) * float(np.finfo(dtype_of(inexact(a))).eps)
+
+
+def _matrix_rank(A: Tensor, tol: Any = None) -> Tensor:
+    return linalg.matrix_rank(cast(A, FLOAT64), atol=tol, rtol=_rounding(A) * (tol is None))
 
 
 @implements(np.linalg.norm)
@@ -123,20 +142,30 @@ implement({
     ),
     np.linalg.tensordot: _tensordot,
     np.linalg.cross: _cross,
-    np.linalg.solve: _solve,
-    np.linalg.lstsq: _lstsq,
+    np.linalg.solve: _in_double(_solve, 2),
+    np.linalg.lstsq: _in_double(_lstsq, 2),
 }, arrays=2)  # fmt: skip
-implement({
-    np.linalg.inv: lambda a: linalg.inv(inexact(a)),
-    np.linalg.det: lambda a: linalg.det(inexact(a)),
-    np.linalg.slogdet: lambda a: SlogdetResult(*linalg.slogdet(inexact(a))),
+_FACTORISING: dict[Any, Any] = {
+    np.linalg.inv: lambda a: linalg.inv(a),
+    np.linalg.det: lambda a: linalg.det(a),
+    np.linalg.slogdet: lambda a: SlogdetResult(*linalg.slogdet(a)),
     np.linalg.cholesky: lambda a, *, upper=False: linalg.cholesky(_mirrored(a, upper), upper=upper),
     np.linalg.eigh: _eigh,
     np.linalg.eigvalsh: lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues,
     np.linalg.cond: lambda x: _norm(x, 2, (-2, -1)) / _norm(x, -2, (-2, -1)),
-    np.linalg.svdvals: lambda x: linalg.svdvals(inexact(x)),
-    np.linalg.matrix_power: lambda a, n: linalg.matrix_power(inexact(a) if n < 0 else a, n),
-    np.linalg.matrix_rank: lambda A, tol=None: linalg.matrix_rank(inexact(A), atol=tol),
+    np.linalg.svd: _svd,
+    np.linalg.svdvals: lambda x: linalg.svdvals(x),
+    np.linalg.qr: _qr,
+}
+implement({function: _in_double(solve) for function, solve in _FACTORISING.items()})
+implement({
+    np.linalg.pinv: lambda a, rcond=None, hermitian=False, *, rtol=1e-15: _in_double(_pinv)(
+        a, rcond if rcond is not None else _rounding(a) if rtol is None else rtol, hermitian
+    ),
+    np.linalg.matrix_power: lambda a, n: linalg.matrix_power(
+        _in_double(linalg.inv)(a) if n < 0 else a, abs(n)
+    ),
+    np.linalg.matrix_rank: _matrix_rank,
     np.linalg.trace: lambda x, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype),
     np.linalg.vector_norm: lambda x, *, axis=None, keepdims=False, ord=2: linalg.vector_norm(
         inexact(x), ord, axis, keepdims

@@ -8,7 +8,7 @@ import numpy as np
 from fastad.common.dtypes import FLOAT64
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
-from fastad.core.tensor import Tensor, constant
+from fastad.core.tensor import Tensor, constant, undressed
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.table import (
     Unsupported,
@@ -19,6 +19,7 @@ from fastad.interop.numpy.table import (
     only,
     promoted,
     supported,
+    unsigned_dtype,
 )
 
 
@@ -40,10 +41,10 @@ def _new(value: int) -> Callable[..., Tensor]:
 
 def _copy(a: Tensor, order: str = "K") -> Tensor:
     only("order", order, "K", "C", "A")
-    return a
+    return p.clone(a, param=order)
 
 
-@implements(np.array)
+@implements(np.array, is_maker=True)
 def _array(like: Tensor, object: Any, dtype: Any = None, *, ndmin: int = 0) -> Tensor:
     made = array(object, dtype)
     return made[(None,) * (ndmin - made.ndim)]
@@ -51,14 +52,20 @@ def _array(like: Tensor, object: Any, dtype: Any = None, *, ndmin: int = 0) -> T
 
 def writable(target: Any) -> Tensor:
     if not isinstance(target, Tensor):
-        raise Unsupported("cannot write to a NumPy array (make it with np.zeros(shape, like=x))")
-    return target
+        raise Unsupported(
+            "cannot write to a NumPy array",
+            "Make the array with np.zeros(shape, like=x) or np.array(values, like=x); or write "
+            "`a = a + b` for `a += b`, and return the result",
+        )
+    if (dtype := unsigned_dtype(target)) is not None:
+        raise TypeError(f"an argument of dtype {dtype} cannot be written to; pass x.astype(int)")
+    return undressed(target)
 
 
 @implements(np.copyto, arrays=0)
 def copy_to(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target = writable(dst)
-    value = promoted(src, target)[0]
+    value = promoted(src, dst)[0]
     if not np.can_cast(dtype_of(value), dtype_of(target), casting):
         raise TypeError(f"cannot cast from {value.dtype} to {target.dtype} by the rule {casting!r}")
     value = cast(value, dtype_of(target))
@@ -74,8 +81,6 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 
 implement({
     np.copy: _copy,
-    np.astype: lambda x, dtype, *, copy=True: cast(x, supported(dtype)),
-    np.imag: lambda val: val.new_zeros(val.shape),
     np.zeros_like: _like(0), np.ones_like: _like(1), np.empty_like: _like(0),
     np.full_like: lambda a, fill_value, dtype=None, order="K", *, shape=None: _filled(
         a, fill_value, dtype, order, shape
@@ -87,5 +92,15 @@ implement({
     np.eye: lambda like, N, M=None, k=0, dtype=FLOAT64: _filled(
         like, constant(np.eye(N, M, k)), dtype, "C", (N, N if M is None else M)
     ),
-})  # fmt: skip
-implements(np.asarray, np.asanyarray, is_view=True)(lambda like, a, dtype=None: array(a, dtype))
+}, is_maker=True)  # fmt: skip
+implements(np.imag)(lambda val: val.new_zeros(val.shape))
+
+
+@implements(np.asarray, np.asanyarray, is_view=True, is_maker=True)
+def _asarray(like: Tensor, a: Any, dtype: Any = None) -> Tensor:
+    return array(a, dtype)
+
+
+@implements(np.astype, is_view=True, is_typed=True)
+def _astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
+    return x.to(dtype=supported(dtype), copy=copy)

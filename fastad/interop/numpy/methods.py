@@ -1,180 +1,190 @@
-"""An array's attributes, on an `ArrayTensor`.
+"""The methods of the tensors that stand for arrays and numbers.
 
-Without a gradient `np.exp(x)` is an array, so `np.exp(x).std()` must mean the same with one.
+One that arrays have is NumPy's, and gives a stand-in. One that only tensors have, or a call that
+only torch accepts, is the plain tensor's, and gives a plain tensor.
 """
 
-import sys
+import contextlib
+import functools
+import operator
 from collections.abc import Callable
-from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from fastad.core.access import stands_for_number
-from fastad.core.arguments import ArrayTensor
-from fastad.core.lines import PACKAGE
-from fastad.core.tensor import Tensor
-from fastad.interop.numpy.dispatch import ARITHMETIC, COMPARISONS, as_arrays, call_ufunc
-from fastad.interop.numpy.table import Entry, array, positions
+from fastad.core.access import writes_to
+from fastad.core.arguments import ArgumentTensor, ArrayTensor, dressed_like
+from fastad.core.lines import warn
+from fastad.core.tensor import StandIn, Tensor, forward_attribute, undressed
+from fastad.graph.primitives import basic as p
+from fastad.interop.numpy.dispatch import computed, dispatch
+from fastad.interop.numpy.making import writable
+from fastad.interop.numpy.operators import setitem
+from fastad.interop.numpy.table import FUNCTIONS, Entry
 
-_FUNCTIONS = """all any argmax argmin argsort astype clip conj copy cumprod cumsum diagonal dot max
+_SAME_AS_FUNCTIONS = """all any argmax argmin argsort astype clip cumprod cumsum diagonal dot max
     mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
-NUMPYS: dict[str, Any] = {}  # each attribute with NumPy's meaning
+_TORCHS_KEYWORDS = {"dim", "keepdim", "correction", "unbiased", "descending", "as_tuple"}
+_NUMPYS_KEYWORDS = {"axis", "keepdims", "ddof"}
 
 
-class _ForUsers:
-    """An attribute that fastad's own code does not see, since that counts on torch's meaning."""
-
-    def __init__(self, name: str, numpys: Any) -> None:
-        self.name, self.numpys = name, numpys
-
-    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
-        is_inside = sys._getframe(1).f_code.co_filename.startswith(PACKAGE)
-        chosen = getattr(Tensor, self.name, self.numpys) if is_inside else self.numpys
-        return chosen.__get__(tensor, owner)
+def _is_axis(x: Tensor, args: Any) -> bool:
+    return len(args) == 1 and isinstance(args[0], int | np.integer)
 
 
-def _attach(name: str, numpys: Any) -> None:
-    NUMPYS[name] = numpys
-    setattr(ArrayTensor, name, _ForUsers(name, numpys))
+def _has_no_flag(x: Tensor, args: Any) -> bool:
+    return not any(isinstance(each, bool) for each in args)
 
 
-def _as_function(name: str) -> Callable[..., Any]:
-    def call(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if "dim" in kwargs or "keepdim" in kwargs:
-            return getattr(Tensor, name)(self, *args, **kwargs)
-        return getattr(np, name)(self, *args, **kwargs)
+# Where both libraries accept a call and differ: what torch does, and for which arguments.
+_DIFFERENCES: dict[str, tuple[str, Callable[[Tensor, Any], bool]]] = {
+    **dict.fromkeys(("var", "std"), ("divides by n - 1", _has_no_flag)),
+    **dict.fromkeys(("max", "min"), ("gives values and indices", _is_axis)),
+    "sort": ("leaves x as it is", _has_no_flag),
+    "repeat": ("tiles x", lambda x, args: len(args) < 2 or (len(args) == 2 and args[1] < x.ndim)),
+    "nonzero": ("gives one matrix", _has_no_flag),
+    "transpose": (
+        "swaps two axes",
+        lambda x, args: x.ndim == len(args) == 2 and args[0] % 2 < args[1] % 2,
+    ),
+}  # fmt: skip
+
+
+def _of_the_tensor(name: str) -> Callable[..., Any]:
+    @functools.wraps(getattr(Tensor, name))
+    def call(self: StandIn, *args: Any, **kwargs: Any) -> Any:
+        plain, place = self._plain, getattr(self, "_place", None)
+        version = place is not None and writes_to(plain)
+        result = getattr(plain, name)(*map(undressed, args), **kwargs)
+        if place is not None and writes_to(plain) != version:
+            place.copy_(plain)
+        return self if result is plain and name.endswith("_") else result
 
     return call
 
 
-def _is_key(self: Tensor) -> bool:
-    """NumPy would have given an integer or a bool, which Python takes by value."""
-    return not self.ndim and not self.dtype.is_floating_point
+def _of_the_array(name: str, entry: Entry) -> Callable[..., Any]:
+    """The method that `entry` computes, or torch's where the arguments are only for that."""
+    torchs: Any = getattr(Tensor, name, None)
+    difference, is_ambiguous = _DIFFERENCES.get(name, ("", _has_no_flag))
+
+    def numpys(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self, name)(*args, **kwargs)
+
+    def compute(self: ArrayTensor, *args: Any, **kwargs: Any) -> Any:
+        return computed(entry, (self, *args), kwargs, kind=type(self))
+
+    def call(self: ArrayTensor, *args: Any, **kwargs: Any) -> Any:
+        may_be_torchs = torchs is not None and self._unsigned is None
+        if torchs and not _TORCHS_KEYWORDS.isdisjoint(kwargs):
+            return torchs(self._plain, *args, **kwargs)
+        is_argument = may_be_torchs and isinstance(self, ArgumentTensor)
+        if is_argument and difference and _NUMPYS_KEYWORDS.isdisjoint(kwargs):
+            with contextlib.suppress(TypeError, RuntimeError):  # if only NumPy accepts the call
+                if is_ambiguous(self, args):
+                    return _warned(name, difference, torchs(self._plain, *args, **kwargs))
+        if is_argument:
+            try:
+                return compute(self, *args, **kwargs)
+            except (TypeError, ValueError):
+                with contextlib.suppress(TypeError, ValueError, RuntimeError, IndexError):
+                    return torchs(self._plain, *args, **kwargs)
+        return dispatch(f"x.{name}", numpys, compute, (self, *args), kwargs, prefers_tensors=True)
+
+    return call
 
 
-def _binary(name: str, ufunc: Any, is_reflected: bool) -> Callable[..., Any]:
-    def operate(self: Tensor, other: Any) -> Any:
-        if (
-            isinstance(other, Tensor)
-            and not isinstance(other, ArrayTensor)
-            and not stands_for_number(other)
-        ):
-            return getattr(Tensor, name)(self, other)  # as between an array and a tensor
-        if name in ("__mul__", "__rmul__") and isinstance(other, list | tuple) and _is_key(self):
-            return other * self.item()
-        if not isinstance(
-            other, Tensor | np.ndarray | np.generic | int | float | complex | list | tuple
-        ):
-            return NotImplemented
-        return call_ufunc(ufunc, "__call__", (other, self) if is_reflected else (self, other), {})
-
-    return operate
-
-
-def _in_place(ufunc: Any) -> Callable[..., Any]:
-    def operate(self: Tensor, other: Any) -> Any:
-        # NumPy's functions give scalars rather than arrays without axes, and those never change.
-        return ufunc(self, other, out=self) if self.ndim else NotImplemented
-
-    return operate
-
-
-def _numpy_index(index: Any) -> list[Any]:
-    """Beside an array of positions, NumPy takes an integer for one too."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    if not any(np.ndim(item) for item in items):
-        return items
-    return [positions([item]) if type(item) is int else item for item in items]
-
-
-def _picked(a: Tensor, index: Any) -> Tensor:
-    """Torch has no negative steps, so those read from a flipped copy."""
-    items = _numpy_index(index)
-    counts = [
-        0 if item is None or item is ... else np.ndim(item) if _is_mask(item) else 1
-        for item in items
-    ]
-    axis = 0
-    for place, item in enumerate(items):
-        if (
-            isinstance(item, slice)
-            and axis < a.ndim
-            and (part := range(a.shape[axis])[item]).step < 0
-        ):
-            last = a.shape[axis] - 1
-            a, items[place] = a.flip(axis), slice(last - part.start, last - part.stop, -part.step)
-        axis += a.ndim - sum(counts) if item is ... else counts[place]
-    return a[tuple(items)]
-
-
-def _is_mask(item: Any) -> bool:
-    return not isinstance(item, slice) and getattr(item, "dtype", None) == "bool"
-
-
-def _getitem(self: Tensor, index: Any) -> Tensor:
-    return as_arrays(Entry(partial(_picked, index=index), arrays=0, is_view=True), (self,), {})
-
-
-def _setitem(self: Tensor, index: Any, value: Any) -> None:
-    self[tuple(_numpy_index(index))] = array(value, self.dtype)
-
-
-def _index(self: Tensor) -> int:
-    if self.ndim:
-        raise TypeError("only integer scalar arrays can be converted to a scalar index")
-    return self.__index__()
-
-
-def _sort(self: Tensor, *args: Any, **kwargs: Any) -> None:
-    self.copy_(np.sort(self, *args, **kwargs))
-
-
-def _view(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-    is_torchs = args and isinstance(args[0], int | tuple | list)
-    return self.view(*args, **kwargs) if is_torchs else np.asarray(self).view(*args, **kwargs)
-
-
-def _of_the_array(self: Tensor, name: str) -> Any:
-    """Whatever else arrays have reads the values, which is guarded and refuses a gradient."""
-    if name.startswith("_") or not hasattr(np.ndarray, name):
-        raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-    return getattr(np.asarray(self), name)
+def _warned(name: str, difference: str, result: Any) -> Any:
+    function = "tile" if name == "repeat" else name
+    warn(
+        f"x.{name}(...) {difference} here, as in torch, since arrays are passed in as tensors; "
+        f"for NumPy's meaning, write np.{name}(x, ...), and for torch's, fastad.{function}(x, ...)"
+    )
+    return ArgumentTensor(result) if isinstance(result, Tensor) else result
 
 
 def _packed(sizes: tuple[Any, ...]) -> Any:
     return sizes[0] if len(sizes) == 1 else sizes
 
 
-for _name in _FUNCTIONS.split():
-    _attach(_name, _as_function(_name))
-for _name, _ufunc in ARITHMETIC.items():
-    _attach(f"__{_name}__", _binary(f"__{_name}__", _ufunc, False))
-    _attach(f"__r{_name}__", _binary(f"__r{_name}__", _ufunc, True))
-    _attach(f"__i{_name}__", _in_place(_ufunc))
-for _name, _ufunc in COMPARISONS.items():
-    _attach(f"__{_name}__", _binary(f"__{_name}__", _ufunc, False))
-for _name, _attribute in {
-    "T": property(np.transpose),
-    "mT": property(np.matrix_transpose),
-    "real": property(np.real),
-    "reshape": lambda self, *shape, **options: np.reshape(self, _packed(shape), **options),
-    "transpose": lambda self, *axes: np.transpose(self, _packed(axes) if axes else None),
-    "flatten": lambda self, order="C": np.copy(np.ravel(self, order)),
-    "fill": lambda self, value: _setitem(self, ..., value),
-    "sort": _sort,
-    "view": _view,
-    "item": lambda self, *place: (self[place] if len(place) != 1 else self.flatten()[place]).item(),
-    "__hash__": lambda self: hash(self.item()) if _is_key(self) else hash(self),
-    "__divmod__": lambda self, other: np.divmod(self, other),
-    "__getitem__": _getitem,
-    "__setitem__": _setitem,
-    "__iter__": lambda self: (_getitem(self, place) for place in range(len(self))),
-    "__index__": _index,
-    "__neg__": lambda self: np.negative(self),
-    "__abs__": lambda self: np.absolute(self),
-    "__invert__": lambda self: np.invert(self),
-    "__round__": lambda self, ndigits=None: round(self.item(), ndigits),
-    "__getattr__": _of_the_array,
+def _reshape(a: Tensor, *sizes: Any, order: str = "C") -> Tensor:
+    return FUNCTIONS[np.reshape](a, _packed(sizes), order)
+
+
+def _transpose(a: Tensor, *axes: Any) -> Tensor:
+    if len(axes) == 2 != a.ndim:
+        raise ValueError("transpose: axes don't match array")
+    return FUNCTIONS[np.transpose](a, _packed(axes) if axes else None)
+
+
+def _sort(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+    writable(a).copy_(FUNCTIONS[np.sort](a, operator.index(axis)))
+
+
+def _copy(self: ArrayTensor, order: str = "C") -> Tensor:
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"copy: order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    return dressed_like(self, p.clone(self._plain, param=order))
+
+
+def _view(self: ArrayTensor, *args: Any, **kwargs: Any) -> Any:
+    if not args and not kwargs:
+        return self[...]
+    is_torchs = "size" in kwargs or (args and isinstance(args[0], int | np.integer | tuple | list))
+    return (self._plain if is_torchs else np.asarray(self)).view(*args, **kwargs)
+
+
+def _item(self: ArrayTensor, *place: Any) -> Any:
+    return undressed(
+        self.ravel()[place] if len(place) == 1 else self[place] if place else self
+    ).item()
+
+
+def _array(self: ArrayTensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if self._unsigned is None:
+        return self._plain.__array__(dtype, copy)
+    return self._plain.__array__().astype(self._unsigned if dtype is None else dtype)
+
+
+def _anything_else(self: ArrayTensor, name: str) -> Any:
+    """Whatever else arrays have reads the values, which is guarded and refuses a gradient."""
+    if name.startswith("_") or not hasattr(np.ndarray, name):
+        raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+    return getattr(np.asarray(self), name)
+
+
+def _data(self: ArrayTensor) -> Tensor:
+    return (self._plain if self._place is None else self._place).data
+
+
+for _name, _attribute in vars(Tensor).items():
+    if isinstance(_attribute, property):
+        forward_attribute(_name)
+    elif isinstance(_attribute, FunctionType) and not _name.startswith("_"):
+        setattr(StandIn, _name, _of_the_tensor(_name))
+for _name, _entry in {
+    **{name: FUNCTIONS[getattr(np, name)] for name in _SAME_AS_FUNCTIONS.split()},
+    "reshape": Entry(_reshape, is_view=True),
+    "transpose": Entry(_transpose, is_view=True),
+    "flatten": Entry(FUNCTIONS[np.ravel].compute),
+    "sort": Entry(_sort, arrays=0),
 }.items():
-    _attach(_name, _attribute)
+    setattr(ArrayTensor, _name, _of_the_array(_name, _entry))
+for _name, _attribute in {
+    "T": property(lambda self: self.transpose()),
+    "mT": property(lambda self: self.swapaxes(-2, -1)),
+    "real": property(lambda self: self),
+    "imag": property(np.imag),
+    "data": property(_data, vars(StandIn)["data"].fset),
+    "dtype": property(lambda self: self._plain.dtype if self._unsigned is None else self._unsigned),
+    "copy": _copy,
+    **dict.fromkeys(("conj", "conjugate"), lambda self: self),
+    **dict.fromkeys(("__copy__", "__deepcopy__"), lambda self, memo=None: _copy(self, "K")),
+    "fill": lambda self, value: setitem(self, ..., value),
+    "view": _view,
+    "item": _item,
+    "__array__": _array,
+    "__getattr__": _anything_else,
+}.items():
+    setattr(ArrayTensor, _name, _attribute)

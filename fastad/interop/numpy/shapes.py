@@ -9,7 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fastad.common.dtypes import BOOL
+from fastad.core.access import strided_view
 from fastad.core.apply import cast
+from fastad.core.arguments import ArrayTensor
 from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.reductions import flat_if_none
@@ -25,6 +27,7 @@ from fastad.interop.numpy.table import (
     with_arrays,
 )
 from fastad.ops import joining
+from fastad.ops.indexing import get_items
 from fastad.ops.views import broadcast_tensors
 
 
@@ -173,7 +176,7 @@ def _insert(arr: Tensor, obj: Any, values: Any, axis: int | None = None) -> Tens
     return joining.cat([arr.flatten(), new.flatten()])[constant(places)]
 
 
-@implements(np.where, arrays=0)
+@implements(np.where, arrays=0, is_maker=True)
 def _where(condition: Any, *choices: Any) -> Any:
     holds = cast(array(condition), BOOL)
     if len(choices) not in (0, 2):
@@ -202,9 +205,8 @@ def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Ten
 @implements(np.apply_along_axis, arrays=0)
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Tensor:
     rows = (arr := array(arr)).movedim(axis := normalize_axis_index(axis, arr.ndim), -1)
-    # Through NumPy, so that the function gets what behaves as arrays.
     found = array(
-        [func1d(np.copy(row), *args, **kwargs) for row in rows.reshape(-1, rows.shape[-1])]
+        [func1d(ArrayTensor(row), *args, **kwargs) for row in rows.reshape(-1, rows.shape[-1])]
     )
     outer, inner = rows.ndim - 1, found.ndim - 1
     found = found.reshape((*rows.shape[:-1], *found.shape[1:]))
@@ -212,7 +214,50 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: An
 
 
 def _flip(m: Tensor, axis: Any = None) -> Tensor:
-    return m.flip(normalize_axis_tuple(range(m.ndim) if axis is None else axis, m.ndim))
+    axes = normalize_axis_tuple(range(m.ndim) if axis is None else axis, m.ndim)
+    steps = tuple(slice(None, None, -1 if each in axes else 1) for each in range(m.ndim))
+    return get_items(m, steps, as_numpy=True)
+
+
+def _rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    turned = _flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    return turned.transpose(first, second) if k % 2 else turned
+
+
+def _rollaxis(a: Tensor, axis: int, start: int = 0) -> Tensor:
+    """NumPy finds the order, by moving axes that each have their number as their size."""
+    return a.permute(np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
+
+
+def _sliding_window_view(x: Tensor, window_shape: Any, axis: Any = None) -> Tensor:
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    for each, size in zip(axes, ints(window_shape), strict=True):
+        if not 0 < size <= x.shape[each]:
+            raise ValueError("sliding_window_view: a window must fit, and not be empty")
+        x = _windows(x.movedim(each, -1), size).movedim(-1, each)
+    return x
+
+
+def _windows(x: Tensor, size: int) -> Tensor:
+    """A view with `x[..., i + j]` at `[..., i, j]`: repeats of `x`, cut into rows one longer."""
+    *batch, length = x.shape
+    every, count = tuple(map(range, batch)), length - size + 1
+    steps = [
+        (p.reshape, (*batch, (size + 1) * length)),
+        (p.window, (*every, range(size * (length + 1)))),
+        (p.reshape, (*batch, size, length + 1)),
+        (p.window, (*every, range(size), range(count))),
+    ]
+    repeated = x.unsqueeze(-2).expand(*batch, size + 1, length)
+    return strided_view(
+        repeated, steps, lambda rows: sliding_window_view(rows[..., 0, :], count, -1)
+    )
+
+
+def _ravel(a: Tensor, order: str = "C") -> Tensor:
+    only("order", order, "C", "F")
+    return (a if order == "C" else a.T).ravel()
 
 
 def _square(v: Tensor) -> Tensor:
@@ -225,7 +270,7 @@ implement({
     np.linalg.matrix_transpose: lambda x: x.mT,
     np.swapaxes: lambda a, axis1, axis2: a.transpose(axis1, axis2),
     np.moveaxis: lambda a, source, destination: a.movedim(source, destination),
-    np.ravel: lambda a, order="C": _reshape(a, -1, order),
+    np.ravel: _ravel,
     np.squeeze: _reshaping(np.squeeze),
     np.expand_dims: _reshaping(np.expand_dims),
     np.broadcast_to: lambda array, shape: array.expand(ints(shape)),
@@ -237,7 +282,16 @@ implement({
     np.vsplit: _splitting(0),
     np.hsplit: _splitting(1),
     np.dsplit: _splitting(2),
-    np.unstack: lambda x, *, axis=0: x.unbind(axis),
+    np.unstack: lambda x, *, axis=0: tuple(
+        each if each.ndim else each.clone() for each in x.unbind(axis)
+    ),
+    np.flip: _flip,
+    np.flipud: lambda m: _flip(m, 0),
+    np.fliplr: lambda m: _flip(m, 1),
+    np.rot90: _rot90,
+    np.rollaxis: _rollaxis,
+    np.diag: lambda v, k=0: v.diagonal(k) if v.ndim == 2 else v.diag(k),
+    sliding_window_view: _sliding_window_view,
 }, is_view=True)  # fmt: skip
 implement({
     **{each: _at_least(each) for each in (np.atleast_1d, np.atleast_2d, np.atleast_3d)},
@@ -252,16 +306,10 @@ implement({
     np.append: lambda arr, values, axis=None: _concatenate((arr, values), axis),
 }, arrays=0)  # fmt: skip
 implement({
-    np.flip: _flip,
-    np.flipud: lambda m: _flip(m, 0),
-    np.fliplr: lambda m: _flip(m, 1),
     np.tile: lambda A, reps: A.tile(ints(reps)),
-    np.diag: lambda v, k=0: v.diag(k),
     np.diagflat: lambda v, k=0: v.flatten().diag(k),
     np.tril: lambda m, k=0: _square(m).tril(k),
     np.triu: lambda m, k=0: _square(m).triu(k),
-    **{
-        each: _gathering(each)
-        for each in (np.rot90, np.rollaxis, np.delete, np.resize, sliding_window_view)
-    },
+    np.delete: _gathering(np.delete),
+    np.resize: _gathering(np.resize),
 })  # fmt: skip

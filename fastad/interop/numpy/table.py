@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.common.dtypes import FLOAT64, INT64, SUPPORTED
+from fastad.common.dtypes import FLOAT64, INT64, SIGNED_FOR, SUPPORTED
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
-from fastad.core.tensor import Function, Tensor, constant, to_tensor
+from fastad.core.arguments import ArrayTensor, NumberTensor
+from fastad.core.mode import mode
+from fastad.core.tensor import Function, Tensor, constant, to_tensor, undressed
 from fastad.core.trees import leaves, tree_map
 from fastad.ops.joining import stack
 from fastad.ops.ordering import Selection
-from fastad.ops.views import size
+from fastad.ops.views import Count
 
 # Keywords that ask for nothing at these values, so that an entry need not list them.
 _NEUTRAL = {
@@ -27,17 +29,9 @@ _NEUTRAL = {
 class Unsupported(NotImplementedError, TypeError):
     """Tensors cannot compute this. NumPy still can, if no gradient is at stake."""
 
-
-class Count(int):
-    """`tensor.size`: the number of elements as in NumPy, and when called, torch's method."""
-
-    tensor: Tensor
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return size(self.tensor, *args, **kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return int, (int(self),)
+    def __init__(self, reason: str, cure: str = "") -> None:
+        super().__init__(reason)
+        self.cure = cure or "Write it with supported functions or as an autograd.Function"
 
 
 class Entry(NamedTuple):
@@ -46,6 +40,8 @@ class Entry(NamedTuple):
     compute: Callable[..., Any]
     arrays: int = 1
     is_view: bool = False  # its result may share memory with an argument
+    is_maker: bool = False  # its result is an array, and no scalar, even if it has no axes
+    is_typed: bool = False  # it finds NumPy's dtype for unsigned integers too
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         signature = _signature(self.compute)
@@ -70,24 +66,44 @@ def _is_idle(name: str, value: Any) -> bool:
     return value is None or (isinstance(value, str | bool) and value in _NEUTRAL.get(name, ()))
 
 
-def implements(*functions: Any, arrays: int = 1, is_view: bool = False) -> Any:
+def implements(*functions: Any, **traits: Any) -> Any:
     def register(compute: Function) -> Function:
-        FUNCTIONS.update(dict.fromkeys(functions, Entry(compute, arrays, is_view)))
+        implement(dict.fromkeys(functions, compute), **traits)
         return compute
 
     return register
 
 
-def implement(table: dict[Any, Callable[..., Any]], arrays: int = 1, is_view: bool = False) -> None:
-    FUNCTIONS.update({key: Entry(compute, arrays, is_view) for key, compute in table.items()})
+def implement(table: dict[Any, Any], **traits: Any) -> None:
+    FUNCTIONS.update({key: Entry(compute, **traits) for key, compute in table.items()})
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def _value(tensor: Tensor) -> Any:
+    """What plain Python would have in a tensor's place."""
+    values = np.asarray(tensor)
+    if isinstance(tensor, NumberTensor):
+        return values.item()
+    return values[()] if is_scalar(tensor) else values
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether it stands for one of NumPy's scalars, which never change."""
+    return isinstance(value, ArrayTensor) and not value._is_array
+
+
+def note_read(array: np.ndarray) -> None:
+    """NumPy itself computes with the array, so a tape does not follow its values."""
+    recorder: Any = mode.recorder
+    if recorder:
+        recorder.arrays.note_read(array)
+
+
 def with_arrays(
-    function: Any, args: Any, kwargs: Any, convert: Callable[[Tensor], Any] = np.asarray
+    function: Any, args: Any, kwargs: Any, convert: Callable[[Tensor], Any] = _value
 ) -> Any:
     """Call one of NumPy's functions on the values of tensors, which a recording guards."""
 
@@ -99,32 +115,69 @@ def with_arrays(
     return function(*map(converted, args), **{key: converted(kwargs[key]) for key in kwargs})
 
 
+def unsupported_dtype(dtype: np.dtype) -> Unsupported:
+    cure = "Convert the array with .astype(np.int64) or .astype(float)" * (dtype.kind == "u")
+    return Unsupported(f"is not supported with dtype {dtype}", cure)
+
+
 def supported(dtype: Any) -> np.dtype:
     if (dtype := np.dtype(dtype).newbyteorder("=")) not in SUPPORTED:
-        raise Unsupported(f"is not supported with dtype {dtype}")
+        raise unsupported_dtype(dtype)
     return dtype
 
 
+def unsigned_dtype(value: Any) -> np.dtype | None:
+    """The dtype of an operand, if it is one of the unsigned ones that no tensor has."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype if value.dtype.kind == "u" and value.itemsize in SIGNED_FOR else None
+    return value._unsigned if isinstance(value, ArrayTensor) else None
+
+
+def is_pandas(value: Any) -> bool:
+    return hasattr(value, "__pandas_priority__") and not isinstance(value, Tensor)
+
+
 def array(value: Any, dtype: Any = None) -> Tensor:
-    """What `np.asarray` would give, but with its gradient, and live on a tape."""
-    if isinstance(value, Selection):
+    """What `np.asarray` would give, but with its gradient, and live on a tape.
+
+    Unsigned integers are widened. `as_arrays` refuses a result that they might have wrapped in.
+    """
+    if isinstance(value, Tensor):
+        tensor = undressed(value)
+        if stands_for_number(tensor):
+            tensor = tensor.clone()  # which promotes by its dtype
+    elif isinstance(value, Selection):
         raise TypeError(
             "a tensor's max, min, sort and median along an axis give (values, indices), as in "
             "torch; for the values alone, write np.max(x, axis) and so on"
         )
-    if isinstance(value, Tensor):
-        tensor = value.to(value.dtype)  # a float argument stops promoting as a number
     elif isinstance(value, list | tuple) and tensors_in(value):
         tensor = stack(promoted(*map(array, value)))
-    elif type(value) in (np.ndarray, np.memmap):
+    elif type(value) in (np.ndarray, np.memmap) and unsigned_dtype(value) is None:
         supported(value.dtype)
         tensor = to_tensor("numpy", value)
-    elif isinstance(value, np.ndarray) or hasattr(value, "__array_ufunc__"):
-        raise Unsupported(f"is not supported with a {type(value).__name__}")
+    elif type(value) in (np.ndarray, np.memmap) or not hasattr(value, "__array_ufunc__"):
+        tensor = _copied(value, dtype)
     else:
-        made = np.array(value)
-        tensor = constant(made.astype(supported(made.dtype if dtype is None else dtype)))
+        cure = ".to_numpy()" if is_pandas(value) else "np.asarray"
+        raise Unsupported(
+            f"is not supported with a {type(value).__name__}",
+            f"Convert it with {cure}{', and write `@` for its `*`' * isinstance(value, np.matrix)}",
+        )
     return tensor if dtype is None else cast(tensor, supported(dtype))
+
+
+def _copied(value: Any, dtype: Any) -> Tensor:
+    for leaf in leaves(value) if mode.recorder else ():
+        if isinstance(leaf, np.ndarray):
+            note_read(leaf)
+    try:
+        made = np.array(value, None if dtype is None else supported(dtype))
+    except OverflowError as error:
+        raise Unsupported(f"is not supported with such an integer ({error})") from None
+    if unsigned_dtype(made) is not None and made.max(initial=0) < 2**63:
+        made = made.astype(SIGNED_FOR[made.itemsize])
+    return constant(made.astype(supported(made.dtype), copy=False))
 
 
 def ints(value: Any) -> tuple[int, ...]:
@@ -132,9 +185,7 @@ def ints(value: Any) -> tuple[int, ...]:
 
 
 def positions(value: Any) -> Tensor:
-    """Indices, which may be unsigned."""
-    is_unsigned = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "u"
-    index = array(value.astype(INT64) if is_unsigned else value)
+    index = array(value)
     if index.dtype.is_floating_point and index.numel():
         raise TypeError(f"indices must be integers, not {index.dtype}")
     return cast(index, INT64)
@@ -144,15 +195,21 @@ def promoter(value: Any) -> Any:
     """An operand's dtype, or if it is a Python number, a zero that promotes as it does."""
     if type(value) in (bool, int, float):
         return type(value)()
-    if type(value) is Tensor and stands_for_number(value):
+    if not isinstance(value, Tensor):
+        return value.dtype
+    if stands_for_number(value) and not isinstance(value, ArrayTensor):
         return dtype_of(value).type().item()
-    return dtype_of(value) if isinstance(value, Tensor) else value.dtype
+    return dtype_of(value) if (unsigned := unsigned_dtype(value)) is None else unsigned
 
 
 def operands(*values: Any) -> list[Any]:
-    """Tensors for everything but Python's numbers, which have no dtype yet."""
+    """Each value as something that `promoter` takes. Python's numbers have no dtype yet."""
     given = [int(value) if isinstance(value, Count) else value for value in values]
-    return [value if type(value) in (bool, int, float, Tensor) else array(value) for value in given]
+    return [value if _has_promoter(value) else array(value) for value in given]
+
+
+def _has_promoter(value: Any) -> bool:
+    return type(value) in (bool, int, float, np.ndarray) or isinstance(value, Tensor | np.number)
 
 
 def promoted(*values: Any) -> list[Tensor]:

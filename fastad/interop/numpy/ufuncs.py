@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastad import linalg, special
+from fastad.common.dtypes import BOOL, SIGNED_FOR
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
@@ -25,6 +26,16 @@ from fastad.interop.numpy.table import (
     supported,
 )
 from fastad.ops import ordering, reductions, scans, statistics
+
+ARITHMETIC: dict[str, Any] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
+    "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "and": np.bitwise_and,
+    "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
+}  # fmt: skip
+COMPARISONS: dict[str, Any] = {
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal,
+}  # fmt: skip
 
 
 def _attributes(owner: Any, same: str, **renamed: str) -> dict[str, Callable[..., Any]]:
@@ -136,10 +147,13 @@ def _call(ufunc: np.ufunc, /, *inputs: Any, dtype: Any = None) -> Any:
     dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **chosen)  # type: ignore[arg-type]
     if ufunc is np.power and type(given[1]) in (int, float):  # a number's derivative is simpler
         return array(given[0], dtypes[0]) ** given[1]
-    try:
-        return formula(*(array(*pair) for pair in zip(given, map(supported, dtypes), strict=False)))
-    except OverflowError as error:
-        raise Unsupported(f"is not supported with such an integer ({error})") from None
+    if dtypes[-1] == BOOL:  # nothing can wrap around, and an integer may be out of range
+        dtypes = tuple(
+            SIGNED_FOR.get(each.itemsize, each) if each.kind == "u" else each for each in dtypes
+        )
+        if ufunc in COMPARISONS.values() and type(given[1]) is int and dtypes[0].kind in "iu":
+            return formula(array(given[0], dtypes[0]), given[1])
+    return formula(*(array(*pair) for pair in zip(given, map(supported, dtypes), strict=False)))
 
 
 def _loop_kind(promoter: Any) -> Any:
@@ -164,7 +178,7 @@ def _add_at(a: Any, indices: Any, b: Any) -> None:
 def ufunc_entry(ufunc: np.ufunc, method: str) -> Entry:
     _formula(ufunc)
     if method == "__call__":
-        return Entry(partial(_call, ufunc), arrays=0)
+        return Entry(partial(_call, ufunc), arrays=0, is_typed=True)
     if method == "outer":
         return Entry(partial(_outer, ufunc), arrays=2)
     if method == "at" and ufunc is np.add:

@@ -1,10 +1,11 @@
 """The observer that writes a tape. Each kind of event goes to the part that deals with it."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL
+from fastad.common.dtypes import BOOL, FLOAT64
 from fastad.common.forks import Lock
 from fastad.core.arguments import argument_array, standing_for
 from fastad.core.devices import on_host, transfer
@@ -46,6 +47,16 @@ class Recorder:
     @property
     def depends_on_layout(self) -> bool:
         return self._layouts_read or not self._reshaped.isdisjoint(self._written)
+
+    @cached_property
+    def tells_floats_apart(self) -> bool:
+        """Whether `np.float64` might give another tape than `float`, as beside float32 it does."""
+        tape = self.rows.tape
+        rows = set(zip(tape.column("primitive"), tape.column("dtype"), strict=True))
+        return any(
+            dtype != FLOAT64 and (dtype.kind == "f" or primitive in (p.add, p.sub, p.neg))
+            for primitive, dtype in rows
+        )
 
     # Where values come from
 

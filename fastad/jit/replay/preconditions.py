@@ -8,6 +8,7 @@ import numpy as np
 
 from fastad.autograd.engine import reachable
 from fastad.common.defaults import defaults
+from fastad.common.dtypes import SUPPORTED
 from fastad.core.arguments import LIVE_TYPES, argument_array
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
@@ -107,13 +108,14 @@ class Preconditions:
             self.check_tensor(variable, label, self.recorder.outer[next(self.bound).serial])
         else:
             position = self.run.rows.positions[next(self.bound).serial]
+            is_any_float = isinstance(value, float) and not self.recorder.tells_floats_apart
             self.require(
-                f"isinstance({variable}, float)" if isinstance(value, float) else kind,
+                f"isinstance({variable}, float)" if is_any_float else kind,
                 f"the type of {label} changed",
             )
             if isinstance(value, np.ndarray):
                 self.expected_arrays.append((variable, label, value))
-                if not value.dtype.isnative:
+                if value.dtype not in SUPPORTED:
                     self.require(
                         f"{variable}.dtype == {script.name(value.dtype)}",
                         f"the dtype of {label} changed",

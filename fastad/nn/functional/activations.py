@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastad.core.access import dtype_of
-from fastad.core.apply import cast
+from fastad.core.apply import cast, narrowed
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.nn.functional.encoding import is_class
@@ -61,7 +61,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """The input with its negative elements multiplied by `weight`: one slope, or one a channel."""
-    x, slopes = to_tensor("prelu", input), to_tensor("prelu", weight)
+    x, slopes = narrowed(to_tensor("prelu", input), weight), to_tensor("prelu", weight)
     channels = x.shape[1] if x.ndim > 1 else 1
     if slopes.shape not in ((), (1,), (channels,)) or slopes.dtype is not x.dtype:
         raise RuntimeError(

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 
-from fastad.core.apply import cast, in_order
+from fastad.core.apply import cast, in_order, narrowed
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import Sliding, Slidings, convolve, spread
@@ -30,7 +30,7 @@ class _Operands:
         self, operation: str, rank: int, input: Tensor, weight: Tensor, groups: int
     ) -> None:
         self.operation, self.groups = operation, to_int(operation, groups)
-        x, self.dtype = as_numbers(operation, to_images(operation, input, rank))
+        x, self.dtype = as_numbers(operation, narrowed(to_images(operation, input, rank), weight))
         weight = to_tensor(operation, weight)
         if weight.ndim != rank + 2 or 0 in weight.shape[2:]:
             raise RuntimeError(

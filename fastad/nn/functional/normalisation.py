@@ -7,7 +7,7 @@ import numpy as np
 
 from fastad.autograd.modes import no_grad
 from fastad.core.access import dtype_of
-from fastad.core.apply import broadcast_shapes, cast, in_order
+from fastad.core.apply import broadcast_shapes, cast, in_order, narrowed
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as prim
@@ -35,9 +35,9 @@ def _moments(x: Tensor, axes: tuple[int, ...]) -> _Moments:
 class _Layer:
     """The input of a normalisation, and what its parameters must look like."""
 
-    def __init__(self, operation: str, input: Tensor) -> None:
+    def __init__(self, operation: str, input: Tensor, weight: Tensor | None) -> None:
         self.operation = operation
-        x, self.dtype = in_working_dtype(operation, input)
+        x, self.dtype = in_working_dtype(operation, narrowed(to_tensor(operation, input), weight))
         self.x = in_order(x)
 
     def parameter(self, name: str, value: Tensor, shape: Shape) -> Tensor:
@@ -72,7 +72,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """The input standardised over the last axes `normalized_shape`, times `weight`, plus `bias`."""
-    layer = _Layer("layer_norm", input)
+    layer = _Layer("layer_norm", input, weight)
     shape, axes = layer.last_axes(normalized_shape)
     deviations, _, variance = _moments(layer.x, axes)
     y = deviations * (variance + eps).rsqrt()
@@ -84,7 +84,7 @@ def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     """The input over its root mean square on the last axes `normalized_shape`, times `weight`."""
-    layer = _Layer("rms_norm", input)
+    layer = _Layer("rms_norm", input, weight)
     x, (shape, axes) = layer.x, layer.last_axes(normalized_shape)
     eps = float(np.finfo(dtype_of(x)).eps) if eps is None else eps
     y = x * ((x**2).mean(axes, True) + eps).rsqrt()
@@ -100,7 +100,7 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """The input standardised in each sample's groups of channels, times `weight`, plus `bias`."""
-    layer, groups = _Layer("group_norm", input), to_int("group_norm", num_groups)
+    layer, groups = _Layer("group_norm", input, weight), to_int("group_norm", num_groups)
     layer.check_channels()
     samples, channels, *pixels = layer.x.shape
     if groups < 1 or channels % groups:
@@ -127,7 +127,7 @@ def batch_norm(
     If `training`, it uses the batch's statistics, and moves the running ones towards them by
     `momentum`, in place. Otherwise it uses the running ones.
     """
-    layer = _Layer("batch_norm", input)
+    layer = _Layer("batch_norm", input, running_mean if weight is None else weight)
     if layer.x.shape == (0,):
         return cast(layer.x, layer.dtype).clone()
     layer.check_channels()

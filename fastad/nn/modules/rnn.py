@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from fastad.core.apply import narrowed
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.nn import functional as F
 from fastad.nn import init
@@ -61,7 +62,7 @@ class _Recurrent(Module):
             init.uniform_(parameter, -bound, bound)
 
     def _checked_input(self, input: Any, *ndims: int) -> Tensor:
-        input = to_tensor(self._name(), input)
+        input = narrowed(to_tensor(self._name(), input), next(self.parameters(), None))
         if input.ndim not in ndims:
             expected = " or ".join(f"{each}D" for each in ndims)
             raise ValueError(f"{self._name()}: expected {expected} input, not {input.ndim}D")
@@ -81,6 +82,7 @@ class _Recurrent(Module):
         if self.mode == "LSTM" and len(hx) != 2:
             raise RuntimeError(f"{self._name()}: the state must be a pair (h, c)")
         state = [to_tensor(self._name(), each) for each in (hx if self.mode == "LSTM" else [hx])]
+        state = [narrowed(each, like) for each in state]
         for each, shape in zip(state, shapes, strict=True):
             if (each.shape, each.dtype) != (shape, like.dtype):
                 raise RuntimeError(

@@ -175,7 +175,7 @@ def adds_to_a_shared_array(x):
         (lambda x: np.add.reduceat(x, [0]), "add.reduceat"),
         (lambda x: np.exp(x).flat, "requires grad"),
         (lambda x: np.array([x[0], x[1]]), "requires grad"),
-        (lambda x: np.add(x, x.max(axis=0)), "values alone"),
+        (lambda x: np.add(x, x.max(0)), "values alone"),
         (adds_to_a_shared_array, "like=x"),
     ],
 )

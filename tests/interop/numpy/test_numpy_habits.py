@@ -153,7 +153,7 @@ def test_a_call_with_tensors_keeps_torchs_errors():
     ("loss", "cure"),
     [
         (lambda x: np.sum(x) / x.std(), r"np\.std\(x"),
-        (lambda x: np.sum(x.max(axis=0)[0]), r"np\.max\(x"),
+        (lambda x: np.sum(x.max(0)[0]), r"np\.max\(x"),
         (lambda x: np.sum(x.repeat(2)), r"np\.repeat\(x"),
         (lambda x: np.exp(float(x[0])) * x[1], "no gradient"),
         (lambda x: math.exp(x[0]) * x[1], "no gradient"),
@@ -168,10 +168,10 @@ def test_another_meaning_than_numpys_warns_at_the_users_line(loss, cure):
 @pytest.mark.parametrize(
     "loss",
     [
-        lambda x: x.var(),
-        lambda x: fastad.sum(x.var()) * np.ones(()),
+        lambda x: fastad.var(x),
+        lambda x: x.clone().var() * np.ones(()),
         lambda x: np.sum(x.var(correction=1)),
-        lambda x: x.var() * (float(x[0]) > 0) * math.isfinite(x[0]),
+        lambda x: x.var(dim=0) * (x[0].item() > 0) * math.isfinite(x[0]),
     ],
 )
 def test_torchs_style_does_not_warn(loss):

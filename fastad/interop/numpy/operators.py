@@ -1,0 +1,206 @@
+"""Python's operators and indexing on the tensors that stand for arrays and numbers.
+
+They give what NumPy and Python would, unless a plain tensor takes part: that has torch's meaning,
+as it does beside a real array.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastad.common.dtypes import FLOAT32, FLOAT64
+from fastad.core.access import dtype_of, stands_for_number
+from fastad.core.apply import cast
+from fastad.core.arguments import ArgumentTensor, ArrayTensor, NumberTensor
+from fastad.core.mode import mode
+from fastad.core.promotion import result_type
+from fastad.core.tensor import StandIn, Tensor, undressed
+from fastad.core.write import write
+from fastad.interop.numpy.dispatch import REFLECTED, as_arrays, dispatch, saving_copies
+from fastad.interop.numpy.making import writable
+from fastad.interop.numpy.table import array, is_pandas, is_scalar, positions
+from fastad.interop.numpy.ufuncs import ARITHMETIC, COMPARISONS, ufunc_entry
+from fastad.ops.indexing import get_items, set_items
+
+_OPERANDS = Tensor, np.ndarray, np.generic, int, float, complex, list, tuple
+
+
+def is_key(value: Any) -> bool:
+    """NumPy would have given an integer or a bool, which Python takes by value."""
+    return is_scalar(value) and dtype_of(value).kind != "f"
+
+
+def _kind(*operands: Any) -> type[ArrayTensor]:
+    """Code for tensors may go on with the result, unless it came from NumPy's functions alone."""
+    kinds = set(map(type, operands))
+    return ArrayTensor if ArrayTensor in kinds and ArgumentTensor not in kinds else ArgumentTensor
+
+
+def _promotes_alike(self: ArrayTensor, other: Any) -> bool:
+    """The common case, in which torch's operator gives NumPy's result: floats of one dtype."""
+    dtype = dtype_of(self)
+    if dtype is not FLOAT64 and (dtype is not FLOAT32 or stands_for_number(self)):
+        return False
+    if isinstance(other, ArrayTensor):
+        return dtype_of(other) is dtype
+    if type(other) is np.ndarray:
+        return other.dtype is dtype
+    return type(other) in (int, float, NumberTensor)
+
+
+def _note_widening(result: Any, operands: Any) -> None:
+    if mode.call and isinstance(result, Tensor) and dtype_of(result).kind == "f":
+        given = [
+            each.item() if isinstance(each, np.generic) else each
+            for each in operands
+            if isinstance(each, Tensor | np.number | int | float)
+        ]
+        given += [array(np.zeros(1, each.dtype)) for each in operands if type(each) is np.ndarray]
+        mode.call.has_widened |= result_type(*given) != dtype_of(result)
+
+
+def _binary(name: str, ufunc: np.ufunc, is_reflected: bool) -> Callable[..., Any]:
+    torchs = getattr(Tensor, REFLECTED[ufunc] if is_reflected else f"__{name}__")
+    pythons, entry = getattr(operator, f"__{name}__"), ufunc_entry(ufunc, "__call__")
+
+    def operate(self: StandIn, other: Any) -> Any:
+        if isinstance(other, Tensor) and not isinstance(other, StandIn):
+            return torchs(self._plain, other)
+        if isinstance(self, ArrayTensor):
+            if _promotes_alike(self, other):
+                return _kind(self, other)(saving_copies(torchs, self._plain, undressed(other)))
+        elif isinstance(other, NumberTensor | int | float) and not isinstance(other, np.generic):
+            return NumberTensor(torchs(self._plain, undressed(other)))
+        if name == "mul" and isinstance(other, list | tuple) and is_key(self):
+            return other * self.item()
+        if not isinstance(other, _OPERANDS) and not is_pandas(other):
+            return NotImplemented
+
+        def compute(*given: Any) -> Any:
+            return as_arrays(entry, given, {}, _kind(*given))
+
+        given = (other, self) if is_reflected else (self, other)
+        result = dispatch(ufunc.__name__, pythons, compute, given, {}, prefers_tensors=True)
+        _note_widening(result, given)
+        return result
+
+    return operate
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    def operate(self: ArrayTensor, other: Any) -> Any:
+        if is_scalar(self):
+            return NotImplemented
+        target = writable(self)
+        if (result := saving_copies(getattr(self, f"__{name}__"), other)) is NotImplemented:
+            return result
+        value, dtype = array(result), dtype_of(target)
+        if value.shape != target.shape:
+            raise ValueError(
+                f"{name}: an array of shape {target.shape} cannot hold a result of {value.shape}"
+            )
+        if not np.can_cast(dtype_of(value), dtype, "same_kind"):
+            raise TypeError(
+                f"{name}: an array of {dtype} cannot hold a result of {dtype_of(value)}"
+            )
+        write(name, target, cast(value, dtype), from_target=True)
+        return self
+
+    return operate
+
+
+def _unary(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+    pythons, entry = getattr(operator, name), ufunc_entry(ufunc, "__call__")
+
+    def operate(self: StandIn) -> Any:
+        if isinstance(self, NumberTensor):
+            return NumberTensor(pythons(self._plain))
+
+        def compute(given: Any) -> Any:
+            return as_arrays(entry, (given,), {}, _kind(given))
+
+        return dispatch(ufunc.__name__, pythons, compute, (self,), {}, prefers_tensors=True)
+
+    return operate
+
+
+def _numpy_index(index: Any) -> tuple[Any, ...]:
+    """Beside an array of positions, NumPy takes an integer for one too.
+
+    That shows only if a slice lies between them, which puts the axes that they pick first.
+    """
+    items = index if isinstance(index, tuple) else (index,)
+    picks = [
+        at
+        for at, item in enumerate(items)
+        if not isinstance(item, slice | None) and item is not ...
+    ]
+    if not picks or picks[-1] - picks[0] < len(picks) or not any(map(_has_axes, items)):
+        return items
+    return tuple(
+        positions([item]) if at in picks and not _has_axes(item) else item
+        for at, item in enumerate(items)
+    )
+
+
+def _has_axes(item: Any) -> bool:
+    return isinstance(item, list | tuple) or bool(getattr(item, "ndim", 0))
+
+
+def _getitem(self: ArrayTensor, index: Any) -> ArrayTensor:
+    items = _numpy_index(index)
+    part = get_items(self._plain if self._is_array else self._plain.clone(), items, as_numpy=True)
+    if part.ndim or any(item is ... for item in items):
+        return type(self)(part, True, self._unsigned)
+    element = type(self)(part.clone(), False, self._unsigned)
+    element._place = part
+    return element
+
+
+def setitem(self: ArrayTensor, index: Any, value: Any) -> None:
+    target = writable(self)
+    saving_copies(set_items, target, _numpy_index(index), array(value, target.dtype), True)
+
+
+def _iter(self: ArrayTensor) -> Any:
+    return (_getitem(self, place) for place in range(len(self)))
+
+
+def _index(self: ArrayTensor) -> int:
+    if self.ndim:
+        raise TypeError("only integer scalar arrays can be converted to a scalar index")
+    return self._plain.__index__()
+
+
+for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
+    setattr(StandIn, f"__{_name}__", _binary(_name, _ufunc, False))
+for _name, _ufunc in ARITHMETIC.items():
+    setattr(StandIn, f"__r{_name}__", _binary(_name, _ufunc, True))
+    setattr(ArrayTensor, f"__i{_name}__", _in_place(_name))
+for _name, _ufunc in {
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.abs,
+    "invert": np.invert,
+}.items():
+    setattr(StandIn, f"__{_name}__", _unary(_name, _ufunc))
+for _name, _attribute in {
+    "__divmod__": lambda self, other: (self // other, self % other),
+    "__rdivmod__": lambda self, other: (other // self, other % self),
+    "__round__": lambda self, ndigits=None: round(self.item(), ndigits),
+    **dict.fromkeys(("__copy__", "__deepcopy__"), lambda self, memo=None: self),
+    "__pandas_priority__": 5000,  # above a DataFrame's, so that pandas leaves operators to these
+}.items():
+    setattr(StandIn, _name, _attribute)
+for _name, _attribute in {
+    "__getitem__": _getitem,
+    "__setitem__": setitem,
+    "__iter__": _iter,
+    "__reversed__": lambda self: self[::-1],
+    "__contains__": lambda self, value: bool(np.any(self == value)),
+    "__index__": _index,
+    "__hash__": lambda self: hash(self.item()) if is_key(self) else object.__hash__(self),
+}.items():
+    setattr(ArrayTensor, _name, _attribute)
