@@ -20,6 +20,20 @@ class NumberTensor(StandIn):
     __slots__ = ()
 
 
+class SettingTensor(NumberTensor):
+    """Stands for a float in a dataclass, whose text may be a name or a key, and so is guarded."""
+
+    __slots__ = ()
+
+    def __format__(self, specification: str) -> str:
+        return format(self._plain.item(), specification)
+
+    def __repr__(self) -> str:
+        return repr(self._plain.item())
+
+    __str__ = __repr__
+
+
 class ArrayTensor(StandIn):
     """Stands for a NumPy array or, unless it `is_array`, for one of NumPy's scalars."""
 
@@ -82,7 +96,7 @@ def argument_tensor(value: Any, as_numpy: bool = False) -> Tensor:
 def standing_for(value: Any, tensor: Tensor, as_numpy: bool) -> Tensor:
     """`tensor`, which holds an argument's values, with that argument's meaning."""
     if not isinstance(value, np.ndarray | np.generic):
-        return NumberTensor(tensor)
+        return (SettingTensor if as_numpy else NumberTensor)(tensor)
     is_widened = value.dtype.kind == "u" and value.itemsize in SIGNED_FOR
     unsigned = value.dtype.newbyteorder("=") if is_widened else None
     kind = ArrayTensor if as_numpy else ArgumentTensor

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
@@ -56,6 +56,7 @@ class Recorder(Observer, Protocol):
     def rebinds(self, tensor: Tensor) -> None: ...
     def hooks(self, tensor: Tensor) -> None: ...
     def reads_layout(self, *storages: Storage, only_if_written: bool) -> None: ...
+    def reads_attributes(self, names: Iterable[str]) -> None: ...
     def needs(self, lock: Any) -> None: ...
 
 

@@ -8,6 +8,7 @@ from fastad.func.gradients import grad, grad_and_value, value_and_grad
 from fastad.func.jacobians import hessian, jacfwd, jacrev
 from fastad.func.mapping import vmap
 from fastad.func.products import jvp, linearize, vjp
+from fastad.func.vectors import ravel
 
 if TYPE_CHECKING:
     from fastad.nn.stateless import functional_call, stack_module_state
@@ -20,5 +21,5 @@ else:
 
 __all__ = [
     "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "linearize",
-    "stack_module_state", "value_and_grad", "vjp", "vmap",
+    "ravel", "stack_module_state", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip

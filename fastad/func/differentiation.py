@@ -8,7 +8,17 @@ from fastad.autograd.engine import reachable
 from fastad.core.calls import Call
 from fastad.core.mode import mode, next_serial
 from fastad.core.tensor import Tensor
-from fastad.core.trees import join_tensors, leaves, split_tensors, tree_map
+from fastad.core.trees import (
+    closed,
+    join_tensors,
+    leaves,
+    marked_leaves,
+    opened,
+    refilled,
+    split_tensors,
+    tree_map,
+)
+from fastad.func.fields import floats_of, with_constants
 from fastad.ops.arguments import to_int
 
 Argnums = int | Sequence[int]
@@ -37,18 +47,22 @@ class Differentiation:
     ) -> None:
         self.operation, self.call, self._start = operation, call, next_serial()
         positions = self._positions(argnums)
-        for position in set(positions):
-            call.args[position] = tree_map(self._variable, call.args[position])
-        chosen = tuple(call.args[position] for position in positions)
+        variables = {position: self._differentiated(position) for position in set(positions)}
+        chosen = tuple(variables[position] for position in positions)
         self._arguments, self.inputs = split_tensors(chosen[0] if type(argnums) is int else chosen)
         nodes = [each._node for each in self.inputs]
         with building_graph(forward):
-            self.value, self.aux = self._split(call.run(function), has_aux)
+            value, aux = self._split(call.run(function), has_aux)
+        self.value, self.aux = opened(value), call.open_results(aux)
         if any(each._node is not node for each, node in zip(self.inputs, nodes, strict=True)):
             raise RuntimeError(
                 f"{operation}: the function writes to an argument that it differentiates"
             )
-        self._value, self.outputs = split_tensors(self.value)
+        varying = (
+            leaf if isinstance(leaf, Tensor) or not is_field else None
+            for leaf, is_field in marked_leaves(self.value)
+        )
+        self._value, self.outputs = split_tensors(refilled(self.value, varying))
         self.is_nested = self.depends_on_older((self.value, self.aux))
 
     def _positions(self, argnums: Argnums) -> list[int]:
@@ -58,6 +72,13 @@ class Differentiation:
                 f"{self.operation}: argnums is {argnums}, but it got {count} positional arguments"
             )
         return [position % count for position in listed]
+
+    def _differentiated(self, position: int) -> Any:
+        """Put variables in an argument, and return the tree of them."""
+        given = self.call.open(self.call.args[position])
+        variables = tree_map(self._variable, floats_of(self.operation, given))
+        self.call.args[position] = closed(with_constants(variables, given))
+        return variables
 
     def _variable(self, leaf: Any) -> Tensor | None:
         return None if leaf is None else variable(self.operation, leaf, mode.grad_enabled)
@@ -76,8 +97,8 @@ class Differentiation:
         )
 
     def derivative(self) -> Derivative:
-        for leaf in leaves(self.value):
-            if not isinstance(leaf, Tensor):
+        for leaf, is_field in marked_leaves(self.value):
+            if not isinstance(leaf, Tensor) and not is_field:
                 raise RuntimeError(
                     f"{self.operation}: the function must return tensors, not "
                     f"{type(leaf).__name__}; pass has_aux=True to return (value, aux)"

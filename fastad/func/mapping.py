@@ -1,7 +1,9 @@
 """`vmap`: a function of one example, run on a batch of them at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
+
+import numpy as np
 
 from fastad.core.arguments import dressed_like
 from fastad.core.batched import Level, hide, levels_of, reveal
@@ -10,7 +12,17 @@ from fastad.core.mode import interruptible, mode, switched
 from fastad.core.signatures import Function, P, R, Transformed
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.core.transform import Transform
-from fastad.core.trees import is_container, leaves, tree_map
+from fastad.core.trees import (
+    closed,
+    is_container,
+    leaves,
+    marked_leaves,
+    opened,
+    rebuilt,
+    refilled,
+    tree_map,
+)
+from fastad.func.fields import check_underived
 from fastad.ops.arguments import to_axis
 from fastad.ops.joining import cat
 
@@ -37,21 +49,29 @@ def paired(given: Any, model: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
+def _opened_where_mapped(open_all: Callable[[Any], Any], dims: Any, tree: Any) -> Any:
+    if dims is None:
+        return tree
+    if (pairs := paired(dims, tree)) is None:
+        return open_all(tree)
+    return rebuilt(tree, [_opened_where_mapped(open_all, *pair) for pair in pairs])
+
+
 def _each_dim(name: str, dims: Any, tree: Any) -> Iterator[int | None]:
-    """A dimension for each leaf. One that stands for a container holds for all that is in it."""
+    """A dimension for each leaf. One that stands for a container holds for all that is in it.
+
+    A dataclass's settings are the same for each example: all but its arrays, and tensor results.
+    """
     if dims is None or type(dims) is int:
-        yield from (dims for _ in leaves(tree))
+        for leaf, is_field in marked_leaves(tree):
+            is_data = isinstance(leaf, Tensor | np.ndarray) and (leaf.ndim or name == "out_dims")
+            yield dims if is_data or not is_field else None
         return
     if (pairs := paired(dims, tree)) is None:
         found = tree_map(lambda leaf: type(leaf).__name__, tree)
         raise ValueError(f"vmap: {name} {dims!r} is not compatible with the structure {found}")
     for pair in pairs:
         yield from _each_dim(name, *pair)
-
-
-def _refilled(tree: Any, values: Any) -> Any:
-    rest = iter(values)
-    return tree_map(lambda _: next(rest), tree)
 
 
 def _batch_first(leaf: Any, dim: int) -> Tensor:
@@ -69,7 +89,9 @@ class _Mapped(Transform):
     @interruptible
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         in_dims, _, _, chunk_size = self._options
-        call = Call(args, kwargs)
+        call, in_dims = Call(args, kwargs), opened(in_dims)
+        call.args = _opened_where_mapped(call.open, in_dims, call.args)
+        check_underived("vmap", call.args)
         given = list(leaves(call.args))
         dims = enumerate(_each_dim("in_dims", in_dims, call.args))
         batches = {i: _batch_first(given[i], dim) for i, dim in dims if dim is not None}
@@ -91,7 +113,7 @@ class _Mapped(Transform):
             cat(each, dim) if each[1:] and dim is not None else each[0]
             for each, dim in zip(parts, dims, strict=True)
         ]
-        return call.returned(call.fresh(_refilled(results, joined)))
+        return call.returned(call.fresh(refilled(results, joined)))
 
     def _run(self, call: Call, batches: dict[int, Tensor]) -> tuple[Any, Any, list[Any]]:
         """The results of one example, and for each leaf its dimension and the whole batch."""
@@ -102,9 +124,11 @@ class _Mapped(Transform):
                 for i, leaf in enumerate(leaves(call.args))
             )
             with switched(call=mode.call or call):
-                results = self.__wrapped__(*_refilled(call.args, examples), **call.kwargs)
+                results = self.__wrapped__(*closed(refilled(call.args, examples)), **call.kwargs)
+        out_dims = opened(out_dims)
         is_wrapped = not is_container(results) and isinstance(out_dims, tuple)
-        dims = list(_each_dim("out_dims", out_dims, (results,) if is_wrapped else results))
+        tree = _opened_where_mapped(opened, out_dims, (results,) if is_wrapped else results)
+        results, dims = tree[0] if is_wrapped else tree, list(_each_dim("out_dims", out_dims, tree))
         pairs = zip(leaves(results), dims, strict=True)
         return results, dims, [_revealed(leaf, dim, level) for leaf, dim in pairs]
 

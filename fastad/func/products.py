@@ -46,7 +46,7 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
         """The cotangents of the primals, as a tuple, given those of the outputs."""
         call = Call((cotangents, primals), {})
-        vectors = _matched("vjp", call.args[0], at.value)
+        vectors = _matched("vjp", call.open(call.args)[0], at.like_outputs(at.outputs))
         is_nested = _needs_graph(at, vectors) and create_graph is not False
         found = derivative.with_graph(is_nested).pull(vectors, retain_graph)
         return at.returned(at.like_inputs(or_zeros(found, at.inputs)), is_nested, call)
@@ -78,8 +78,9 @@ def jvp(
     if not isinstance(primals, tuple) or not any(each is not None for each in leaves(primals)):
         raise RuntimeError("jvp: expected primals to be a tuple with at least one tensor")
     both = Call((primals, tangents), {})
-    at = _at("jvp", func, Call(both.args[0], {}), has_aux, forward=True)
-    pushed, is_nested = _pushed(at, at.derivative().transposed, both.args[1], strict)
+    points, vectors = both.open(both.args)
+    at = _at("jvp", func, Call(points, {}), has_aux, forward=True)
+    pushed, is_nested = _pushed(at, at.derivative().transposed, vectors, strict)
     outputs, aux = at.returned((at.value, at.aux), call=both)
     results = outputs, at.returned(pushed, is_nested, both)
     return (*results, aux) if has_aux else results
@@ -94,7 +95,7 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
     def push(*tangents: Any) -> Any:
         """The tangents of the outputs, given one for each primal."""
         call = Call((tangents, primals), {})
-        pushed, is_nested = _pushed(at, transposed, call.args[0], False)
+        pushed, is_nested = _pushed(at, transposed, call.open(call.args)[0], False)
         return at.returned(pushed, is_nested, call)
 
     return at.returned(at.value), push

@@ -22,6 +22,7 @@ from fastad.errors import ReplayError, ReplayWarning
 from fastad.jit.inspect import picture
 from fastad.jit.inspect.explain import explain, titled
 from fastad.jit.misses import Kind, Miss
+from fastad.jit.recording.opening import Opening
 from fastad.jit.recording.run import Run
 from fastad.jit.replay.recording import Recording, finish
 from fastad.jit.replay.verify import difference
@@ -72,6 +73,7 @@ class Compiled(Transform, Generic[_P, _R]):
         self._given_up: Miss | None = None
         self._has_warned = False
         self._history: deque[str] = deque(maxlen=MAX_TAPES)
+        self._opening = Opening(function)
         self._lock = Lock()
 
     if TYPE_CHECKING:
@@ -171,7 +173,7 @@ class Compiled(Transform, Generic[_P, _R]):
 
     def _after_miss(self, args: Any, kwargs: Any, tried: Any, miss: Miss) -> Any:
         if mode.observer:
-            results = run_eagerly(self.__wrapped__, args, kwargs)
+            results = self._eagerly(args, kwargs)
             if listening := detector():
                 listening.check_results(results)
             return results
@@ -200,7 +202,14 @@ class Compiled(Transform, Generic[_P, _R]):
                 if not (self._given_up or is_fruitless) or (may_be_live and not self._refusal):
                     return without_collector(self._record, args, kwargs, reason, doubted)
                 self._give_up(reason)
-        return run_eagerly(self.__wrapped__, args, kwargs)
+        return self._eagerly(args, kwargs)
+
+    def _eagerly(self, args: Any, kwargs: Any) -> Any:
+        return run_eagerly(self.__wrapped__, args, kwargs, self._opening.instances((args, kwargs)))
+
+    def _run(self, args: Any, kwargs: Any) -> Run:
+        attempt = partial(Run, self.__wrapped__, args, kwargs, self._opening.keeps)
+        return self._opening.run((args, kwargs), attempt)
 
     def _put_first(self, recording: Recording) -> None:
         others = [other for other in self._tapes if other is not recording]
@@ -215,7 +224,7 @@ class Compiled(Transform, Generic[_P, _R]):
     def _recorded(
         self, args: Any, kwargs: Any, reason: Miss, doubted: list[Recording]
     ) -> tuple[Run, Recording | Miss]:
-        run = Run(self.__wrapped__, args, kwargs)
+        run = self._run(args, kwargs)
         kept = finish(run, self._lock, Compiled, doubted)
         self._refusal = kept if isinstance(kept, Miss) else None
         if kept not in doubted:
@@ -257,7 +266,7 @@ class Compiled(Transform, Generic[_P, _R]):
             return inputs
         if (replayed := recording.dry_run(inputs)) is None:
             return recording.replay(args, kwargs)  # fails the same guard, and says which
-        run = Run(self.__wrapped__, args, kwargs)
+        run = self._run(args, kwargs)
         if found := difference(replayed, run, finish(run, self._lock, Compiled)):
             raise ReplayError(
                 f"a replay of {self._name} differs from Python: {found}. It depends on something "

@@ -10,9 +10,11 @@ import numpy as np
 
 from fastad.common.dtypes import DType
 from fastad.common.size import Size
+from fastad.core.calls import InstanceResult
+from fastad.core.fields import Fields
 from fastad.core.trees import children, is_container
 
-_BY_VALUE = (int, str, bytes, range, MethodType)
+_BY_VALUE = (int, str, bytes, range, MethodType, InstanceResult)
 IMMUTABLE = (
     type(None), int, float, complex, str, bytes, range, slice, Enum,
     np.generic, np.dtype, DType, Size,
@@ -48,6 +50,8 @@ def same_tree(first: Any, second: Any) -> bool:
     if not is_container(first):
         return same(first, second)
     if type(first) is not type(second) or len(first) != len(second):
+        return False
+    if isinstance(first, Fields) and first.kind is not second.kind:
         return False
     same_keys = not isinstance(first, dict) or list(first) == list(second)
     return same_keys and all(map(same_tree, children(first), children(second)))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,17 @@ from fastad.autograd.modes import grad_mode
 from fastad.common.dtypes import public_dtype
 from fastad.common.forks import Lock
 from fastad.core.arguments import dressed_like
-from fastad.core.calls import Call, run_eagerly
+from fastad.core.calls import Call, instances_in, is_live, run_eagerly
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
-from fastad.core.trees import leaves, tree_map
+from fastad.core.trees import closed, leaves, marked_leaves, opened, tree_map
 from fastad.errors import GuardError, ReplayError
 from fastad.graph.primitives.primitive import PRIMITIVES
 from fastad.jit.compiled import Compiled
 from fastad.jit.inspect import picture
 from fastad.jit.inspect.explain import titled
 from fastad.jit.misses import Miss
+from fastad.jit.recording.opening import Opening
 from fastad.jit.recording.run import Run
 from fastad.jit.replay.recording import finish
 
@@ -68,27 +70,33 @@ class Tape:
     """
 
     def __init__(self, function: Callable[..., Any], *args: Any) -> None:
-        def on_copies(*variables: Any) -> Any:
+        def on_copies(*given: Any) -> Any:
             # The variables are leaves, which the function could not write to.
+            variables = opened(given, opening.keeps)
             copies = tree_map(lambda leaf: _copy(leaf, variable=False), variables)
-            results = function(*copies)
+            results = function(*closed(copies))
             _store_writes(variables, copies)
             return results
 
+        def attempt() -> Run:
+            started[:] = self._start(args)
+            with grad_mode(True):
+                return Run(on_copies, closed(started[1]), {}, opening.keeps)
+
         on_copies.__wrapped__ = function  # type: ignore[attr-defined]
-
-        def record_once(variables: Any) -> Any:
-            run = Run(on_copies, variables, {})
-            if isinstance(recording := finish(run, Lock(), Compiled), Miss):
-                raise ReplayError(f"record: the function cannot be replayed: {recording}")
-            self._recording = recording
-            return recording.first_results(run)
-
+        self._opening = opening = Opening(function)
         self._last = threading.local()
         self._function, self._on_copies = function, on_copies
-        self._examples = tree_map(_snapshot, args)
+        started: list[Any] = []
+        examples = tree_map(_snapshot, opened(args))
         with undetected():
-            self._forward(args, record_once)
+            run = opening.run(args, attempt)
+            with grad_mode(True):
+                if isinstance(recording := finish(run, Lock(), Compiled), Miss):
+                    raise ReplayError(f"record: the function cannot be replayed: {recording}")
+                self._recording, results = recording, recording.first_results(run)
+            self._finish(started[0], started[1], results)
+        self._examples = closed(examples)
         tape = self._recording.tape
         self.primitives = [primitive.name for primitive in PRIMITIVES]
         opcodes = [primitive.opcode for primitive in tape.column("primitive")]
@@ -118,7 +126,10 @@ class Tape:
 
     def forward(self, *args: Any) -> Any:
         """The function's results. Raises `GuardError` if the tape does not fit the arguments."""
-        return self._forward(args, self._replay)
+        call, variables = self._start(args)
+        with grad_mode(True):
+            results = self._replay(closed(variables))
+        return self._finish(call, variables, results)
 
     def _replay(self, variables: Any) -> Any:
         """While anomalies are detected, Python runs in place of a tape that fits."""
@@ -139,24 +150,30 @@ class Tape:
 
     def _confirmed(self, variables: Any, miss: Miss) -> Any:
         """A captured array has changed. The tape fits if Python would make the same one."""
-        run = Run(self._on_copies, variables, {})
+        attempt = partial(Run, self._on_copies, variables, {}, self._opening.keeps)
+        run = self._opening.run(variables, attempt)
         if finish(run, Lock(), Compiled, [self._recording]) is self._recording:
             return self._recording.first_results(run)
         run.undo_writes()
         return miss
 
-    def _forward(self, args: Any, run: Callable[[Any], Any]) -> Any:
+    def _start(self, args: Any) -> tuple[Call, Any]:
+        """The call, and the tree of its variables."""
         if mode.recorder:
             raise ReplayError("a Tape cannot be used inside a recording; call the function itself")
         self._last.state = None
-        call = Call(args, {})
+        call = Call(args, {}, instances=instances_in(opened(args, self._opening.keeps)))
         # Copies, so that nothing the caller does before `backward` can change the gradients.
-        variables = tree_map(lambda leaf: _copy(leaf, variable=True), tuple(call.args))
-        with grad_mode(True):
-            results = run(variables)
+        return call, tree_map(lambda leaf: _copy(leaf, variable=True), self._given(call))
+
+    def _given(self, call: Call) -> Any:
+        return opened(tuple(call.args), self._opening.keeps)
+
+    def _finish(self, call: Call, variables: Any, results: Any) -> Any:
         if type(results) is Miss:
             raise GuardError(f"the tape does not fit this call: {results.cause}")
-        _store_writes(call.args, variables)
+        _store_writes(self._given(call), variables)
+        results = call.open_results(results)
         self._last.state = call, variables, [leaf for leaf in leaves(results) if _is_tensor(leaf)]
         return call.returned(
             tree_map(lambda leaf: leaf.detach() if _is_tensor(leaf) else leaf, results)
@@ -170,7 +187,8 @@ class Tape:
         if getattr(self._last, "state", None) is None:
             raise RuntimeError("Tape.backward: there is no successful forward to differentiate")
         call, variables, outputs = self._last.state
-        seeds = list(leaves(cotangents))
+        given = marked_leaves(opened(cotangents))
+        seeds = [leaf for leaf, is_field in given if not is_field or is_live(leaf, True)]
         if not seeds and len(outputs) == 1 and outputs[0].numel() == 1:
             seeds = [outputs[0].new_ones(outputs[0].shape)]
         if len(seeds) != len(outputs):

@@ -1,5 +1,6 @@
 """Generated Python. Objects enter by reference, so nothing of a user's is ever parsed as code."""
 
+import keyword
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,10 @@ class Script:
 
     def call(self, function: Callable[..., Any], *arguments: str) -> str:
         return f"{self.name(function)}({', '.join(arguments)})"
+
+    def attribute(self, variable: str, name: str) -> str:
+        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+        return f"{variable}.{name}" if is_plain else self.call(getattr, variable, self.name(name))
 
     def let(self, expression: str) -> str:
         self.lines.append(f"v{len(self.lines)} = {expression}")

@@ -47,7 +47,7 @@ def _promotes_alike(self: ArrayTensor, other: Any) -> bool:
         return dtype_of(other) is dtype
     if type(other) is np.ndarray:
         return other.dtype is dtype
-    return type(other) in (int, float, NumberTensor)
+    return type(other) in (int, float) or isinstance(other, NumberTensor)
 
 
 def _note_widening(result: Any, operands: Any) -> None:

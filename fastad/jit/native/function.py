@@ -9,6 +9,7 @@ import numpy as np
 
 from fastad.common.dtypes import FLOAT16, SUPPORTED
 from fastad.core.arguments import LIVE_TYPES, argument_array
+from fastad.core.fields import Fields
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
 from fastad.core.transform import Transform, name_of
@@ -104,7 +105,8 @@ def _check_parts(role: str, tree: Any, kinds: tuple[type, ...], error: type[Exce
         for child in children(tree):
             _check_parts(role, child, kinds, error)
     elif tree is not None and not isinstance(tree, kinds):
+        kind = tree.kind if isinstance(tree, Fields) else type(tree)
         raise error(
-            f"native: {role} is a {type(tree).__name__}, but only arrays, numbers and tuples of "
+            f"native: {role} is a {kind.__name__}, but only arrays, numbers and tuples of "
             "them can pass to and from Numba; wrap the function in one that has only those"
         )

@@ -12,6 +12,7 @@ from fastad.core.devices import on_host, transfer
 from fastad.core.lines import users_line
 from fastad.core.storage import Clock, Storage
 from fastad.core.tensor import Tensor, wrap
+from fastad.core.trees import leaves
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tape import Line
@@ -37,6 +38,8 @@ class Recorder:
         self.line: Line | None = None
         self.locks: list[Lock] = []
         self.elsewhere: set[tuple[int, bool]] = set()  # see `core.mode.tell_other_threads`
+        self.lent: set[type] = set()  # the types of what Functions were given, and may keep
+        self.reads_attributes = watch.name_attributes
         self._layouts_read = False
         self._reshaped: set[Clock] = set()
         self._written: set[Clock] = set()
@@ -128,6 +131,7 @@ class Recorder:
 
     def calls(self, function: Any, args: Any) -> Any:
         """Run a method of a user's Function."""
+        self.lent.update(map(type, leaves(args)))
         return self.functions.record(self, function, args)
 
     def reads_layout(self, *storages: Storage, only_if_written: bool) -> None:

@@ -7,23 +7,25 @@ import inspect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fastad.common.lazy import imported
-from fastad.core.arguments import LIVE_TYPES
-from fastad.core.calls import ArrayResult, Call
+from fastad.core.calls import ArrayResult, Call, instances_in, is_live
 from fastad.core.entries import Entries
+from fastad.core.fields import Fields
 from fastad.core.mode import mode, recorders
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
-from fastad.core.trees import children, is_container, leaves
+from fastad.core.trees import Keeps, children, dataclasses_in, is_container, leaves, opened
 from fastad.core.write import write
 from fastad.jit.equality import IMMUTABLE
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.outer import OuterTensor
 from fastad.jit.recording.recorder import Recorder
+from fastad.jit.state.contents import ATOMS
 from fastad.jit.state.watch import Watch
 
 
@@ -35,30 +37,50 @@ def _labels(function: Callable[..., Any], count: int, keywords: Any) -> list[str
     return [*names[:count], *(f"#{i}" for i in range(len(names), count)), *keywords]
 
 
-def _container_types(tree: Any) -> set[type]:
-    """Their methods and properties are code that may run."""
-    return (
-        {type(tree)}.union(*map(_container_types, children(tree))) if is_container(tree) else set()
-    )
+def _objects_in(tree: Any, is_field: bool = False) -> list[Any]:
+    """What must be watched of an argument, with the classes of its containers for their methods."""
+    if isinstance(tree, Fields):
+        # What is in a field counts only if some code names that field.
+        parts = {name: _objects_in(child, True) for name, child in tree.items()}
+        held = {
+            name: found[0] if len(found) == 1 else (*found,)
+            for name, found in parts.items()
+            if found
+        }
+        return [tree.kind, SimpleNamespace(**held)] if held else [tree.kind]
+    if is_container(tree):
+        found = [each for child in children(tree) for each in _objects_in(child, is_field)]
+        return found if type(tree) in (tuple, list, dict) else [type(tree), *found]
+    if isinstance(tree, Tensor):
+        return [tree._hooks] if tree._hooks else []
+    return [] if type(tree) in ATOMS or is_live(tree, is_field) else [tree]
+
+
+def roots_of(label: str, tree: Any) -> list[tuple[str, Any]]:
+    hooks = {id(leaf._hooks) for leaf in leaves(tree) if isinstance(leaf, Tensor)}
+    return [("the hooks of " * (id(each) in hooks) + label, each) for each in _objects_in(tree)]
+
+
+class FailedRun(Exception):
+    """Holds a run and its error, of which an opened dataclass may be the cause."""
 
 
 class Run:
     """One real call of a function, with its writes, and all that was observed of it."""
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], keeps: Keeps
+    ) -> None:
         self.args, self.kwargs, self.grad_enabled = args, kwargs, mode.grad_enabled
         imported("numpy.random:")  # as watching its generators would, unknown to a fork
         self.labels = _labels(function, len(args), kwargs)
-        named = list(zip(self.labels, (*args, *kwargs.values()), strict=True))
-        objects = [(label, leaf) for label, tree in named for leaf in leaves(tree)]
-        roots = [each for each in objects if not isinstance(each[1], LIVE_TYPES)]
-        roots += [
-            (f"the hooks of {label}", leaf._hooks)
-            for label, leaf in objects
-            if isinstance(leaf, Tensor) and leaf._hooks
-        ]
-        roots += [(label, kind) for label, tree in named for kind in _container_types(tree)]
-        self.watch = Watch.over(function, roots)
+        self.arguments = opened((*args, *kwargs.values()), keeps)
+        named, instances = (
+            zip(self.labels, self.arguments, strict=True),
+            instances_in(self.arguments),
+        )
+        self.watch = Watch.over(function, [root for each in named for root in roots_of(*each)])
+        self.watch.opened.update(map(type, instances))
         self.recorder = recorder = Recorder(self.watch)
         self.rows = recorder.rows
         self.bound: list[Storage] = []  # of the live arguments, in order
@@ -66,8 +88,23 @@ class Run:
         try:
             mode.observer = mode.recorder = recorder
             recorders.append(recorder)
-            self.call, entries = Call(args, kwargs, self._bind), Entries(self.watch.entered)
-            self.results = self.call.fresh(entries.during(self.call.run, function))
+            self.call, entries = (
+                Call(args, kwargs, self._bind, instances),
+                Entries(self.watch.entered),
+            )
+            try:
+                results = entries.during(self.call.run, function)
+            except Exception as error:
+                if not instances:
+                    raise
+                self.watch.finish()
+                raise FailedRun(self, error) from None
+            self.results = self.call.fresh(
+                results, lambda each: id(each) in self.watch.reach.objects
+            )
+            if instances and self._may_read_any_field():
+                for fields in dataclasses_in(self.arguments):
+                    recorder.reads_attributes(fields)
             if not entries.saw_all:
                 recorder.refuse("a debugger kept it from seeing which code ran", "call it again")
             # Callbacks may keep state of their own, unless a failed guard could repeat them.
@@ -91,8 +128,19 @@ class Run:
             self.watch.draws() or self.watch.refusal or self._changed_state() or self.rows.refusal
         )
 
-    def _bind(self, argument: Any) -> Tensor:
-        tensor = self.recorder.bind(argument)
+    def _may_read_any_field(self) -> bool:
+        """By reflection, by a second way to the same instance, or in a later backward pass."""
+        reach, calls, instances = self.watch.reach, self.recorder.functions, self.call.instances
+        return (
+            reach.usage.reflects
+            or len(set(map(id, instances))) < len(instances)
+            or calls.has_callbacks
+            or calls.has_inlined
+            or "register_hook" in reach.usage.attributes
+        )
+
+    def _bind(self, argument: Any, as_numpy: bool) -> Tensor:
+        tensor = self.recorder.bind(argument, as_numpy)
         self.bound.append(tensor._storage)
         return tensor
 
@@ -134,7 +182,7 @@ class Run:
             ):
                 recorder.refuse(
                     f"it returns a new {type(leaf).__name__}, which a tape cannot rebuild",
-                    "return tensors in tuples, lists, dicts or named tuples",
+                    "return tensors in tuples, lists, dicts or dataclasses",
                 )
         self.outputs: list[Tensor] = list(dict.fromkeys(outputs))
         self.differentiable = [output for output in self.outputs if not output.is_leaf]
@@ -173,7 +221,7 @@ class Run:
                 "keep that in a tensor and update it in place, or change it outside",
             )
         if self.call.changed_a_container:
-            return Miss(Kind.REFUSED, "it changes a list or dict among its arguments")
+            return Miss(Kind.REFUSED, "it changes a list, dict or dataclass among its arguments")
         if self.watch.reach.iterators:
             return Miss(
                 Kind.REFUSED, f"it may advance the iterator `{self.watch.reach.iterators[0]}`"
@@ -202,6 +250,29 @@ class Run:
         storages += [output._storage for output in self.outputs]
         kept = len(self.rows.tape.outputs) - len(self.outputs)
         return [each.is_on_gpu for each in storages] + [self.rows.uses_gpu] * kept
+
+    def refuse(self, cause: str) -> None:
+        self.refusal = self.refusal or Miss(Kind.REFUSED, cause)
+
+    def undo(self) -> bool:
+        """Take back all that the function did, if that is possible, so that it can run again."""
+        outer, watch = self.recorder.outer, self.watch
+        written = [self.rows.inputs[at].storage.layout for at in self.rows.tape.writes]
+        is_tangled = self.rows.refusal or outer.rebound or self.recorder.functions.has_callbacks
+        has_history = any(each.tensor._edge() is not each.edge for each in outer.values())
+        if (
+            is_tangled
+            or has_history
+            or watch.reach.iterators
+            or watch.draws()
+            or watch.changed(written)
+        ):
+            return False
+        self.undo_writes()
+        self.call.undo()
+        for each, grad in outer.grads_read.items():
+            each.tensor._grad = grad and grad.tensor
+        return True
 
     def undo_writes(self) -> None:
         for position in self.rows.tape.writes:

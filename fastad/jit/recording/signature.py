@@ -11,6 +11,7 @@ from fastad.autograd.engine import reachable
 from fastad.autograd.function_node import FunctionNode
 from fastad.core.calls import ArrayResult
 from fastad.core.devices import on_host
+from fastad.core.fields import Fields
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container
 from fastad.graph.passes.simplify import simplify
@@ -110,9 +111,8 @@ class _Same:
 
 def _comparable(value: Any, outputs: dict[Tensor, int]) -> Any:
     if isinstance(value, Tensor | ArrayResult):
-        return type(value), outputs.get(
-            value if isinstance(value, Tensor) else value.tensor, object()
-        )
+        place = outputs.get(value if isinstance(value, Tensor) else value.tensor, object())
+        return type(value), place, isinstance(value, ArrayResult) and value.is_number
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, IMMUTABLE):
@@ -125,4 +125,5 @@ def _comparable(value: Any, outputs: dict[Tensor, int]) -> Any:
         parts = [*(value if isinstance(value, dict) else ()), *children(value)]
     else:
         return _Same(value)
-    return type(value), [_comparable(part, outputs) for part in parts]
+    kind = value.kind if isinstance(value, Fields) else type(value)
+    return kind, [_comparable(part, outputs) for part in parts]

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastad.common.forks import Lock
-from fastad.core.calls import ArrayResult
+from fastad.core.calls import ArrayResult, InstanceResult
+from fastad.core.fields import Fields, instance_of
 from fastad.core.node import Leaf
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
@@ -66,6 +67,7 @@ class _CallPath:
     def __init__(self, checks: Preconditions) -> None:
         self.run, self.recorder, self.script = checks.run, checks.recorder, checks.script
         self.names, self.arrays, self.storages = checks.names, checks.arrays, checks.storages
+        self.instances = checks.instances
         self.results: dict[Tensor, str] = {}  # the array of each output, and then its node
         self.edges: dict[Tensor, str] = {}
 
@@ -156,7 +158,9 @@ class _CallPath:
 
     def result(self, value: Any) -> str:
         if isinstance(value, ArrayResult):
-            return self.results[value.tensor]
+            return self.results[value.tensor] + ".item()" * value.is_number
+        if isinstance(value, InstanceResult):
+            return self.instances[id(self.run.call.instances[value])]
         if isinstance(value, Tensor):
             return self.results[value] if self.run.gives_arrays else self.tensor(value)
         if not is_container(value):
@@ -164,6 +168,9 @@ class _CallPath:
         parts = [self.result(child) for child in children(value)]
         if type(value) in (tuple, list):
             return tuple_of(parts) if type(value) is tuple else f"[{', '.join(parts)}]"
+        if isinstance(value, Fields):
+            kind, names = self.script.name(value.kind), self.script.name(tuple(value))
+            return self.script.call(instance_of, kind, names, tuple_of(parts))
         if type(value) is dict:
             items = zip(map(self.script.name, value), parts, strict=True)
             return f"{{{', '.join(map(': '.join, items))}}}"

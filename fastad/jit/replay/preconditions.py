@@ -9,10 +9,12 @@ import numpy as np
 from fastad.autograd.engine import reachable
 from fastad.common.defaults import defaults
 from fastad.common.dtypes import SUPPORTED
-from fastad.core.arguments import LIVE_TYPES, argument_array
+from fastad.core.arguments import argument_array
+from fastad.core.calls import is_live
+from fastad.core.fields import Fields, slots_of
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
-from fastad.core.trees import children, is_container
+from fastad.core.trees import children, is_container, leaves
 from fastad.jit.equality import compares_by_value, same_items
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.outer import OuterTensor
@@ -39,7 +41,7 @@ def _another_value(label: str, value: Any) -> Miss:
     return Miss(
         Kind.ARGUMENT,
         f"{label} is no longer the same {type(value).__name__} object",
-        "pass the same object each time, or its parts in a tuple, list, dict or named tuple",
+        "pass the same object each time, or its parts in a tuple, list, dict or dataclass",
     )
 
 
@@ -52,6 +54,8 @@ class Preconditions:
         self.arrays: dict[int, str] = {}  # this and the next by input position
         self.storages: dict[int, str] = {}
         self.expected_arrays: list[tuple[str, str, np.ndarray]] = []
+        self.instances: dict[int, str] = {}  # of dataclasses, by the id of the recorded one
+        self.unread: list[OuterTensor] = []  # in their fields that no code names
         self.bound = iter(run.bound)
         self.check_arguments()
         self.check_outer_tensors()
@@ -79,19 +83,24 @@ class Preconditions:
             "(*args, *kwargs.values())" if kwargs else "args", len(args) + len(kwargs)
         )
         for variable, label, value in zip(
-            variables, self.run.labels, (*args, *kwargs.values()), strict=True
+            variables, self.run.labels, self.run.arguments, strict=True
         ):
             self.check_argument(variable, f"argument `{label}`", value)
+        for outer in self.unread:
+            self.names.setdefault(outer, script.name(outer.tensor))
+        self.check_distinct_instances()
 
     def unpack(self, expression: str, count: int) -> list[str]:
         variables = [f"v{len(self.script.lines)}_{i}" for i in range(count)]
         self.script.lines.append(f"{tuple_of(variables)} = {expression}")
         return variables
 
-    def check_argument(self, variable: str, label: str, value: Any) -> None:
+    def check_argument(self, variable: str, label: str, value: Any, is_field: bool = False) -> None:
         script = self.script
         kind = f"type({variable}) is {script.name(type(value))}"
-        if is_container(value):
+        if isinstance(value, Fields):
+            self.check_instance(variable, label, value)
+        elif is_container(value):
             is_dict = isinstance(value, dict)
             keys = script.call(same_items, variable, script.name(tuple(value))) if is_dict else ""
             self.require(
@@ -100,8 +109,8 @@ class Preconditions:
             )
             parts = self.unpack(f"{variable}.values()" if is_dict else variable, len(value))
             for part, child in zip(parts, children(value), strict=True):
-                self.check_argument(part, label, child)
-        elif not isinstance(value, LIVE_TYPES):
+                self.check_argument(part, label, child, is_field)
+        elif not is_live(value, is_field):
             script.require_same(variable, value, _another_value(label, value))
         elif isinstance(value, Tensor):
             self.require(kind, f"the type of {label} changed")
@@ -124,6 +133,55 @@ class Preconditions:
             else:
                 variable = script.let(script.call(np.array, variable))
             self.arrays[position] = variable
+
+    def check_instance(self, variable: str, label: str, fields: Fields) -> None:
+        script, reach, source = self.script, self.run.watch.reach, fields.source
+        if (twin := self.instances.setdefault(id(source), variable)) is not variable:
+            self.require(f"{variable} is {twin}", f"{label} is no longer the same as another")
+            return
+        conditions = [f"type({variable}) is {script.name(fields.kind)}"]
+        if fields.kind.__dictoffset__:
+            conditions.append(f"{variable}.__dict__.keys() == {script.name(set(vars(source)))}")
+        unset = (script.name(name) for name in slots_of(fields.kind) if name not in fields)
+        conditions += [f"not {script.call(hasattr, variable, name)}" for name in unset]
+        changed = Miss(Kind.ARGUMENT, f"the type or the attributes of {label} changed")
+        script.require(" and ".join(conditions), changed)
+        named = {key: each for key, each in reach.objects.items() if type(each) is fields.kind}
+        if id(source) in named:
+            script.require_same(variable, source, _another_value(label, source))
+        elif named:
+            cause = f"{label} is now one that the function also has"
+            self.require(f"id({variable}) not in {script.name(named)}", cause)
+        with script.block("try", f"except AttributeError: return {script.name(changed)}"):
+            read = (name for name in fields if name in reach.usage.attributes)
+            parts = {name: script.let(script.attribute(variable, name)) for name in read}
+        for name, child in fields.items():
+            if name in parts:
+                self.check_argument(parts[name], f"{label[:-1]}.{name}`", child, is_field=True)
+            else:
+                self.pass_over(child)
+
+    def pass_over(self, tree: Any) -> None:
+        """The tape has inputs for a field that no code names, but does not read them."""
+        for leaf in filter(lambda leaf: is_live(leaf, True), leaves(tree)):
+            storage = next(self.bound)
+            if isinstance(leaf, Tensor):
+                self.unread.append(self.recorder.outer[storage.serial])
+            else:
+                blank = np.zeros(storage.array.shape, storage.array.dtype)
+                self.arrays[self.run.rows.positions[storage.serial]] = self.script.name(blank)
+
+    def check_distinct_instances(self) -> None:
+        """Python can tell that two are one by `is`, or by an `==` that compares no fields."""
+        usage, kinds = self.run.watch.reach.usage, map(type, self.run.call.instances)
+        can_tell = usage.compares_identity or "id" in usage.globals
+        if len(self.instances) > 1 and (
+            can_tell or any(each.__eq__ is object.__eq__ for each in kinds)
+        ):
+            identities = ", ".join(f"id({each})" for each in self.instances.values())
+            self.require(
+                f"len({{{identities}}}) == {len(self.instances)}", "two arguments are now one"
+            )
 
     def check_arrays(self) -> None:
         with self.script.block("if not skips_shapes"):

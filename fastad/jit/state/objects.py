@@ -99,6 +99,10 @@ class Objects(ABC):
         self._pending += self._keyed
         self._keyed = []
 
+    def name_attributes(self, names: set[str]) -> None:
+        self._absorb(Usage(attributes=names, keys={(name, WHOLE) for name in names}))
+        self._walk()
+
     def expose(self, values: Iterable[Any], names: set[str], wholly: bool) -> None:
         """Watch these attributes of these objects alone, or if `wholly`, all of their data."""
         for value in values:

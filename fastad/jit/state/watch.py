@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.fields import attributes_of
 from fastad.core.lines import PACKAGE
 from fastad.core.tensor import Tensor
 from fastad.core.trees import leaves
@@ -57,6 +58,7 @@ class Watch:
         self.is_in_function = self.uses_threads = False
         self.read_by_numpy: set[int] = set()  # the owners of arrays
         self.temporary_shapes: set[Shape] = set()  # of the other arrays that it was seen to make
+        self.opened: set[type] = set()  # the dataclasses whose fields are arguments
         self.refusal: Miss | None = None
         self._global_random_state = draws.global_state()
         self._random_line: Line | None = None
@@ -138,12 +140,20 @@ class Watch:
         is_reflective = usage.reflects and package_of(frame.f_globals) != "functools"
         for reach in reaches if known else ():
             reach.expose(known, usage.attributes, is_reflective)
+        for each in given if is_reflective else ():
+            if type(each) in self.opened:
+                self.name_attributes(attributes_of(each))
         name = frame.f_code.co_name
         if is_direct and package_of(frame.f_globals) == "numpy" and name not in _READS_NO_VALUES:
             operands = [] if name.endswith("_dispatcher") else list(leaves(given))
             if not any(isinstance(each, Tensor) for each in operands):
                 for array in (each for each in operands if isinstance(each, np.ndarray)):
                     self.note_read(array)
+
+    def name_attributes(self, names: Iterable[str]) -> None:
+        """fastad itself is about to read these, as it does the fields of a dataclass."""
+        for reach in {self.reach, self.outside}:
+            reach.name_attributes(set(names))
 
     def note_read(self, array: np.ndarray) -> None:
         """NumPy computes with an array. A temporary one may come from any that has its shape."""
