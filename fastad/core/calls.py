@@ -200,7 +200,9 @@ class Call:
             return value if place is None else InstanceResult(place)
         # What Python would compute from a dataclass's arrays and floats keeps its type.
         if self._places and not self._is_inlined and _stands_in(value):
-            if type(value) is ArrayTensor and np.ndarray in self._given_in_fields:
+            fields = self._given_in_fields
+            may_be_plain = np.ndarray in fields or (fields == {float} and Tensor not in self._given)
+            if type(value) is ArrayTensor and may_be_plain:
                 return ArrayResult(self._clone(value))
             if isinstance(value, NumberTensor) and float not in self._given:
                 return ArrayResult(self._clone(value), is_number=True)

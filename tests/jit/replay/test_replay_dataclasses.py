@@ -251,6 +251,10 @@ def test_results_keep_their_types():
     assert type(fastad.compile(lambda config: weight * config.rate)(Config())) is fastad.Tensor
 
 
+def test_numpy_on_a_float_field_gives_no_tensor():
+    assert type(fastad.compile(lambda config: np.exp(config.rate))(Config())) is np.ndarray
+
+
 def test_an_instance_that_the_function_also_names():
     def scale(config):
         return 10 if config is DEFAULT else config.rate
