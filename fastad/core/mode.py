@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
@@ -43,6 +43,7 @@ class Recorder(Observer, Protocol):
     """Is also told what only a tape must know. `jit.recording.recorder` describes each event."""
 
     start: int  # the serial before which a storage or node is older than the recording
+    elsewhere: set[tuple[int, bool]]
 
     def refuse(self, cause: str, cure: str = "") -> None: ...
     def row(self, storage: Storage) -> int: ...
@@ -55,6 +56,7 @@ class Recorder(Observer, Protocol):
     def rebinds(self, tensor: Tensor) -> None: ...
     def hooks(self, tensor: Tensor) -> None: ...
     def reads_layout(self, *storages: Storage, only_if_written: bool) -> None: ...
+    def reads_attributes(self, names: Iterable[str]) -> None: ...
     def needs(self, lock: Any) -> None: ...
 
 
@@ -64,6 +66,9 @@ class _Mode(threading.local):
         self.observer: Observer | None = None
         self.recorder: Recorder | None = None  # the observer, if that is making a tape
         self.levels: tuple[Any, ...] = ()  # of each `vmap` that is running
+        self.call: Any = None  # the outermost `Call` whose function is running
+        self.differentiating = False  # a function is running for a transform to differentiate it
+        self.floats_read = 0  # a count of the floating tensors whose values Python has read
         self.saves_copies = False  # so that no write can spoil a saved value
         self.transposing = False  # a backward pass is run only to be differentiated; see `Tangents`
         # Runs a function with NumPy's warnings off, twenty times faster than `np.errstate` can.
@@ -72,6 +77,7 @@ class _Mode(threading.local):
 
 
 mode = _Mode()
+recorders: list[Recorder] = []  # of all threads
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -89,3 +95,10 @@ def switched(**settings: Any) -> Iterator[None]:
         yield
     finally:
         vars(mode).update(before)
+
+
+def tell_other_threads(storage: Storage, is_write: bool) -> None:
+    """Their recorders learn that this thread has read or written a storage, by its base."""
+    for recorder in recorders.copy():
+        if recorder is not mode.recorder:
+            recorder.elsewhere.add((storage.whole.lineage()[-1].serial, is_write))

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastad.core.batched import ExampleRead
 from fastad.core.devices import on_host
-from fastad.core.mode import mode
+from fastad.core.mode import mode, recorders, tell_other_threads
 from fastad.core.tensor import Tensor, wrap
 
 
@@ -17,8 +17,11 @@ def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
             "vmap: Python cannot read a value that differs between examples, as `if`, `.item()`, "
             "`.numpy()` and indexing with a mask do; stay in tensors, and use `where` for `if`"
         )
+    mode.floats_read += tensor._storage.array.dtype.kind == "f"
     if mode.observer:
         mode.observer.reads(tensor, exported)
+    if recorders:
+        tell_other_threads(tensor._storage, is_write=False)
     return on_host(tensor._storage.array)
 
 

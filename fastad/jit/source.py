@@ -1,9 +1,11 @@
 """Generated Python. Objects enter by reference, so nothing of a user's is ever parsed as code."""
 
+import keyword
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fastad.core.lines import PACKAGE
 from fastad.jit.equality import compares_by_value, same
 from fastad.jit.misses import Miss
 
@@ -23,6 +25,10 @@ class Script:
 
     def call(self, function: Callable[..., Any], *arguments: str) -> str:
         return f"{self.name(function)}({', '.join(arguments)})"
+
+    def attribute(self, variable: str, name: str) -> str:
+        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+        return f"{variable}.{name}" if is_plain else self.call(getattr, variable, self.name(name))
 
     def let(self, expression: str) -> str:
         self.lines.append(f"v{len(self.lines)} = {expression}")
@@ -47,7 +53,7 @@ class Script:
     def function(self, parameters: str) -> Callable[..., Any]:
         body = "".join(f"    {line}\n" for line in self.lines or ["pass"])
         namespace = dict(self._objects)
-        exec(compile(f"def replay({parameters}):\n{body}", "<fastad replay>", "exec"), namespace)
+        exec(compile(f"def replay({parameters}):\n{body}", f"{PACKAGE}<replay>", "exec"), namespace)
         return namespace.pop("replay")
 
 

@@ -1,16 +1,18 @@
 """The observer that writes a tape. Each kind of event goes to the part that deals with it."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL
+from fastad.common.dtypes import BOOL, FLOAT64
 from fastad.common.forks import Lock
-from fastad.core.arguments import argument_array
+from fastad.core.arguments import argument_array, standing_for
 from fastad.core.devices import on_host, transfer
 from fastad.core.lines import users_line
 from fastad.core.storage import Clock, Storage
 from fastad.core.tensor import Tensor, wrap
+from fastad.core.trees import leaves
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tape import Line
@@ -22,19 +24,22 @@ from fastad.jit.state.watch import Watch
 
 
 class Recorder:
-    """Records one run of a function, whose Python state `watch` has taken a snapshot of."""
+    """Records one run of a function, whose Python state `watch` follows."""
 
     def __init__(self, watch: Watch) -> None:
         self.rows = rows = Rows()
-        self.outer = outer = OuterTensors(rows, watch.reach.tensors.values())
+        self.outer = outer = OuterTensors(rows)
         self.arrays = NumpyOperands(rows, watch)
         self.functions = FunctionCalls(rows, watch)
-        self.start, self.refuse = rows.start, rows.refuse
+        self.start, self.refuse, self._watch = rows.start, rows.refuse, watch
         self.meet, self.rebinds, self.hooks = outer.meet, outer.rebinds, outer.hooks
         self.reads_grad, self.sets_grad = outer.reads_grad, outer.sets_grad
         self.differentiates = outer.differentiates
         self.line: Line | None = None
         self.locks: list[Lock] = []
+        self.elsewhere: set[tuple[int, bool]] = set()  # see `core.mode.tell_other_threads`
+        self.lent: set[type] = set()  # the types of what Functions were given, and may keep
+        self.reads_attributes = watch.name_attributes
         self._layouts_read = False
         self._reshaped: set[Clock] = set()
         self._written: set[Clock] = set()
@@ -46,16 +51,26 @@ class Recorder:
     def depends_on_layout(self) -> bool:
         return self._layouts_read or not self._reshaped.isdisjoint(self._written)
 
+    @cached_property
+    def tells_floats_apart(self) -> bool:
+        """Whether `np.float64` might give another tape than `float`, as beside float32 it does."""
+        tape = self.rows.tape
+        rows = set(zip(tape.column("primitive"), tape.column("dtype"), strict=True))
+        return any(
+            dtype != FLOAT64 and (dtype.kind == "f" or primitive in (p.add, p.sub, p.neg))
+            for primitive, dtype in rows
+        )
+
     # Where values come from
 
-    def bind(self, argument: Any) -> Tensor:
+    def bind(self, argument: Any, as_numpy: bool = False) -> Tensor:
         """The tensor that the function gets for an argument, which becomes an input."""
         if isinstance(argument, Tensor):
             self.outer.admit(argument)
             return argument
         storage = Storage(argument_array(argument))
         self.rows.add_input(storage, passed=True)
-        return wrap(storage, weak=isinstance(argument, float))
+        return standing_for(argument, wrap(storage, weak=isinstance(argument, float)), as_numpy)
 
     def created(self, constant: Storage) -> None:
         self.rows.values[constant.serial] = self.rows.tape.add_constant(constant.array)
@@ -116,6 +131,7 @@ class Recorder:
 
     def calls(self, function: Any, args: Any) -> Any:
         """Run a method of a user's Function."""
+        self.lent.update(map(type, leaves(args)))
         return self.functions.record(self, function, args)
 
     def reads_layout(self, *storages: Storage, only_if_written: bool) -> None:
@@ -126,7 +142,18 @@ class Recorder:
         """The function does something that is only right while `lock` is held."""
         self.locks += [] if lock in self.locks else [lock]
 
+    def _check_other_threads(self) -> None:
+        """What they did is not on the tape."""
+        rows, passed = self.rows, {each.storage.serial for each in self.rows.inputs if each.passed}
+        for base, is_write in self.elsewhere.copy():
+            is_ours = base in passed or (base > self.start and base in rows.values)
+            if self._watch.uses_threads or (is_write and is_ours):
+                self.refuse(
+                    "another thread works on its tensors", "keep them in the calling thread"
+                )
+
     def finish(self) -> None:
+        self._check_other_threads()
         self.functions.check_state()
         borrowed = self.functions.borrowed
         if borrowed and (self.outer.rebound or not all(map(self._is_as_captured, borrowed))):
@@ -135,7 +162,7 @@ class Recorder:
                 "pass that tensor to `apply`",
             )
         self.arrays.finish()
-        self.outer.finish()
+        self.outer.finish(self._watch.reach.tensors.values())
 
     def _is_as_captured(self, storage: Storage) -> bool:
         """Whether Python would find a storage's right value in its memory, all through a replay."""

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastad.common.forks import Lock
-from fastad.core.calls import ArrayResult
+from fastad.core.calls import ArrayResult, InstanceResult
+from fastad.core.fields import Fields, instance_of
 from fastad.core.node import Leaf
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
@@ -21,7 +22,6 @@ from fastad.jit.backward.template import GraphTemplate
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.callbacks import CallbackScope
 from fastad.jit.recording.outer import OuterTensor
-from fastad.jit.recording.run import Run
 from fastad.jit.replay.preconditions import Preconditions
 from fastad.jit.source import tuple_of
 from fastad.kernels.cuda.array import DeviceArray
@@ -32,7 +32,7 @@ Replay = Callable[..., Any]
 
 
 def generate_replay(
-    run: Run,
+    checks: Preconditions,
     executable: Executable,
     template: GraphTemplate | None,
     ends: list[OuterTensor],
@@ -43,7 +43,7 @@ def generate_replay(
     A call that `skips_shapes` leaves shapes and dtypes to the interpreter, which checks them far
     faster but last, and without saying which changed.
     """
-    path, recorder = _CallPath(Preconditions(run)), run.recorder
+    path, recorder = _CallPath(checks), checks.recorder
     outputs = path.execute(executable, [lock, *recorder.locks] if recorder.rows.tape.writes else [])
     path.hand_back(outputs, template, ends)
     return path.script.function("args, kwargs, skips_shapes=False, inputs_only=False")
@@ -67,6 +67,7 @@ class _CallPath:
     def __init__(self, checks: Preconditions) -> None:
         self.run, self.recorder, self.script = checks.run, checks.recorder, checks.script
         self.names, self.arrays, self.storages = checks.names, checks.arrays, checks.storages
+        self.instances = checks.instances
         self.results: dict[Tensor, str] = {}  # the array of each output, and then its node
         self.edges: dict[Tensor, str] = {}
 
@@ -157,7 +158,9 @@ class _CallPath:
 
     def result(self, value: Any) -> str:
         if isinstance(value, ArrayResult):
-            return self.results[value.tensor]
+            return self.results[value.tensor] + ".item()" * value.is_number
+        if isinstance(value, InstanceResult):
+            return self.instances[id(self.run.call.instances[value])]
         if isinstance(value, Tensor):
             return self.results[value] if self.run.gives_arrays else self.tensor(value)
         if not is_container(value):
@@ -165,6 +168,9 @@ class _CallPath:
         parts = [self.result(child) for child in children(value)]
         if type(value) in (tuple, list):
             return tuple_of(parts) if type(value) is tuple else f"[{', '.join(parts)}]"
+        if isinstance(value, Fields):
+            kind, names = self.script.name(value.kind), self.script.name(tuple(value))
+            return self.script.call(instance_of, kind, names, tuple_of(parts))
         if type(value) is dict:
             items = zip(map(self.script.name, value), parts, strict=True)
             return f"{{{', '.join(map(': '.join, items))}}}"
