@@ -20,6 +20,7 @@ jitted = numba.njit(
 )
 
 move = types.ExternalFunction("memmove", types.int64(types.int64, types.int64, types.int64))
+compare = types.ExternalFunction("memcmp", types.int32(types.int64, types.int64, types.int64))
 
 
 @intrinsic
