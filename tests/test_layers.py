@@ -22,6 +22,7 @@ LAYERS = [
     {"nn"},
     {"func", "optim", "distributions"},
     {"interop", "utils"},
+    {"scipy"},
     {"__init__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -1,0 +1,6 @@
+"""SciPy, with functions that take tensors. Any other name or submodule is SciPy's own."""
+
+from fastad.scipy import _aliases
+
+_aliases.install()
+_aliases.otherwise_scipys(__name__)
