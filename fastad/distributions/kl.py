@@ -11,13 +11,14 @@ from fastad.distributions.bernoulli import Bernoulli
 from fastad.distributions.beta import Beta
 from fastad.distributions.categorical import Categorical
 from fastad.distributions.cauchy import Cauchy
+from fastad.distributions.densities import half_log_det, mahalanobis
 from fastad.distributions.dirichlet import Dirichlet, log_beta, mean_logs
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.exponential import Exponential
 from fastad.distributions.gamma import Gamma
 from fastad.distributions.independent import Independent
 from fastad.distributions.laplace import Laplace
-from fastad.distributions.multivariate_normal import MultivariateNormal, half_log_det, mahalanobis
+from fastad.distributions.multivariate_normal import MultivariateNormal
 from fastad.distributions.normal import Normal
 from fastad.distributions.one_hot_categorical import OneHotCategorical
 from fastad.distributions.poisson import Poisson

@@ -1,35 +1,16 @@
 """The multivariate normal distribution, computed through the Cholesky factor of its covariance."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from fastad import linalg
 from fastad.core.apply import broadcast_shapes
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, densities
 from fastad.distributions.distribution import Distribution
-from fastad.distributions.normal import LOG_SQRT_2PI
 from fastad.distributions.utils import derived, expanded
 from fastad.ops.creation import eye
-from fastad.ops.environment import promote_types
 from fastad.ops.random import randn
-
-
-def half_log_det(factor: Tensor) -> Tensor:
-    """Half the log-determinant of the covariance that has this Cholesky factor."""
-    return factor.diagonal(0, -2, -1).log().sum(-1)
-
-
-def mahalanobis(factor: Tensor, offsets: Tensor) -> Tensor:
-    """Squared distances. Offsets that share a factor become the columns of one system."""
-    batch_shape = broadcast_shapes("MultivariateNormal", factor.shape[:-2], offsets.shape[:-1])
-    shared, size = len(batch_shape) - (factor.ndim - 2), factor.shape[-1]
-    offsets = expanded(offsets, (*batch_shape, size))
-    rows = offsets.reshape(math.prod(batch_shape[:shared]), *offsets.shape[shared:])
-    dtype = promote_types(factor.dtype, rows.dtype)
-    whitened = linalg.solve_triangular(factor.to(dtype), rows.movedim(0, -1).to(dtype), upper=False)
-    return (whitened**2).sum(-2).movedim(-1, 0).reshape(batch_shape)
 
 
 def _inverse(factor: Tensor) -> Tensor:
@@ -129,12 +110,11 @@ class MultivariateNormal(Distribution):
         rows = randn(self._extended_shape(sample_shape), dtype=factor.dtype, device=factor.device)
         return self.loc + (rows.unsqueeze(-2) @ factor.mT).squeeze(-2)
 
-    def _log_normaliser(self) -> Tensor:
-        return half_log_det(self._unbroadcasted_scale_tril) + self.event_shape[0] * LOG_SQRT_2PI
-
     def log_prob(self, value: Any) -> Tensor:
-        distance = mahalanobis(self._unbroadcasted_scale_tril, self._checked(value) - self.loc)
-        return -0.5 * distance - self._log_normaliser()
+        offsets = self._checked(value) - self.loc
+        return densities.multivariate_normal(offsets, self._unbroadcasted_scale_tril)
 
     def entropy(self) -> Tensor:
-        return expanded(self._log_normaliser() + self.event_shape[0] / 2, self.batch_shape)
+        spread = densities.half_log_det(self._unbroadcasted_scale_tril)
+        standard = self.event_shape[0] * (0.5 + densities.LOG_SQRT_2PI)
+        return expanded(spread + standard, self.batch_shape)
