@@ -249,9 +249,8 @@ def beta(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     logs = weighted_log(a - 1, chance.log_p) + weighted_log(b - 1, chance.log_q)
 
     def large() -> Tensor:
-        return (
-            _of_large_total(a - 1, b - 1, chance, first, second) + at_least_large(total - 1).log()
-        )
+        of_counts = _of_large_total(a - 1, b - 1, chance, first, second)
+        return of_counts + at_least_large(total - 1).log()
 
     return patched(total.lgamma() - first - second + logs, total > LARGE + 2, large)
 

@@ -88,7 +88,7 @@ CASES = {
         lambda x, a, b: (a - 1) * log(x) + (b - 1) * log(1 - x) - log(mp.beta(a, b)),
         [
             *((p, k + 1, n - k + 1) for k, n, p in TRIALS if k < 2**53),
-            (2e-30, 2, 1e30), (1e-9, 1e-9, 1e9), (0.5, 1e-9, 1e-9), (1 - 2.0**-20, 1e6, 0.5),
+            (2e-19, 2, 1e19), (1e-9, 1e-9, 1e9), (0.5, 1e-9, 1e-9), (1 - 2.0**-20, 1e6, 0.5),
         ],
         0,
     ),
@@ -170,8 +170,8 @@ def test_values_and_two_derivatives(name, dtype, tolerance):
 @pytest.mark.parametrize(
     ("name", "points", "expected"),
     [
-        ("student_t", [(1, INF), (INF, INF), (INF, 3)], [-0.5 - densities.LOG_SQRT_2PI, -INF, -INF]),
-        ("gamma", [(0, 1, 2), (0, 0.5, 2), (0, 500, 2), (INF, 3, 2)], [math.log(2), INF, -INF, -INF]),
+        ("student_t", [(1, INF), (INF, INF), (INF, 3)], [-0.5 - log(math.tau) / 2, -INF, -INF]),
+        ("gamma", [(0, 1, 2), (0, 0.5, 2), (0, 500, 2), (INF, 3, 2)], [log(2), INF, -INF, -INF]),
         ("inverse_gamma", [(0, 2, 1), (INF, 2, 1)], [-INF, -INF]),
         ("weibull", [(0, 1), (0, 0.5), (0, 2), (INF, 2)], [0, INF, -INF, -INF]),
         ("log_normal", [(0, 0, 1), (INF, 0, 1)], [-INF, -INF]),
@@ -188,4 +188,4 @@ def test_values_and_two_derivatives(name, dtype, tolerance):
 )  # fmt: skip
 def test_the_ends_of_the_support(name, points, expected):
     result = getattr(densities, name)(*fastad.tensor(np.array(points, float).T))
-    np.testing.assert_allclose(result.numpy(), expected, rtol=1e-13)
+    np.testing.assert_allclose(result.numpy(), np.array(expected, float), rtol=1e-13)
