@@ -250,3 +250,13 @@ def test_float16_is_computed_in_float32(row, replay):
     (actual,) = evaluate(row, fastad, HALF_PRECISION[row], replay, with_gradient=False)
     (expected,) = evaluate(row, torch, HALF_PRECISION[row], with_gradient=False)
     np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_an_untaken_branch_that_overflows_leaves_higher_derivatives_alone():
+    def f(x):
+        return fastad.where(x < 1, x**3, (1 / x).exp().sin())
+
+    derivative = f
+    for expected in 3e-6, 6e-3, 6:
+        derivative = fastad.grad(derivative)
+        assert derivative(1e-3) == pytest.approx(expected)

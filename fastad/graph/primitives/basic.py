@@ -203,7 +203,8 @@ right_shift = _exact("right_shift", INTEGERS, np.right_shift)
 where = _exact("where", SUPPORTED, np.where, None, lambda g, a: where(a, g, 0),
                lambda g, a: where(a, 0, g), masks=True, selects=True)
 zero_wins = _exact("zero_wins", REAL, reference.zero_wins, lambda g, b: zero_wins(g, b),
-                   lambda g, a: zero_wins(a, g), masks=True, cost=3)
+                   lambda g, a: where(a == 0, zero_wins(a, g), zero_wins(g, a)),
+                   masks=True, selects=True, cost=3)
 
 # The parameter is the sorted axes, which the result drops.
 total = Primitive("sum", Family.REDUCTION, reference.total,
