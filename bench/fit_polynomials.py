@@ -3,6 +3,7 @@
     python bench/fit_polynomials.py
 
 rewrites fastad/kernels/cpu/maths/coefficients.py, and prints the error of each fit in ulp.
+fit_bessel.py does the same for the Bessel functions.
 """
 
 from collections.abc import Callable
@@ -252,22 +253,28 @@ def table(name: str, comment: str, rows: dict[type, list[float]]) -> list[str]:
     return [*lines, "}"]
 
 
-def main() -> None:
+def fitted(script: str, fits_by_name: dict[str, tuple]) -> list[str]:
+    """The lines of a module of tables."""
     lines = [
-        '"""Written by bench/fit_polynomials.py. Each table is keyed by the bits in a float.',
+        f'"""Written by bench/{script}. Each table is keyed by the bits in a float.',
         "",
         "A polynomial P starts with its constant term.",
         '"""',
         "",
         "# fmt: off",
     ]
-    for name, (formula, *fits) in FITS.items():
+    for name, (formula, *fits) in fits_by_name.items():
         rows = {}
         for dtype, fit in zip((SINGLE, DOUBLE), fits, strict=True):
             if fit:
                 rows[dtype], error = solve(fit, dtype)
                 print(f"{name:12} {dtype.__name__} {error:.4f}")
         lines += table(name, formula, rows)
+    return lines
+
+
+def main() -> None:
+    lines = fitted("fit_polynomials.py", FITS)
     for name, formula, value, parts in [
         ("LN_2", "log(2)", mp.log(2), 2),
         ("LOG10_2", "log10(2)", mp.log10(2), 2),

@@ -64,12 +64,12 @@ __all__ = [
     "float64", "float_power", "floor", "floor_", "floor_divide", "fmax", "fmin", "fmod", "frac",
     "frac_", "from_dlpack", "from_numpy", "full", "full_like", "func", "gather", "ge",
     "get_default_device", "get_default_dtype", "get_num_threads", "get_rng_state", "grad",
-    "greater", "greater_equal", "gt", "half", "heaviside", "hstack", "hypot", "iinfo", "index_add",
-    "index_copy", "index_fill", "index_put", "index_put_", "index_select", "inf", "inference_mode",
-    "initial_seed", "inner", "int", "int16", "int32", "int64", "int8", "inverse", "is_complex",
-    "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isinf", "isnan",
-    "isneginf", "isposinf", "jit", "kron", "kthvalue", "layer_norm", "le", "lerp", "less",
-    "less_equal", "lgamma", "linalg", "linspace", "load", "log", "log10", "log10_", "log1p",
+    "greater", "greater_equal", "gt", "half", "heaviside", "hstack", "hypot", "i0", "i0_", "iinfo",
+    "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_select", "inf",
+    "inference_mode", "initial_seed", "inner", "int", "int16", "int32", "int64", "int8", "inverse",
+    "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
+    "isinf", "isnan", "isneginf", "isposinf", "jit", "kron", "kthvalue", "layer_norm", "le", "lerp",
+    "less", "less_equal", "lgamma", "linalg", "linspace", "load", "log", "log10", "log10_", "log1p",
     "log1p_", "log2", "log2_", "log_", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp",
     "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logit_",
     "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill", "masked_scatter",
@@ -904,6 +904,12 @@ def hstack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
 
 def hypot(input: Operand, other: Operand) -> Tensor:
     """`sqrt(input**2 + other**2)`, without overflow on the way."""
+
+def i0(input: Operand) -> Tensor:
+    """The modified Bessel function of the first kind and order 0. At infinity it is infinite."""
+
+def i0_(input: Operand) -> Tensor:
+    """This tensor, overwritten with its `i0`."""
 
 @overload
 def index_add(

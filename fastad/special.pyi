@@ -14,9 +14,9 @@ from fastad.ops.arguments import Dims
 from typing import Any, overload
 
 __all__ = [
-    "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln",
-    "log1p", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri",
-    "polygamma", "psi", "round", "sinc", "softmax", "xlog1py", "xlogy", "zeta",
+    "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "i0",
+    "i0e", "i1", "i1e", "log1p", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln",
+    "ndtr", "ndtri", "polygamma", "psi", "round", "sinc", "softmax", "xlog1py", "xlogy", "zeta",
 ]
 
 def digamma(input: Operand) -> Tensor:
@@ -51,6 +51,18 @@ def expm1(input: Operand) -> Tensor:
 
 def gammaln(input: Operand) -> Tensor:
     """The logarithm of the gamma function's absolute value."""
+
+def i0(input: Operand) -> Tensor:
+    """The modified Bessel function of the first kind and order 0. At infinity it is infinite."""
+
+def i0e(input: Operand) -> Tensor:
+    """`exp(-abs(x)) * i0(x)` of each element, without overflow."""
+
+def i1(input: Operand) -> Tensor:
+    """The modified Bessel function of the first kind and order 1. At infinity it is infinite."""
+
+def i1e(input: Operand) -> Tensor:
+    """`exp(-abs(x)) * i1(x)` of each element, without overflow."""
 
 def log1p(input: Operand) -> Tensor:
     """`log(1 + x)` of each element, accurate near zero."""

@@ -1003,6 +1003,12 @@ class Attached:
     def hypot_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `hypot`."""
 
+    def i0(self) -> Tensor:
+        """The modified Bessel function of the first kind and order 0. At infinity it is infinite."""
+
+    def i0_(self) -> Self:
+        """This tensor, overwritten with its `i0`."""
+
     @overload
     def index_add(
         self,

@@ -17,7 +17,11 @@ import numpy as np
 from fastad import linalg
 from fastad.core.apply import broadcast_shapes
 from fastad.core.tensor import Tensor, constant
-from fastad.distributions.stirling import (
+from fastad.distributions.utils import expanded, weighted_log
+from fastad.graph.primitives.basic import polynomial
+from fastad.nn.functional import logsigmoid
+from fastad.ops.environment import finfo, promote_types, result_type
+from fastad.ops.stirling import (
     LARGE,
     at_least_large,
     deviance,
@@ -26,10 +30,6 @@ from fastad.distributions.stirling import (
     log_peak,
     patched,
 )
-from fastad.distributions.utils import expanded, weighted_log
-from fastad.graph.primitives.basic import polynomial
-from fastad.nn.functional import logsigmoid
-from fastad.ops.environment import finfo, promote_types, result_type
 
 LOG_SQRT_2PI = math.log(math.tau) / 2
 _LOG1P_SERIES = [(-1) ** k / (k + 1) for k in range(7)]

@@ -69,6 +69,8 @@ ROWS = [
     detached(each(f"{COMPARISONS} logical_and logical_or logical_xor", "x.clone().{}_(v)")),
     detached([*together("heaviside", "(x * mask)", "v"), "x.clone().logical_not_()"]),
     *each("ndtr log_ndtr", "t.special.{}(x)"), "t.special.ndtri(probability)",
+    "t.i0(x), t.special.i0(x * 2), t.i0_(positive + 0), (positive + 0).i0_()",
+    "t.special.i0e(x), t.special.i1(x), t.special.i1e(x * 5)",
     "t.special.erfcx(x + 2), t.special.expit(x)",
     "t.special.entr(positive), t.special.xlog1py(x, positive)", "t.special.zeta(2.5, positive)",
     # Torch's trigamma has only nine digits, so `test_numerics` holds these derivatives to mpmath's
