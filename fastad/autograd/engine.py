@@ -2,66 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
+from fastad.autograd.cotangent import Cotangent
 from fastad.autograd.hooks import run_hooks
 from fastad.autograd.modes import grad_mode
+from fastad.autograd.zeros import Zeros
 from fastad.core.batched import own_edge
 from fastad.core.entries import with_hook
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Lasting, Leaf, Node
 from fastad.core.storage import Storage
-from fastad.core.tensor import Tensor, constant, wrap
+from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import RESULT_SLOT, RULE_PARAMETERS, Family, Piece, Window
+from fastad.graph.primitives.primitive import RESULT_SLOT, Family
 
-_G = RULE_PARAMETERS.index("g")
 _ELEMENTWISE = Family.ELEMENTWISE  # a member is slow to look up
-
-
-class Cotangent:
-    """The sum of what a node's readers send it. It is `masked` if `where` may have zeroed some."""
-
-    __slots__ = ("masked", "pieces")
-
-    def __init__(self) -> None:
-        self.pieces: dict[Any, Tensor] = {}  # by window; None is the whole
-        self.masked = False
-
-    def add(self, part: Tensor | Piece, masked: bool) -> None:
-        window, value = part if isinstance(part, Piece) else (None, part)
-        earlier = self.pieces.get(window)
-        self.pieces[window] = value if earlier is None else p.add(earlier, value)
-        self.masked |= masked
-
-    def total(self, node: Node) -> Tensor:
-        if len(self.pieces) > 1 or None not in self.pieces:
-            parts = {window: part for window, part in self.pieces.items() if window is not None}
-            self.pieces = {None: self.pieces[None]} if None in self.pieces else {}
-            param = (node.shape, tuple(parts), _disjoint(list(parts)))
-            self.add(p.assemble(*parts.values(), param=param), False)
-        return self.pieces[None]
-
-    def after_hooks(self, node: Node) -> "Cotangent":
-        if not node.hooks or mode.transposing:
-            return self
-        changed = Cotangent()
-        changed.add(with_hook(True, run_hooks, node.hooks, self.total(node)), self.masked)
-        return changed
-
-
-def _disjoint(windows: list[Window]) -> bool:
-    """Whether distinct windows surely do not meet: on each axis, any two are equal or apart."""
-    for parts in zip(*windows, strict=True):
-        covered = [part if isinstance(part, range) else (part,) for part in set(parts)]
-        spans = sorted(sorted((each[0], each[-1])) for each in covered if each)
-        if any(first[1] >= second[0] for first, second in pairwise(spans)):
-            return False
-    return True
 
 
 def reachable(roots: Iterable[Node], oldest: int = 0) -> list[Node]:
@@ -111,6 +68,7 @@ def _propagate(
         observer.differentiates(nodes, visited, goals)
 
     cotangents: dict[Node, Cotangent] = defaultdict(Cotangent)
+    zeros = Zeros(visited)
     try:
         with grad_mode(create_graph):
             for node, seed in seeds:
@@ -122,17 +80,25 @@ def _propagate(
                 if observer:  # the rows of a derivative get the line of their forward operation
                     observer.line = node.line or observer.line
                 if node.hooks:
-                    cotangent = cotangent.after_hooks(node)
+                    cotangent = _after_hooks(node, cotangent)
                 if isinstance(node, Joint):
                     _pull_back_jointly(node, cotangent, needed, cotangents, retain_graph)
                 else:
-                    _pull_back(node, cotangent, needed, cotangents)
+                    _pull_back(node, cotangent, needed, cotangents, zeros)
                 if node.saved and not retain_graph and type(node.saved) is not Lasting:
                     node.saved = None
             return _totals([node for node in nodes if node in goals], cotangents, needed)
     finally:
         if observer:
             observer.line = None
+
+
+def _after_hooks(node: Node, cotangent: Cotangent) -> Cotangent:
+    if not node.hooks or mode.transposing:
+        return cotangent
+    changed = Cotangent()
+    changed.add(with_hook(True, run_hooks, node.hooks, cotangent.total(node)), cotangent.masked)
+    return changed
 
 
 def _totals(
@@ -142,8 +108,8 @@ def _totals(
     for node, cotangent in found.items():
         # As in torch, a target that the pass went on through is given as it was before its hooks.
         if node.hooks and needed.isdisjoint(node.edges):
-            found[node] = cotangent.after_hooks(node)
-    return {node: (each.total(node), each.masked) for node, each in found.items()}
+            found[node] = _after_hooks(node, cotangent)
+    return {node: (each.total(node), bool(each.masked)) for node, each in found.items()}
 
 
 def _pull_back_jointly(
@@ -154,14 +120,19 @@ def _pull_back_jointly(
     retain_graph: bool,
 ) -> None:
     wanted = tuple([edge in needed for edge in node.edges])
-    parts = with_hook(True, node.backward, cotangent.pieces, cotangent.masked, wanted, retain_graph)
+    masked = bool(cotangent.masked)
+    parts = with_hook(True, node.backward, cotangent.pieces, masked, wanted, retain_graph)
     for edge, part in zip(node.edges, parts, strict=True):
         if edge and part:
             cotangents[edge].add(*part)
 
 
 def _pull_back(
-    node: Node, cotangent: Cotangent, needed: set[Node | None], cotangents: dict[Node, Cotangent]
+    node: Node,
+    cotangent: Cotangent,
+    needed: set[Node | None],
+    cotangents: dict[Node, Cotangent],
+    zeros: Zeros,
 ) -> None:
     """Add to the cotangents of the node's needed edges."""
     primitive, rules = node.primitive, node.primitive.rules
@@ -177,14 +148,13 @@ def _pull_back(
         values = [None, None, None, None, g, node.param, edge.shape, edge.dtype, position]
         for slot in rule.saves:
             values[slot] = _restore(node, slot, node.saved[slot])
-        if masked and is_elementwise and rule.saves and not primitive.selects:
-            values[_G] = constant(np.ones((), edge.dtype))
-            part = p.zero_wins(g, rule.function(*rule.pick(values)))
+        if masked or node in zeros.watched:
+            part, passed = zeros.pull(node, position, rule, values, masked)
         else:
-            part = rule.function(*rule.pick(values))
+            part, passed = rule.function(*rule.pick(values)), 0
         if is_elementwise and part._storage.array.shape != edge.shape:
             part = p.sum_to(part, edge.shape)
-        cotangents[edge].add(part, masked or primitive.masks)
+        cotangents[edge].add(part, passed | primitive.masks)
 
 
 def _restore(node: Node, slot: int, saved: Any) -> Any:

@@ -42,11 +42,11 @@ def _flat(g: Any) -> Any:
 def _power_base(g: Any, a: Any, b: Any) -> Any:
     if isinstance(b, int | float):
         return _flat(a) if b == 0 else g * (b * (a if b == 2 else power(a, b - 1)))
-    return g * where(b == 0, 0, b * power(a, b - 1))
+    return g * zero_wins(b, power(a, b - 1))
 
 
 def _power_exponent(g: Any, a: Any, b: Any, y: Any) -> Any:
-    return g * where((a == 0) & (b >= 0), 0, y * log(a))
+    return g * where((a == 0) & (b >= 0), 0, zero_wins(y, log(a)))
 
 
 def _over_squares(a: Any, b: Any) -> Any:
