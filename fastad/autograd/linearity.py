@@ -14,27 +14,34 @@ from fastad.core.tensor import Tensor, constant
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples have fractions with no period
 
 
-def _probe(model: Tensor, weights: tuple[int, int]) -> Tensor:
-    """A combination of two fixed patterns, large enough to reach any bound that clips."""
+def _probe(model: Tensor, weights: tuple[float, float]) -> Tensor:
+    """A combination of two fixed patterns."""
     steps = np.arange(1, model.numel() + 1).reshape(model.shape) * _GOLDEN
     values = weights[0] * (steps % 1 - 0.3) + weights[1] * (steps * steps % 1 - 0.1)
-    scale = np.finfo(model.dtype.dtype).max ** 0.25
-    return moved(constant(np.array(min(scale, 1e9) * values, model.dtype.dtype)), model.device)
+    return moved(constant(np.array(values, model.dtype.dtype)), model.device)
 
 
 def is_linear(backward: Callable[[dict[int, Tensor]], Any], cotangents: dict[int, Tensor]) -> bool:
-    """Whether `f(a - 3 b)` is `f(a) - 3 f(b)`. No tape or graph holds anything of the trial."""
+    """Whether `f(a - 3 b)` is `f(a) - 3 f(b)`, and a tiny multiple of `a` gives that of `f(a)`.
+
+    Large values reach a bound that clips, and tiny ones show an offset or a threshold. No tape or
+    graph holds anything of the trial.
+    """
+    scale = min(1e9, *(float(np.finfo(each.dtype).max) ** 0.25 for each in cotangents.values()))
     with switched(observer=None, recorder=None, grad_enabled=False, transposing=False):
         trials = [
             backward({place: _probe(each, weights) for place, each in cotangents.items()})
-            for weights in ((1, 0), (0, 1), (1, -3))
+            for weights in ((scale, 0), (0, scale), (scale, -3 * scale), (1 / scale, 0))
         ]
     for results in zip(*trials, strict=True):
         if all(each is not None for each in results):
-            a, b, both = (peek(each).astype(float) for each in results)
+            a, b, both, tiny = (peek(each).astype(float) for each in results)
+            limits = np.finfo(results[0].dtype)
             with np.errstate(all="ignore"):
-                error, size = abs(a - 3 * b - both), abs(a) + 3 * abs(b) + abs(both)
-            rounding = np.finfo(results[0].dtype.dtype).eps ** (1 / 3)
-            if (error > rounding * size.max(where=np.isfinite(size), initial=0)).any():
+                scaling = abs(a - tiny * scale**2) - float(limits.tiny) * scale**2  # may underflow
+                error = np.maximum(abs(a - 3 * b - both), scaling)
+                size = abs(a) + 3 * abs(b) + abs(both)
+            largest = size.max(where=np.isfinite(size), initial=0)
+            if (error > limits.eps ** (1 / 3) * largest).any():
                 return False
     return True

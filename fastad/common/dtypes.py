@@ -25,6 +25,12 @@ class DType:
         self.itemsize = numpy_dtype.itemsize
         self.is_floating_point = numpy_dtype.kind == "f"
 
+    def __getattr__(self, name: str) -> Any:
+        """Code for arrays asks for NumPy's attributes."""
+        if name not in ("char", "kind", "name", "str", "type"):
+            raise AttributeError(f"'DType' object has no attribute {name!r}")
+        return getattr(self.dtype, name)
+
     def __repr__(self) -> str:
         return f"fastad.{self.dtype.name}"
 

@@ -23,7 +23,7 @@ from fastad.graph.primitives.primitive import RESULT_SLOT, Family, Primitive
 
 _VIEW = Family.VIEW  # a member is slow to look up
 _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
-_COUNTS_BOOLS = (p.add, p.sub, p.neg)
+_COUNTS_BOOLS = (p.add, p.sub, p.mul, p.neg)
 
 
 def apply(primitive: Primitive, *operands: Any, param: Any = None) -> Tensor:

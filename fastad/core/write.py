@@ -73,7 +73,10 @@ def _store(operation: str, target: Tensor, value: Tensor) -> None:
 
         store(storage.array, value._storage.array)
     else:
-        np.copyto(storage.array, value._storage.array)
+        # Between vectors that overlap, as a row and a column do, NumPy may read what it wrote.
+        source = value._storage.array
+        overlaps = source.ndim == 1 and np.may_share_memory(storage.array, source)
+        np.copyto(storage.array, source.copy() if overlaps else source)
     storage.clock.writes += 1
     storage.clock.version += not any(type(view) is Unversioned for view in storage.lineage())
 

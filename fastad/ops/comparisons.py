@@ -6,7 +6,7 @@ from typing import Any
 from fastad.common.defaults import defaults
 from fastad.common.dtypes import BOOL
 from fastad.core.access import stands_for_number
-from fastad.core.apply import apply, cast
+from fastad.core.apply import apply, cast, narrowed
 from fastad.core.promotion import Operand, to_operand
 from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
@@ -97,6 +97,7 @@ def _tolerance(operation: str, name: str, value: Any) -> Any:
 
 def _close(operation: str, input: Any, other: Any, rtol: Any, atol: Any, equal_nan: bool) -> Tensor:
     a, b = to_tensor(operation, input).detach(), to_tensor(operation, other).detach()
+    a, b = narrowed(a, b), narrowed(b, a)
     if a.dtype != b.dtype and not (stands_for_number(a) or stands_for_number(b)):
         raise RuntimeError(f"{operation}: dtype {a.dtype} did not match {b.dtype}")
     rtol, atol = _tolerance(operation, "rtol", rtol), _tolerance(operation, "atol", atol)

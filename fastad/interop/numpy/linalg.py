@@ -24,8 +24,14 @@ EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
 
 
-def _paired(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda a, b: product(*promoted(a, b))
+def paired(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The product in one dtype. Of booleans, it says where any term is true."""
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        a, b = promoted(a, b)
+        return product(a.long(), b.long()) != 0 if a.dtype == "bool" else product(a, b)
+
+    return multiply
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -128,15 +134,15 @@ def _multi_dot(arrays: Any) -> Tensor:
 
 
 implement({
-    np.dot: _paired(_dot),
-    np.vdot: _paired(lambda a, b: a.flatten() @ b.flatten()),
-    np.inner: _paired(inner),
-    np.outer: _paired(lambda a, b: a.flatten().outer(b.flatten())),
-    np.kron: _paired(products.kron),
+    np.dot: paired(_dot),
+    np.vdot: paired(lambda a, b: a.flatten() @ b.flatten()),
+    np.inner: paired(inner),
+    np.outer: paired(lambda a, b: a.flatten().outer(b.flatten())),
+    np.kron: paired(products.kron),
     np.tensordot: _tensordot,
     np.cross: _cross,
-    np.linalg.matmul: _paired(products.matmul),
-    np.linalg.outer: _paired(products.outer),
+    np.linalg.matmul: paired(products.matmul),
+    np.linalg.outer: paired(products.outer),
     np.linalg.vecdot: lambda x1, x2, *, axis=-1: linalg.vecdot(
         *(each.movedim(axis, -1) for each in promoted(x1, x2))
     ),

@@ -16,6 +16,7 @@ from fastad.interop.numpy.table import (
     implement,
     implements,
     ints,
+    is_scalar,
     only,
     promoted,
     supported,
@@ -57,6 +58,8 @@ def writable(target: Any) -> Tensor:
             "Make the array with np.zeros(shape, like=x) or np.array(values, like=x); or write "
             "`a = a + b` for `a += b`, and return the result",
         )
+    if is_scalar(target):
+        raise TypeError("an element or a sum of an array is a scalar, which cannot be written to")
     if (dtype := unsigned_dtype(target)) is not None:
         raise TypeError(f"an argument of dtype {dtype} cannot be written to; pass x.astype(int)")
     return undressed(target)

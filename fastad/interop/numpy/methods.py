@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from fastad.core.access import writes_to
-from fastad.core.arguments import ArgumentTensor, ArrayTensor, dressed_like
+from fastad.core.access import is_older, writes_to
+from fastad.core.arguments import ArgumentTensor, ArrayTensor, NumberTensor, dressed_like
 from fastad.core.lines import warn
+from fastad.core.mode import next_serial
 from fastad.core.tensor import StandIn, Tensor, forward_attribute, undressed
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.dispatch import computed, dispatch
 from fastad.interop.numpy.making import writable
 from fastad.interop.numpy.operators import setitem
-from fastad.interop.numpy.table import FUNCTIONS, Entry
+from fastad.interop.numpy.table import FUNCTIONS, Entry, Unsupported
 
 _SAME_AS_FUNCTIONS = """all any argmax argmin argsort astype clip cumprod cumsum diagonal dot max
     mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
@@ -51,14 +52,22 @@ _DIFFERENCES: dict[str, tuple[str, Callable[[Tensor, Any], bool]]] = {
 }  # fmt: skip
 
 
+def _is_view(result: Any, start: int) -> bool:
+    return isinstance(result, Tensor) and is_older(result, start, in_memory=True)
+
+
 def _of_the_tensor(name: str) -> Callable[..., Any]:
+    """Where NumPy has made a copy and torch a view, its writes and views reach the original."""
+
     @functools.wraps(getattr(Tensor, name))
     def call(self: StandIn, *args: Any, **kwargs: Any) -> Any:
         plain, place = self._plain, getattr(self, "_place", None)
-        version = place is not None and writes_to(plain)
+        version, start = (None, 0) if place is None else (writes_to(plain), next_serial())
         result = getattr(plain, name)(*map(undressed, args), **kwargs)
         if place is not None and writes_to(plain) != version:
             place.copy_(plain)
+        elif place is not None and result is not plain and _is_view(result, start):
+            return getattr(place, name)(*map(undressed, args), **kwargs)
         return self if result is plain and name.endswith("_") else result
 
     return call
@@ -84,7 +93,7 @@ def _of_the_array(name: str, entry: Entry) -> Callable[..., Any]:
             with contextlib.suppress(TypeError, RuntimeError):  # if only NumPy accepts the call
                 if is_ambiguous(self, args):
                     return _warned(name, difference, torchs(self._plain, *args, **kwargs))
-        if is_argument:
+        if is_argument and not (difference and "axis" in kwargs):
             try:
                 return compute(self, *args, **kwargs)
             except (TypeError, ValueError):
@@ -119,7 +128,17 @@ def _transpose(a: Tensor, *axes: Any) -> Tensor:
 
 
 def _sort(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    writable(a).copy_(FUNCTIONS[np.sort](a, operator.index(axis)))
+    writable(a).copy_(FUNCTIONS[np.sort](a, operator.index(axis), kind))
+
+
+_flattened = _of_the_array("flatten", Entry(FUNCTIONS[np.ravel].compute))
+
+
+def _flatten(self: ArrayTensor, *args: Any, **kwargs: Any) -> Any:
+    flat = _flattened(self, *args, **kwargs)
+    if isinstance(flat, ArgumentTensor) and not args and not kwargs:
+        flat._place = self._plain.flatten()
+    return flat
 
 
 def _copy(self: ArrayTensor, order: str = "C") -> Tensor:
@@ -130,9 +149,11 @@ def _copy(self: ArrayTensor, order: str = "C") -> Tensor:
 
 def _view(self: ArrayTensor, *args: Any, **kwargs: Any) -> Any:
     if not args and not kwargs:
-        return self[...]
+        return self[...] if self._is_array else self
     is_torchs = "size" in kwargs or (args and isinstance(args[0], int | np.integer | tuple | list))
-    return (self._plain if is_torchs else np.asarray(self)).view(*args, **kwargs)
+    if is_torchs:
+        return StandIn.view(self, *args, **kwargs)
+    return np.asarray(self).view(*args, **kwargs)
 
 
 def _item(self: ArrayTensor, *place: Any) -> Any:
@@ -144,14 +165,52 @@ def _item(self: ArrayTensor, *place: Any) -> Any:
 def _array(self: ArrayTensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if self._unsigned is None:
         return self._plain.__array__(dtype, copy)
-    return self._plain.__array__().astype(self._unsigned if dtype is None else dtype)
+    narrow = self._plain.__array__().astype(self._unsigned)
+    narrow.flags.writeable = False  # a write to this copy would be lost
+    return np.array(narrow, dtype, copy=copy)
+
+
+class _Flat:
+    """`x.flat`: the elements in C's order, to read and to write."""
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return self.base.numel()
+
+    def __iter__(self) -> Any:
+        return (self.base[place] for place in np.ndindex(self.base.shape))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.base.flatten("C")[index]
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        flat = self.base.flatten("C")
+        flat[index] = np.resize(values, flat[index].shape)  # too few are repeated
+        self.base[...] = flat.reshape(self.base.shape)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self[:], name)
 
 
 def _anything_else(self: ArrayTensor, name: str) -> Any:
     """Whatever else arrays have reads the values, which is guarded and refuses a gradient."""
     if name.startswith("_") or not hasattr(np.ndarray, name):
         raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-    return getattr(np.asarray(self), name)
+    if name in ("base", "resize", "setflags"):  # these would be about another array
+        raise AttributeError(f"x.{name} is not supported, since arrays are passed in as tensors")
+
+    def unsupported(self: ArrayTensor) -> None:
+        raise Unsupported("is not supported")
+
+    return dispatch(f"x.{name}", lambda x: getattr(np.asarray(x), name), unsupported, (self,), {})
+
+
+def _of_the_number(self: NumberTensor, name: str) -> Any:
+    if name.startswith("_") or not hasattr(float, name):
+        raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+    return self if name == "real" else getattr(self.item(), name)
 
 
 def _data(self: ArrayTensor) -> Tensor:
@@ -167,7 +226,6 @@ for _name, _entry in {
     **{name: FUNCTIONS[getattr(np, name)] for name in _SAME_AS_FUNCTIONS.split()},
     "reshape": Entry(_reshape, is_view=True),
     "transpose": Entry(_transpose, is_view=True),
-    "flatten": Entry(FUNCTIONS[np.ravel].compute),
     "sort": Entry(_sort, arrays=0),
 }.items():
     setattr(ArrayTensor, _name, _of_the_array(_name, _entry))
@@ -179,12 +237,16 @@ for _name, _attribute in {
     "data": property(_data, vars(StandIn)["data"].fset),
     "dtype": property(lambda self: self._plain.dtype if self._unsigned is None else self._unsigned),
     "copy": _copy,
+    "flatten": _flatten,
+    "flat": property(_Flat, lambda self, values: _Flat(self).__setitem__(slice(None), values)),
     **dict.fromkeys(("conj", "conjugate"), lambda self: self),
     **dict.fromkeys(("__copy__", "__deepcopy__"), lambda self, memo=None: _copy(self, "K")),
-    "fill": lambda self, value: setitem(self, ..., value),
+    "fill": lambda self, value: setitem(self, ..., value) if self._is_array else None,
     "view": _view,
     "item": _item,
     "__array__": _array,
     "__getattr__": _anything_else,
 }.items():
     setattr(ArrayTensor, _name, _attribute)
+for _name, _attribute in {"conjugate": lambda self: self, "__getattr__": _of_the_number}.items():
+    setattr(NumberTensor, _name, _attribute)

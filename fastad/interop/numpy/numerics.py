@@ -61,7 +61,7 @@ def _array_equal(a1: Tensor, a2: Tensor, equal_nan: bool = False) -> bool:
     return bool((p.eq(a1, a2) | (a1.isnan() & a2.isnan() & bool(equal_nan))).all())
 
 
-@implements(np.diff)
+@implements(np.diff, is_view=True)
 def _diff(a: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
     if not n:
         return a

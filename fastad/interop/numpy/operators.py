@@ -14,6 +14,7 @@ from fastad.common.dtypes import FLOAT32, FLOAT64
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.arguments import ArgumentTensor, ArrayTensor, NumberTensor
+from fastad.core.batched import levels_of
 from fastad.core.mode import mode
 from fastad.core.promotion import result_type
 from fastad.core.tensor import StandIn, Tensor, undressed
@@ -24,7 +25,7 @@ from fastad.interop.numpy.table import array, is_pandas, is_scalar, positions
 from fastad.interop.numpy.ufuncs import ARITHMETIC, COMPARISONS, ufunc_entry
 from fastad.ops.indexing import get_items, set_items
 
-_OPERANDS = Tensor, np.ndarray, np.generic, int, float, complex, list, tuple
+_OPERANDS = Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range
 
 
 def is_key(value: Any) -> bool:
@@ -82,6 +83,8 @@ def _binary(name: str, ufunc: np.ufunc, is_reflected: bool) -> Callable[..., Any
             return as_arrays(entry, given, {}, _kind(*given))
 
         given = (other, self) if is_reflected else (self, other)
+        if name == "pow" and self.ndim and self.dtype == "bool" and type(given[1]) is int:
+            given = (self.astype(np.int8), 2) if other == 2 else given  # NumPy calls `square`
         result = dispatch(ufunc.__name__, pythons, compute, given, {}, prefers_tensors=True)
         _note_widening(result, given)
         return result
@@ -89,11 +92,16 @@ def _binary(name: str, ufunc: np.ufunc, is_reflected: bool) -> Callable[..., Any
     return operate
 
 
+def _without_labels(value: Any) -> Any:
+    """An array takes only the values of what pandas has, as an index or to store."""
+    return np.asarray(value) if is_pandas(value) else value
+
+
 def _in_place(name: str) -> Callable[..., Any]:
     def operate(self: ArrayTensor, other: Any) -> Any:
         if is_scalar(self):
             return NotImplemented
-        target = writable(self)
+        target, other = writable(self), _without_labels(other)
         if (result := saving_copies(getattr(self, f"__{name}__"), other)) is NotImplemented:
             return result
         value, dtype = array(result), dtype_of(target)
@@ -131,7 +139,7 @@ def _numpy_index(index: Any) -> tuple[Any, ...]:
 
     That shows only if a slice lies between them, which puts the axes that they pick first.
     """
-    items = index if isinstance(index, tuple) else (index,)
+    items = tuple(map(_without_labels, index if isinstance(index, tuple) else (index,)))
     picks = [
         at
         for at, item in enumerate(items)
@@ -160,7 +168,7 @@ def _getitem(self: ArrayTensor, index: Any) -> ArrayTensor:
 
 
 def setitem(self: ArrayTensor, index: Any, value: Any) -> None:
-    target = writable(self)
+    target, value = writable(self), _without_labels(value)
     saving_copies(set_items, target, _numpy_index(index), array(value, target.dtype), True)
 
 
@@ -172,6 +180,14 @@ def _index(self: ArrayTensor) -> int:
     if self.ndim:
         raise TypeError("only integer scalar arrays can be converted to a scalar index")
     return self._plain.__index__()
+
+
+def _hash(self: StandIn) -> int:
+    """A number is found by its value. But no cache may take one variable for another."""
+    is_number = isinstance(self, NumberTensor) or is_scalar(self)
+    if not is_number or self.requires_grad or levels_of([self]):
+        return object.__hash__(self)
+    return hash(value) if (value := self.item()) == value else object.__hash__(self)
 
 
 for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
@@ -189,6 +205,7 @@ for _name, _ufunc in {
 for _name, _attribute in {
     "__divmod__": lambda self, other: (self // other, self % other),
     "__rdivmod__": lambda self, other: (other // self, other % self),
+    "__hash__": _hash,
     "__round__": lambda self, ndigits=None: round(self.item(), ndigits),
     **dict.fromkeys(("__copy__", "__deepcopy__"), lambda self, memo=None: self),
     "__pandas_priority__": 5000,  # above a DataFrame's, so that pandas leaves operators to these
@@ -201,6 +218,5 @@ for _name, _attribute in {
     "__reversed__": lambda self: self[::-1],
     "__contains__": lambda self, value: bool(np.any(self == value)),
     "__index__": _index,
-    "__hash__": lambda self: hash(self.item()) if is_key(self) else object.__hash__(self),
 }.items():
     setattr(ArrayTensor, _name, _attribute)

@@ -32,7 +32,10 @@ Reduce = Callable[..., Tensor]
 
 
 def _axes(a: Tensor, axis: Any) -> Axes:
-    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    if isinstance(axis, bool):  # as in torch's `x.std(False)`
+        raise TypeError("an axis must be an integer, not a bool")
+    is_all = axis is None or (not a.ndim and axis in (0, -1))
+    return tuple(range(a.ndim)) if is_all else normalize_axis_tuple(axis, a.ndim)
 
 
 def _reduced(reduce: Reduce, a: Tensor, axis: Any, keepdims: bool) -> Tensor:
@@ -219,7 +222,13 @@ def cumulative(scan: Reduce, a: Tensor, axis: int | None = None, dtype: Any = No
 
 def _ordering(order: Reduce) -> Reduce:
     """Always stable, which every `kind` allows."""
-    return lambda a, axis=-1, kind=None, *, stable=None: order(*flat_if_none(a, axis))
+
+    def ordered(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tensor:
+        if not isinstance(kind, str | None):  # as in torch's `x.argsort(0, True)`
+            raise TypeError(f"the kind of a sort must be a string, not {kind!r}")
+        return order(*flat_if_none(a, axis))
+
+    return ordered
 
 
 @implements(np.searchsorted)

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from fastad import linalg, special
-from fastad.common.dtypes import BOOL, SIGNED_FOR
+from fastad.common.dtypes import BOOL, SIGNED_FOR, outranks
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
+from fastad.interop.numpy.linalg import paired
 from fastad.interop.numpy.making import writable
 from fastad.interop.numpy.reductions import cumulative, extreme, total, truth
 from fastad.interop.numpy.table import (
@@ -85,7 +87,7 @@ _NUMPY: dict[str, Any] = _attributes(
     arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh deg2rad rad2deg
     maximum minimum fmax fmin copysign signbit isnan isinf isfinite less less_equal greater
     greater_equal not_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
-    bitwise_xor matmul""",
+    bitwise_xor""",
     power="pow", equal="eq", fabs="abs", rint="round", radians="deg2rad", degrees="rad2deg",
     invert="bitwise_not", left_shift="bitwise_left_shift", right_shift="bitwise_right_shift",
 ) | {
@@ -98,6 +100,7 @@ _NUMPY: dict[str, Any] = _attributes(
     "conjugate": lambda x: x,
     "divmod": lambda a, b: (a // b, a % b),
     "modf": lambda x: (p.copysign(p.where(x.isinf(), 0, x.frac()), x.detach()), x.trunc()),
+    "matmul": paired(operator.matmul),
     "vecdot": linalg.vecdot,
     "matvec": lambda a, v: (a @ v[..., None])[..., 0],
     "vecmat": lambda v, a: (v[..., None, :] @ a)[..., 0, :],
@@ -170,6 +173,8 @@ def _add_at(a: Any, indices: Any, b: Any) -> None:
     a, picks = writable(a), indices if isinstance(indices, tuple) else (indices,)
     if any(isinstance(pick, slice | None) or pick is ... for pick in picks):
         raise Unsupported("is not supported with slices")
+    if outranks(dtype := dtype_of(array(b)), dtype_of(a)):
+        raise Unsupported(f"is not supported with {dtype} for an array of {dtype_of(a)}")
     index = [pick if getattr(pick, "dtype", None) == "bool" else positions(pick) for pick in picks]
     a.copy_(a.index_put(tuple(index), array(b, a.dtype), accumulate=True))
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastad.core.apply import cast
+from fastad.core.apply import cast, narrowed
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.nn.functional.dropping import dropout
@@ -44,7 +44,9 @@ def scaled_dot_product_attention(
     `attn_mask` is added to the scores, or is True where attending is allowed. A query that may
     attend to no key gets zeros. Unlike in torch, `is_causal` works beside a mask.
     """
-    operands = (in_working_dtype(_ATTENTION, each) for each in (query, key, value))
+    given = [to_tensor(_ATTENTION, each) for each in (query, key, value)]
+    narrowest = min(given, key=Tensor.element_size)
+    operands = (in_working_dtype(_ATTENTION, narrowed(each, narrowest)) for each in given)
     (q, dtype), (k, key_dtype), (v, value_dtype) = operands
     if not dtype == key_dtype == value_dtype:
         raise RuntimeError(

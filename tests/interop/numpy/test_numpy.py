@@ -173,7 +173,7 @@ def adds_to_a_shared_array(x):
         (lambda x: np.add(x, np.ma.array([1, 2])), "MaskedArray"),
         (lambda x: np.exp(x, out=np.zeros(2)), "like=x"),
         (lambda x: np.add.reduceat(x, [0]), "add.reduceat"),
-        (lambda x: np.exp(x).flat, "requires grad"),
+        (lambda x: np.exp(x).tobytes(), "x.tobytes is not supported"),
         (lambda x: np.array([x[0], x[1]]), "requires grad"),
         (lambda x: np.add(x, x.max(0)), "values alone"),
         (adds_to_a_shared_array, "like=x"),
