@@ -61,6 +61,7 @@ class Call:
     """
 
     has_widened = False  # whether NumPy's promotion has given a wider float than torch's would
+    has_hashed = False  # a float that may be a dataclass's
 
     def __init__(
         self,
@@ -125,6 +126,10 @@ class Call:
         parts = [self._converted(leaf, True) if is_field else leaf for leaf, is_field in marked]
         self._given |= self._given_in_fields
         return refilled(tree, parts)
+
+    @property
+    def has_converted_fields(self) -> bool:
+        return bool(self._copies and self._given_in_fields - {Tensor})
 
     def original(self, value: Any) -> Any:
         """The argument that `value` stands for, if any, or else itself."""

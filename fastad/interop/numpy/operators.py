@@ -33,6 +33,17 @@ def is_key(value: Any) -> bool:
     return is_scalar(value) and dtype_of(value).kind != "f"
 
 
+def _hash(self: StandIn) -> int:
+    """A number finds its entry in a dict or a set. One with a derivative must not, in a cache."""
+    is_number = is_scalar(self) or isinstance(self, NumberTensor)
+    if not is_number or self.requires_grad or levels_of([self]):
+        return object.__hash__(self)
+    if not is_key(self) and mode.call and mode.call.has_converted_fields:
+        mode.call.has_hashed = True  # so it runs again, and no cache has a tensor for the float
+        return object.__hash__(self)
+    return hash(self.item())
+
+
 def _kind(*operands: Any) -> type[ArrayTensor]:
     """Code for tensors may go on with the result, unless it came from NumPy's functions alone."""
     kinds = set(map(type, operands))

@@ -16,7 +16,6 @@ from fastad.core.tensor import Tensor
 from fastad.core.trees import dataclasses_in, leaves, opened
 from fastad.errors import ReplayWarning
 from fastad.jit.recording.run import FailedRun, Run, roots_of
-from fastad.jit.state.contents import cache_table
 from fastad.jit.state.names import usage_of
 from fastad.jit.state.reach import Reach
 from fastad.jit.state.watch import Watch
@@ -102,9 +101,7 @@ class Opening:
         reach, lent = run.watch.reach, run.recorder.lent
         named = {fields.kind for fields in converted if id(fields.source) in reach.objects}
         kept = {fields.kind for fields in found if fields.kind in lent}
-        keys = (key for _, cache in reach.caches for key in cache_table(cache))
-        if converted and any(isinstance(leaf, Tensor) for leaf in leaves(opened(list(keys)))):
-            kept |= {fields.kind for fields in converted}
+        kept |= {fields.kind for fields in converted if run.call.has_hashed}
         self._objects |= named | kept
         self._containers |= {fields.kind for fields in found} - self._objects
         if named or kept:

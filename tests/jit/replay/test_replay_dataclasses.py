@@ -288,6 +288,7 @@ def grid(config):
         lambda config: 2 if isinstance(config.rate, float) else 3,
         lambda config, table={Config(): 2}: table.get(config, 3),
         lambda config, table={0.5: 2}: table.get(config.rate, 3),
+        lambda config: {0.5: 2}.get(config.rate, 3),
         lambda config: float.hex(config.rate).count("0"),
         lambda config: 2 + hasattr(config.rate, "shape"),
         lambda config: 2 + (config.rate in {0.5, 0.7}),
@@ -302,6 +303,17 @@ def test_code_that_needs_plain_values_gets_them(use):
         np.testing.assert_allclose(f(X, config), X * use(config))
     assert f.recordings <= 3
     np.testing.assert_allclose(f(X, Config(2.0)), X * use(Config(2.0)))
+
+
+def test_a_cache_keeps_no_tensor_for_a_dataclass():
+    config = Config(0.125)
+    fastad.compile(lambda x, config: x * grid(config))(X, config)
+    assert type(grid(config)) is np.ndarray
+
+
+def test_a_float_argument_is_found_in_a_dict():
+    f = fastad.compile(lambda x, rate: x * {0.5: 2}.get(rate, 3) * len({*x}))
+    assert [f(np.ones(2), rate)[0] for rate in (0.5, 0.7, 0.5)] == [2, 3, 2]
 
 
 def test_what_was_done_before_an_error_happens_once():
