@@ -11,6 +11,7 @@ from fastad.graph.tape import Line
 from fastad.jit.misses import Kind
 from fastad.jit.recording.rows import Rows
 from fastad.jit.state.arrays import ArrayGuard, owner
+from fastad.jit.state.mentions import Mentions
 from fastad.jit.state.watch import Watch, shares_memory
 from fastad.kernels.runtime.spans import WHOLE_BYTES
 
@@ -28,6 +29,7 @@ class NumpyOperands:
         self._rows, self._watch, self.note_read = rows, watch, watch.note_read
         self._live: dict[int, list[np.ndarray]] = defaultdict(list)  # by their owners
         self._shared: dict[tuple[Any, ...], Storage] = {}
+        self._mentions = Mentions()
         self._exported: list[tuple[np.ndarray, bytes, Line]] = []
 
     def is_reachable(self, array: np.ndarray) -> bool:
@@ -36,6 +38,8 @@ class NumpyOperands:
     def storage_over(self, array: np.ndarray, is_needed: bool) -> Storage:
         """A storage over an array's memory. A temporary is an input only if it `is_needed`."""
         key = place_of(array)
+        if self.is_reachable(array):
+            self._mentions.note_taken(array, self._watch.reach)
         if not is_needed and key not in self._shared and not self.is_reachable(array):
             storage = Storage(array)
             self._rows.values[storage.serial] = self._rows.tape.add_constant(array)
@@ -54,13 +58,13 @@ class NumpyOperands:
     def guard(self, suspects: set[int]) -> ArrayGuard:
         """The check of the captured arrays. A change to `suspects` has changed a tape before."""
         watch, reach = self._watch, self._watch.reach
-        reduced = {memory for name, memory in reach.array_names if name in reach.usage.reduced}
-        read = watch.read_by_numpy | reduced
+        mentioned = self._mentions.unexplained(reach)
 
         def kind_of(array: np.ndarray) -> Kind:
-            if owner(array) in read or array.dtype.hasobject:
+            if owner(array) in watch.read_by_numpy or array.dtype.hasobject:
                 return Kind.STATE
-            if id(array) in suspects or array.shape in watch.temporary_shapes:
+            is_doubted = id(array) in suspects or owner(array) in mentioned
+            if is_doubted or array.shape in watch.temporary_shapes:
                 return Kind.SUSPECT
             is_input = place_of(array) in self._shared or shares_memory(
                 array, self._live[owner(array)]

@@ -14,7 +14,7 @@ import numpy as np
 from fastad.common.lazy import imported
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.source import Script
-from fastad.kernels.runtime.spans import WHOLE_BYTES, Span, spans_of
+from fastad.kernels.runtime.spans import FEWEST_PLACES, WHOLE_BYTES, Span, spans_of
 
 # Up to this size, a write to a single element during a recording is noticed.
 _SUMMED_BYTES = 1 << 26
@@ -71,6 +71,12 @@ class Snapshot:
         return np.diff(differences[[*self.starts, -1]]) > 0
 
 
+def _compared_rows(snapshot: Snapshot, kind: Kind) -> np.ndarray:
+    """A large array gets a closer look if there is any sign that NumPy computes with it."""
+    is_brief = kind is Kind.MAYBE_LIVE and snapshot.array.nbytes > WHOLE_BYTES
+    return snapshot.rows[: _FIELD_ROWS + FEWEST_PLACES] if is_brief else snapshot.rows
+
+
 @dataclass
 class _Guarded:
     snapshot: Snapshot
@@ -86,11 +92,12 @@ class ArrayGuard:
     def __init__(self, snapshots: list[Snapshot], kind_of: Callable[[np.ndarray], Kind]) -> None:
         kinds = {each: kind_of(each.array) for each in snapshots}
         snapshots = sorted(kinds, key=kinds.__getitem__)  # so the gravest change is found first
-        self._table = _table(each.rows for each in snapshots)
+        compared = {each: _compared_rows(each, kinds[each]) for each in snapshots}
+        self._table = _table(compared.values())
         self._arrays: dict[int, _Guarded] = {}
         self._misses: list[Miss] = []
         for each in snapshots:
-            rows = self._table[1 + len(self._misses) :][: len(each.rows)]
+            rows = self._table[1 + len(self._misses) :][: len(compared[each])]
             guarded = _Guarded(each, rows, kinds[each], np.zeros(len(rows), bool))
             self._arrays[id(each.array)] = guarded
             self._misses += [Miss(Kind.STATE, f"`{each.path}` changed")] * _FIELD_ROWS
@@ -119,6 +126,7 @@ class ArrayGuard:
             each = self._arrays[key]
             each.snapshot.copy[:] = later[key].copy
             if each.kind is Kind.MAYBE_LIVE and changed is not None and changed.any():
+                changed = changed[: len(each.rows)]
                 is_again = not each.is_confirmed.any() or (changed & each.is_confirmed).any()
                 each.is_confirmed |= changed
                 each.rows[each.is_confirmed, Span.DUE] = self._table[0, 0] + each.pause

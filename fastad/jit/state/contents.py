@@ -1,18 +1,23 @@
 """What a container, or an object written in C, holds: the checks, and the objects to follow."""
 
 import array
+import ctypes
 import functools
 import gc
 import reprlib
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from types import (
     BuiltinMethodType,
+    ClassMethodDescriptorType,
     CodeType,
     FunctionType,
     MappingProxyType,
+    MethodDescriptorType,
     MethodType,
     ModuleType,
+    WrapperDescriptorType,
 )
 from typing import Any
 
@@ -23,8 +28,10 @@ ATOMS = frozenset((int, float, bool, str, bytes, complex, type(None)))
 CONTAINERS = (
     dict, MappingProxyType, list, tuple, deque, set, frozenset, bytearray, array.array,
 )  # fmt: skip
+FOREIGN_DATA = ctypes._SimpleCData, ctypes.Array, ctypes.Structure
 CACHE = type(functools.cache(abs))
 _FIXED = MethodType, BuiltinMethodType, staticmethod, classmethod, property, functools.partial
+_C_METHODS = ClassMethodDescriptorType, MethodDescriptorType, WrapperDescriptorType
 _SHORT = 8  # up to this many items are checked one by one, which is faster than a call
 _MOST_CACHED = 64  # entries that are checked, the latest
 
@@ -62,11 +69,22 @@ def _all_of(path: str, items: Any) -> Watched:
     return Watched(path, "{}({}, {})", (same_items, items, tuple(items)), HOLDS)
 
 
+def is_machine_code(value: Any) -> bool:
+    """Whether it is an unbound function of C or Cython, through which no state can be followed."""
+    return isinstance(value, _C_METHODS) or hasattr(type(value), "__globals__")
+
+
 def hidden(value: Any) -> list[Any]:
     """What an object holds in C's own fields, as it tells the garbage collector."""
     attributes = getattr(value, "__dict__", None)
     shown = {id(type(value)), id(attributes), *map(id, attributes.values() if attributes else ())}
-    return [each for each in gc.get_referents(value) if id(each) not in shown]
+    held = (each for each in gc.get_referents(value) if id(each) not in shown)
+    return [each for each in held if not _lists_observers(each)]
+
+
+def _lists_observers(value: Any) -> bool:
+    """As pandas lists the views of each block, which come and go as it is read."""
+    return type(value) is list and all(type(each) is weakref.ref for each in value)
 
 
 def insides(path: str, value: Any) -> Iterator[Part]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from types import CodeType
 from typing import Any
@@ -15,9 +16,7 @@ _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 _PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _BY_NAME = {"getattr", "setattr", "hasattr", "delattr"}
 _REFLECTION = {"vars", "__dict__", "__getattribute__", "__reduce_ex__", "attrgetter", "dumps"}
-# These make little of a whole array, so that many changes to it leave their result as it was.
-_REDUCING_FUNCTIONS = {"all", "any", "max", "min", "set", "sorted"}
-_REDUCING_METHODS = {"argmax", "argmin", "argsort", "nonzero", "searchsorted", "tolist"}
+_DOTTED_NAME = re.compile(r"[\w.]{1,200}")
 WHOLE = object()  # among the keys of a name: its value is used other than as `name[constant]`
 
 
@@ -27,7 +26,6 @@ class Usage:
     attributes: set[str] = field(default_factory=set)
     imports: set[tuple[str, int]] = field(default_factory=set)
     keys: set[tuple[str, Any]] = field(default_factory=set)
-    reduced: set[str] = field(default_factory=set)  # as in `max(y)` and `y.argmax()`
     compares_identity: bool = False  # uses `is` on something other than a constant
     looks_up_modules: bool = False  # by names that may be in any string
     reflects: bool = False  # reads attributes under names that the code does not spell
@@ -35,6 +33,12 @@ class Usage:
     def absorb(self, other: Usage) -> None:
         for each in fields(self):
             vars(self)[each.name] |= vars(other)[each.name]
+
+
+def names_in(values: Iterable[Any]) -> set[str]:
+    """What the strings among some values would name, if they were given to `getattr`."""
+    texts = (each for each in values if type(each) is str and _DOTTED_NAME.fullmatch(each))
+    return {name for text in texts for name in text.split(".")}
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:
@@ -70,10 +74,6 @@ def _note_name(usage: Usage, this: dis.Instruction, following: list[dis.Instruct
     is_key = first.opname in _CONSTANTS and isinstance(first.argval, str | int)
     is_item = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
     usage.keys.add((name, first.argval if is_key and is_item else WHOLE))
-    if first.opcode in dis.hasname and first.argval in _REDUCING_METHODS:
-        usage.reduced.add(name)
-    if name in _REDUCING_FUNCTIONS and this.opname in _GLOBALS:
-        usage.reduced.update(each[-1].argval for each in _plain_arguments(following)[:1])
     arguments = _plain_arguments(following) if name in _BY_NAME else []
     if arguments[1:] and (spelled := arguments[1][0]).opname in _CONSTANTS:
         usage.attributes.add(spelled.argval)  # as in `getattr(self, "beta")`

@@ -5,6 +5,7 @@ Bytecode does not say whose attribute a name is, so each name is tried on every 
 
 import inspect
 import io
+import re
 import sys
 import weakref
 from abc import ABC, abstractmethod
@@ -12,7 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextvars import ContextVar
 from operator import attrgetter, methodcaller
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from fastad.jit.state import contents
 from fastad.jit.state.arrays import Snapshot, owner
 from fastad.jit.state.draws import is_generator, state_of
 from fastad.jit.state.models import is_model_class, model_attributes
-from fastad.jit.state.names import WHOLE, Usage
+from fastad.jit.state.names import WHOLE, Usage, names_in
 from fastad.jit.state.packages import Origin, origin_of, package_of
 from fastad.jit.state.spaces import HOLDS, MISSING, Space, Watched
 
@@ -46,6 +47,10 @@ def _is_written_in_c(kind: type) -> bool:
     ) != _HEAP_TYPE or "__pyx_vtable__" in vars(kind)
 
 
+def _package_of_class(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
 class Objects(ABC):
     """The package `own` counts as the user's. The `skipped` objects are left out."""
 
@@ -55,12 +60,15 @@ class Objects(ABC):
         self.tensors: dict[Tensor, Storage] = {}  # with their storages, which may be replaced
         self.arrays: dict[int, Snapshot] = {}  # by the identity of each
         self.owners: set[int] = set()  # of their memory
-        self.array_names: set[tuple[str | None, int]] = set()  # each with an owner
+        self.named_arrays: list[tuple[str, np.ndarray]] = []
         self.generators: list[tuple[str, Any, Any]] = []  # each with its path and its state
         self.caches: list[tuple[str, Any]] = []
         self.iterators: list[str] = []
         self.has_tensor_keys = False
         self._own, self._skipped = own, skipped
+        self.opaque: set[str] = set()  # packages whose code may read their objects unseen
+        self._installed: dict[str, list[tuple[int, str]]] = {}  # their spaces, by package
+        self._texts: set[str] = set()  # the names in strings, which reflection may be given
         self._settings: set[Any] = set()  # the names of installed data, which a subclass may shadow
         self._checks: list[Watched] = []
         self._spaces: dict[tuple[int, str], Space] = {}  # by an object, and which of its spaces
@@ -161,25 +169,37 @@ class Objects(ABC):
         self._walk()
 
     def _follow(self, path: str, value: Any, name: str | None = None) -> None:
-        if type(value) is str and self.usage.looks_up_modules:
-            path, value = value, sys.modules.get(value)
+        if type(value) is str:
+            self._texts |= names_in([value])
+            path, value = value, sys.modules.get(value) if self.usage.looks_up_modules else None
         if type(value) not in contents.ATOMS and value is not MISSING:
             self._pending.append((path, value, name))
 
     def _walk(self) -> None:
-        while self._pending:
+        while self._pending or self._widen():
             path, value, name = self._pending.popleft()
             if isinstance(value, np.ndarray):
-                self.array_names.add((name, owner(value)))
+                keys = re.findall(r"\['(\w+)'\]$", path)
+                self.named_arrays += [(each, value) for each in ([name] if name else keys)]
             if id(value) in self.objects or id(value) in self._skipped:
                 continue
-            keys = self._keys.get(name or "", {WHOLE})
-            if name and type(value) is dict and WHOLE not in keys and not self.usage.reflects:
+            used = self._keys.get(name or "", {WHOLE})
+            if name and type(value) is dict and WHOLE not in used and not self.usage.reflects:
                 self._keyed.append((path, value, name))
-                self._name(self._space(value, "items", path + "[{}]", value), keys, whole=True)
+                self._name(self._space(value, "items", path + "[{}]", value), used, whole=True)
             else:
                 self.objects[id(value)] = value
                 self._visit(path, value)
+
+    def _widen(self) -> bool:
+        """Name what installed objects have, if it may be read unseen. Whether that led anywhere."""
+        for package in self.opaque & self._installed.keys():
+            for key in self._installed.pop(package):
+                self._name_all(self._spaces[key])
+        while self.usage.reflects and self._texts:
+            names, self._texts = self._texts - self.usage.attributes, set()
+            self._absorb(Usage(attributes=names))
+        return bool(self._pending)
 
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, Tensor):
@@ -191,6 +211,7 @@ class Objects(ABC):
             self.arrays[id(value)] = Snapshot(path, value)
             self.owners.add(owner(value))
             self._follow(path, getattr(value, "__dict__", None))  # such as a mask
+            self._follow(path, type(value))
             for item in value.flat if value.dtype == object else ():
                 self._follow(f"an item of {path}", item)
         elif isinstance(value, np.generic):  # a row of a structured array is a view of it
@@ -210,12 +231,14 @@ class Objects(ABC):
             self._follow(path, value.__wrapped__)
             if names := own_attributes(value):
                 self._add_space(value, "attributes", path, dict.fromkeys(names), owner=value)
-        elif isinstance(value, attrgetter | methodcaller):
+        elif isinstance(value, attrgetter | methodcaller) or value is getattr:
             self._absorb(Usage(reflects=True))
         elif isinstance(value, weakref.ref):
             self._follow(path, value())
         elif isinstance(value, ContextVar):
             self._watch(Watched(path, "{}.get({})", (value, MISSING), value.get(MISSING)))
+        elif isinstance(value, contents.FOREIGN_DATA):
+            self._checks.append(Watched(path, "bytes({})", (value,), bytes(value)))
         elif isinstance(value, contents.CACHE):
             self.caches.append((path, value))
             self._parts((path, each) for each in contents.cached_results(value))
@@ -246,12 +269,21 @@ class Objects(ABC):
                 # Special methods run without being named.
                 for name, member in members.items():
                     is_field = isinstance(member, GetSetDescriptorType | MemberDescriptorType)
-                    if name.startswith("__") and hasattr(type(member), "__get__") and not is_field:
+                    if is_field or not hasattr(type(member), "__get__"):
+                        continue
+                    if name.startswith("__"):
                         self._follow(f"{each.__name__}.{name}", member)
+                    if self._is_an_extensions(type(member)):
+                        self.opaque.add(_package_of_class(each))
+
+    def _is_an_extensions(self, kind: type) -> bool:
+        return _is_written_in_c(kind) and self._origin_of_class(kind).is_watched
 
     def _instance(self, path: str, value: Any) -> None:
         kind = type(value)
-        if (origin := self._origin_of_class(kind)) is Origin.IGNORED:
+        if (origin := self._origin_of_class(kind)) is Origin.IGNORED or contents.is_machine_code(
+            value
+        ):
             return
         self._follow(path, value.__class__)  # a proxy's too
         if isinstance(value, contents.CONTAINERS):
@@ -263,9 +295,9 @@ class Objects(ABC):
             self.iterators.append(path)
         elif any(map(_is_written_in_c, kind.__mro__[:-1])):
             self._parts(contents.insides(path, value))
-        if isinstance(own := getattr(value, "__dict__", None), dict) and not inspect.isroutine(
-            value
-        ):
+        # A bound method shows its function's attributes.
+        own = None if isinstance(value, MethodType) else getattr(value, "__dict__", None)
+        if isinstance(own, dict):
             self._checks.append(Watched(path, "{}.__dict__", (value,), own))
             space = self._add_space(value, "attributes", path, own)
             if names := model_attributes(kind):  # and weights may have computed names
@@ -283,3 +315,6 @@ class Objects(ABC):
         }:
             space = self._add_space(value, "slots", path, slots, owner=value)
             self._name(space, slots if any(map(is_model_class, slotted)) else ())
+        if origin is Origin.INSTALLED:
+            keys = {(id(value), "attributes"), (id(value), "slots")} & self._spaces.keys()
+            self._installed.setdefault(_package_of_class(kind), []).extend(keys)

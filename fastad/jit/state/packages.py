@@ -13,7 +13,10 @@ from typing import Any
 from fastad.core.lines import PACKAGE
 
 # Their objects change as they are used, and no result depends on that.
-_IGNORED = {"concurrent", "llvmlite", "logging", "multiprocessing", "numba", "pathlib", "warnings"}
+_IGNORED = {
+    "concurrent", "llvmlite", "logging", "multiprocessing", "numba", "pathlib", "tempfile", "tqdm",
+    "warnings",
+}  # fmt: skip
 
 
 class Origin(Enum):

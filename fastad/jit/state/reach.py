@@ -12,7 +12,7 @@ from importlib.util import resolve_name
 from types import CodeType, FunctionType
 from typing import Any
 
-from fastad.jit.state.names import WHOLE, usage_of
+from fastad.jit.state.names import WHOLE, names_in, usage_of
 from fastad.jit.state.objects import Objects
 from fastad.jit.state.packages import Origin
 from fastad.jit.state.spaces import MISSING, Watched
@@ -46,6 +46,7 @@ class Reach(Objects):
         twin = object.__new__(Reach)
         vars(twin).update((name, copy.copy(value)) for name, value in vars(self).items())
         twin.usage = copy.deepcopy(self.usage, {id(WHOLE): WHOLE})
+        twin._installed = {key: [*spaces] for key, spaces in self._installed.items()}
         twin._spaces = {key: copy.copy(space) for key, space in self._spaces.items()}
         return twin
 
@@ -68,6 +69,11 @@ class Reach(Objects):
         self._walk()
         return self
 
+    def hand_over(self) -> None:
+        """Other threads will run any of the code that can be reached."""
+        self.opaque.update(self._installed)
+        self.enter_all()
+
     def _enter_unseen(self, code: CodeType, module: dict[str, Any]) -> None:
         if self.origin(module) is Origin.USER:
             self._enter(code, module)
@@ -85,6 +91,7 @@ class Reach(Objects):
         is_method = "." in code.co_qualname.rpartition("<locals>.")[2]
         attributes = usage.attributes | ({code.co_name} if is_method else set())
         self._absorb(replace(usage, attributes=attributes, reflects=usage.reflects and is_users))
+        self._texts.update(names_in(code.co_consts) if is_users else ())
         self._globals(code, module, data_only=not is_users)
         for name, level in usage.imports:
             full = resolve_name("." * level + name, module.get("__package__"))
@@ -119,7 +126,7 @@ class Reach(Objects):
                 is_given = origin is Origin.STANDARD and not is_own
                 self._follow(name, value if is_given or callable(value) else None)
             return
-        if vars(function):
+        if any(not str(name).startswith("__") for name in vars(function)):
             self._add_space(
                 function, "attributes", path, vars(function), data_only=origin is not Origin.USER
             )
@@ -134,6 +141,7 @@ class Reach(Objects):
         code, is_users = function.__code__, self.origin(function.__globals__) is Origin.USER
         if is_users:
             self._checks.append(Watched(f"the code of {path}", "{}.__code__", (function,), code))
+        self._globals(code, function.__globals__, data_only=not is_users)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if (value := _cell_contents(cell)) is MISSING:
                 self._checks.append(Watched(name, "{}({})", (_cell_contents, cell), MISSING))

@@ -67,6 +67,8 @@ class Space:
             return checks
         new = self.path(min(absent & entries.keys(), key=str, default="<new>"))
         # If every entry is watched, none can have appeared while their number is the same.
-        template = "len({0}) == {1} or " * (self._present <= self.named) + "{2}.isdisjoint({3})"
+        # Installed definitions are trusted to stay.
+        is_counted = self.data_only or self._present <= self.named
+        template = "len({0}) == {1} or " * is_counted + "{2}.isdisjoint({3})"
         objects = entries, count, entries.keys(), frozenset(absent)
         return [*checks, Watched(new, template, objects, HOLDS)]

@@ -7,6 +7,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, takewhile
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -22,7 +24,8 @@ from fastad.jit.misses import Kind, Miss
 from fastad.jit.source import Script
 from fastad.jit.state import contents, draws
 from fastad.jit.state.arrays import owner
-from fastad.jit.state.names import usage_of
+from fastad.jit.state.mentions import READS_NO_VALUES
+from fastad.jit.state.names import names_in, usage_of
 from fastad.jit.state.packages import Origin, origin_of, package_of
 from fastad.jit.state.reach import Reach
 from fastad.jit.state.spaces import HOLDS, Watched
@@ -31,6 +34,8 @@ from fastad.jit.state.spaces import HOLDS, Watched
 _OWN_AFFAIRS = tuple(
     PACKAGE + part for part in ("common", "graph", "kernels", os.path.join("core", "apply"))
 )
+# fastad calls these on the objects that it is given.
+_PROTOCOLS = {"__array__", "__call__", "__getitem__", "__iter__", "__len__"}
 _HANDS_WORK_OVER = {
     "Thread.start",
     "ThreadPoolExecutor.submit",
@@ -39,12 +44,6 @@ _HANDS_WORK_OVER = {
     "Pool.imap",
     "Pool.imap_unordered",
 }
-# NumPy's functions that give a view of an array, or read only its shape and dtype.
-_READS_NO_VALUES = {
-    "array_split", "atleast_1d", "atleast_2d", "broadcast_to", "empty_like", "expand_dims", "flip",
-    "full_like", "moveaxis", "ndim", "ones_like", "ravel", "reshape", "result_type", "shape",
-    "size", "split", "squeeze", "swapaxes", "transpose", "zeros_like",
-}  # fmt: skip
 
 
 class Watch:
@@ -90,16 +89,17 @@ class Watch:
             if not self._random_line and any("rand" in name for name in code.co_names):
                 self._random_line = Line(code.co_filename, code.co_firstlineno)
         elif caller.f_code.co_filename.startswith(PACKAGE):
-            return
+            if code.co_name not in _PROTOCOLS:
+                return
         elif code.co_qualname in _HANDS_WORK_OVER:
             self.uses_threads = True
             for reach in reaches:
-                reach.enter_all()
+                reach.hand_over()
         elif code is importlib.import_module.__code__:
             name = frame.f_locals["name"]
             for reach in reaches:
                 reach.add([(name, sys.modules.get(name))])
-        elif draws.takes_entropy(frame):
+        elif draws.takes_entropy(frame) and not _is_for_ignored_code(frame, caller):
             line = Line(caller.f_code.co_filename, caller.f_lineno)
             self._refuse(Miss(Kind.RANDOM, f"it draws from a generator without a seed at {line}"))
         if origin is Origin.STANDARD or (origin is Origin.INSTALLED and usage_of(code).reflects):
@@ -119,7 +119,7 @@ class Watch:
             caller = caller.f_back
         if is_imported and caller and origin_of(frame.f_globals).is_watched:
             # The module's state was not there to be watched. The next recording will find it.
-            self._refuse(Miss(Kind.REFUSED, f"it imports {frame.f_globals['__name__']}"))
+            self._refuse(Miss(Kind.REFUSED, f"it imports {frame.f_globals.get('__name__')}"))
         return None if is_imported else caller
 
     def _given_to(
@@ -128,6 +128,9 @@ class Watch:
         """A library's code, whose names are not tried on all objects, has got some to work on."""
         usage, given = usage_of(frame.f_code), list(frame.f_locals.values())
         if origin is Origin.INSTALLED:
+            short = (each for each in given if type(each) in (tuple, list) and len(each) < 64)
+            if names := names_in(chain(given, *short)) - self.outside.usage.attributes:
+                self.name_attributes(names)
             given += [frame.f_globals.get(name) for name in usage.globals]
             spaces = [
                 getattr(each, "__dict__", {}) for each in given if id(each) in self.reach.objects
@@ -144,7 +147,7 @@ class Watch:
             if type(each) in self.opened:
                 self.name_attributes(attributes_of(each))
         name = frame.f_code.co_name
-        if is_direct and package_of(frame.f_globals) == "numpy" and name not in _READS_NO_VALUES:
+        if is_direct and package_of(frame.f_globals) == "numpy" and name not in READS_NO_VALUES:
             operands = [] if name.endswith("_dispatcher") else list(leaves(given))
             if not any(isinstance(each, Tensor) for each in operands):
                 for array in (each for each in operands if isinstance(each, np.ndarray)):
@@ -226,6 +229,12 @@ def static_watch(objects: Iterable[Any], beyond: Reach | None = None) -> Watch:
     watch = Watch(Reach([("an argument", each) for each in objects], beyond=beyond).enter_all())
     watch.finish()
     return watch
+
+
+def _is_for_ignored_code(frame: FrameType, caller: FrameType) -> bool:
+    """Such as the random name of a lock or a temporary file."""
+    between = takewhile(lambda each: each is not caller, (each for each, _ in walk_stack(frame)))
+    return any(origin_of(each.f_globals) is Origin.IGNORED for each in between)
 
 
 def _is_mode(check: Watched) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastad.kernels.runtime.raw_memory import compare, jitted, move, read, word, write
-from fastad.kernels.runtime.spans import Span
+from fastad.kernels.runtime.spans import PLACE_BYTES, Span
 
 _ROW_BYTES = 8 * len(Span)
 
@@ -32,6 +32,12 @@ def _differs(row: int, is_copying: int) -> bool:
             move(copy, at, size)
         elif size == 8:
             if read(at, np.int64) != read(copy, np.int64):
+                return True
+        elif size == PLACE_BYTES:  # a call would cost more than these few words
+            bits = 0
+            for offset in range(0, PLACE_BYTES, 8):
+                bits |= read(at + offset, np.int64) ^ read(copy + offset, np.int64)
+            if bits:
                 return True
         elif compare(at, copy, size):
             return True

@@ -2,13 +2,12 @@
 
 import ctypes
 from enum import IntEnum
-from itertools import pairwise
 
 import numpy as np
 
-# An array up to this size is compared whole, and a larger one at a few places.
-WHOLE_BYTES = 1 << 16
-_PARTS, _PLACES, _PLACE_BYTES = 16, 64, 64
+# An array up to this size is compared whole, in parts. A larger one has a place for each page.
+WHOLE_BYTES, _PARTS = 1 << 16, 16
+FEWEST_PLACES, _MOST_PLACES, PLACE_BYTES, _PAGE_BYTES = 64, 1024, 64, 4096
 _SPREAD = (5**0.5 - 1) / 2  # its multiples keep clear of every period that the data may have
 # In NumPy's stable ABI, where an array object has its data, ndim, shape, strides, base and dtype.
 _FIELDS, _FIELD_BYTES, _SHAPE = object.__basicsize__, 48, 16
@@ -22,21 +21,25 @@ class Span(IntEnum):
 
 
 def spans_of(array: np.ndarray) -> np.ndarray:
-    """Rows without their copies. The first two are the array's own fields, and guard the rest."""
+    """Rows without their copies. The first two are the array's own fields, and guard the rest.
+
+    Of a large array, any number of the first rows are spread evenly.
+    """
     fields = id(array) + _FIELDS
     shape = ctypes.c_size_t.from_address(fields + _SHAPE).value  # which the strides follow
-    rows = [(fields, _FIELD_BYTES, 1, 0, 0, 0), (shape, 16 * array.ndim, 1, 0, 0, 0)]
-    if array.nbytes:
-        lines = _as_lines(array.view(np.ndarray))
-        item, step, start = lines.itemsize, lines.strides[-1], lines.__array_interface__["data"][0]
-        for first, count in _runs(lines.size, lines.shape[-1], item):
-            at = start
-            for size, stride in zip(lines.shape[::-1], lines.strides[::-1], strict=True):
-                first, at = first // size, at + first % size * stride
-            rows.append(
-                (at, item * count, 1, 0, 0, 0) if step == item else (at, item, count, step, 0, 0)
-            )
-    return np.array(rows, np.int64)
+    own = np.array([(fields, _FIELD_BYTES, 1, 0, 0, 0), (shape, 16 * array.ndim, 1, 0, 0, 0)])
+    if not array.nbytes:
+        return own
+    lines = _as_lines(array.view(np.ndarray))
+    item, step, start = lines.itemsize, lines.strides[-1], lines.__array_interface__["data"][0]
+    firsts, counts = _runs(lines.size, lines.shape[-1], item)
+    rows = np.zeros((len(firsts), len(Span)), np.int64)
+    rows[:, Span.ADDRESS] = start + np.dot(lines.strides, np.unravel_index(firsts, lines.shape))
+    rows[:, Span.ITEM_BYTES], rows[:, Span.ITEMS] = (
+        (item * counts, 1) if step == item else (item, counts)
+    )
+    rows[:, Span.STEP] = step
+    return np.concatenate([own, rows])
 
 
 def _as_lines(array: np.ndarray) -> np.ndarray:
@@ -49,11 +52,14 @@ def _as_lines(array: np.ndarray) -> np.ndarray:
         return np.moveaxis(array, int(np.argmax(array.shape)), -1)
 
 
-def _runs(size: int, line: int, item: int) -> list[tuple[int, int]]:
+def _runs(size: int, line: int, item: int) -> tuple[np.ndarray, np.ndarray]:
     """The first element and the length of each, none of which leaves its line."""
     if size * item <= WHOLE_BYTES:
-        cuts = {*range(0, size + 1, line), *(size * part // _PARTS for part in range(_PARTS))}
-        return [(first, last - first) for first, last in pairwise(sorted(cuts))]
-    length = max(_PLACE_BYTES // item, 1)
-    firsts = {size - 1, *(int(size * (place * _SPREAD % 1)) for place in range(_PLACES))}
-    return [(first, min(length, line - first % line)) for first in sorted(firsts)]
+        ends = {*range(0, size + 1, line), *(size * part // _PARTS for part in range(_PARTS))}
+        cuts = np.array(sorted(ends))
+        return cuts[:-1], cuts[1:] - cuts[:-1]
+    places = min(max(size * item // _PAGE_BYTES, FEWEST_PLACES), _MOST_PLACES)
+    length = max(PLACE_BYTES // item, 1)
+    spread = (np.arange(places - 1) * _SPREAD % 1 * size).astype(np.int64)
+    firsts = np.append(size - min(length, line), spread)
+    return firsts, np.minimum(length, line - firsts % line)

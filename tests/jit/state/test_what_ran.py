@@ -3,12 +3,14 @@
 import configparser
 import copy
 import cProfile
+import ctypes
 import dataclasses
 import functools
 import logging
 import random
 import site
 import sys
+import tempfile
 import textwrap
 import types
 import typing
@@ -44,6 +46,9 @@ class Warmup(nn.Module):
 def scaled(x): return x * SCALE
 def loss(x, options): return x * options.scale
 def by_name(x, holder, name): return x * getattr(holder.options, name)
+def by_path(holder, path):
+    for name in path.split("."): holder = getattr(holder, name)
+    return holder
 def scaling(table): return lambda x: x * table["scale"]
 """
 
@@ -69,6 +74,99 @@ def test_the_data_of_an_installed_package(library):
     by_name = functools.partial(library.by_name, holder=holder, name="scale")
     assert_follows(lambda x: by_name(x), lambda: setattr(options, "scale", 4), 2)
     assert_follows(lambda x: closure(x), lambda: table.update(scale=3), 2)
+
+
+def test_names_that_are_in_strings(library):
+    inner, layer, name = types.SimpleNamespace(rate=2), library.Tempered(), "SCALE"
+    outer = types.SimpleNamespace(a=types.SimpleNamespace(b=types.SimpleNamespace(c=inner)))
+    get = functools.partial(getattr, inner)
+    for function, holder, changed in [
+        (lambda x: x * library.by_path(outer, "a.b.c.rate"), inner, "rate"),
+        (lambda x: x * library.by_path(layer, "temperature"), library.Tempered, "temperature"),
+        (lambda x: x * getattr(library, name), library, name),
+        (lambda x: x * get("rate"), inner, "rate"),
+    ]:
+        value = getattr(holder, changed) + 1
+        assert_follows(function, functools.partial(setattr, holder, changed, value), 2)
+
+
+def test_an_installed_method_that_runs_in_another_thread(library):
+    layer = library.Tempered()
+    layer.temperature = 2.0
+    with ThreadPoolExecutor(1) as pool:
+        change = functools.partial(setattr, layer, "temperature", 4.0)
+        assert_follows(lambda x: x * pool.submit(layer.forward, 1).result(), change, 2)
+
+
+def test_the_state_of_a_descriptor():
+    class Setting:
+        def __get__(self, instance, owner):
+            return self.value
+
+    class Model:
+        rate = setting = Setting()
+        setting.value = 2
+        scaled = functools.partialmethod(lambda self, by, x: x * by[0], [2])
+
+    model, members = Model(), vars(Model)
+    assert_follows(lambda x: x * model.rate, lambda: setattr(members["rate"], "value", 3), 2)
+    assert_follows(lambda x: model.scaled(x), lambda: members["scaled"].args[0].insert(0, 3), 2)
+
+
+def test_one_piece_of_code_with_two_sets_of_globals():
+    code = eval("lambda x: x * scale").__code__
+    first, second = (types.FunctionType(code, {"scale": scale}) for scale in (2, 3))
+    assert_follows(lambda x: first(x) + second(x), lambda: second.__globals__.update(scale=4), 2)
+
+
+def test_a_number_of_ctypes_and_the_class_of_an_array():
+    class Quantity(np.ndarray):
+        unit = 2
+
+    number, array = ctypes.c_double(2), np.ones(1).view(Quantity)
+    assert_follows(lambda x: x * number.value, lambda: setattr(number, "value", 3), 2)
+    assert_follows(lambda x: x * array.unit, lambda: setattr(Quantity, "unit", 3), 2)
+
+
+def test_an_object_of_the_standard_library_that_fastad_calls():
+    line = np.poly1d([1.0, 2])
+    f = fastad.compile(line)
+    assert f(2.0) == 4
+    line[0] = 3
+    assert f(2.0) == 5
+
+
+def test_the_tables_of_pandas():
+    pd = pytest.importorskip("pandas")
+    table, series = pd.DataFrame({"a": X, "b": 2 * X}), pd.Series({"a": 1.0, "b": 2.0})
+    table["a"].mean(), series["a"]
+    for function, change in [
+        (lambda x: x * table["a"].to_numpy(), lambda: table.loc.__setitem__((0, "a"), 9)),
+        (lambda x: x * table.b.mean(), lambda: table.__setitem__("b", X)),
+        (lambda x: x * series["a"], lambda: setattr(series, "index", ["b", "a"])),
+    ]:
+        function(X)  # which fills pandas' caches
+        f = fastad.compile(function)
+        for _ in range(6):
+            assert_close(f(X), function(X))
+        assert f.recordings <= 2
+        change()
+        assert_close(f(X), function(X))
+
+
+def test_a_temporary_files_name_is_no_draw(monkeypatch):
+    monkeypatch.setattr(tempfile, "_name_sequence", None)
+    f = fastad.compile(lambda x: (tempfile.mktemp(), 2 * x)[1], strict=True)
+    assert ([f(1.0) for _ in range(3)], f.recordings) == ([2] * 3, 1)
+
+
+def test_an_import_that_evaluates_code(tmp_path, monkeypatch):
+    (tmp_path / "evaluates.py").write_text("RATE = eval('2', {})")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        assert fastad.compile(lambda x: x * __import__("evaluates").RATE)(1.0) == 2
+    finally:
+        sys.modules.pop("evaluates", None)
 
 
 def test_an_installed_model_that_counts_its_calls(library):
