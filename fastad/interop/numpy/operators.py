@@ -93,7 +93,7 @@ def _binary(name: str, ufunc: np.ufunc, is_reflected: bool) -> Callable[..., Any
         def compute(*given: Any) -> Any:
             return as_arrays(entry, given, {}, _kind(*given))
 
-        given = (other, self) if is_reflected else (self, other)
+        given: Any = (other, self) if is_reflected else (self, other)
         if name == "pow" and self.ndim and self.dtype == "bool" and type(given[1]) is int:
             given = (self.astype(np.int8), 2) if other == 2 else given  # NumPy calls `square`
         result = dispatch(ufunc.__name__, pythons, compute, given, {}, prefers_tensors=True)
