@@ -93,15 +93,15 @@ def with_hook(is_on: bool, function: Callable[..., _Result], *args: Any) -> _Res
         return function(*args)
     get, put, off, on = entries._switch
     before, within = (off, on) if is_on else (on, off)
-    if get() is not before:
-        entries.saw_all = False
+    if get() is not before:  # a debugger has taken it
+        entries.saw_all, entries.is_on, entries._switch = False, False, None
         return function(*args)
     try:
         entries.is_on = is_on
         put(within)
         return function(*args)
     finally:
-        entries.is_on = not is_on
+        entries.is_on = not is_on and entries._switch is not None
         if get() is within:
             put(before)
 

@@ -37,7 +37,7 @@ def same(first: Any, second: Any) -> bool:
 
 
 def compares_by_value(value: Any) -> bool:
-    return isinstance(value, (*_BY_VALUE, float, complex, np.generic, slice, tuple))
+    return issubclass(type(value), (*_BY_VALUE, float, complex, np.generic, slice, tuple))
 
 
 def same_items(first: Any, second: Any) -> bool:

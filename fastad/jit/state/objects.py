@@ -47,6 +47,13 @@ def _is_written_in_c(kind: type) -> bool:
     ) != _HEAP_TYPE or "__pyx_vtable__" in vars(kind)
 
 
+def _is_dead(proxy: Any) -> bool:
+    try:
+        return not proxy.__class__
+    except ReferenceError:
+        return True
+
+
 def _package_of_class(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
@@ -178,6 +185,8 @@ class Objects(ABC):
     def _walk(self) -> None:
         while self._pending or self._widen():
             path, value, name = self._pending.popleft()
+            if type(value) in weakref.ProxyTypes and _is_dead(value):
+                continue
             if isinstance(value, np.ndarray):
                 keys = re.findall(r"\['(\w+)'\]$", path)
                 self.named_arrays += [(each, value) for each in ([name] if name else keys)]

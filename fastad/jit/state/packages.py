@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Mapping
 from enum import Enum, auto
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ _IGNORED = {
     "concurrent", "llvmlite", "logging", "multiprocessing", "numba", "pathlib", "tempfile", "tqdm",
     "warnings",
 }  # fmt: skip
+_LARGE_FILES = 300
 
 
 class Origin(Enum):
@@ -63,8 +65,24 @@ def _is_installed(package: str, file: Path) -> bool:
     sites = {*site.getsitepackages(), site.getusersitepackages()} - {sys.prefix}  # Windows lists it
     if any(map(file.is_relative_to, sites)):
         return True
-    tops = (each for each in (file, *file.parents) if each.name.partition(".")[0] == package)
-    return any(package in _installed_in(top.parent) for top in tops)
+    return any(
+        package in _installed_in(top.parent) or _is_large(top) for top in _tops(package, file)
+    )
+
+
+def is_large(module: Mapping[str, Any]) -> bool:
+    """Whether its package is too large to watch its definitions, wherever it lies."""
+    return any(map(_is_large, _tops(package_of(module), Path(str(module.get("__file__"))))))
+
+
+def _tops(package: str, file: Path) -> list[Path]:
+    return [each for each in (file, *file.parents) if each.name.partition(".")[0] == package]
+
+
+@functools.cache
+def _is_large(top: Path) -> bool:
+    files = top.rglob("*.py") if (top / "__init__.py").exists() else ()
+    return any(islice(files, _LARGE_FILES, None))
 
 
 @functools.cache

@@ -26,7 +26,7 @@ from fastad.jit.state import contents, draws
 from fastad.jit.state.arrays import owner
 from fastad.jit.state.mentions import READS_NO_VALUES
 from fastad.jit.state.names import names_in, usage_of
-from fastad.jit.state.packages import Origin, origin_of, package_of
+from fastad.jit.state.packages import Origin, is_large, origin_of, package_of
 from fastad.jit.state.reach import Reach
 from fastad.jit.state.spaces import HOLDS, Watched
 
@@ -68,6 +68,7 @@ class Watch:
         own = own.func if isinstance(own, functools.partial) else own
         # A library that compiles its own functions is the user here.
         package = str(getattr(own, "__module__", "")).partition(".")[0]
+        package = "" if is_large(getattr(sys.modules.get(package), "__dict__", {})) else package
         return cls(Reach([(getattr(own, "__name__", "self"), function), *roots], package))
 
     # What runs

@@ -6,7 +6,9 @@ import cProfile
 import ctypes
 import dataclasses
 import functools
+import io
 import logging
+import pdb
 import random
 import site
 import sys
@@ -14,6 +16,7 @@ import tempfile
 import textwrap
 import types
 import typing
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -202,6 +205,18 @@ def test_a_package_that_pip_put_in_any_folder_is_installed(tmp_path):
     theirs = {"__name__": "theirs.inner", "__file__": str(tmp_path / "theirs" / "inner.py")}
     ours = {"__name__": "ours", "__file__": str(tmp_path / "ours.py")}
     assert (origin_of(theirs), origin_of(ours)) == (Origin.INSTALLED, Origin.USER)
+
+
+def test_a_large_package_is_installed_without_any_record(tmp_path):
+    for package, count in ("large", 400), ("small", 20):
+        (tmp_path / package).mkdir()
+        for name in "__init__", *range(count):
+            (tmp_path / package / f"{name}.py").touch()
+    large, small = (
+        origin_of({"__name__": package, "__file__": str(tmp_path / package / "__init__.py")})
+        for package in ("large", "small")
+    )
+    assert (large, small) == (Origin.INSTALLED, Origin.USER)
 
 
 def logged(function):
@@ -397,6 +412,30 @@ def test_debuggers_coverage_and_profilers_keep_working(hooks):
         sys.settrace(before[0]), sys.setprofile(before[1])
     for kind in seen.keys() & hooks.split():
         assert seen[kind].count((function.__code__, "call")) == 4  # two of them recorded
+
+
+@pytest.mark.parametrize("ending", ["continue", "next"])
+def test_a_breakpoint_in_the_function(ending):
+    options, before = {"scale": 2}, sys.gettrace()
+    commands = io.StringIO(f"{ending}\ncontinue\n" * 3)
+    debugger = pdb.Pdb(stdin=commands, stdout=io.StringIO(), nosigint=True, readrc=False)
+
+    def function(x):
+        debugger.set_trace()
+        return (x * options["scale"]).sum()
+
+    f = fastad.compile(fastad.grad(function))
+    try:
+        first = f(1.0)
+        options["scale"] = 3
+        assert (first, f(1.0)) == (2, 3)
+    finally:
+        sys.settrace(before)
+
+
+def test_a_dead_weak_proxy_is_passed_over():
+    held = [weakref.proxy(nn.ReLU()), 2]
+    assert_follows(lambda x: x * held[1], lambda: held.__setitem__(1, 3), 2)
 
 
 def test_a_call_from_a_debuggers_prompt_is_not_kept():
