@@ -38,6 +38,7 @@ def text():
             section(f"`{name}`", import_module(f"fastad.{name}").__all__)
             for name in MODULES.split()
         ),
+        section("`numpy`, beside NumPy's own names", fastad.numpy._covered),
     ]
     return "\n".join([INTRODUCTION, *sections])
 

@@ -48,10 +48,11 @@ __all__ = [
 ]  # fmt: skip
 __all__ += _exports.__all__
 
+_LATE = "distributions", "nn", "numpy", "optim", "scipy", "testing"
 _LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"
 _lazy.answer_other_names(
     __name__,
-    **{name: f"fastad.{name}:" for name in ("distributions", "nn", "optim", "scipy", "testing")},
+    **{name: f"fastad.{name}:" for name in _LATE},
     **{name: f"fastad.nn.functional:{name}" for name in _LAYERS},
 )
 _pickles.publish(__name__)

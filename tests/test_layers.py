@@ -22,7 +22,7 @@ LAYERS = [
     {"nn"},
     {"func", "optim", "distributions"},
     {"interop", "utils"},
-    {"scipy"},
+    {"numpy", "scipy"},
     {"__init__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

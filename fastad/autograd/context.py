@@ -8,7 +8,7 @@ import numpy as np
 from fastad.autograd.foreign import Outcome, recall
 from fastad.common.devices import device
 from fastad.common.dtypes import DType
-from fastad.core.mode import mode
+from fastad.core.mode import mode, switched
 from fastad.core.tensor import Tensor, to_tensor, undressed
 from fastad.core.trees import join_tensors, leaves, split_tensors
 
@@ -77,6 +77,7 @@ class Forward(NamedTuple):
     has_left: bool  # its context holds floats that it may have computed outside tensors
 
 
+@switched(in_function=True)
 def run_forward(function: Any, needs: tuple[bool, ...], *args: Any) -> Outcome:
     ctx, reads = FunctionCtx(needs), mode.floats_read
     if hasattr(function, "setup_context"):
@@ -115,6 +116,7 @@ def _holds_floats(value: Any) -> bool:
     return not isinstance(value, int | str | type | DType | device | slice | None)
 
 
+@switched(in_function=True)
 def run_derivative(
     function: Any, needs: Any, context: Any, method: str, tensors: list[Tensor], *values: Any
 ) -> Outcome:

@@ -20,6 +20,7 @@ from fastad.core.apply import cast
 from fastad.core.arguments import ArrayTensor, dressed_like
 from fastad.core.batched import Level, hide, reveal
 from fastad.core.devices import moved
+from fastad.core.escapes import LostGradient
 from fastad.core.mode import mode, switched
 from fastad.core.node import Node
 from fastad.core.tensor import Tensor, constant, described, undressed, wrap
@@ -62,6 +63,10 @@ def building_graph(for_forward_mode: bool = False) -> Iterator[None]:
         while isinstance(cause, SystemError):
             cause = cause.__cause__
         raise cause or error from None
+    except ValueError as error:  # NumPy's "setting an array element with a sequence"
+        if isinstance(error.__cause__, LostGradient):
+            error.args = error.__cause__.args
+        raise
 
 
 def or_zeros(found: Tensors, models: Sequence[Tensor]) -> list[Tensor]:

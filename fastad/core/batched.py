@@ -16,7 +16,7 @@ import numpy as np
 from fastad.core.mode import mode, next_serial
 from fastad.core.node import Node
 from fastad.core.storage import Storage, viewed
-from fastad.core.tensor import Tensor, wrap
+from fastad.core.tensor import Tensor, constant, wrap
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family, Primitive
 
@@ -150,6 +150,14 @@ def for_each_example(tensor: Tensor, model: Tensor) -> Tensor:
         levels = levels_of((tensor, model))
         tensor._storage = Batched(p.clone(spread(tensor, levels), param="C")._storage, levels)
     return tensor
+
+
+def for_each_running_example(tensor: Tensor) -> Tensor:
+    """`tensor`, or under `vmap` a copy of it to which any example's values can be written."""
+    if not mode.levels or set(mode.levels) <= set(tensor._storage.levels):
+        return tensor
+    always = constant(np.ones([level.size for level in mode.levels], bool))
+    return p.where(wrap(Batched(always._storage, mode.levels)), tensor, tensor.detach())
 
 
 def _summed_over_finished(g: Tensor, param: Levels) -> Tensor:

@@ -30,6 +30,12 @@ def _library_of(module: Any) -> str:
     return str(module).partition(".")[0]
 
 
+def _without_fastad(module: Any) -> str:
+    """What fails through `fastad.numpy` or `fastad.scipy` is NumPy's or SciPy's own."""
+    inner = str(module).removeprefix("fastad.")
+    return inner if _library_of(inner) in LIBRARIES else str(module)
+
+
 def callee() -> Callee:
     """The call that the innermost code of the user's is making."""
     frame: FrameType = sys._getframe(1)
@@ -43,12 +49,13 @@ def callee() -> Callee:
     names = [
         each.argval for each in loads if "LOAD" in each.opname and isinstance(each.argval, str)
     ]
-    if "CALL" not in last.opname or not names:
+    first = names and {**frame.f_builtins, **frame.f_globals, **frame.f_locals}.get(names[0])
+    is_indexed = isinstance(first, ModuleType) and names[1:] in (["r_"], ["c_"])
+    if not names or not ("CALL" in last.opname or is_indexed):
         name, library = entered or ("", "")
         return Callee(name, library, last.opname in ("STORE_SUBSCR", "STORE_SLICE"))
-    first = {**frame.f_builtins, **frame.f_globals, **frame.f_locals}.get(names[0])
     if isinstance(first, ModuleType):
-        names[0] = first.__name__
+        names[0] = _without_fastad(first.__name__)
     module = names[0] if isinstance(first, ModuleType) else getattr(first, "__module__", "")
     name = ".".join(names)
     if entered and not name.startswith(entered[1]):

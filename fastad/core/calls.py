@@ -139,7 +139,7 @@ class Call:
 
     def run(self, function: Callable[..., Any]) -> Any:
         try:
-            with switched(call=mode.call or self):
+            with switched(call=mode.call or self, in_function=False):
                 return function(*self.args, **self.kwargs)
         finally:
             self._hand_back()

@@ -2,21 +2,23 @@
 
 from typing import NoReturn
 
+from fastad.core.batched import ExampleRead
 from fastad.core.callers import LIBRARIES, callee
 from fastad.core.lines import warn
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
 
 _HAS_NO_GRADIENT = ("isnan", "isinf", "isfinite", "isclose", "floor", "ceil")
-_NO_STORE = "make the array with np.zeros(shape, like=x), or collect the parts and np.stack them"
+_NO_STORE = "make the array with fastad.numpy's zeros or array, or with np.zeros(shape, like=x)"
 _CURES = {
     "numpy": (
-        "write np.stack([a, b]) for np.array([a, b]), X @ w for X.dot(w), x for np.asarray(x) and "
-        "np.float64(x), and np.zeros(shape, like=x) for an array to fill"
+        "after `import fastad.numpy as np`, np.array([a, b]), np.asarray(x), np.r_[a, b] and "
+        "np.sum([a, b]) take tensors, and np.zeros(shape) can hold them; write X @ w for X.dot(w), "
+        "and x for np.float64(x)"
     ),
     "scipy": (
-        "write it with NumPy's functions, fastad.special, fastad.linalg or fastad.distributions, "
-        "or wrap it in an autograd.Function; for a sparse matrix, use S.toarray()"
+        "import it from fastad.scipy, if docs/science.md lists it; or else write it with NumPy's "
+        "functions or as an autograd.Function, and for a sparse matrix use S.toarray()"
     ),
     "pandas": "convert the Series or DataFrame with .to_numpy(), and compute with that",
 }
@@ -27,14 +29,29 @@ def is_differentiated(tensor: Tensor) -> bool:
     return mode.differentiating and mode.grad_enabled and tensor.requires_grad
 
 
-def refuse(kind: str) -> NoReturn:
-    """Raise, since a tensor that requires grad is being made a plain number or array."""
+class LostGradient(RuntimeError):
+    """A tensor that requires grad is being made a plain number or array."""
+
+
+def _culprit() -> tuple[str, str]:
+    """What the user's code is doing, and what to do instead."""
     name, library, is_store = callee()
-    cure = _NO_STORE if is_store else _CURES.get(library, _CURES["numpy"])
-    raise RuntimeError(
-        f"{name or 'NumPy'} makes a plain {kind} of a tensor that requires grad, which would lose "
-        f"its gradient; {cure}. For no gradient, pass tensor.detach()"
+    if is_store:
+        return "storing in a NumPy array", _NO_STORE
+    return name or "NumPy", _CURES.get(library, _CURES["numpy"])
+
+
+def refuse(kind: str) -> NoReturn:
+    name, cure = _culprit()
+    raise LostGradient(
+        f"{name} makes a plain {kind} of a tensor that requires grad, which would lose its "
+        f"gradient; {cure}. For no gradient, pass tensor.detach()"
     )
+
+
+def refuse_examples() -> NoReturn:
+    name, cure = _culprit()
+    raise ExampleRead(f"vmap: {name} cannot read a value that differs between examples; {cure}")
 
 
 def report_number() -> None:

@@ -67,6 +67,7 @@ class _Mode(threading.local):
         self.recorder: Recorder | None = None  # the observer, if that is making a tape
         self.levels: tuple[Any, ...] = ()  # of each `vmap` that is running
         self.call: Any = None  # the outermost `Call` whose function is running
+        self.in_function = False  # since the innermost `Call` began, a user's `Function` has too
         self.differentiating = False  # a function is running for a transform to differentiate it
         self.floats_read = 0  # a count of the floating tensors whose values Python has read
         self.saves_copies = False  # so that no write can spoil a saved value

@@ -11,7 +11,7 @@ from fastad.common.devices import CPU
 from fastad.common.dtypes import BOOL, INT64
 from fastad.core.apply import cast
 from fastad.core.batched import levels_of
-from fastad.core.escapes import is_differentiated, refuse, report, report_number
+from fastad.core.escapes import is_differentiated, refuse, refuse_examples, report, report_number
 from fastad.core.mode import mode
 from fastad.core.read import peek, read
 from fastad.core.tensor import Tensor, method
@@ -53,6 +53,8 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
 def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if self.requires_grad and mode.grad_enabled:
         refuse("array")
+    if levels_of([self]):
+        refuse_examples()
     return np.array(numpy(self), dtype, copy=copy)
 
 

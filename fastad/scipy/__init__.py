@@ -2,5 +2,4 @@
 
 from fastad.scipy import _aliases
 
-_aliases.install()
 _aliases.otherwise_scipys(__name__)

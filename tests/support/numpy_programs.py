@@ -32,6 +32,13 @@ UFUNCS = [
 ]
 
 FUNCTIONS = """
+np.polyfit(GRID + v, v, 2), np.polyfit(v, m.T, 1, w=s[0]), np.polyder(v, 2), np.polyint(v), np.polyadd(v, v[1:]), np.polysub(2, v)
+np.geomspace(v[0], 9, 4), np.geomspace(-v, -m[0], 3, False), np.logspace(v[0], v[1], 3, base=2), np.linspace(v, 2, 3, retstep=True, axis=1)
+np.unwrap(30 * m), np.unwrap(9 * m, axis=0, period=2), np.ediff1d(m, v, 0), np.i0(v), np.cov(m, aweights=v), np.real_if_close(v)
+np.gradient(v, GRID**2, edge_order=2), np.gradient(m, edge_order=2), np.reshape(m, -1, order=None), np.interp(9 * m, 5 * v, s[0], period=3)
+np.piecewise(m, [m < 0.3, m > 0.6], [np.log, v[0], lambda t: t**2]), np.piecewise(v, v > 0.3, [np.exp]), np.choose(K, [v, m, 2 * m, m * m])
+np.compress([1, 0, 1], m, 1), np.extract(m > 0.5, m), v[np.digitize(m, GRID[1:])], v[np.nanargmax(v)], v[np.lexsort((v, v))], np.isin(v, v[:2])
+np.nanmedian(np.where(K > 0, m, np.nan), 1), np.nancumsum(np.where(K, m, np.nan)), np.nancumprod(m, 1), np.cumulative_prod(m, axis=1, include_initial=True)
 np.arccosh(1 + m), np.power(m, 3), np.power(2, m), np.add(K, m), np.maximum(0.5, m), np.add(m, [1, 2, 3, 4])
 np.exp(m, dtype=np.float64), np.matmul(K, v), np.vecdot(m, v), special.gamma(-3 * m)
 np.add.reduce(m), np.multiply.reduce(m, 1), np.maximum.reduce(c, (0, 2)), np.logaddexp.reduce(m)

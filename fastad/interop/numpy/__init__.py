@@ -5,5 +5,5 @@ import fastad.ops.exports
 import fastad.ops.operators
 from fastad.ops import choosing, comparisons, diagonals, einsum, indexing, lookup, reading
 from fastad.ops import rearranging, rebinding, scans
-from fastad.interop.numpy import dispatch, linalg, numerics, reductions, shapes
+from fastad.interop.numpy import dispatch, linalg, numerics, polynomials, reductions, shapes
 from fastad.interop.numpy import methods, operators

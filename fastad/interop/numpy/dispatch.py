@@ -17,7 +17,7 @@ from fastad.common.devices import CPU
 from fastad.core.access import as_number, dtype_of, is_older, is_view, stands_for_number
 from fastad.core.arguments import ArgumentTensor, ArrayTensor
 from fastad.core.batched import levels_of
-from fastad.core.mode import mode, next_serial
+from fastad.core.mode import mode, next_serial, switched
 from fastad.core.tensor import StandIn, Tensor, method, undressed
 from fastad.core.trees import leaves, tree_map
 from fastad.interop.numpy.augmented import is_private
@@ -47,8 +47,16 @@ _READS_NO_VALUES = {
     np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast,
     np.tril_indices_from, np.triu_indices_from, np.diag_indices_from,
 }  # fmt: skip
+# These give positions, truths or text, so NumPy may compute them whatever requires grad.
+_HAS_NO_DERIVATIVE = {
+    np.argpartition, np.array2string, np.array_equiv, np.array_repr, np.array_str, np.digitize,
+    np.iscomplex, np.isin, np.lexsort, np.nanargmax, np.nanargmin,
+}  # fmt: skip
 # These are called as `np.zeros(3, like=tensor)`, and their entries take that tensor first.
-_TAKES_LIKE = {np.array, np.asarray, np.asanyarray, np.zeros, np.ones, np.empty, np.full, np.eye}
+TAKES_LIKE = {
+    np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.zeros, np.ones, np.empty, np.full,
+    np.eye, np.identity,
+}  # fmt: skip
 
 
 @method
@@ -105,12 +113,19 @@ def _operated_in_place(ufunc: np.ufunc, left: np.ndarray, right: Tensor) -> Any:
     return getattr(total, f"__i{REFLECTED[ufunc][3:]}")(right)
 
 
+def _name_of(ufunc: np.ufunc) -> str:
+    for home in ("numpy", "scipy.special"):
+        if getattr(sys.modules.get(home), ufunc.__name__, None) is ufunc:
+            return f"{home}.{ufunc.__name__}"
+    return ufunc.__name__
+
+
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     def compute(*args: Any, **options: Any) -> Any:
         defaults = {"axis": 0} if method in ("reduce", "accumulate") else {}
         return computed(ufunc_entry(ufunc, method), args, defaults | options, method == "__call__")
 
-    name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+    name = _name_of(ufunc) + ("" if method == "__call__" else f".{method}")
     return dispatch(name, getattr(ufunc, method), compute, inputs, kwargs)
 
 
@@ -119,9 +134,12 @@ def __array_function__(self: Tensor, func: Any, types: Any, args: Any, kwargs: A
     """The result of a NumPy function, which is a tensor if an array would lose a gradient."""
     if func in _READS_NO_VALUES:
         return with_arrays(func, args, kwargs, _placeholder)
+    if func in _HAS_NO_DERIVATIVE and mode.grad_enabled:
+        with switched(grad_enabled=False):
+            return func(*args, **kwargs)
     if func in (np.squeeze, np.swapaxes) and not isinstance(self, StandIn):
         return FUNCTIONS[func](*args, **kwargs)  # NumPy leaves these two to an object's methods
-    like = [undressed(self)] if func in _TAKES_LIKE else []
+    like = [undressed(self)] if func in TAKES_LIKE else []
 
     def compute(*args: Any, **options: Any) -> Any:
         if func not in FUNCTIONS:

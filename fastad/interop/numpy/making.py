@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import FLOAT64
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, constant, undressed
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.table import (
+    FUNCTIONS,
     Unsupported,
     array,
     implement,
@@ -18,10 +18,12 @@ from fastad.interop.numpy.table import (
     ints,
     is_scalar,
     only,
+    positions,
     promoted,
     supported,
     unsigned_dtype,
 )
+from fastad.ops.indexing import set_items
 
 
 def _filled(a: Tensor, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
@@ -40,6 +42,11 @@ def _new(value: int) -> Callable[..., Tensor]:
     return lambda like, shape, dtype=None: _filled(like, value, np.dtype(dtype), "C", shape)
 
 
+def _eye(like: Tensor, rows: int, columns: int | None, k: int, dtype: Any) -> Tensor:
+    ones = constant(np.eye(rows, columns, k))
+    return _filled(like, ones, np.dtype(dtype), "C", ones.shape)
+
+
 def _copy(a: Tensor, order: str = "K") -> Tensor:
     only("order", order, "K", "C", "A")
     return p.clone(a, param=order)
@@ -55,8 +62,8 @@ def writable(target: Any) -> Tensor:
     if not isinstance(target, Tensor):
         raise Unsupported(
             "cannot write to a NumPy array",
-            "Make the array with np.zeros(shape, like=x) or np.array(values, like=x); or write "
-            "`a = a + b` for `a += b`, and return the result",
+            "Make the array with fastad.numpy's zeros or array, or np.zeros(shape, like=x); or "
+            "write `a = a + b` for `a += b`, and return the result",
         )
     if is_scalar(target):
         raise TypeError("an element or a sum of an array is a scalar, which cannot be written to")
@@ -82,6 +89,30 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     array(a)[(constant(steps),) * a.ndim] = values[constant(steps % len(values))]
 
 
+@implements(np.put, arrays=0)
+def _put(a: Any, ind: Any, v: Any) -> None:
+    """Values that are too few are repeated."""
+    target, places = writable(a), positions(ind).flatten()
+    flat, values = target.flatten().clone(), array(v, target.dtype).flatten()
+    if len(values):
+        set_items(flat, places, values[constant(np.arange(len(places)) % len(values))], True)
+        target.copy_(flat.reshape(target.shape))
+
+
+@implements(np.putmask, arrays=0)
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    target = writable(a)
+    repeated = FUNCTIONS[np.resize](array(values, target.dtype), target.shape)
+    target.copy_(p.where(array(mask, bool).reshape(target.shape), repeated, target))
+
+
+@implements(np.put_along_axis, arrays=0)
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    places = constant(np.arange(writable(arr).numel()).reshape(arr.shape))
+    picked = FUNCTIONS[np.take_along_axis](places, indices, axis)
+    _put(arr, picked, array(values, arr.dtype).expand(picked.shape))
+
+
 implement({
     np.copy: _copy,
     np.zeros_like: _like(0), np.ones_like: _like(1), np.empty_like: _like(0),
@@ -92,9 +123,8 @@ implement({
     np.full: lambda like, shape, fill_value, dtype=None: _filled(
         like, fill_value, array(fill_value, dtype).dtype, "C", shape
     ),
-    np.eye: lambda like, N, M=None, k=0, dtype=FLOAT64: _filled(
-        like, constant(np.eye(N, M, k)), dtype, "C", (N, N if M is None else M)
-    ),
+    np.eye: lambda like, N, M=None, k=0, dtype=None: _eye(like, N, M, k, dtype),
+    np.identity: lambda like, n, dtype=None: _eye(like, n, n, 0, dtype),
 }, is_maker=True)  # fmt: skip
 implements(np.imag)(lambda val: val.new_zeros(val.shape))
 
@@ -102,6 +132,12 @@ implements(np.imag)(lambda val: val.new_zeros(val.shape))
 @implements(np.asarray, np.asanyarray, is_view=True, is_maker=True)
 def _asarray(like: Tensor, a: Any, dtype: Any = None) -> Tensor:
     return array(a, dtype)
+
+
+@implements(np.ascontiguousarray, is_view=True)
+def _ascontiguousarray(like: Tensor, a: Any, dtype: Any = None) -> Tensor:
+    made = array(a, dtype)
+    return made.contiguous() if made.ndim else made[None]
 
 
 @implements(np.astype, is_view=True, is_typed=True)

@@ -25,7 +25,8 @@ from fastad.interop.numpy.operators import setitem
 from fastad.interop.numpy.table import FUNCTIONS, Entry, Unsupported
 
 _SAME_AS_FUNCTIONS = """all any argmax argmin argsort astype clip cumprod cumsum diagonal dot max
-    mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
+    mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    choose put"""
 _TORCHS_KEYWORDS = {"dim", "keepdim", "correction", "unbiased", "descending", "as_tuple"}
 _NUMPYS_KEYWORDS = {"axis", "keepdims", "ddof"}
 
@@ -237,6 +238,9 @@ for _name, _attribute in {
     "data": property(_data, vars(StandIn)["data"].fset),
     "dtype": property(lambda self: self._plain.dtype if self._unsigned is None else self._unsigned),
     "copy": _copy,
+    "compress": lambda self, condition, axis=None: np.compress(condition, self, axis),
+    "itemsize": property(lambda self: self.dtype.itemsize),
+    "nbytes": property(lambda self: self.dtype.itemsize * self.numel()),
     "flatten": _flatten,
     "flat": property(_Flat, lambda self, values: _Flat(self).__setitem__(slice(None), values)),
     **dict.fromkeys(("conj", "conjugate"), lambda self: self),

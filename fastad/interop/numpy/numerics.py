@@ -1,4 +1,4 @@
-"""NumPy's differences, integrals, interpolation, polynomials and covariances."""
+"""NumPy's differences, integrals, interpolation, grids and covariances."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fastad.common.dtypes import BOOL, FLOAT64
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.table import (
@@ -22,7 +23,7 @@ from fastad.interop.numpy.table import (
 from fastad.ops import choosing
 from fastad.ops.comparisons import isclose
 from fastad.ops.elementwise import pow
-from fastad.ops.joining import cat, stack, vstack
+from fastad.ops.joining import cat, vstack
 from fastad.ops.ordering import searchsorted
 
 
@@ -81,71 +82,109 @@ def _trapezoid(y: Tensor, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tenso
 
 @implements(np.gradient)
 def _gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    only("edge_order", edge_order, 1)
+    only("edge_order", edge_order, 1, 2)
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
     spacings = (varargs or (1.0,)) * (len(axes) if len(varargs) < 2 else 1)
     slopes = [
-        _slopes(inexact(f).movedim(each, -1), array(spacing, FLOAT64)).movedim(-1, each)
-        for each, spacing in zip(axes, spacings, strict=True)
+        _slopes(inexact(f).movedim(each, -1), array(step, FLOAT64), edge_order).movedim(-1, each)
+        for each, step in zip(axes, spacings, strict=True)
     ]
     return tuple(slopes) if len(slopes) > 1 else slopes[0]
 
 
-def _slopes(f: Tensor, spacing: Tensor) -> Tensor:
+def _slopes(f: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
     """Inside, each one-sided slope counts by the length of the other step."""
-    if f.shape[-1] < 2:
-        raise ValueError("gradient: at least two elements are needed along each axis")
+    if f.shape[-1] <= edge_order:
+        raise ValueError(f"gradient: at least {edge_order + 1} elements are needed along each axis")
     steps = spacing.diff() if spacing.ndim else spacing.expand(f.shape[-1] - 1)
     sided, left, right = f.diff() / steps, steps[:-1], steps[1:]
     inside = (sided[..., :-1] * right + sided[..., 1:] * left) / (left + right)
-    return cast(cat([sided[..., :1], inside, sided[..., -1:]], -1), dtype_of(f))
+    first, last = sided[..., :1], sided[..., -1:]
+    if edge_order == 2:  # a parabola's slope over a step is the mean of those at its ends
+        first, last = 2 * first - inside[..., :1], 2 * last - inside[..., -1:]
+    return cast(cat([first, inside, last], -1), dtype_of(f))
 
 
 @implements(np.interp, arrays=3)
-def _interp(x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None) -> Tensor:
+def _interp(
+    x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None, period: Any = None
+) -> Tensor:
     x, xp, fp = (cast(each, FLOAT64) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
         raise ValueError("interp: xp and fp must be vectors of the same length, and not empty")
-    last = len(xp) - 1
-    upper = searchsorted(xp, x, right=True).clamp(1, last)
+    if period is not None:
+        period = array(period, FLOAT64).abs()
+        require(period != 0, lambda: ValueError("interp: period must not be zero"))
+        xp, order = (xp % period).sort()
+        xp, fp = cat([xp[-1:] - period, xp, xp[:1] + period]), fp[order]
+        return _interp(x % period, xp, cat([fp[-1:], fp, fp[:1]]))
+    upper = searchsorted(xp, x, right=True).clamp(1, len(xp) - 1)
     lower = (upper - 1).clamp_min(0)
-    width = xp[upper] - xp[lower]
-    slope = (fp[upper] - fp[lower]) / p.where(width == 0, 1, width)
-    inside = p.where(width == 0, fp[upper], slope * (x - xp[lower]) + fp[lower])
-    inside = p.where(x > xp[last], fp[last] if right is None else array(right, FLOAT64), inside)
+    inside = _between(x, xp[lower], xp[upper], fp[lower], fp[upper])
+    inside = p.where(x > xp[-1], fp[-1] if right is None else array(right, FLOAT64), inside)
     return p.where(x < xp[0], fp[0] if left is None else array(left, FLOAT64), inside)
 
 
+def _between(x: Tensor, x0: Tensor, x1: Tensor, y0: Tensor, y1: Tensor) -> Tensor:
+    """A line through two points. Where it has no finite slope, the points themselves still hold."""
+    slope = (y1 - y0) / (x1 - x0)
+    forth, back = slope * (x - x0) + y0, slope * (x - x1) + y1
+    line = p.where(forth.isnan() | p.eq(x, x1), back, forth)
+    is_level = p.eq(y0, y1) & ~x.isnan()
+    point = p.where(p.eq(x, x1) | p.eq(x0, x1), y1, p.where(p.eq(x, x0) | is_level, y0, line))
+    return p.where(line.isnan(), point, line)
+
+
 @implements(np.linspace, arrays=0)
-def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Tensor:
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    *,
+    axis: int = 0,
+) -> Any:
     start, stop = map(inexact, promoted(start, stop))
     span, gaps = stop - start, num - bool(endpoint)
     counts = constant(np.arange(num).reshape(num, *[1] * span.ndim))
-    values = cast(counts, dtype_of(span)) * (span / max(gaps, 1)) + start
-    return p.where(counts == gaps, stop, values) if gaps > 0 else values
+    values = cast(counts, dtype_of(span)) * (step := span / max(gaps, 1)) + start
+    values = (p.where(counts == gaps, stop, values) if gaps > 0 else values).movedim(0, axis)
+    return (values, step if gaps > 0 else step * np.nan) if retstep else values
 
 
 @implements(np.logspace, arrays=0)
-def _logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Tensor:
-    return pow(10, _linspace(start, stop, num, endpoint))
+def _logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10) -> Any:
+    if np.ndim(base):
+        raise Unsupported("is not supported with several bases")
+    return pow(*promoted(base, _linspace(start, stop, num, endpoint)))
 
 
-@implements(np.polyval, arrays=2)
-def _polyval(p: Tensor, x: Tensor) -> Tensor:
-    p, x = promoted(p, x)
-    value = x.new_zeros(x.shape)
-    for coefficient in p.unbind():
-        value = value * x + coefficient
-    return value
+@implements(np.geomspace, arrays=0)
+def _geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Tensor:
+    start, stop = array(start, FLOAT64), array(stop, FLOAT64)
+    require((start != 0) & (stop != 0), lambda: ValueError("geomspace: an end cannot be zero"))
+    sign = start.detach().sign()
+    values = sign * _logspace((sign * start).log10(), (sign * stop).log10(), num, endpoint)
+    counts = constant(np.arange(num).reshape(num, *[1] * (values.ndim - 1)))
+    return p.where(counts == 0, start, p.where(counts == num - bool(endpoint), stop, values))
 
 
-@implements(np.vander)
-def _vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
-    if x.ndim != 1 or N == 0:
-        raise Unsupported("is only supported for a vector and at least one column")
-    x = array(x, np.promote_types(dtype_of(x), int))
-    powers = [x**power for power in range(len(x) if N is None else N)]
-    return stack(powers if increasing else powers[::-1], -1)
+@implements(np.unwrap)
+def _unwrap(p: Tensor, *, axis: int = -1, period: float = 2 * np.pi) -> Tensor:
+    if not p.dtype.is_floating_point:
+        raise Unsupported("is not supported with integers")
+    angles = p.movedim(axis, -1)
+    steps = angles.detach().diff()
+    turns = steps.sign() * (steps.abs() / period - 0.5).ceil()  # a step of half a turn is kept
+    unwrapped = cat([angles[..., :1], angles[..., 1:] - period * turns.cumsum(-1)], -1)
+    return unwrapped.movedim(-1, axis)
+
+
+@implements(np.ediff1d)
+def _ediff1d(ary: Tensor, to_end: Any = None, to_begin: Any = None) -> Tensor:
+    parts = to_begin, ary.flatten().diff(), to_end
+    return cat([array(part, ary.dtype).flatten() for part in parts if part is not None])
 
 
 @implements(np.convolve, arrays=2)
@@ -169,13 +208,26 @@ def _correlate(a: Tensor, v: Tensor, mode: str = "valid") -> Tensor:
 
 @implements(np.cov)
 def _cov(
-    m: Tensor, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+    m: Tensor,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    *,
+    aweights: Any = None,
 ) -> Tensor:
     given = [m] if y is None else [m, array(y)]
     rows = vstack([cast(each if rowvar else each.T, FLOAT64) for each in given])
-    centred = rows - rows.mean(1, True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return (centred @ centred.T / max(freedom, 0)).squeeze()
+    correction = int(not bias) if ddof is None else ddof
+    if aweights is None:
+        centred = rows - rows.mean(1, True)
+        return (centred @ centred.T / max(rows.shape[1] - correction, 0)).squeeze()
+    if (weights := array(aweights, FLOAT64)).shape != rows.shape[1:]:
+        raise RuntimeError("cov: aweights must have one weight for each observation")
+    require(~(weights < 0), lambda: ValueError("cov: aweights cannot be negative"))
+    shares = weights / weights.sum()
+    centred = rows - (rows @ shares)[:, None]
+    return (centred * shares @ centred.T / (1 - correction * (shares @ shares))).squeeze()
 
 
 @implements(np.corrcoef)
@@ -198,5 +250,5 @@ implement({
     np.isposinf: lambda x: x.isposinf(),
     np.isneginf: lambda x: x.isneginf(),
     np.isreal: lambda x: x.new_ones(x.shape, dtype=BOOL),
-    np.ediff1d: lambda ary: ary.flatten().diff(),
+    np.i0: lambda x: inexact(x).i0(),
 })  # fmt: skip

@@ -193,14 +193,6 @@ def _index(self: ArrayTensor) -> int:
     return self._plain.__index__()
 
 
-def _hash(self: StandIn) -> int:
-    """A number is found by its value. But no cache may take one variable for another."""
-    is_number = isinstance(self, NumberTensor) or is_scalar(self)
-    if not is_number or self.requires_grad or levels_of([self]):
-        return object.__hash__(self)
-    return hash(value) if (value := self.item()) == value else object.__hash__(self)
-
-
 for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
     setattr(StandIn, f"__{_name}__", _binary(_name, _ufunc, False))
 for _name, _ufunc in ARITHMETIC.items():

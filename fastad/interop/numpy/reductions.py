@@ -26,6 +26,7 @@ from fastad.interop.numpy.table import (
     promoted,
 )
 from fastad.ops import ordering, reductions, scans
+from fastad.ops.joining import cat
 from fastad.ops.reductions import Axes, accumulable, count_of, kept
 
 Reduce = Callable[..., Tensor]
@@ -220,6 +221,27 @@ def cumulative(scan: Reduce, a: Tensor, axis: int | None = None, dtype: Any = No
     return scan(a, axis, dtype=dtype)
 
 
+def _running(
+    scan: Reduce,
+    identity: int,
+    x: Tensor,
+    *,
+    axis: int | None = None,
+    dtype: Any = None,
+    include_initial: bool = False,
+) -> Tensor:
+    found = cumulative(scan, x, axis, dtype).movedim(axis or 0, 0)
+    start = found.new_full((int(include_initial), *found.shape[1:]), identity)
+    return cat([start, found]).movedim(0, axis or 0)
+
+
+def _nanmedian(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    rows = _rows(inexact(a), axes := _axes(a, axis)).sort().values
+    count = p.eq(rows, rows).sum(-1, True)
+    middle = rows.take_along_dim(cat([(count - 1).clamp_min(0) // 2, count // 2], -1), -1)
+    return kept(middle.mean(-1), a, axes, keepdims)
+
+
 def _ordering(order: Reduce) -> Reduce:
     """Always stable, which every `kind` allows."""
 
@@ -271,7 +293,11 @@ implement({
     np.nanmin: partial(_nan_extreme, _min, math.inf),
     np.cumsum: partial(cumulative, scans.cumsum),
     np.cumprod: partial(cumulative, scans.cumprod),
-    np.cumulative_sum: lambda x, *, axis=None, dtype=None: cumulative(scans.cumsum, x, axis, dtype),
+    np.cumulative_sum: partial(_running, scans.cumsum, 0),
+    np.cumulative_prod: partial(_running, scans.cumprod, 1),
+    np.nancumsum: lambda a, axis=None: cumulative(scans.cumsum, _masked(a, a == a, 0), axis),
+    np.nancumprod: lambda a, axis=None: cumulative(scans.cumprod, _masked(a, a == a, 1), axis),
+    np.nanmedian: _nanmedian,
     np.sort: _ordering(lambda a, axis: a.sort(axis).values),
     np.argsort: _ordering(ordering.argsort),
     np.nonzero: lambda a: a.nonzero(as_tuple=True),

@@ -12,6 +12,7 @@ from fastad.common.dtypes import BOOL
 from fastad.core.access import strided_view
 from fastad.core.apply import cast
 from fastad.core.arguments import ArrayTensor
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.reductions import flat_if_none
@@ -192,6 +193,39 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
     return result
 
 
+@implements(np.piecewise)
+def _piecewise(x: Tensor, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tensor:
+    """Each function sees only its own elements, as in NumPy, so their number is guarded."""
+    is_single = not isinstance(condlist, list | tuple) and array(condlist).ndim <= x.ndim
+    masks = [array(each, BOOL) for each in ([condlist] if is_single else condlist)]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~joining.stack(masks).any(0))
+    result = x.new_zeros(x.shape)
+    for mask, piece in zip(masks, funclist, strict=True):
+        if not callable(piece):
+            result = p.where(mask, array(piece, x.dtype), result)
+        elif len(chosen := x[mask]):
+            value = array(piece(ArrayTensor(chosen), *args, **kw), x.dtype)
+            result = result.masked_scatter(mask, value.expand(chosen.shape))
+    return result
+
+
+@implements(np.choose)
+def _choose(a: Tensor, choices: Any) -> Tensor:
+    index, *options = broadcast_tensors(positions(a), *_parts(choices))
+    require(
+        (index >= 0) & (index < len(options)), lambda: ValueError("invalid entry in choice array")
+    )
+    return joining.stack(options).take_along_dim(index[None], 0)[0]
+
+
+@implements(np.compress, arrays=2)
+def _compress(condition: Tensor, a: Tensor, axis: int | None = None) -> Tensor:
+    if condition.ndim != 1:
+        raise ValueError("compress: the condition must be a vector")
+    return _take(a, condition.nonzero(as_tuple=True)[0], axis)
+
+
 @implements(np.meshgrid, arrays=0)
 def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
     vectors = [array(each) for each in xi]
@@ -277,6 +311,7 @@ implement({
     np.diagonal: lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2),
     np.linalg.diagonal: lambda x, *, offset=0: x.diagonal(offset, -2, -1),
     np.real: lambda val: val,
+    np.real_if_close: lambda a, tol=100: a,
     np.split: partial(_split, True),
     np.array_split: partial(_split, False),
     np.vsplit: _splitting(0),
@@ -304,6 +339,7 @@ implement({
     np.dstack: _stacking(joining.dstack),
     np.column_stack: _stacking(joining.column_stack),
     np.append: lambda arr, values, axis=None: _concatenate((arr, values), axis),
+    np.extract: lambda condition, arr: _compress(array(condition).flatten(), array(arr)),
 }, arrays=0)  # fmt: skip
 implement({
     np.tile: lambda A, reps: A.tile(ints(reps)),

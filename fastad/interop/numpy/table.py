@@ -23,6 +23,7 @@ from fastad.ops.views import Count
 _NEUTRAL = {
     "order": ("C",), "casting": ("same_kind",), "where": (True,), "overwrite_input": (False, True),
     "subok": (False, True), "device": ("cpu",), "copy": (True,), "mode": ("raise",),
+    "full": (False,), "cov": (False,), "hermitian": (False,),
 }  # fmt: skip
 
 
@@ -46,7 +47,8 @@ class Entry(NamedTuple):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         signature = _signature(self.compute)
         for name, value in list(kwargs.items()):
-            if value is _NO_VALUE or (name not in signature.parameters and _is_idle(name, value)):
+            is_unset = value is _NO_VALUE or (name == "order" and value is None)
+            if is_unset or (name not in signature.parameters and _is_idle(name, value)):
                 del kwargs[name]
         try:
             bound = signature.bind(*args, **kwargs)

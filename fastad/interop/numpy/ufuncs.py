@@ -188,6 +188,8 @@ def ufunc_entry(ufunc: np.ufunc, method: str) -> Entry:
         return Entry(partial(_outer, ufunc), arrays=2)
     if method == "at" and ufunc is np.add:
         return Entry(_add_at, arrays=0)
+    if method == "at" and ufunc is np.subtract:
+        return Entry(lambda a, indices, b: _add_at(a, indices, -array(b)), arrays=0)
     if method == "reduce" and ufunc in _REDUCTIONS:
         return Entry(_REDUCTIONS[ufunc])
     if method == "accumulate" and ufunc in _SCANS:

@@ -77,6 +77,9 @@ def test_random_programs_and_their_refactorings():
         "z = np.outer(x, Y); z += z.T; z.flat[::5] += x; z.flat[[1, 2]] = 7; z * sum(x.flat)",
         "z = x.copy(); np.diff(z, 0)[0] = 4; z.flatten()[1] = 5; z",
         "z = np.zeros_like(x); add_to(z, 3 * x); add_to(z[1:], x[0]); add_to(z[0], 1); z",
+        "z = x.copy(); z.put([0, 0, -1], x[1:3]); np.putmask(z, Y > 1, x[:3] ** 2); z * x.nbytes",
+        "z = np.outer(x, Y); np.put_along_axis(z, z.argsort()[:, :1], x[:, None], 1); z",
+        "z = x.copy(); np.subtract.at(z, [0, 0], x[2:]); z.compress(Y > 0)",
         "z = np.zeros_like(x); z[[0, 0, 1, 1]] = x; z",
         "level = 9 * x[0]; first = level; level -= x[1]; np.stack([first, level])",
         "z = x.reshape(2, 2); z.max(axis=0, keepdims=True) * z.std(axis=0) * z.var(ddof=0)",
@@ -142,7 +145,7 @@ def test_float32_is_factorised_in_float64():
         ("x", np.eye(4).view(np.matrix), "np.matrix is not supported"),
         ("x * a", np.array([2**63], np.uint64), "uint64.*astype"),
         ("a += 1; x", COUNTS, "uint16 cannot be written"),
-        ("np.put(a, 0, 1); x", COUNTS, "read-only"),
+        ("np.asarray(a)[0] = 1; x", COUNTS, "read-only"),
         ("(x * 2).resize((2, 2)); x", None, "x.resize is not supported"),
     ],
 )

@@ -167,7 +167,7 @@ def adds_to_a_shared_array(x):
         (scipy.special.j0, "j0 is not supported"),
         (np.frompyfunc(abs, 1, 1), "not supported"),
         (lambda x: np.pad(x, 1, "median"), "mode='median'"),
-        (lambda x: np.cov(x, aweights=[1, 2]), "aweights"),
+        (lambda x: np.cov(x, fweights=[1, 2]), "fweights"),
         (lambda x: np.exp(x, where=[True, False]), "where"),
         (lambda x: np.multiply(x, 1j), "complex"),
         (lambda x: np.add(x, np.ma.array([1, 2])), "MaskedArray"),
@@ -186,9 +186,8 @@ def test_what_would_drop_a_gradient_raises(function, message):
 
 
 def test_an_array_refuses_an_element_with_a_gradient():
-    with pytest.raises(ValueError) as caught:  # NumPy's own, on top of the cause
+    with pytest.raises(ValueError, match=r"storing in a NumPy array .*fastad\.numpy"):
         fastad.grad(stores_in_an_array)(np.ones(2))
-    assert "like=x" in str(caught.value.__cause__)
 
 
 def test_linear_algebra_raises_numpys_error():
@@ -293,3 +292,22 @@ def test_an_unknown_array_type_gets_its_turn(call):
 def test_a_subclass_without_an_override_is_still_refused_by_name():
     with pytest.raises(NotImplementedError, match="MaskedArray"):
         np.add(fastad.ones(2, requires_grad=True), np.ma.ones(2))
+
+
+@pytest.mark.parametrize("period", [None, -2.5])
+def test_interp_with_a_table_that_is_not_finite(period):
+    knots, x = np.arange(4.0), np.r_[-1:4.5:0.5, np.inf, np.nan]
+    choices = [np.nan, np.inf, -np.inf, 1.0, 2.5]
+    tables = np.random.default_rng(0).choice(choices, (200, 4))
+    found = fastad.vmap(lambda table: np.interp(x, knots, table, period=period))(tables)
+    with np.errstate(invalid="ignore"):
+        assert_same(found, np.stack([np.interp(x, knots, each, period=period) for each in tables]))
+
+
+def test_a_gap_in_a_table_leaves_the_other_gradients_of_interp():
+    def total(x, table):
+        return np.sum(np.interp(x, np.arange(4.0), table))
+
+    found = fastad.grad(total, (0, 1))(np.array([0, 0.25, 1, 3]), np.array([5, 7, np.nan, 8]))
+    assert_same(found, (np.array([2.0, 2, 0, 0]), np.array([1.75, 1.25, 0, 1])))
+    assert_same(on_tensors(lambda x: np.interp(x, [1], [4]), np.arange(3)), [np.full(3, 4.0)])
