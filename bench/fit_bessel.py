@@ -61,7 +61,7 @@ def fits(n: int) -> dict[str, tuple]:
         f"K{n}": both(f"K{n}(x) = P(x^2){' / x +' if n else ' -'} log(x) I{n}(x), for x <= 1",
                       (6, 10), 1, partial(near_k, n), scale=lambda u: 1),
         f"FAR_K{n}": both(f"K{n}(x) = exp(-x) P(1 / (x + 1) - 1/4) / sqrt(x), for x >= 1",
-                          (11, 27), 0.5, partial(far_k, n), variable=lambda u: u - 0.25),
+                          (11, 30), 0.5, partial(far_k, n), variable=lambda u: u - 0.25),
         f"J{n}": both(f"J{n}(x) = {power}P(x^2 - 32), for |x| <= 8",
                       (12, 18), 64, partial(near, mp.besselj, n),
                       variable=lambda u: u - 32, scale=lambda u: 8**-n),

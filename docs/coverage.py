@@ -1,10 +1,12 @@
 """Write coverage.md from the public names in the code."""
 
+import pkgutil
 import textwrap
 from importlib import import_module
 from pathlib import Path
 
 import fastad
+from fastad.interop.numpy.ufuncs import _SCIPY
 
 PAGE = Path(__file__).with_suffix(".md")
 MODULES = """
@@ -15,14 +17,26 @@ MODULES = """
 INTRODUCTION = """# What is covered
 
 Every public name, as `make declarations` finds them in the code. Any other name raises
-`AttributeError`. [Tensors and operations](operations.md), [Derivatives](autograd.md) and
-[Models](models.md) list the differences from torch.
+`AttributeError`, but in [`fastad.scipy`](science.md), where it is SciPy's own.
+[Tensors and operations](operations.md), [Derivatives](autograd.md) and [Models](models.md) list the
+differences from torch.
 """
 
 
 def section(title, names):
     listed = " ".join(f"`{name}`" for name in sorted(names, key=lambda name: (name.lower(), name)))
     return f"## {title}\n\n{textwrap.fill(listed, 100)}\n"
+
+
+def scipy_ufuncs():
+    special = import_module("scipy.special")
+    covered = [getattr(special, name) for name in _SCIPY]
+    return {name for name in special.__all__ if getattr(special, name) in covered}
+
+
+def scipy_modules():
+    names = sorted(each.name for each in pkgutil.iter_modules(fastad.scipy.__path__))
+    return [import_module(f"fastad.scipy.{name}") for name in names if not name.startswith("_")]
 
 
 def text():
@@ -39,6 +53,8 @@ def text():
             for name in MODULES.split()
         ),
         section("`numpy`, beside NumPy's own names", fastad.numpy._covered),
+        section("Ufuncs of `scipy.special` that take tensors", scipy_ufuncs()),
+        *(section(f"`{each.__name__}`", each._covered) for each in scipy_modules()),
     ]
     return "\n".join([INTRODUCTION, *sections])
 

@@ -14,9 +14,10 @@ from fastad.ops.arguments import Dims
 from typing import Any, overload
 
 __all__ = [
-    "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "i0",
-    "i0e", "i1", "i1e", "log1p", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln",
-    "ndtr", "ndtri", "polygamma", "psi", "round", "sinc", "softmax", "xlog1py", "xlogy", "zeta",
+    "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammainc",
+    "gammaincc", "gammaln", "i0", "i0e", "i1", "i1e", "log1p", "log_ndtr", "log_softmax", "logit",
+    "logsumexp", "multigammaln", "ndtr", "ndtri", "polygamma", "psi", "round", "sinc", "softmax",
+    "xlog1py", "xlogy", "zeta",
 ]
 
 def digamma(input: Operand) -> Tensor:
@@ -48,6 +49,12 @@ def expm1(input: Operand) -> Tensor:
 
     Unlike torch's, its gradient keeps its digits far below zero.
     """
+
+def gammainc(input: Operand, other: Operand) -> Tensor:
+    """The regularised lower incomplete gamma function. Unlike torch's, `input` has derivatives."""
+
+def gammaincc(input: Operand, other: Operand) -> Tensor:
+    """`1 - gammainc(input, other)`, accurate where that is tiny."""
 
 def gammaln(input: Operand) -> Tensor:
     """The logarithm of the gamma function's absolute value."""

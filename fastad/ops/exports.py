@@ -51,6 +51,7 @@ from fastad.ops.environment import (
 from fastad.ops.generator import (
     Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
 )
+import fastad.ops.incomplete
 import fastad.ops.indexing
 from fastad.ops.joining import (
     atleast_1d, atleast_2d, atleast_3d, cat, chunk, column_stack, concat, concatenate, dstack,

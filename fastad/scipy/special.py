@@ -3,18 +3,20 @@
 import math
 from typing import Any
 
+import numpy as np
 import scipy.special
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from fastad.core.read import require
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.table import inexact, promoted
-from fastad.ops import statistics
+from fastad.ops import special, statistics
 from fastad.ops.views import broadcast_tensors
 from fastad.scipy._aliases import otherwise_scipys
 from fastad.scipy._overriding import overrides
 
-__all__ = ["log_softmax", "logsumexp", "softmax"]
+__all__ = ["log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"]
 
 
 def _axes(x: Tensor, axis: Any) -> tuple[int, ...]:
@@ -72,6 +74,24 @@ def softmax(x: Tensor, axis: Any = None) -> Tensor:
 def log_softmax(x: Tensor, axis: Any = None) -> Tensor:
     """The logarithm of `softmax`, accurate also where that rounds to zero."""
     return _over_axes(statistics.log_softmax, x, axis)
+
+
+@overrides(scipy.special.multigammaln)
+def multigammaln(a: Tensor, d: Any) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `d`."""
+    if isinstance(d, Tensor) or not np.isscalar(d) or d != (order := int(d)):  # type: ignore[arg-type]
+        raise ValueError(f"multigammaln: the dimension must be a whole number, not {d!r}")
+    require(~(a <= (order - 1) / 2), lambda: ValueError("multigammaln: a must exceed (d - 1) / 2"))
+    return special.mvlgamma(inexact(a), order)
+
+
+@overrides(scipy.special.polygamma, arrays=0)
+def polygamma(n: Any, x: Any) -> Tensor:
+    """The `n`th derivative of `digamma`. The order has no gradient."""
+    n, x = (inexact(each) for each in promoted(n, x))
+    order, wide = n.detach().double(), x.double()
+    higher = (-1) ** (order + 1) * (order + 1).lgamma().exp() * p.zeta(order + 1, wide)
+    return p.where(p.eq(order, 0), wide.digamma(), higher).to(x.dtype)
 
 
 otherwise_scipys(__name__)

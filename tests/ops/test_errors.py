@@ -164,7 +164,7 @@ FLOAT16, BOOL, INTEGERS = ["float16"], DTYPES[:1], DTYPES[1:6]
 # The dtypes for which torch merely lacks a kernel, and where fastad gives the right answer.
 MORE_LENIENT = {
     r"special\.(log_ndtr|ndtri|erfcx|zeta)": FLOAT16,
-    r"logaddexp|interpolate": BOOL + INTEGERS,
+    r"logaddexp|interpolate|gammainc": BOOL + INTEGERS,
     r"l1_loss.*weight|poisson_nll_loss.*full|'reflect'|'replicate'|tensordot": BOOL,
     r"conv.*dilation|conv_transpose|F\.unfold|_pool|vecdot": INTEGERS,
 }

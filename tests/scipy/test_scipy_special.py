@@ -17,6 +17,7 @@ CALLS = {
     "negative sums": (X, lambda m, x: (m.logsumexp(WEIGHTS, -1, x),)),
     "lists": (X, lambda m, x: (m.logsumexp([x[0], x[1]], axis=0),)),
     "edges": (EDGES, lambda m, x: (m.logsumexp(x, 1), m.logsumexp(x, 1, np.array([0, 2])))),
+    "gamma": (X, lambda m, x: (m.multigammaln(x**2 + 1, 3), m.polygamma([0, 1, 2, 5], x**2))),
     "empty": (X[:, :0], lambda m, x: (m.logsumexp(x, 1),)),
     "integers": (np.arange(3), lambda m, x: (m.logsumexp(x), m.log_softmax(x))),
 }

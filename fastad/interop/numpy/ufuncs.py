@@ -27,7 +27,7 @@ from fastad.interop.numpy.table import (
     promoter,
     supported,
 )
-from fastad.ops import ordering, reductions, scans, statistics
+from fastad.ops import bessel, incomplete, ordering, reductions, scans, statistics
 
 ARITHMETIC: dict[str, Any] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
@@ -59,10 +59,6 @@ def _whole(round: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
 
 def _log_expit(x: Tensor) -> Tensor:
     return -(-x).logaddexp(x.new_zeros(()))
-
-
-def _betaln(a: Tensor, b: Tensor) -> Tensor:
-    return a.lgamma() + b.lgamma() - (a + b).lgamma()
 
 
 def _gamma(x: Tensor) -> Tensor:
@@ -108,9 +104,12 @@ _NUMPY: dict[str, Any] = _attributes(
 
 _SCIPY: dict[str, Any] = _attributes(
     special, """entr erf erfc erfcx erfinv exp2 expit expm1 gammaln log1p log_ndtr logit ndtr ndtri
-    psi xlog1py xlogy""",
-) | {
-    "log_expit": _log_expit, "betaln": _betaln, "gamma": _gamma, "cbrt": _cbrt, "huber": _huber,
+    psi xlog1py xlogy gammainc gammaincc i0 i0e i1 i1e""",
+) | _attributes(incomplete, "betainc betaincc betaln") | {
+    **{f"j{n}": partial(bessel.bessel_j, n) for n in (0, 1)},
+    **{f"k{n}": partial(bessel.bessel_k, n) for n in (0, 1)},
+    **{f"k{n}e": partial(bessel.bessel_k, n, is_scaled=True) for n in (0, 1)},
+    "log_expit": _log_expit, "gamma": _gamma, "cbrt": _cbrt, "huber": _huber,
     "rel_entr": _rel_entr, "exp10": lambda x: 10**x,
 }  # fmt: skip
 

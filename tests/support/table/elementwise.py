@@ -71,6 +71,7 @@ ROWS = [
     *each("ndtr log_ndtr", "t.special.{}(x)"), "t.special.ndtri(probability)",
     "t.i0(x), t.special.i0(x * 2), t.i0_(positive + 0), (positive + 0).i0_()",
     "t.special.i0e(x), t.special.i1(x), t.special.i1e(x * 5)",
+    *each("gammainc gammaincc", "t.special.{}(positive.detach()[0], positive)"),
     "t.special.erfcx(x + 2), t.special.expit(x)",
     "t.special.entr(positive), t.special.xlog1py(x, positive)", "t.special.zeta(2.5, positive)",
     # Torch's trigamma has only nine digits, so `test_numerics` holds these derivatives to mpmath's
