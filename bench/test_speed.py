@@ -2,6 +2,7 @@
 
 import pytest
 from peers import check, is_installed, prepare
+from sizes import batches, sweep
 from timing import ROUNDS, bare_rounds
 from workloads import WORKLOADS
 
@@ -20,6 +21,18 @@ def test_gradient(benchmark, name, library):
     check(call, WORKLOADS[name])
     benchmark.group = name
     benchmark(call)
+
+
+@pytest.mark.parametrize("name", ["logistic", "policy"])
+def test_a_first_pass_over_a_hundred_batch_sizes(benchmark, name):
+    benchmark.group = f"{name} at many sizes"
+    benchmark.pedantic(sweep, setup=lambda: (batches(name, range(41, 141)), {}), rounds=3)
+
+
+@pytest.mark.parametrize("name", ["logistic", "policy"])
+def test_a_later_pass_over_a_hundred_batch_sizes(benchmark, name):
+    benchmark.group = f"{name} at many sizes"
+    benchmark.pedantic(sweep, batches(name, range(41, 141)), rounds=20, warmup_rounds=1)
 
 
 class WorkerClock:

@@ -25,14 +25,19 @@ from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.opening import Opening
 from fastad.jit.recording.run import Run
 from fastad.jit.replay.recording import Recording, finish
+from fastad.jit.replay.tapes import Tapes, sizes_of
 from fastad.jit.replay.verify import difference
+from fastad.kernels.runtime.siblings import Siblings
 
 if TYPE_CHECKING:
     from fastad.jit.inspect.profile import Profile
     from fastad.jit.native.function import Native
 
-MAX_TAPES = 64
 MAX_FRUITLESS_RECORDINGS = 32
+MAX_UNPAID_RECORDINGS = 64
+# A first pass over a data set records each size once, so a new size counts as this much of one.
+NEW_SIZE = 1 / 64
+_HISTORY = 64  # recordings that `explain` tells of
 # A recording costs at least as much as this many eager calls, which as many replays save.
 REPLAYS_PER_RECORDING = 16
 
@@ -52,6 +57,13 @@ def _on_cpu(operation: str, recording: Recording, inputs: list[np.ndarray]) -> l
     return inputs
 
 
+def _backward(siblings: Siblings, function: Callable[..., Any]) -> "Compiled[..., Any]":
+    """Each tape has a compiled backward pass, but they differ only as the tapes do."""
+    compiled: Compiled[..., Any] = Compiled(function)
+    compiled._siblings = siblings.backward
+    return compiled
+
+
 class Compiled(Transform, Generic[_P, _R]):
     """A function that is replayed natively whenever that gives what Python would."""
 
@@ -64,15 +76,15 @@ class Compiled(Transform, Generic[_P, _R]):
         self._recordings = 0
         self._strict, self._check = strict, check
         self._name = name_of(function)
-        self._tapes: tuple[Recording, ...] = ()  # the one used last comes first
-        self._replay = _no_tape  # of that one
+        self._kept, self._siblings = Tapes(), Siblings()
+        self._replay = _no_tape  # of the tape that was used last
         self._replays = 0  # since the last recording
-        self._fruitless = 0  # recordings in a row, with no replay between
+        self._fruitless = 0.0  # recordings in a row, with no replay between
         self._debt = 0.0  # the recordings that replays have not yet paid for
         self._refusal: Miss | None = None  # of the last recording
         self._given_up: Miss | None = None
         self._has_warned = False
-        self._history: deque[str] = deque(maxlen=MAX_TAPES)
+        self._history: deque[str] = deque(maxlen=_HISTORY)
         self._opening = Opening(function)
         self._lock = Lock()
 
@@ -108,7 +120,11 @@ class Compiled(Transform, Generic[_P, _R]):
         return result
 
     def __repr__(self) -> str:
-        return f"<fastad.{name_of(self)}: recordings={self._recordings}, tapes={len(self._tapes)}>"
+        return f"<fastad.{name_of(self)}: recordings={self._recordings}, tapes={len(self._kept)}>"
+
+    @property
+    def _tapes(self) -> tuple[Recording, ...]:
+        return self._kept.in_order()
 
     @property
     def recordings(self) -> int:
@@ -155,7 +171,7 @@ class Compiled(Transform, Generic[_P, _R]):
             raise ReplayError(f"{operation}: cannot be used inside a recording or under vmap")
         with undetected(), self._lock.inner:
             doubted = []
-            for recording in self._tapes:
+            for recording in self._kept.candidates(sizes_of((*args, *kwargs.values()))):
                 inputs = recording.replay(args, kwargs, inputs_only=True)
                 if type(inputs) is Miss:
                     doubted += [recording] * inputs.is_of_contents
@@ -179,8 +195,8 @@ class Compiled(Transform, Generic[_P, _R]):
             return results
         if miss.kind < Kind.VALUE:  # a call that skips shapes may have had another reason first
             tried, miss = None, _FIRST_CALL
-        tapes, nearest, doubted, may_be_live = self._tapes, miss, [], False
-        for recording in tapes:
+        added, nearest, doubted, may_be_live = self._kept.added, miss, [], False
+        for recording in self._kept.candidates(sizes_of((*args, *kwargs.values()))):
             if recording.replay is not tried and nearest.kind is not Kind.LAYOUT:
                 replay = partial(self._checked, recording) if self._check else recording.replay
                 result = replay(args, kwargs)
@@ -195,7 +211,7 @@ class Compiled(Transform, Generic[_P, _R]):
         is_mapped = mode.levels or levels_of(leaves((args, kwargs)))
         if nearest.kind is not Kind.LAYOUT and not is_mapped:
             with self._lock.inner:
-                if not set(self._tapes).issubset(tapes):  # another thread has just recorded
+                if self._kept.added != added:  # another thread has just recorded
                     return self._after_miss(args, kwargs, None, _FIRST_CALL)
                 reason = self._refusal or nearest
                 is_fruitless = self._fruitless >= MAX_FRUITLESS_RECORDINGS and not self._replays
@@ -212,8 +228,7 @@ class Compiled(Transform, Generic[_P, _R]):
         return self._opening.run((args, kwargs), attempt)
 
     def _put_first(self, recording: Recording) -> None:
-        others = [other for other in self._tapes if other is not recording]
-        self._tapes = (recording, *others)[:MAX_TAPES]
+        self._kept.use(recording)
         self._replay = _no_tape if self._check else recording.replay
 
     def _record(self, args: Any, kwargs: Any, reason: Miss, doubted: list[Recording]) -> Any:
@@ -224,28 +239,30 @@ class Compiled(Transform, Generic[_P, _R]):
     def _recorded(
         self, args: Any, kwargs: Any, reason: Miss, doubted: list[Recording]
     ) -> tuple[Run, Recording | Miss]:
+        sizes, share = sizes_of((*args, *kwargs.values())), 1.0
         run = self._run(args, kwargs)
-        kept = finish(run, self._lock, Compiled, doubted)
+        kept = finish(run, self._lock, partial(_backward, self._siblings), doubted, self._siblings)
         self._refusal = kept if isinstance(kept, Miss) else None
         if kept not in doubted:
             self._recordings += 1
             outcome = f"not kept, since {kept.cause}" if isinstance(kept, Miss) else reason.cause
             self._history.append(f"recording {self.recordings}: {outcome}")
         if not isinstance(kept, Miss):
+            share = NEW_SIZE if self._kept.add(kept, sizes) else share
             self._put_first(kept)
         elif kept.kind is Kind.RANDOM:
             self._give_up(kept)
         # Confirming that an array is live grows ever rarer, so it is no cost to worry about.
         if kept not in doubted or reason.kind is Kind.SUSPECT:
-            self._count_cost(self._refusal or reason)
+            self._count_cost(self._refusal or reason, share)
         return run, kept
 
-    def _count_cost(self, reason: Miss) -> None:
-        """Warn once if more recordings than can be kept have not been paid for by replays."""
+    def _count_cost(self, reason: Miss, share: float) -> None:
+        """Warn once if too many recordings have not been paid for by replays."""
         replays, self._replays = self._replays, 0
-        self._fruitless = 1 if replays else self._fruitless + 1
-        self._debt = max(self._debt - replays / REPLAYS_PER_RECORDING, 0) + 1
-        if self._debt > MAX_TAPES and not self._has_warned:
+        self._fruitless = share if replays else self._fruitless + share
+        self._debt = max(self._debt - replays / REPLAYS_PER_RECORDING, 0) + share
+        if self._debt > MAX_UNPAID_RECORDINGS and not self._has_warned:
             self._warn(f"records so often that it is slower than it would be eagerly: {reason}")
 
     def _warn(self, message: str) -> None:

@@ -3,6 +3,8 @@
 import keyword
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from fastad.core.lines import PACKAGE
@@ -53,8 +55,16 @@ class Script:
     def function(self, parameters: str) -> Callable[..., Any]:
         body = "".join(f"    {line}\n" for line in self.lines or ["pass"])
         namespace = dict(self._objects)
-        exec(compile(f"def replay({parameters}):\n{body}", f"{PACKAGE}<replay>", "exec"), namespace)
-        return namespace.pop("replay")
+        exec(_compiled(f"def replay({parameters}):\n{body}"), namespace)
+        function = namespace.pop("replay")
+        function.__code__ = function.__code__.replace()  # Python specialises code to its globals
+        return function
+
+
+@lru_cache(maxsize=8)
+def _compiled(source: str) -> CodeType:
+    """The tapes for different sizes have as a rule the same source."""
+    return compile(source, f"{PACKAGE}<replay>", "exec")
 
 
 def tuple_of(expressions: Any) -> str:

@@ -21,7 +21,7 @@ class Status(IntEnum):
     BAD_LAYOUT = -1  # an array is not contiguous, or is read-only and would be written
     OVERLAP = -2  # an input that would be written shares memory with another
     MISMATCH = -3  # an array has another shape or dtype than its port
-    BUSY = -4  # another call is using the frame
+    BUSY = -4  # another call is using the frame's arena
     HOT = -5  # the frame has counted its replays down to zero
     NO_MEMORY = -6  # for the copy of a strided array
 

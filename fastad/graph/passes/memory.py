@@ -8,17 +8,21 @@ CACHE_LINE = 64
 _PAGE = 4096
 
 
+def size_class(nbytes: int) -> int:
+    """The next of only four sizes between powers of two, in whole cache lines."""
+    return nbytes + -nbytes % max(CACHE_LINE, (1 << nbytes.bit_length()) // 8)
+
+
 def slot_bytes(buffer: Buffer) -> int:
     """The size of a buffer's slot in the arena.
 
     Vectors fill whole cache lines, and large ones get one more, so they fall in different sets.
-    There are only four sizes between powers of two, so similar buffers can share a slot.
+    Buffers of one size class can share a slot.
     """
     if buffer.size == 1:
         return 8
     nbytes = buffer.nbytes
-    unit = max(CACHE_LINE, (1 << nbytes.bit_length()) // 8)
-    return nbytes + -nbytes % unit + (CACHE_LINE if nbytes >= _PAGE else 0)
+    return size_class(nbytes) + (CACHE_LINE if nbytes >= _PAGE else 0)
 
 
 def aligned(offset: int, slot: int = CACHE_LINE) -> int:

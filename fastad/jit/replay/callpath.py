@@ -86,7 +86,8 @@ class _CallPath:
         arrays = script.let(tuple_of(inputs + outputs))
         run = script.call(executable.run, arrays)
         if shortcut := executable.shortcut:
-            first = script.call(shortcut.interpret, str(shortcut.frame), f"id({arrays})", "0")
+            frame = script.name(shortcut.frame)
+            first = script.call(shortcut.interpret, frame, f"id({arrays})", "0")
             run = f"(status := {first}) and {script.call(shortcut.recover, 'status', arrays)}"
         held = [f"{script.name(lock)}.inner" for lock in locks]
         if self.recorder.functions.has_callbacks:

@@ -22,8 +22,12 @@ from fastad.jit.recording.signature import Signature, signature_of
 from fastad.jit.replay.callpath import generate_replay
 from fastad.jit.replay.ports import Ports
 from fastad.jit.replay.preconditions import Preconditions
-from fastad.jit.state.arrays import ArrayGuard
+from fastad.jit.state.arrays import ArrayGuard, owner
 from fastad.kernels.executable import Executable
+from fastad.kernels.runtime.siblings import Siblings
+
+# Roughly what a recording holds in all, for each row, and for each array that it takes or gives.
+_BYTES, _BYTES_PER_ROW, _BYTES_PER_PORT = 10_000, 200, 4_000
 
 
 class Recording:
@@ -41,10 +45,16 @@ class Recording:
         lock: Lock,
         arrays: ArrayGuard,
         signature: Signature | None,
+        siblings: Siblings | None,
     ) -> None:
         self.arrays, self.signature = arrays, signature
         self.tape, self.template = run.rows.tape, template
-        self.executable = _executable(run)
+        self.executable = _executable(run, siblings)
+        self.shapes = hash(frozenset(kind[2] for kind in self.tape.distinct_kinds()))
+        self.nbytes, self.last_use = self._held_bytes(), 0
+        # The bytes of the other arrays that it reads, by owner. Other tapes may hold them too.
+        held = (each.array for each in run.rows.inputs if not each.passed)
+        self.captured = {owner(each): each.nbytes for each in held if isinstance(each, np.ndarray)}
         if any(dtype.kind == "f" for dtype in self.executable.program.guard_dtypes.values()):
             with CallbackScope():
                 self.executable.calibrate(run.initial_inputs)
@@ -55,6 +65,15 @@ class Recording:
         self._output_count = len(run.outputs)
         self._statics = tree_map(
             lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.results
+        )
+
+    def _held_bytes(self) -> int:
+        """An estimate, without the arena, which is shared. A backward pass takes twice as much."""
+        tape, program = self.tape, self.executable.program
+        constants = sum(each.nbytes for each in tape.constants) + 2 * len(program.constants)
+        ports = _BYTES_PER_PORT * (len(tape.inputs) + len(tape.outputs))
+        return (_BYTES + _BYTES_PER_ROW * len(tape) + ports + constants) * (
+            3 if self.template else 1
         )
 
     def first_results(self, run: Run) -> Any:
@@ -74,16 +93,21 @@ class Recording:
         return self._statics, list(map(on_host, (*outputs, *written)))
 
 
-def _executable(run: Run) -> Executable:
+def _executable(run: Run, siblings: Siblings | None) -> Executable:
     """Each back end is slow to import."""
     if run.rows.uses_gpu:
         split = imported("fastad.kernels.split:SplitExecutable")
         return split(run.rows.tape, run.ports_on_gpu)
-    return imported("fastad.kernels.runtime.executable:CpuExecutable")(build_program(run.rows.tape))
+    on_cpu = imported("fastad.kernels.runtime.executable:CpuExecutable")
+    return on_cpu(build_program(run.rows.tape), siblings)
 
 
 def finish(
-    run: Run, lock: Lock, compile: Callable[..., Any], doubted: Sequence[Recording] = ()
+    run: Run,
+    lock: Lock,
+    compile: Callable[..., Any],
+    doubted: Sequence[Recording] = (),
+    siblings: Siblings | None = None,
 ) -> Recording | Miss:
     """The recording of a run, or why it cannot be kept. `compile` is for its backward pass.
 
@@ -112,5 +136,5 @@ def finish(
     template = GraphTemplate(run.recorder, graph, compile) if graph.roots else None
     arrays = run.recorder.arrays.guard(suspects)
     return run.rows.refusal or Recording(
-        run, template, graph.outer_tensors, lock, arrays, signature
+        run, template, graph.outer_tensors, lock, arrays, signature, siblings
     )

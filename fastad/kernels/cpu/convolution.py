@@ -4,15 +4,15 @@ As in `product`, the body of a `for` over a generator runs once for each piece o
 """
 
 from collections.abc import Iterator
-from math import ceil, prod
+from math import prod
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.tasks import Routine
-from fastad.kernels.cpu.convolution_plan import Axis, plan_convolution
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer
+from fastad.kernels.cpu.convolution_plan import Axis, Plan, plan_convolution
+from fastad.kernels.cpu.emitter import I64, Emitter, Extent, Index, Pointer, as_value
 from fastad.kernels.cpu.packing import Matrix
 from fastad.kernels.cpu.tile import Tile
 
@@ -27,19 +27,18 @@ class _Place(NamedTuple):
         return _Place(*(each.step(index, stride) for each, stride in pairs))
 
 
-def emit_convolution(emitter: Emitter, task: Routine) -> None:
+def emit_convolution(emitter: Emitter, task: Routine, plan: Plan | None = None) -> None:
     place = _Place(*(emitter.operand(position, task.dtypes[0]) for position in range(3)))
-    if all(map(prod, task.shapes)):
-        _Convolver(emitter, task).emit(place)
+    if all(map(all, task.shapes)):
+        _Convolver(emitter, plan or plan_convolution(task, emitter.target)).emit(place)
     else:
         with emitter.own_part(1):
             emitter.fill(place.out, prod(task.shapes[0]), 0)
 
 
 class _Convolver:
-    def __init__(self, emitter: Emitter, task: Routine) -> None:
-        self.emitter, self.builder = emitter, emitter.builder
-        self.plan = plan_convolution(task, emitter.target)
+    def __init__(self, emitter: Emitter, plan: Plan) -> None:
+        self.emitter, self.builder, self.plan = emitter, emitter.builder, plan
 
     def emit(self, start: _Place) -> None:
         plan = self.plan
@@ -49,12 +48,14 @@ class _Convolver:
             if plan.overlaps:
                 self.emitter.fill(unit.out, plan.units[-1].out, 0)
             for block, steps, follows_another in self._blocks(unit):
-                for panel, width in self._cuts(block, plan.across, plan.columns, plan.width, False):
+                for panel, width, _ in self._cuts(
+                    block, plan.across, plan.columns, plan.width, False
+                ):
                     down = plan.down, plan.rows, plan.height, not plan.parallel_units
-                    for corner, height in self._cuts(panel, *down):
+                    for corner, height, repeats in self._cuts(panel, *down):
                         tile = Tile(self.emitter, start.out.dtype, height, width)
                         self._sum(tile, corner, [steps, *(axis.size for axis in plan.depth[1:])])
-                        self._store(tile, corner.out, plan.overlaps or follows_another)
+                        self._store(tile, corner.out, plan.overlaps or follows_another, repeats)
 
     def _points(
         self, place: _Place, axes: list[Axis], parallel: bool
@@ -72,27 +73,35 @@ class _Convolver:
             yield place, plan.depth[0].size, False
             return
         for outer, number in self._points(place, [*plan.passes, Axis(plan.blocks, 0, 0, 0)], False):
-            index = builder.urem(number, I64(plan.blocks))
+            index = builder.urem(number, as_value(plan.blocks))
             first, steps = self.emitter.cut(plan.depth[0].size, index, plan.blocks)
             yield outer.step(first, plan.depth[0]), steps, builder.icmp_signed(">", number, I64(0))
 
     def _cuts(
         self, place: _Place, outer: list[Axis], axis: Axis, size: int, parallel: bool
-    ) -> Iterator[tuple[_Place, int]]:
-        """Each piece of an axis, and its size, at each point of the `outer` axes."""
-        builder, count, size = self.builder, ceil(axis.size / size), min(size, axis.size)
+    ) -> Iterator[tuple[_Place, int, Index]]:
+        """Each piece of an axis, its size and its repeats, at each point of the `outer` axes.
+
+        If the axis may have any length, the last piece moves back and repeats some of the others.
+        """
+        builder, count = self.builder, (axis.size + size - 1) // size
+        size = size if isinstance(count, Extent) else min(size, axis.size)
         pieces = Axis(count, *(size * stride for stride in axis[1:]))
         for piece, number in self._points(place, [*outer, pieces], parallel):
-            if rest := axis.size % size:
+            if isinstance(count, Extent):
+                stop = (Extent(builder, number) % count + 1) * size
+                repeats = self.emitter.bounded("smax", stop - axis.size, 0)
+                yield piece.step(-repeats, axis), size, repeats
+            elif rest := axis.size % size:
                 index = builder.urem(number, I64(count))
                 is_last = builder.icmp_signed("==", index, I64(count - 1))
                 with builder.if_else(is_last) as (ragged, whole):
                     with ragged:
-                        yield piece, rest
+                        yield piece, rest, 0
                     with whole:
-                        yield piece, size
+                        yield piece, size, 0
             else:
-                yield piece, size
+                yield piece, size, 0
 
     def _sum(self, tile: Tile, place: _Place, counts: list[Index]) -> None:
         """Add up a tile over the last axes of the depth, which take `counts` steps each."""
@@ -102,20 +111,22 @@ class _Convolver:
         else:
             tile.add(Matrix(place.left, self.plan.rows.left, 0), Matrix(place.right, 0, 1))
 
-    def _store(self, tile: Tile, corner: Pointer, adds: ir.Value | bool) -> None:
+    def _store(self, tile: Tile, corner: Pointer, adds: ir.Value | bool, repeats: Index) -> None:
         """Write a tile one vector at a time, since its rows may overlap."""
         out = Matrix(corner, self.plan.rows.out, 1)
         runs = [
-            (out.at(row, column).first, vector)
+            (out.at(row, column).first, vector, self.emitter.exceeds(row + 1, repeats))
             for column, rows in tile.totals().items()
             for row, vector in enumerate(rows)
         ]
         for _ in self.emitter.when(adds):
-            for pointer, vector in runs:
-                pointer.store(pointer.load(vector.lanes) + vector)
+            for pointer, vector, is_new in runs:
+                for _ in self.emitter.when(is_new):
+                    pointer.store(pointer.load(vector.lanes) + vector)
         for _ in self.emitter.when(not adds if isinstance(adds, bool) else self.builder.not_(adds)):
-            for pointer, vector in runs:
-                pointer.store(vector)
+            for pointer, vector, is_new in runs:
+                for _ in self.emitter.when(is_new):
+                    pointer.store(vector)
 
 
 ROUTINES = dict.fromkeys(ROLES, emit_convolution)

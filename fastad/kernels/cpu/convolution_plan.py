@@ -4,7 +4,7 @@ It is a matrix product whose rows, columns and depth each consist of several str
 axis of rows and one of columns are tiled. The plan depends on the task and the target alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -12,12 +12,14 @@ from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.product_plan import MAX_DEPTH, step_cycles, tile_sizes
+from fastad.kernels.cpu.sizes import Free
 from fastad.kernels.cpu.target import Target
 
 _MAX_ROWS = 14  # Neighbouring patches overlap, so more of them fit in the cache than other rows.
 _MAX_POSITIONS = 128  # in a block of the depth, where each has cache lines of its own
 _STALL_CYCLES = 12  # to load a vector that straddles one which was just stored
 _ENOUGH_UNITS = 8  # for threads to divide
+_MANY_ROWS = 24  # what a kernel for many sizes takes a free number of rows to be
 
 
 class Axis(NamedTuple):
@@ -53,7 +55,8 @@ class Plan:
     @property
     def parallel_units(self) -> bool:
         """Whether threads divide the units, rather than the rows."""
-        return self.overlaps or prod(axis.size for axis in self.units) >= _ENOUGH_UNITS
+        units = prod(axis.size for axis in self.units)
+        return self.overlaps or not isinstance(units, int) or units >= _ENOUGH_UNITS
 
 
 def plan_convolution(task: Routine, target: Target) -> Plan:
@@ -67,6 +70,29 @@ def plan_convolution(task: Routine, target: Target) -> Plan:
         swaps = [axis._replace(left=axis.right, right=axis.left) for axis in (batch, *axes)]
         batch, samples, *others = swaps
     return min(plans, key=lambda plan: plan.cycles)
+
+
+def plan_general_convolution(task: Routine, target: Target) -> Plan:
+    """The task's own plan with its `Free` numbers, and a tile that suits many sizes if it can."""
+    plan = plan_convolution(task, target)
+    rows, columns = plan.rows, plan.columns._replace(size=int(plan.columns.size))
+    # Where tiles overlap, their size has a say in the order of the sums.
+    if isinstance(rows.size, Free) and not plan.overlaps:
+        typical = _MANY_ROWS if rows.size >= _MAX_ROWS else 1 << rows.size.bit_length() - 1
+        _, height, width = _best_tile(task, target, typical, columns.size)
+        plan = replace(plan, height=height, width=width)
+    varies = any(isinstance(axis.size, Free) for axis in plan.depth)
+    blocks = Free(plan.blocks) if varies else plan.blocks
+    return replace(plan, columns=columns, blocks=blocks, cycles=0)
+
+
+def _best_tile(task: Routine, target: Target, rows: int, columns: int) -> tuple[float, int, int]:
+    """The cycles of a step along the depth, and the height and width that take so few."""
+    lanes = target.lanes(task.dtypes[0])
+    return min(
+        (step_cycles(rows, columns, *tile, lanes, vector_load=1.5), *tile)
+        for tile in tile_sizes(rows, columns, lanes, target.registers, _MAX_ROWS)
+    )
 
 
 def _axes(task: Routine) -> tuple[Axis, Axis, list[Axis]]:
@@ -126,10 +152,7 @@ def _plan(
     blocks = ceil(steps / deepest)
 
     lanes = target.lanes(task.dtypes[0])
-    cycles, height, width = min(
-        (step_cycles(rows.size, columns.size, *tile, lanes, vector_load=1.5), *tile)
-        for tile in tile_sizes(rows.size, columns.size, lanes, target.registers, _MAX_ROWS)
-    )
+    cycles, height, width = _best_tile(task, target, int(rows.size), int(columns.size))
     # The rows that lie closest together share the most cache lines.
     are_far_apart = any(0 < axis.left < rows.left for axis in axes if axis.out and not axis.right)
     cycles *= (1.25 if are_far_apart else 1) * steps

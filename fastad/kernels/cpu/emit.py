@@ -1,27 +1,36 @@
 """From a task to the LLVM IR of its kernel."""
 
 from collections.abc import Callable
-from typing import Any
+from itertools import count
 
+from fastad.common.dtypes import INT64
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Routine, Task
 from fastad.kernels.cpu import convolution, lapack, scans
-from fastad.kernels.cpu.emitter import Emitter
+from fastad.kernels.cpu.emitter import Emitter, Extent
+from fastad.kernels.cpu.general import Form
 from fastad.kernels.cpu.lookup import emit_lookup, emit_nonzero
 from fastad.kernels.cpu.loop import emit_loop
 from fastad.kernels.cpu.product import emit_product
 from fastad.kernels.cpu.target import Target
 
-_ROUTINES = {**convolution.ROUTINES, **scans.ROUTINES, **lapack.ROUTINES}
-_EMITTERS: dict[type, Callable[[Emitter, Any], None]] = {
+_ROUTINES: dict[str, Callable[..., None]] = {
+    **convolution.ROUTINES,
+    **scans.ROUTINES,
+    **lapack.ROUTINES,
+}
+_EMITTERS: dict[type, Callable[..., None]] = {
     Loop: emit_loop,
     Product: emit_product,
     Lookup: emit_lookup,
     Nonzero: emit_nonzero,
-    Routine: lambda emitter, task: _ROUTINES[task.name](emitter, task),
+    Routine: lambda emitter, task, *plan: _ROUTINES[task.name](emitter, task, *plan),
 }
 
 
-def emit(task: Task, target: Target) -> str:
-    emitter = Emitter(target)
-    _EMITTERS[type(task)](emitter, task)
+def emit(task: Task | Form, target: Target) -> str:
+    emitter, plan = Emitter(target), None
+    if isinstance(task, Form):
+        numbers = map(emitter.operand(task.operands, INT64).step, count())
+        task, plan = task.filled(lambda: Extent(emitter.builder, next(numbers).load(1).lane(0)))
+    _EMITTERS[type(task)](emitter, task, *[plan] * bool(plan))
     return emitter.finish()

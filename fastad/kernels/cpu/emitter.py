@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -14,14 +14,60 @@ from llvmlite import ir
 from fastad.common.dtypes import BOOL
 from fastad.common.system import STACK_PROBES
 from fastad.kernels.cpu.target import Target
-from fastad.kernels.cpu.vector import I32, Vector, call, element_type
+from fastad.kernels.cpu.vector import I1, I32, Vector, call, call_intrinsic, element_type
 
 ENTRY = "kernel"
 I64 = ir.IntType(64)
 POINTER = ir.PointerType()
 BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
-Index: TypeAlias = ir.Value | int  # an int if it is known in advance
+
+def _arithmetic(instruction: str, is_reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Extent, other: Index) -> Extent:
+        operands = (other, self) if is_reflected else (self, other)
+        emit = getattr(self.builder, instruction)
+        return Extent(self.builder, emit(*map(as_value, operands)))
+
+    return method
+
+
+class Extent:
+    """A size or a stride that is known only at run time, and stands in for an int.
+
+    It is true and equals no int, so code for the general case gets emitted. It has no order.
+    """
+
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
+        self.builder, self.value = builder, value
+
+    __add__ = __radd__ = _arithmetic("add")
+    __mul__ = __rmul__ = _arithmetic("mul")
+    __sub__, __floordiv__, __mod__ = map(_arithmetic, ["sub", "udiv", "urem"])
+    __rsub__, __rfloordiv__ = _arithmetic("sub", True), _arithmetic("udiv", True)
+
+    def __neg__(self) -> Extent:
+        return 0 - self
+
+
+Index: TypeAlias = ir.Value | Extent | int  # an int if it is known in advance
+
+
+class Mask(NamedTuple):
+    """The lanes of a ragged vector that exist: it starts at `first` of a run of `count` > 0."""
+
+    count: Extent  # type: ignore[assignment]
+    first: Index = 0
+
+    def vector(self, lanes: int) -> Vector:
+        builder, name = self.count.builder, f"llvm.get.active.lane.mask.v{lanes}i1.i32"
+        bounds = (builder.trunc(as_value(each), I32) for each in (self.first, self.count))
+        return Vector(builder, call(builder, name, ir.VectorType(I1, lanes), *bounds), BOOL)
+
+    def clamped(self, lane: int) -> ir.Value:
+        """The lane, or if that does not exist, the distance to the last one that does."""
+        return call_intrinsic(
+            self.count.builder, "smin", I64(lane), as_value(self.count - self.first - 1)
+        )
 
 
 def in_memory(dtype: np.dtype) -> np.dtype:
@@ -30,29 +76,40 @@ def in_memory(dtype: np.dtype) -> np.dtype:
 
 
 class Pointer:
-    """The address of an element. Lanes are read and written exactly, never past the last."""
+    """The address of an element. Lanes are read and written exactly, never past the last.
 
-    def __init__(self, builder: ir.IRBuilder, address: ir.Value, dtype: np.dtype) -> None:
-        self.builder, self.address, self.dtype = builder, address, dtype
+    With a `mask`, lanes that do not exist are not written, and read as zero or as another lane.
+    """
+
+    def __init__(
+        self, builder: ir.IRBuilder, address: ir.Value, dtype: np.dtype, mask: Mask | None = None
+    ) -> None:
+        self.builder, self.address, self.dtype, self.mask = builder, address, dtype, mask
         self._stored = in_memory(dtype)
         self._element = element_type(self._stored)
 
-    def step(self, index: ir.Value | int, stride: int = 1) -> Pointer:
+    def step(self, index: Index, stride: Index = 1) -> Pointer:
         """The pointer `index * stride` elements further on."""
         distance = as_value(times(self.builder, index, stride))
         address = self.builder.gep(self.address, [distance], source_etype=self._element)
-        return Pointer(self.builder, address, self.dtype)
+        return Pointer(self.builder, address, self.dtype, self.mask)
+
+    def masked(self, mask: Mask | None) -> Pointer:
+        return Pointer(self.builder, self.address, self.dtype, mask)
 
     def load(self, lanes: int, stride: int = 1) -> Vector:
         builder, kind = self.builder, ir.VectorType(self._element, lanes)
         if stride == 0:
-            return self.load(1).shuffle([0] * lanes)
-        if stride == 1:
+            return self.masked(None).load(1).shuffle([0] * lanes)
+        if stride == 1 and self.mask:
+            arguments = self.address, I32(1), self.mask.vector(lanes).value, kind(None)
+            value = call(builder, self._intrinsic("load", lanes), kind, *arguments)
+        elif stride == 1:
             value = builder.load(self.address, typ=kind, align=1)
         else:
             value = kind(ir.Undefined)
             for lane in range(lanes):
-                scalar = builder.load(self.step(lane, stride).address, typ=self._element, align=1)
+                scalar = builder.load(self._lane(lane, stride), typ=self._element, align=1)
                 value = builder.insert_element(value, scalar, I32(lane))
         loaded = Vector(builder, value, self._stored)
         return loaded != 0 if self.dtype == BOOL else loaded
@@ -65,11 +122,21 @@ class Pointer:
     def store(self, vector: Vector, stride: int = 1) -> None:
         if self.dtype == BOOL:
             vector = vector.instruction("zext", BYTE)
-        if stride == 1:
+        if stride == 1 and self.mask:
+            arguments = vector.value, self.address, I32(1), self.mask.vector(vector.lanes).value
+            call(self.builder, self._intrinsic("store", vector.lanes), ir.VoidType(), *arguments)
+        elif stride == 1:
             self.builder.store(vector.value, self.address, align=1)
         else:
-            for lane in range(vector.lanes):
-                self.builder.store(vector.lane(lane), self.step(lane, stride).address, align=1)
+            # Lanes that do not exist go first, to where the last that does then overwrites them.
+            for lane in range(vector.lanes)[:: -1 if self.mask else 1]:
+                self.builder.store(vector.lane(lane), self._lane(lane, stride), align=1)
+
+    def _lane(self, lane: int, stride: int) -> ir.Value:
+        return self.step(self.mask.clamped(lane) if self.mask else lane, stride).address
+
+    def _intrinsic(self, access: str, lanes: int) -> str:
+        return f"llvm.masked.{access}.v{lanes}{self._element.intrinsic_name}.p0"
 
 
 class Variable:
@@ -125,6 +192,26 @@ class Emitter:
             with self.builder.if_then(condition):
                 yield
 
+    def either(self, condition: ir.Value | bool) -> Iterator[bool]:
+        """A `for` over this emits its body for each outcome that the condition can have."""
+        if isinstance(condition, bool):
+            yield condition
+            return
+        with self.builder.if_else(condition) as branches:
+            for outcome, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    yield outcome
+
+    def exceeds(self, number: Index, bound: Index) -> ir.Value | bool:
+        if isinstance(number, int) and isinstance(bound, int):
+            return number > bound
+        return self.builder.icmp_signed(">", as_value(number), as_value(bound))
+
+    def bounded(self, extreme: str, first: Index, second: Index) -> Extent:
+        """The "smin" or "smax" of two numbers."""
+        value = call_intrinsic(self.builder, extreme, as_value(first), as_value(second))
+        return Extent(self.builder, value)
+
     def cut(self, total: Index, index: Index, count: Index) -> tuple[ir.Value, Index]:
         """The start and size of one of `count` even cuts of `total`."""
         builder, index = self.builder, as_value(index)
@@ -132,17 +219,19 @@ class Emitter:
             builder.udiv(builder.mul(boundary, as_value(total)), as_value(count))
             for boundary in (index, builder.add(index, I64(1)))
         )
+        if isinstance(total, Extent) or isinstance(count, Extent):
+            return start, Extent(builder, stop) - start
         is_even = isinstance(total, int) and isinstance(count, int) and total % count == 0
         return start, total // count if is_even else builder.sub(stop, start)
 
     @contextmanager
-    def own_part(self, total: int, parallel: bool = True) -> Iterator[tuple[ir.Value, Index]]:
+    def own_part(self, total: Index, parallel: bool = True) -> Iterator[tuple[ir.Value, Index]]:
         """The start and size of this call's part of `total`. The body is skipped if it has none."""
         if not parallel:
             yield I64(0), total
             return
         start, size = self.cut(total, *self.builder.function.args[1:])
-        with self.builder.if_then(self.builder.icmp_signed(">", size, I64(0))):
+        with self.builder.if_then(self.exceeds(size, 0)):
             yield start, size
 
     @contextmanager
@@ -157,8 +246,8 @@ class Emitter:
         ):
             number = rest = builder.add(first, as_value(offset))
             for size in reversed(sizes):
-                indices.insert(0, builder.urem(rest, I64(size)))
-                rest = builder.udiv(rest, I64(size))
+                indices.insert(0, builder.urem(rest, as_value(size)))
+                rest = builder.udiv(rest, as_value(size))
             yield number, indices
 
     def vectors(self, width: int, *rows: Pointer, lanes: int = 0) -> Iterator[tuple[Any, ...]]:
@@ -167,11 +256,13 @@ class Emitter:
         A `for` over this emits its body once for the whole vectors, and once for a ragged one.
         """
         lanes = lanes or self.target.lanes(rows[0].dtype)
-        if width >= lanes:
+        if isinstance(width, Extent) or width >= lanes:
             with self.loop(width // lanes) as index:
                 yield lanes, *(row.step(index, lanes) for row in rows)
-        if tail := width % lanes:
-            yield tail, *(row.step(width - tail) for row in rows)
+        tail = width % lanes
+        for _ in self.when(self.exceeds(tail, 0)):
+            mask = Mask(tail) if isinstance(tail, Extent) else None
+            yield lanes if mask else tail, *(row.step(width - tail).masked(mask) for row in rows)
 
     def fill(self, start: Pointer, count: int, number: float) -> None:
         for lanes, at in self.vectors(count, start):
@@ -184,7 +275,12 @@ class Emitter:
 
 @contextmanager
 def counted_loop(builder: ir.IRBuilder, count: Index) -> Iterator[Index]:
-    """Emit the body once, to run for each index below `count`, which is at least 1."""
+    """Emit the body once, to run for each index below `count`. Only an `Extent` may be zero."""
+    if isinstance(count, Extent):
+        has_steps = builder.icmp_signed(">", count.value, I64(0))
+        with builder.if_then(has_steps), counted_loop(builder, count.value) as index:
+            yield index
+        return
     if count == 1:
         yield 0
         return
@@ -212,11 +308,15 @@ def global_bytes(builder: ir.IRBuilder, name: str, content: bytearray | None = N
     return Pointer(builder, builder.module.globals[name], BYTE)
 
 
-def times(builder: ir.IRBuilder, index: Index, factor: int) -> Index:
-    return index * factor if isinstance(index, int) else builder.mul(index, I64(factor))
+def times(builder: ir.IRBuilder, index: Index, factor: Index) -> Index:
+    if isinstance(index, int) and isinstance(factor, int):
+        return index * factor
+    return builder.mul(as_value(index), as_value(factor))
 
 
 def as_value(index: Index) -> ir.Value:
+    if isinstance(index, Extent):
+        return index.value
     return I64(index) if isinstance(index, int) else index
 
 

@@ -11,18 +11,24 @@ import numpy as np
 from llvmlite import ir
 
 from fastad.kernels.cpu import vector
-from fastad.kernels.cpu.emitter import BYTE, I64, INT32, POINTER, Emitter, Pointer
+from fastad.kernels.cpu.emitter import BYTE, I64, INT32, POINTER, Emitter, Extent, Pointer, as_value
 
 SYMBOL_PREFIX = "fastad_scipy_"
 _PASSED_AS: dict[type, np.dtype] = {str: BYTE, int: INT32}
 
 
-def call(emitter: Emitter, name: str, dtype: np.dtype, *arguments: Pointer | str | float) -> None:
+def call(
+    emitter: Emitter, name: str, dtype: np.dtype, *arguments: Pointer | Extent | str | float
+) -> None:
     """Call the routine `name` in its form for `dtype`."""
 
-    def address(argument: Pointer | str | float) -> ir.Value:
+    def address(argument: Pointer | Extent | str | float) -> ir.Value:
         if isinstance(argument, Pointer):
             return argument.address
+        if isinstance(argument, Extent):
+            cell = emitter.scratch(1, INT32)
+            emitter.builder.store(emitter.builder.trunc(argument.value, vector.I32), cell.address)
+            return cell.address
         number = ord(argument) if isinstance(argument, str) else argument
         kind = _PASSED_AS.get(type(argument), dtype)
         (cell := emitter.scratch(1, kind)).store(emitter.constant(number, kind, 1))
@@ -38,7 +44,7 @@ def as_integers(room: Pointer) -> Pointer:
 
 
 def copy(emitter: Emitter, target: Pointer, source: Pointer, count: int) -> None:
-    size, is_volatile = I64(count * source.dtype.itemsize), vector.I1(0)
+    size, is_volatile = as_value(count * source.dtype.itemsize), vector.I1(0)
     arguments = target.address, source.address, size, is_volatile
     vector.call(emitter.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *arguments)
 

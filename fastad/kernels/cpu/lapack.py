@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import accumulate
 
 from fastad.common.dtypes import INT64
@@ -11,7 +12,25 @@ from fastad.graph.primitives.spectral import layout, work_size
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cpu import fortran, small_matrices
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import I64, INT32, Emitter, Index, Pointer, Variable, as_value
+from fastad.kernels.cpu.emitter import INT32, Emitter, Index, Pointer, Variable, as_value
+from fastad.kernels.cpu.vector import call_intrinsic
+
+_DECOMPOSITIONS = "eigh", "svd", "qr"
+
+
+def with_needed_sizes(task: Routine) -> Routine:
+    """The task with those extents no longer `Free` that its kernel has to know in advance."""
+    rank = len(task.shapes[1]) - 2
+    if task.name not in _DECOMPOSITIONS and not _is_small(task.shapes[1][-1]):
+        return task
+    shapes = [(*shape[:rank], *map(int, shape[rank:])) for shape in task.shapes]
+    for side in (0, -1) if task.name in ("solve", "solve_triangular") else ():
+        shapes[side] = (*shapes[side][:-1], task.shapes[side][-1])  # any number of right sides
+    return replace(task, shapes=tuple(shapes))
+
+
+def _is_small(n: Index) -> bool:
+    return isinstance(n, int) and n <= small_matrices.LARGEST
 
 
 @contextmanager
@@ -26,13 +45,13 @@ def _each_matrix(emitter: Emitter, task: Routine) -> Iterator[list[Pointer]]:
 
 
 def _countdown(emitter: Emitter, index: Index, count: int) -> Index:
-    return emitter.builder.sub(I64(count - 1), as_value(index))
+    return emitter.builder.sub(as_value(count - 1), as_value(index))
 
 
 def _cholesky(emitter: Emitter, task: Routine) -> None:
     n, dtype = task.shapes[0][-1], task.dtypes[0]
     with _each_matrix(emitter, task) as (out, a):
-        if n <= small_matrices.LARGEST:
+        if _is_small(n):
             small_matrices.cholesky(out, a, n)
             return
         fortran.copy(emitter, out, a, n * n)
@@ -45,7 +64,7 @@ def _substitute(emitter: Emitter, x: Pointer, a: Pointer, shape: Shape, triangle
     """Solve a triangular system in place."""
     n, width = shape[-2:]
     part, diagonal = "L" if triangle.upper else "U", "U" if triangle.unit else "N"
-    if n <= small_matrices.LARGEST:
+    if _is_small(n):
         for lanes, strip in emitter.vectors(width, x):
             small_matrices.substitute(strip, a, n, width, lanes, triangle)
     elif width == 1:
@@ -65,7 +84,7 @@ def _solve_triangular(emitter: Emitter, task: Routine) -> None:
 def _lu(emitter: Emitter, task: Routine) -> None:
     n, dtype = task.shapes[0][-1], task.dtypes[0]
     with _each_matrix(emitter, task) as (out, a):
-        if n <= small_matrices.LARGEST:
+        if _is_small(n):
             small_matrices.lu(out, a, n)
             return
         swaps = out.step(n * n)
@@ -81,7 +100,8 @@ def _swap_rows(emitter: Emitter, x: Pointer, swaps: Pointer, shape: Shape, undo:
     n, width = shape[-2:]
     with emitter.loop(n) as step:
         i = _countdown(emitter, step, n) if undo else step
-        other = convert(swaps.step(i).load(1), INT64).intrinsic("umin", n - 1).lane(0)
+        other = convert(swaps.step(i).load(1), INT64).lane(0)
+        other = call_intrinsic(emitter.builder, "umin", other, as_value(n - 1))
         for lanes, strip in emitter.vectors(width, x):
             first, second = strip.step(i, width), strip.step(other, width)
             kept = first.load(lanes)
@@ -94,7 +114,7 @@ def _solve(emitter: Emitter, task: Routine) -> None:
     # The factors are stored by columns, so L is their upper triangle and U their lower one.
     lower, upper = Triangle(True, not transposed, unit=True), Triangle(False, not transposed)
     with _each_matrix(emitter, task) as (out, _, factors, b):
-        swaps = factors.step(shape[-2] ** 2)
+        swaps = factors.step(shape[-2], shape[-2])
         fortran.copy(emitter, out, b, math.prod(shape[-2:]))
         if not transposed:
             _swap_rows(emitter, out, swaps, shape, undo=False)

@@ -9,11 +9,12 @@ from fastad.graph.tasks import Task
 from fastad.kernels.cache import digest, source_version, stored
 from fastad.kernels.cpu import native, target
 from fastad.kernels.cpu.emit import emit
+from fastad.kernels.cpu.general import Form
 
 _loaded: weakref.WeakValueDictionary[str, native.Kernel] = weakref.WeakValueDictionary()
 
 
-def load_kernel(task: Task) -> native.Kernel:
+def load_kernel(task: Task | Form) -> native.Kernel:
     host = target.host()
     return load(repr(task), lambda: native.assemble(emit(task, host), host))
 

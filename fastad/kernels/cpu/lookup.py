@@ -6,7 +6,7 @@ A guard reports a bad index, but it may be scheduled after the kernel that meets
 from fastad.common.dtypes import BOOL, INT64
 from fastad.graph.tasks import Lookup, Nonzero
 from fastad.kernels.cpu.elementwise import ELEMENTWISE
-from fastad.kernels.cpu.emitter import I64, Emitter, Variable
+from fastad.kernels.cpu.emitter import Emitter, Variable, as_value
 from fastad.kernels.cpu.vector import call_intrinsic
 
 
@@ -16,9 +16,9 @@ def emit_lookup(emitter: Emitter, task: Lookup) -> None:
     with emitter.loop(task.tables) as t, emitter.loop(task.count) as i:
         table, rows = table.step(t, task.rows * task.width), rows.step(t, task.count * task.width)
         position = index.step(i).load(1).lane(0)
-        clamped = call_intrinsic(emitter.builder, "umin", position, I64(task.rows - 1))
+        clamped = call_intrinsic(emitter.builder, "umin", position, as_value(task.rows - 1))
         in_table, in_rows = table.step(clamped, task.width), rows.step(i, task.width)
-        if task.tables > 1:  # the processor cannot guess that the next table is read here too
+        if task.tables != 1:  # the processor cannot guess that the next table is read here too
             in_table.step(task.rows, task.width).prefetch()
         for lanes, entry, row in emitter.vectors(task.width, in_table, in_rows):
             if task.name == "take":
@@ -35,7 +35,8 @@ def emit_nonzero(emitter: Emitter, task: Nonzero) -> None:
     found, position = Variable(zero), Variable(zero)
     with emitter.loop(task.size) as i:
         # Storing always, and advancing only on a hit, avoids a branch that cannot be predicted.
-        with emitter.builder.if_then((found.get() < task.count).lane(0), likely=True):
+        has_room = emitter.exceeds(task.count, found.get().lane(0))
+        with emitter.builder.if_then(has_room, likely=True):
             out.step(found.get().lane(0)).store(position.get())
         found.set(found.get() + mask.step(i).load(1).instruction("zext", INT64))
         position.set(position.get() + 1)

@@ -1,18 +1,29 @@
 """The kernel of a fused loop: elementwise terms, stored or reduced."""
 
-from fastad.common.dtypes import FLOAT32, FLOAT64
+from collections.abc import Iterator
+
 from fastad.graph.tasks import Loop, Result, Term
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, as_value, in_memory
-from fastad.kernels.cpu.nest import Axis, plan_nest
+from fastad.kernels.cpu.emitter import (
+    I64,
+    Emitter,
+    Extent,
+    Index,
+    Mask,
+    Pointer,
+    as_value,
+    in_memory,
+    times,
+)
+from fastad.kernels.cpu.nest import Axis, Nest, plan_nest, widens
 from fastad.kernels.cpu.reduction import Reduction
 from fastad.kernels.cpu.vector import Vector, call_intrinsic, padded, resize
 
 Pointers = dict[int, Pointer]  # by operand
 
 
-def emit_loop(emitter: Emitter, loop: Loop) -> None:
-    _LoopKernel(emitter, loop).emit()
+def emit_loop(emitter: Emitter, loop: Loop, nest: Nest | None = None) -> None:
+    _LoopKernel(emitter, loop, nest or plan_nest(loop, emitter.target)).emit()
 
 
 def _stepped(pointers: Pointers, index: Index, strides: tuple[int, ...], unit: int = 1) -> Pointers:
@@ -20,12 +31,11 @@ def _stepped(pointers: Pointers, index: Index, strides: tuple[int, ...], unit: i
 
 
 class _LoopKernel:
-    def __init__(self, emitter: Emitter, loop: Loop) -> None:
-        self.emitter, self.loop = emitter, loop
-        self.nest = plan_nest(loop, emitter.target)
+    def __init__(self, emitter: Emitter, loop: Loop, nest: Nest) -> None:
+        self.emitter, self.loop, self.nest = emitter, loop, nest
         self.reductions = {
             result: Reduction(
-                emitter, self.nest, result, loop.terms[result.term].dtype, self.widens(result)
+                emitter, nest, result, loop.terms[result.term].dtype, widens(loop, result)
             )
             for result in loop.results
             if result.combine
@@ -71,8 +81,9 @@ class _LoopKernel:
                     self.level(_stepped(starts, index, axis.strides), [*indices, index])
         else:
             self.row(pointers, 1, indices)
+        live = size if isinstance(size := self.nest.inner.size, Extent) else None
         for reduction in opened:
-            reduction.close(pointers[reduction.operand], self.nest.lanes, indices)
+            reduction.close(pointers[reduction.operand], self.nest.lanes, indices, live)
 
     def strips(self, pointers: Pointers, rows: Index, indices: list[Index]) -> None:
         builder, most = self.emitter.builder, self.nest.strip
@@ -88,33 +99,64 @@ class _LoopKernel:
         return _stepped(pointers, rows, self.nest.outer[-1].strides) if rows else pointers
 
     def row(self, pointers: Pointers, height: Index, indices: list[Index]) -> None:
-        axis, lanes, builder = self.nest.inner, self.nest.lanes, self.emitter.builder
+        axis, lanes, emitter = self.nest.inner, self.nest.lanes, self.emitter
+        if self.nest.whole:
+            self.column(pointers, axis.size, height, indices)
+            return
         starts, count = self.extent(axis, pointers, lanes)
         with self.emitter.loop(count) as index:
             self.column(_stepped(starts, index, axis.strides, lanes), lanes, height, indices)
         if tail := axis.size % lanes:
-            ends = axis.blocks == 1 or builder.icmp_signed("==", self.block, I64(axis.blocks - 1))
-            for _ in self.emitter.when(ends):
-                rest = _stepped(pointers, axis.size - tail, axis.strides)
-                self.column(rest, tail, height, indices)
+            last = as_value(axis.blocks - 1)
+            for _ in emitter.when(
+                axis.blocks == 1 or emitter.builder.icmp_signed("==", self.block, last)
+            ):
+                for _ in emitter.when(emitter.exceeds(tail, 0)):
+                    rest = _stepped(pointers, axis.size - tail, axis.strides)
+                    self.column(rest, tail, height, indices)
 
-    def column(self, pointers: Pointers, lanes: int, height: Index, indices: list[Index]) -> None:
+    def column(
+        self, pointers: Pointers, width: int | Extent, height: Index, indices: list[Index]
+    ) -> None:
+        live, lanes = (width, self.nest.lanes) if isinstance(width, Extent) else (None, width)
         opened = [each for each in self.reductions.values() if each.depth is None]
         for reduction in opened:
             reduction.open(lanes)
         with self.emitter.loop(height) as row:
-            self.body(self.down(pointers, row), lanes)
+            starts = self.down(pointers, row)
+            for result, addend in self.ragged(starts, live) if live else self.body(starts, lanes):
+                self.reductions[result].add(addend, lanes)
         for reduction in opened:
-            reduction.close(pointers[reduction.operand], lanes, indices)
+            reduction.close(pointers[reduction.operand], lanes, indices, live)
 
-    def body(self, pointers: Pointers, lanes: int) -> None:
+    def ragged(self, pointers: Pointers, live: Extent) -> Iterator[tuple[Result, Vector]]:
+        """Like `body`, for `live` lanes. It takes a register at a time, so that few are wasted."""
+        emitter, lanes, native = self.emitter, self.nest.lanes, self.nest.native
+        addends = {}
+        for result, reduction in self.reductions.items():
+            dtype = in_memory(self.loop.terms[self.addend(result)].dtype)
+            addends[result] = emitter.scratch(lanes, dtype)
+            addends[result].store(emitter.constant(reduction.identity, dtype, lanes))
+        with emitter.loop((live + (native - 1)) // native) as index:
+            mask = Mask(live, times(emitter.builder, index, native))
+            starts = _stepped(pointers, mask.first, self.nest.inner.strides)
+            for result, addend in self.body(
+                {i: at.masked(mask) for i, at in starts.items()}, native
+            ):
+                room, identity = addends[result], self.reductions[result].identity
+                room.step(mask.first).store(
+                    mask.vector(native).where(convert(addend, room.dtype), identity)
+                )
+        yield from ((result, room.load(lanes)) for result, room in addends.items())
+
+    def body(self, pointers: Pointers, lanes: int) -> Iterator[tuple[Result, Vector]]:
+        """Compute and store the terms, and yield what each reduction is to take in."""
         values: list[Vector] = []
         for number, term in enumerate(self.loop.terms):
             values.append(self.value(term, values, pointers, lanes))
             for result in self.loop.results:
                 if result.term == number and result.combine:
-                    addend = values[term.arguments[0] if self.widens(result) else number]
-                    self.reductions[result].add(addend, lanes)
+                    yield result, values[self.addend(result)]
                 elif result.term == number:
                     stride = self.nest.inner.strides[result.operand]
                     stored = convert(values[-1], in_memory(term.dtype))
@@ -135,8 +177,7 @@ class _LoopKernel:
             return convert(values[first], dtype)
         return ELEMENTWISE[name](*(values[argument] for argument in term.arguments))
 
-    def widens(self, result: Result) -> bool:
-        """Whether this is a float32 sum in float64, which decides for itself when to convert."""
-        name, dtype, (source, *_) = self.loop.terms[result.term]
-        is_wide_sum = (name, dtype, result.combine) == ("cast", FLOAT64, "add")
-        return is_wide_sum and self.loop.terms[source].dtype == FLOAT32
+    def addend(self, result: Result) -> int:
+        """The term that a reduction takes in."""
+        is_cast = widens(self.loop, result)
+        return self.loop.terms[result.term].arguments[0] if is_cast else result.term

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer
+from fastad.kernels.cpu.emitter import I64, Emitter, Extent, Index, Mask, Pointer, as_value
 from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
 # Shuffles are cheap within each 16 bytes of a vector and dear across them.
@@ -14,7 +14,7 @@ SEGMENT_BYTES = 16
 
 @dataclass(frozen=True)
 class Matrix:
-    """Elements in memory, at strides that are known in advance."""
+    """Elements in memory, at two strides."""
 
     first: Pointer
     row_stride: int
@@ -30,6 +30,10 @@ class Matrix:
             return self
         return Matrix(self.first.step(index, stride), self.row_stride, self.column_stride)
 
+    def masked(self, mask: Mask | None) -> Matrix:
+        """The matrix of which each row is one ragged vector."""
+        return Matrix(self.first.masked(mask), self.row_stride, self.column_stride)
+
     def transposed(self) -> Matrix:
         return Matrix(self.first, self.column_stride, self.row_stride)
 
@@ -39,20 +43,34 @@ class Matrix:
 
 def pack(emitter: Emitter, source: Matrix, packed: Matrix, rows: Index, columns: int) -> None:
     """Copy `source` into the contiguous rows of `packed`, with the last vector of each padded."""
-    builder, dtype = emitter.builder, source.first.dtype
-    vectors = pieces(columns, emitter.target.lanes(dtype))
-    if rows == 1 or source.row_stride != 1 or source.column_stride in (0, 1):
+    dtype = source.first.dtype
+    vectors, height = pieces(columns, emitter.target.lanes(dtype)), SEGMENT_BYTES // dtype.itemsize
+    pays = rows != 1 and source.row_stride == 1 and source.column_stride not in (0, 1)
+    can_transpose = pays and not source.first.mask
+    if can_transpose and isinstance(rows, Extent):
+        can_transpose = emitter.exceeds(rows, height - 1)
+    for transposes in emitter.either(can_transpose):
+        if transposes:
+            height = min(height, rows) if isinstance(rows, int) else height
+            _pack_transposed(emitter, source, packed, as_value(rows), vectors, height)
+            continue
         with emitter.loop(rows) as row:
-            source, packed = source.at(row, 0), packed.at(row, 0)
+            line, packed_line = source.at(row, 0), packed.at(row, 0)
             for column, lanes in vectors:
-                vector = source.load(0, column, lanes)
-                packed.first.step(column).store(resize(vector, padded(lanes)))
-        return
+                vector = line.load(0, column, lanes)
+                packed_line.first.step(column).store(resize(vector, padded(lanes)))
 
-    # Transpose a few rows at a time. The last few overlap those before, rather than being ragged.
-    height = SEGMENT_BYTES // dtype.itemsize
-    if isinstance(rows, int):
-        height, rows = min(height, rows), I64(rows)
+
+def _pack_transposed(
+    emitter: Emitter,
+    source: Matrix,
+    packed: Matrix,
+    rows: Index,
+    vectors: list[tuple[int, int]],
+    height: int,
+) -> None:
+    """Take `height` rows at a time. The last few overlap those before, rather than being ragged."""
+    builder = emitter.builder
     last = builder.sub(rows, I64(height))
     with emitter.loop(builder.udiv(builder.add(rows, I64(height - 1)), I64(height))) as group:
         row = builder.mul(group, I64(height))

@@ -5,26 +5,37 @@ code that is needed: typically once inside a loop over whole pieces, and once fo
 """
 
 from collections.abc import Iterator
-from math import ceil, prod
+from math import prod
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.tasks import Product
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, as_value, times
+from fastad.kernels.cpu.emitter import (
+    I64,
+    Emitter,
+    Extent,
+    Index,
+    Mask,
+    Pointer,
+    Variable,
+    as_value,
+    times,
+)
 from fastad.kernels.cpu.packing import Matrix, pack, transposed_runs
-from fastad.kernels.cpu.product_plan import Plan, plan_product
+from fastad.kernels.cpu.product_plan import BLOCK_BYTES, MAX_DEPTH, Plan, plan_product
 from fastad.kernels.cpu.scratch_pool import borrowed
 from fastad.kernels.cpu.tile import Tile
 from fastad.kernels.cpu.vector import Vector, padded
 
 
-def emit_product(emitter: Emitter, task: Product) -> None:
+def emit_product(emitter: Emitter, task: Product, plan: Plan | None = None) -> None:
     out, left, right = (emitter.operand(position, task.dtype) for position in range(3))
-    plan = plan_product(task, emitter.target)
-    parallel_batch = task.parallel and prod(task.batch) > 1
-    packed = borrowed(emitter, plan.pack_right * (plan.panels + 1) * plan.panel_size, task.dtype)
+    plan = plan or plan_product(task, emitter.target)
+    parallel_batch = task.parallel and prod(task.batch) != 1
+    size = _at_most((plan.panels + 1) * plan.panel_size, BLOCK_BYTES // task.dtype.itemsize)
+    packed = borrowed(emitter, plan.pack_right * size, task.dtype)
     with packed as room, emitter.grid(task.batch, parallel_batch) as (entry, indices):
         for axis, index in enumerate(indices):
             left = left.step(index, task.left_strides[axis])
@@ -34,6 +45,19 @@ def emit_product(emitter: Emitter, task: Product) -> None:
             Matrix(left, *task.left_strides[-2:]),
             Matrix(right, *task.right_strides[-2:]),
         )
+
+
+def _at_most(number: Index, bound: int) -> int:
+    return number if isinstance(number, int) else bound
+
+
+class _Panel(NamedTuple):
+    """A panel of a block, or with a `mask`, the one vector of it that starts at `offset`."""
+
+    index: Index  # type: ignore[assignment]
+    columns: int
+    offset: Index = 0
+    mask: Mask | None = None
 
 
 class _Block(NamedTuple):
@@ -51,8 +75,7 @@ class _Multiplier:
     def __init__(self, emitter: Emitter, task: Product, plan: Plan, room: Pointer, parallel: bool):
         self.emitter, self.builder, self.dtype = emitter, emitter.builder, task.dtype
         self.plan, self.room, self.accumulates = plan, room, task.accumulates
-        # Each thread reads or packs the whole of the other operand, so that is the smaller one.
-        self.parallel_panels = parallel and plan.n > max(plan.m, 2 * plan.columns)
+        self.parallel_panels = parallel and plan.is_wide
         self.parallel_strips = parallel and not self.parallel_panels
 
     def multiply(self, out: Matrix, left: Matrix, right: Matrix) -> None:
@@ -76,14 +99,16 @@ class _Multiplier:
             strip = left.at(row, 0)
             if plan.pack_left:
                 strip = self._pack_strip(strip, rows, deep.size)
-            for index, columns in self._panels(across):
-                tile = out.at(row, times(self.builder, index, plan.columns))
+            for index, columns, offset, mask in self._panels(across):
+                tile = out.at(row, times(self.builder, index, plan.columns)).at(0, offset)
                 if plan.prefetch_out:
                     self._prefetch_tile(tile, rows, columns)
                 upcoming = self._upcoming_row(left, row, index) if plan.prefetch_left else None
                 sums = Tile(self.emitter, self.dtype, rows, columns)
-                self._sum(sums, strip, right.step(index, panel_stride), deep.size, upcoming)
-                self._store_tile(tile, sums.totals(), deep)
+                panel = right.step(index, panel_stride).at(0, offset)
+                panel = panel if plan.pack_right else panel.masked(mask)
+                self._sum(sums, strip, panel, deep.size, upcoming)
+                self._store_tile(tile.masked(mask), sums.totals(), deep)
 
     def _pack_panels(self, right: Matrix, across: _Block, depth: Index) -> tuple[Matrix, int]:
         """The first packed panel, and the distance from each to the next."""
@@ -91,12 +116,15 @@ class _Multiplier:
         packed, size = Matrix(self.room, plan.columns, 1), plan.panel_size
 
         def copy(row: Index, rows: Index) -> None:
-            for index, columns in self._panels(across):
-                source = right.at(row, times(self.builder, index, plan.columns))
-                pack(self.emitter, source, packed.at(row, 0).step(index, size), rows, columns)
+            for index, columns, offset, mask in self._panels(across):
+                source = right.at(row, times(self.builder, index, plan.columns)).at(0, offset)
+                panel = packed.at(row, offset).step(index, size)
+                pack(self.emitter, source.masked(mask), panel, rows, columns)
 
         # Either way, the source is read in the order in which it lies in memory.
-        if abs(right.column_stride) <= abs(right.row_stride):
+        if abs(_at_most(right.column_stride, BLOCK_BYTES)) <= abs(
+            _at_most(right.row_stride, BLOCK_BYTES)
+        ):
             with self.emitter.loop(depth) as row:
                 copy(row, 1)
         else:
@@ -104,7 +132,7 @@ class _Multiplier:
         return packed, size
 
     def _pack_strip(self, strip: Matrix, rows: int, depth: Index) -> Matrix:
-        room = self.emitter.scratch(self.plan.depth * padded(rows), self.dtype)
+        room = self.emitter.scratch(_at_most(self.plan.depth, MAX_DEPTH) * padded(rows), self.dtype)
         packed = Matrix(room, padded(rows), 1)
         pack(self.emitter, strip.transposed(), packed, depth, rows)
         return packed.transposed()
@@ -142,19 +170,21 @@ class _Multiplier:
         builder, height = self.builder, I64(self.plan.rows)
         row, panel = as_value(row), as_value(panel)
         upcoming = builder.add(builder.add(row, height), builder.urem(panel, height))
-        return left.at(builder.urem(upcoming, I64(self.plan.m)), 0)
+        return left.at(builder.urem(upcoming, as_value(self.plan.m)), 0)
 
     def _blocks(self, total: int, limit: int) -> Iterator[_Block]:
         """Cut `total` evenly, so that the same code serves every block and none is tiny."""
-        if total <= limit:
+        if self.emitter.exceeds(total, _at_most(limit, 1)) is False:
             yield _Block(0, total, follows_another=False, is_last=True)
             return
-        builder, count = self.builder, ceil(total / limit)
+        builder, count = self.builder, (total + limit - 1) // limit
+        if isinstance(count, Extent):
+            count = self.emitter.bounded("smax", count, 1)  # there may be only a ragged panel
         with self.emitter.loop(count) as index:
             yield _Block(
                 *self.emitter.cut(total, index, count),
                 follows_another=builder.icmp_signed(">", index, I64(0)),
-                is_last=builder.icmp_signed("==", index, I64(count - 1)),
+                is_last=builder.icmp_signed("==", index, as_value(count - 1)),
             )
 
     def _blocks_of_panels(self) -> Iterator[_Block]:
@@ -163,7 +193,7 @@ class _Multiplier:
             yield from self._blocks(total, limit)
             return
         with self.emitter.own_part(total) as (first, own):
-            count = builder.udiv(builder.add(own, I64(limit - 1)), I64(limit))
+            count = builder.udiv(builder.add(own, as_value(limit - 1)), as_value(limit))
             with self.emitter.loop(count) as index:
                 offset, size = self.emitter.cut(own, index, count)
                 start = builder.add(first, offset)
@@ -172,7 +202,14 @@ class _Multiplier:
 
     def _strips(self) -> Iterator[tuple[Index, int]]:
         """The first row and the height of each strip. The last part has the ragged one."""
-        builder, (whole, rest) = self.builder, divmod(self.plan.m, self.plan.rows)
+        builder, whole, rest = (
+            self.builder,
+            self.plan.m // self.plan.rows,
+            self.plan.m % self.plan.rows,
+        )
+        if isinstance(whole, Extent):
+            yield from self._any_strips(whole, rest)
+            return
         with self.emitter.own_part(whole, self.parallel_strips) as (first, size):
             with self.emitter.loop(size) as index:
                 strip = builder.add(first, as_value(index))
@@ -183,11 +220,27 @@ class _Multiplier:
             for _ in self.emitter.when(bool(rest) and is_last):
                 yield self.plan.m - rest, rest
 
-    def _panels(self, across: _Block) -> Iterator[tuple[Index, int]]:
-        """The index and the width of each panel in a block. The last block has the ragged one."""
+    def _any_strips(self, whole: Extent, rest: Index) -> Iterator[tuple[Index, int]]:
+        """The same for any number of rows. Those that are left over go one by one."""
+        rows = self.plan.rows
+        for start, count, height in [(0, whole, rows), (whole * rows, rest, 1)][: 1 + (rows > 1)]:
+            with (
+                self.emitter.own_part(count, self.parallel_strips) as (first, size),
+                self.emitter.loop(size) as index,
+            ):
+                yield (Extent(self.builder, first) + index) * height + start, height
+
+    def _panels(self, across: _Block) -> Iterator[_Panel]:
+        """Each panel in a block. The last block has the ragged one."""
         if across.size != 0:
             with self.emitter.loop(across.size) as index:
-                yield index, self.plan.columns
+                yield _Panel(index, self.plan.columns)
         if rest := self.plan.n % self.plan.columns:
             for _ in self.emitter.when(across.is_last):
-                yield across.size, rest
+                if isinstance(rest, int):
+                    yield _Panel(across.size, rest)
+                    continue
+                lanes = self.emitter.target.lanes(self.dtype)
+                with self.emitter.loop((rest + (lanes - 1)) // lanes) as index:
+                    offset = times(self.builder, index, lanes)
+                    yield _Panel(across.size, lanes, offset, Mask(rest, offset))

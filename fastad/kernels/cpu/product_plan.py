@@ -5,11 +5,13 @@ stays in the first-level cache, by a panel of the right operand's columns. A blo
 in the second level. The plan depends on the task and the target alone, and so does the rounding.
 """
 
-from dataclasses import dataclass
-from math import ceil
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import ceil, inf
 
 from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.tasks import Product
+from fastad.kernels.cpu.sizes import Free, renumbered
 from fastad.kernels.cpu.target import Target
 
 FMA_LATENCY = 4
@@ -18,6 +20,8 @@ MAX_DEPTH = 512  # Each block is summed from zero, so this also bounds the round
 MAX_PACKED_STRIP_DEPTH = 128  # Shallow blocks are wide, so each packed strip is used more often.
 FIRST_LEVEL_BYTES = 16 * 1024  # About half of each cache, on the smallest common processors.
 BLOCK_BYTES = 240 * 1024
+_ALWAYS_ONE_BLOCK = 64  # steps along k, whatever the plan
+_TYPICAL = 96  # what a kernel for many sizes takes a free extent or stride to be
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Plan:
     pack_right: bool
     prefetch_left: bool
     prefetch_out: bool
+    is_wide: bool  # whether threads divide its panels rather than its strips
     cycles: float  # a rough estimate
 
     @property
@@ -49,7 +54,30 @@ def plan_product(task: Product, target: Target) -> Plan:
     return min(plans, key=lambda plan: plan.cycles)
 
 
-def _plan(task: Product, target: Target, flipped: bool) -> Plan:
+def plan_general_product(task: Product, target: Target) -> Plan:
+    """A plan for a product with `Free` numbers. Only its blocks along k have a say in rounding."""
+    typical = renumbered(task, lambda number: _TYPICAL if isinstance(number, Free) else number)
+    plan = _plan_typical(typical, target, can_flip=not isinstance(task.m, Free))
+    m, n = (task.n, task.m) if plan.flipped else (task.m, task.n)
+    depth = int(task.k)
+    if depth > _ALWAYS_ONE_BLOCK:
+        depth = plan_product(renumbered(task, int), target).depth
+    panels = BLOCK_BYTES // (plan.columns * task.dtype.itemsize * (depth + 1)) - 1
+    is_wide = plan.is_wide and not isinstance(n, Free)
+    return replace(
+        plan, m=m, n=n, k=task.k, depth=Free(depth), panels=Free(panels), is_wide=is_wide
+    )
+
+
+@lru_cache(maxsize=256)
+def _plan_typical(task: Product, target: Target, can_flip: bool) -> Plan:
+    """Its panels are so narrow that a block has room for two of them at any depth."""
+    widest = BLOCK_BYTES // (2 * (MAX_DEPTH + 1) * task.dtype.itemsize)
+    plans = [_plan(task, target, flipped, widest) for flipped in (False, True)[: 1 + can_flip]]
+    return min(plans, key=lambda plan: plan.cycles)
+
+
+def _plan(task: Product, target: Target, flipped: bool, widest: float = inf) -> Plan:
     m, n, k = task.m, task.n, task.k
     left, right = task.left_strides[-2:], task.right_strides[-2:]
     if flipped:
@@ -60,6 +88,7 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     step, rows, columns = min(
         (step_cycles(m, n, rows, columns, lanes, vector_load), rows, columns)
         for rows, columns in tile_sizes(m, n, lanes, target.registers, MAX_ROWS)
+        if columns <= widest
     )
 
     def spread(stride: int) -> int:
@@ -88,7 +117,11 @@ def _plan(task: Product, target: Target, flipped: bool) -> Plan:
     prefetch_left = left[1] == 1 and m * k * itemsize > 4 * BLOCK_BYTES and panels >= 4
     prefetch_out = not flipped and m * n * itemsize > BLOCK_BYTES and depth < k
     sizes = m, n, k, rows, columns, depth, panels
-    return Plan(flipped, *sizes, pack_left, pack_right, prefetch_left, prefetch_out, cycles)
+    # Each thread reads or packs the whole of the other operand, so that is the smaller one.
+    is_wide = n > max(m, 2 * columns)
+    return Plan(
+        flipped, *sizes, pack_left, pack_right, prefetch_left, prefetch_out, is_wide, cycles
+    )
 
 
 def tile_sizes(m: int, n: int, lanes: int, registers: int, most_rows: int) -> list[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """One reduced result of a loop kernel."""
 
 from functools import reduce
+from itertools import cycle
 
 import numpy as np
 from llvmlite import ir
@@ -8,7 +9,16 @@ from llvmlite import ir
 from fastad.common.dtypes import BOOL, FLOAT32
 from fastad.graph.tasks import Result, identity
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import I64, Emitter, Index, Pointer, Variable, in_memory
+from fastad.kernels.cpu.emitter import (
+    I64,
+    Emitter,
+    Extent,
+    Index,
+    Mask,
+    Pointer,
+    Variable,
+    in_memory,
+)
 from fastad.kernels.cpu.nest import Nest
 from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
@@ -33,7 +43,7 @@ class Reduction:
         self.outer_strides = [axis.strides[self.operand] for axis in nest.outer]
         # The number of outer loops around the registers; None if they last for one strip.
         self.depth: int | None = None
-        if self.stride == 0 or nest.lanes == nest.inner.size:
+        if self.stride == 0 or nest.whole:
             moving = (i + 1 for i, stride in enumerate(self.outer_strides) if stride)
             self.depth = max(moving, default=0)
         self.final = in_memory(dtype)
@@ -43,23 +53,28 @@ class Reduction:
     def open(self, lanes: int) -> None:
         self.width = min(self.nest.native, padded(lanes))
         start = self.emitter.constant(self.identity, self.working, self.width)
-        count = 1 if self.folds_first else len(pieces(lanes, self.width))
-        self.registers = [Variable(start) for _ in range(count)]
+        most = 1 if self.folds_first else lanes if self.stride else self.nest.totals
+        self.registers = [Variable(start) for _ in pieces(lanes, self.width)[:most]]
 
     def add(self, value: Vector, lanes: int) -> None:
         """Take in the first `lanes` lanes of `value`, which is float32 if the sum `widens`."""
         value = convert(value, in_memory(value.dtype))
         parts = [self.part(value, *piece, self.width) for piece in pieces(lanes, self.width)]
         if self.folds_first:
-            parts = [reduce(self.combine, parts)]
-        for register, part in zip(self.registers, parts, strict=False):
+            groups = pieces(len(parts), self.nest.totals)
+            parts = [reduce(self.combine, parts[first:][:count]) for first, count in groups]
+        for register, part in zip(cycle(self.registers), parts):
             register.set(self.combine(register.get(), convert(part, self.working)))
 
-    def close(self, target: Pointer, lanes: int, indices: list[Index]) -> None:
+    def close(self, target: Pointer, lanes: int, indices: list[Index], live: Extent | None) -> None:
+        """Store the results. Of those that lie side by side, only the first `live` may exist."""
         values = [convert(register.get(), self.final) for register in self.registers]
         if self.stride:
             for value, (first, count) in zip(values, pieces(lanes, self.width), strict=True):
-                self.store(resize(value, count), target.step(first, self.stride), indices)
+                mask = Mask(live, first) if live else None
+                for _ in self.emitter.when(self.emitter.exceeds(live or lanes, first)):
+                    piece = target.step(first, self.stride).masked(mask)
+                    self.store(resize(value, count), piece, indices)
             return
         while len(values) > 1:
             values = [reduce(self.combine, values[i : i + 2]) for i in range(0, len(values), 2)]

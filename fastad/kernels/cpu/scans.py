@@ -29,7 +29,7 @@ def _emit_scan(step: Callable[..., Vector], emitter: Emitter, task: Routine) -> 
             first = first + 0  # a sum starts from +0, so it is never -0
         running = Variable(convert(first, working))
         out.store(first)
-        if length > 1:
+        if length != 1:
             with emitter.loop(length - 1) as i:
                 inputs = (each.step(i, stride).load(lanes) for each in (*links, terms.step(stride)))
                 running.set(step(running.get(), *(convert(each, working) for each in inputs)))

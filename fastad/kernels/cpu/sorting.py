@@ -20,8 +20,8 @@ def emit_argsort(emitter: Emitter, task: Routine) -> None:
     out, values = map(emitter.operand, (0, 1), task.dtypes)
     with emitter.loop(math.prod(batch)) as i:
         row = _Row(emitter, values.step(i, size), size, descending=task.param)
-        sort = _sort_by_ranks if size <= _SHORT_ROW * row.lanes else _sort_by_digits
-        sort(emitter, row, out.step(i, size))
+        for is_long in emitter.either(emitter.exceeds(size, _SHORT_ROW * row.lanes)):
+            (_sort_by_digits if is_long else _sort_by_ranks)(emitter, row, out.step(i, size))
 
 
 class _Row:
@@ -55,8 +55,8 @@ def _index(number: Vector) -> Index:
 
 def _sort_by_ranks(emitter: Emitter, row: _Row, out: Pointer) -> None:
     """Put each element at the count of those that come before it."""
-    lanes, vectors = row.lanes, -(-row.size // row.lanes)
-    keys, positions, ranks = (emitter.scratch(vectors * lanes, row.dtype) for _ in range(3))
+    lanes, vectors = row.lanes, (row.size + row.lanes - 1) // row.lanes
+    keys, positions, ranks = (emitter.scratch(_SHORT_ROW * lanes, row.dtype) for _ in range(3))
     for each in keys, positions:
         each.step(vectors - 1, lanes).store(emitter.constant(0, row.dtype, lanes))
     with emitter.loop(row.size) as i:
@@ -78,12 +78,13 @@ def _sort_by_digits(emitter: Emitter, row: _Row, out: Pointer) -> None:
     """A radix sort of positions, which pass to and fro between the two halves of each int64."""
     builder, halves = emitter.builder, Pointer(emitter.builder, out.address, INT32)
     starts, side = emitter.scratch(_DIGITS, INT64), Variable(emitter.constant(0, INT64, 1))
+    size = _number(emitter, row.size, INT64)
     with emitter.loop(row.size) as i:
         out.step(i).store(_number(emitter, i, INT64))
     with emitter.loop(row.dtype.itemsize) as byte:
         shift = _number(emitter, byte, row.dtype) * 8
         _count_digits(emitter, row, shift, starts)
-        digits_differ = starts.step(row.digit(0, shift)).load(1) != row.size
+        digits_differ = starts.step(row.digit(0, shift)).load(1) != size
         with builder.if_then(digits_differ.lane(0)):
             _counts_to_starts(emitter, starts)
             source, target = (halves.step(_index(each)) for each in (side.get(), 1 - side.get()))
@@ -91,7 +92,7 @@ def _sort_by_digits(emitter: Emitter, row: _Row, out: Pointer) -> None:
                 position = source.step(i, 2).load(1)
                 place = _post_increment(starts.step(row.digit(_index(position), shift)))
                 # Another thread may have changed the values since they were counted.
-                place = place.intrinsic("umin", row.size - 1)
+                place = place.intrinsic("umin", size - 1)
                 target.step(_index(place), 2).store(position)
             side.set(1 - side.get())
     with emitter.loop(row.size) as i:

@@ -4,8 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from fastad.graph.passes.memory import CACHE_LINE
-from fastad.graph.program import CALLS, FIRST_PORT, Port, Program
+from fastad.graph.program import ARENA, CALLS, CONSTANTS, FIRST_PORT, Port, Program
+from fastad.kernels.runtime.siblings import Arena
 
 
 class Field(IntEnum):
@@ -19,12 +19,7 @@ class Field(IntEnum):
     FAILED_VALUE = 11  # the value that a failed guard found
     IS_BUSY, REPLAYS_LEFT = 12, 13
     PORTS = 14  # the kind, itemsize, ndim and sizes of each, one after another
-
-
-def aligned_bytes(count: int) -> np.ndarray:
-    spacious = np.empty(count + CACHE_LINE, np.uint8)
-    start = -spacious.ctypes.data % CACHE_LINE
-    return spacious[start : start + count]
+    LOCK = 15  # of the arena, which frames may share
 
 
 def _described(port: Port) -> tuple[int, ...]:
@@ -34,15 +29,16 @@ def _described(port: Port) -> tuple[int, ...]:
 class Frame:
     """An arena and the tables that a call changes. Threads share a program but no frame."""
 
-    def __init__(self, program: Program, constants: np.ndarray, kernels: np.ndarray) -> None:
+    def __init__(
+        self, program: Program, constants: np.ndarray, kernels: np.ndarray, arena: Arena
+    ) -> None:
         ports = program.inputs + program.outputs
         sizes = [port.nbytes for port in ports]
         writes = any(port.is_written for port in ports)
         order = [i for i in range(len(program.inputs)) if writes and sizes[i]]
         calls = program.instructions[np.isin(program.instructions[:, 0], CALLS)]
-        self._arena = aligned_bytes(program.arena_bytes)
         memories = np.zeros(FIRST_PORT + len(ports), np.int64)
-        memories[:FIRST_PORT] = self._arena.ctypes.data, constants.ctypes.data
+        memories[CONSTANTS] = constants.ctypes.data
         self.tables = {
             Field.CODE: program.instructions,
             Field.OPERANDS: program.operands,
@@ -59,6 +55,13 @@ class Frame:
         self.header[Field.CODE_COUNT] = len(program.instructions)
         self.header[[Field.PORT_COUNT, Field.ORDER_COUNT]] = len(ports), len(order)
         self.address: int = self.header.ctypes.data
+        self.use_arena(arena)
+
+    def use_arena(self, arena: Arena | None) -> None:
+        """Switch to another arena, or let go of this one. No call may be using the frame."""
+        self.arena = arena
+        if arena:
+            self.tables[Field.MEMORIES][ARENA], self.header[Field.LOCK] = arena.address, arena.lock
 
     def use_code(self, code: np.ndarray) -> None:
         """Switch to equivalent instructions. The program keeps its own alive for a running call."""

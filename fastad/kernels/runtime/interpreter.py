@@ -96,14 +96,14 @@ def entry(frame: int, arrays: int, pool: int) -> int:
 
     Returns a `Status`, or the position plus one of the guard that failed.
     """
-    if exchange(frame + 8 * Field.IS_BUSY.value, 1):
+    if exchange(word(frame, Field.LOCK.value), 1):
         return Status.BUSY.value
     replays_left = word(frame, Field.REPLAYS_LEFT.value) - 1
     write(frame + 8 * Field.REPLAYS_LEFT.value, replays_left)
     status = Status.HOT.value if replays_left == 0 else _bind(frame, arrays)
     if not status:
         status = Status.OVERLAP.value if overlap(frame) else execute(frame, pool)
-    exchange(frame + 8 * Field.IS_BUSY.value, 0)
+    exchange(word(frame, Field.LOCK.value), 0)
     return status
 
 

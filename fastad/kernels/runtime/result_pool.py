@@ -6,13 +6,13 @@ import threading
 
 import numpy as np
 
-from fastad.graph.passes.memory import CACHE_LINE
+from fastad.graph.passes.memory import CACHE_LINE, size_class
 from fastad.graph.tasks import Shape
 
 POOLED_BYTES = 1 << 16
 _CAPACITY, _MOST_OF_A_SIZE = 1 << 28, 256
 
-_blocks: dict[int, list[tuple[np.ndarray, int]]] = {}  # each with the offset that aligns it
+_blocks: dict[int, list[tuple[np.ndarray, int]]] = {}  # by size class, with aligning offsets
 _busy = threading.Lock()
 
 
@@ -28,17 +28,23 @@ def pooled_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
 
 
 def _free_block(nbytes: int) -> tuple[np.ndarray, int]:
-    blocks = _blocks.get(nbytes, [])
-    for entry in blocks:
+    most = size_class(nbytes)
+    blocks = _blocks.get(most, [])
+    for position, entry in enumerate(blocks):
         if _references(entry) == _UNREFERENCED:
-            return entry
+            if len(entry[0]) >= nbytes + CACHE_LINE:
+                return entry
+            # Sizes vary, so its successor has room for any of the class.
+            del blocks[position]
+            nbytes = most
+            break
     block = np.empty(nbytes + CACHE_LINE, np.uint8)
     entry = block, -block.ctypes.data % CACHE_LINE
     if nbytes <= _CAPACITY:
         held = sum(size * len(each) for size, each in _blocks.items())
         if len(blocks) >= _MOST_OF_A_SIZE or held + nbytes > _CAPACITY:
             _blocks.clear()
-        _blocks.setdefault(nbytes, []).append(entry)
+        _blocks.setdefault(most, []).append(entry)
     return entry
 
 

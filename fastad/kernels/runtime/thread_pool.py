@@ -11,7 +11,7 @@ import numpy as np
 from fastad.common.forks import in_child
 from fastad.common.interrupts import Alarm
 from fastad.kernels.cpu.loading import load_source
-from fastad.kernels.runtime.frame import aligned_bytes
+from fastad.kernels.runtime.siblings import aligned_bytes
 from fastad.kernels.runtime.thread_pool_ir import SOURCE, PoolField
 
 _MOST_THREADS = 256

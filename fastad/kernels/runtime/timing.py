@@ -39,7 +39,7 @@ def time_parts(
         (Opcode.STRETCH, clock.address, times[number].ctypes.data, place + number + 1)
         for number, place in enumerate(places)
     ]
-    frame = executable.new_frame()
+    frame = executable.hot_frame()
     frame.use_code(np.insert(code, places, readings, axis=0))
     frame.header[Field.CODE_COUNT] += len(places)
 
