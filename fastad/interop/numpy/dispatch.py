@@ -266,7 +266,7 @@ def as_arrays(
         elif is_older(result, start):
             result = result.view(result.shape)
         # As NumPy's scalars do, a function of float arguments promotes as a number beside tensors.
-        as_number(result, from_numbers and not result.ndim)
+        as_number(result, from_numbers and not result.ndim and not entry.is_maker)
         if unsigned is None or dtype_of(result).kind not in "iu":
             return kind(result, is_shared or entry.is_maker)
         if not entry.is_typed and not (entry.is_view and entry.arrays):

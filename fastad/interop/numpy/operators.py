@@ -21,7 +21,7 @@ from fastad.core.tensor import StandIn, Tensor, undressed
 from fastad.core.write import write
 from fastad.interop.numpy.dispatch import REFLECTED, as_arrays, dispatch, saving_copies
 from fastad.interop.numpy.making import writable
-from fastad.interop.numpy.table import array, is_pandas, is_scalar, positions
+from fastad.interop.numpy.table import Unsupported, array, is_pandas, is_scalar, positions
 from fastad.interop.numpy.ufuncs import ARITHMETIC, COMPARISONS, ufunc_entry
 from fastad.ops.indexing import get_items, set_items
 
@@ -108,6 +108,13 @@ def _without_labels(value: Any) -> Any:
     return np.asarray(value) if is_pandas(value) else value
 
 
+def _to_store(value: Any, dtype: Any = None) -> Tensor:
+    try:
+        return array(_without_labels(value), dtype)
+    except Unsupported as error:
+        raise Unsupported(f"writing to an array {error}. {error.cure}") from None
+
+
 def _in_place(name: str) -> Callable[..., Any]:
     def operate(self: ArrayTensor, other: Any) -> Any:
         if is_scalar(self):
@@ -115,7 +122,7 @@ def _in_place(name: str) -> Callable[..., Any]:
         target, other = writable(self), _without_labels(other)
         if (result := saving_copies(getattr(self, f"__{name}__"), other)) is NotImplemented:
             return result
-        value, dtype = array(result), dtype_of(target)
+        value, dtype = _to_store(result), dtype_of(target)
         if value.shape != target.shape:
             raise ValueError(
                 f"{name}: an array of shape {target.shape} cannot hold a result of {value.shape}"
@@ -179,8 +186,8 @@ def _getitem(self: ArrayTensor, index: Any) -> ArrayTensor:
 
 
 def setitem(self: ArrayTensor, index: Any, value: Any) -> None:
-    target, value = writable(self), _without_labels(value)
-    saving_copies(set_items, target, _numpy_index(index), array(value, target.dtype), True)
+    target = writable(self)
+    saving_copies(set_items, target, _numpy_index(index), _to_store(value, target.dtype), True)
 
 
 def _iter(self: ArrayTensor) -> Any:

@@ -134,7 +134,7 @@ def _repeat(a: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
     return a.repeat_interleave(repeats if type(repeats) is int else positions(repeats), axis)
 
 
-@implements(np.roll)
+@implements(np.roll, is_maker=True)
 def _roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
     if axis is None:
         return _roll(a.flatten(), shift, 0).reshape(a.shape)
@@ -193,7 +193,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
     return result
 
 
-@implements(np.piecewise)
+@implements(np.piecewise, is_maker=True)
 def _piecewise(x: Tensor, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tensor:
     """Each function sees only its own elements, as in NumPy, so their number is guarded."""
     is_single = not isinstance(condlist, list | tuple) and array(condlist).ndim <= x.ndim
@@ -348,4 +348,4 @@ implement({
     np.triu: lambda m, k=0: _square(m).triu(k),
     np.delete: _gathering(np.delete),
     np.resize: _gathering(np.resize),
-})  # fmt: skip
+}, is_maker=True)  # fmt: skip

@@ -111,6 +111,7 @@ def test_views_copies_and_keywords(text):
         ("x * {0.5: 2}.get(a, 3) * (a in {0.5}) * (1 + a.is_integer()) * a.real", 0.5),
         ("x * ((a > 0) * (a < 1) + (a > 0)) + x[0].min(axis=0)", 0.5),
         ("(a > 9) ** 2 * ((a > 9) @ (x > 1))[:, None]", PIXELS),
+        ("z, w = np.ones_like(a), np.roll(a, 1); z.squeeze().fill(2); w.fill(3); x * z * w", 0.5),
         ("sparse @ x", None),
     ],
 )
@@ -146,6 +147,7 @@ def test_float32_is_factorised_in_float64():
         ("x * a", np.array([2**63], np.uint64), "uint64.*astype"),
         ("a += 1; x", COUNTS, "uint16 cannot be written"),
         ("np.asarray(a)[0] = 1; x", COUNTS, "read-only"),
+        ("(x * 2)[:2] = np.ma.ones(2); x", None, "writing to an array .* MaskedArray. Convert"),
         ("(x * 2).resize((2, 2)); x", None, "x.resize is not supported"),
     ],
 )
