@@ -12,6 +12,7 @@ from fastad.jit.replay.recording import Recording
 from fastad.kernels.executable import Executable
 
 SCALARS = "scalar arithmetic"
+_MOST_TAPES = 64
 
 
 def explain(
@@ -24,8 +25,9 @@ def explain(
     lines = [f"{name}: {recordings} recordings, {len(tapes)} tapes kept"]
     lines += [f"  {entry}" for entry in history]
     lines += [f"  stopped recording: {given_up}"] if given_up else []
-    for title, tape in titled(tapes):
+    for title, tape in titled(tapes[:_MOST_TAPES]):
         lines += _describe_tape(title, tape)
+    lines += [f"and {len(tapes) - _MOST_TAPES} more tapes"] if tapes[_MOST_TAPES:] else []
     return "\n".join(lines)
 
 

@@ -50,7 +50,10 @@ class Recording:
         self.arrays, self.signature = arrays, signature
         self.tape, self.template = run.rows.tape, template
         self.executable = _executable(run, siblings)
-        self.shapes = hash(frozenset(kind[2] for kind in self.tape.distinct_kinds()))
+        self.shapes = (
+            len(self.tape),
+            hash(frozenset(kind[2] for kind in self.tape.distinct_kinds())),
+        )
         self.nbytes, self.last_use = self._held_bytes(), 0
         # The bytes of the other arrays that it reads, by owner. Other tapes may hold them too.
         held = (each.array for each in run.rows.inputs if not each.passed)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.interrupts import uninterrupted
 from fastad.core.fields import attributes_of
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container
@@ -14,10 +15,12 @@ from fastad.jit.replay.recording import Recording
 
 MAX_BYTES = 1 << 29
 FEWEST = 8  # that are kept, however large they are
-# Tapes for the same sizes are tried one by one. Those with the same shapes inside come from
-# something that is no size, such as a counter. This many of either kind are kept.
+# Tapes for the same sizes are tried one by one. Those with the same length and shapes come
+# from something that is no size, such as a counter. This many of either kind are kept.
 MAX_ALIKE = 64
 _DEEPEST = 8  # nesting that is searched for sizes, since a dataclass may hold itself
+_MODES = 4  # tapes that one size may well have, as for training and testing
+_ARRAYS = np.ndarray, Tensor
 _last_use = attrgetter("last_use")
 
 
@@ -26,7 +29,7 @@ def sizes_of(values: Sequence[Any], depth: int = 0) -> tuple[Any, ...]:
     sizes: list[Any] = []
     for value in values:
         kind = type(value)
-        if kind is np.ndarray or isinstance(value, Tensor):
+        if isinstance(value, _ARRAYS):
             sizes.append(value.shape)
         elif kind is int or isinstance(value, np.integer):
             sizes.append(value)
@@ -67,12 +70,15 @@ class Tapes:
     def use(self, recording: Recording) -> None:
         recording.last_use = next(self._clock)
 
+    @uninterrupted()
     def add(self, recording: Recording, sizes: Hashable) -> bool:
         """Keep the tape. Returns whether it is for one more size, and there was room for that."""
         self.use(recording)
         if recording in self._entries:
             return False
-        is_new = sizes not in self._by_sizes and recording.shapes not in self._by_shapes
+        is_new = (
+            len(self._by_sizes.get(sizes, ())) < _MODES and recording.shapes not in self._by_shapes
+        )
         self._entries[recording] = sizes, (nbytes := self._cost(recording))
         self._nbytes += nbytes
         self._newest = recording, *self._newest[: FEWEST - 1]

@@ -15,13 +15,13 @@ from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import INT32, Emitter, Index, Pointer, Variable, as_value
 from fastad.kernels.cpu.vector import call_intrinsic
 
-_DECOMPOSITIONS = "eigh", "svd", "qr"
+_OF_ANY_SIZE = "cholesky", "solve_triangular", "lu", "solve", "determinant"
 
 
 def with_needed_sizes(task: Routine) -> Routine:
     """The task with those extents no longer `Free` that its kernel has to know in advance."""
     rank = len(task.shapes[1]) - 2
-    if task.name not in _DECOMPOSITIONS and not _is_small(task.shapes[1][-1]):
+    if task.name in _OF_ANY_SIZE and not _is_small(task.shapes[1][-1]):
         return task
     shapes = [(*shape[:rank], *map(int, shape[rank:])) for shape in task.shapes]
     for side in (0, -1) if task.name in ("solve", "solve_triangular") else ():

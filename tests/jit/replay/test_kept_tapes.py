@@ -25,8 +25,9 @@ class Batch:
         (lambda batch: batch["x"][0][-1], lambda n: {"x": [fastad.arange(n)]}, 80),
         (lambda batch: batch.x[-1], lambda n: Batch(np.arange(n)), 80),
         (lambda n, x=fastad.arange(100): x[:n][-1], int, 80),  # noqa: B008
+        (lambda steps: sum(steps) - 1, lambda n: [np.ones(())] * n, 80),
     ],
-    ids=["array", "nested tensor", "dataclass", "length"],
+    ids=["array", "nested tensor", "dataclass", "length", "list"],
 )
 def test_a_cycle_of_sizes_records_each_once_and_tries_no_other_tape(function, argument, count):
     f, sizes, tried = fastad.compile(function, strict=True), range(1, count + 1), []
@@ -44,6 +45,13 @@ def test_sizes_that_never_recur_end_in_a_warning(monkeypatch):
     with pytest.warns(fastad.ReplayWarning, match="shape of argument `x`"):
         assert [f(np.arange(n + 1)) for n in range(70)] == list(range(70))
     assert f.recordings == 63
+
+
+def test_each_size_may_be_recorded_in_a_few_modes():
+    f = fastad.compile(lambda x, doubles: x[-1] * 2 if doubles else x[-1], strict=True)
+    for n in range(40):
+        assert [f(np.arange(n + 1), doubles) for doubles in (False, True)] == [n, 2 * n]
+    assert f.explain().endswith("and 16 more tapes")
 
 
 def test_a_counter_beside_a_few_sizes_is_no_size():
