@@ -13,8 +13,8 @@ _NO_STORE = "make the array with fastad.numpy's zeros or array, or with np.zeros
 _CURES = {
     "numpy": (
         "after `import fastad.numpy as np`, np.array([a, b]), np.asarray(x), np.r_[a, b] and "
-        "np.sum([a, b]) take tensors, and np.zeros(shape) can hold them; write X @ w for X.dot(w), "
-        "and x for np.float64(x)"
+        "np.sum([a, b]) take tensors, and np.zeros(shape) can hold them; put any other list of "
+        "tensors in that np.array, and write X @ w for X.dot(w) and x for np.float64(x)"
     ),
     "scipy": (
         "import it from fastad.scipy, if docs/science.md lists it; or else write it with NumPy's "

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.access import is_older
 from fastad.core.arguments import NumberTensor
 from fastad.core.batched import for_each_running_example
-from fastad.core.mode import mode
+from fastad.core.mode import mode, next_serial
 from fastad.core.tensor import Tensor, constant
 from fastad.interop.numpy import table
 from fastad.interop.numpy.dispatch import TAKES_LIKE, computed, dispatch
@@ -16,7 +17,7 @@ from fastad.interop.numpy.table import is_scalar, tensors_in
 Function = Callable[..., Any]
 
 _MAKERS = "zeros ones empty full eye identity zeros_like ones_like empty_like full_like copy"
-_CONVERTERS = "asarray asanyarray ascontiguousarray"
+_CONVERTERS = "array asarray asanyarray ascontiguousarray"
 _REDUCTIONS = """
     all amax amin any argmax argmin average count_nonzero cumprod cumsum max mean median min nanmax
     nanmean nanmin nanprod nanstd nansum nanvar percentile prod ptp quantile std sum var
@@ -35,9 +36,9 @@ def _made(numpys: Function, args: Any, kwargs: dict[str, Any], as_tensor: bool) 
     entry = table.FUNCTIONS[numpys]
 
     def with_room(*args: Any, **kwargs: Any) -> Tensor:
-        like = [constant(np.zeros(()))] if numpys in TAKES_LIKE else []
+        like, start = [constant(np.zeros(()))] * (numpys in TAKES_LIKE), next_serial()
         made = entry(*like, *args, **kwargs)
-        return made if entry.is_view else for_each_running_example(made)
+        return made if is_older(made, start, in_memory=True) else for_each_running_example(made)
 
     def compute(*args: Any, like: Any = None, **kwargs: Any) -> Any:
         return computed(entry._replace(compute=with_room, arrays=0), args, kwargs)
@@ -54,23 +55,17 @@ def _maker(numpys: Function) -> Function:
 
 
 def _converter(numpys: Function) -> Function:
+    """Of plain values, only new floats become a tensor. Integers are mostly shapes or indices."""
+
     def convert(*args: Any, **kwargs: Any) -> Any:
-        return _made(numpys, args, kwargs, False)
+        if not _is_transforming() or tensors_in((args, kwargs)):
+            return _made(numpys, args, kwargs, False)
+        made, copies = numpys(*args, **kwargs), kwargs.get("copy", numpys is np.array)
+        is_new = copies or (bool(args) and isinstance(args[0], list | tuple | float))
+        is_wanted = is_new and type(made) is np.ndarray and made.dtype.kind == "f"
+        return _made(numpys, args, kwargs, True) if is_wanted else made
 
     return _named(convert, numpys, "which also takes tensors and nested lists of them")
-
-
-def _array(object: Any, dtype: Any = None, *, copy: Any = True, **options: Any) -> Any:
-    """Of plain values, only floats are made a tensor. Integers are as a rule shapes or indices."""
-    if tensors_in(object):
-        shares = not copy and isinstance(object, Tensor) and not options
-        return _made(np.asarray if shares else np.array, (object, dtype), options, False)
-    made = np.array(object, dtype, copy=copy, **options)
-    if copy and made.dtype.kind == "f" and _is_transforming():
-        return _made(
-            np.array, (object if type(object) is np.ndarray else made, dtype), options, True
-        )
-    return made
 
 
 def _reduction(numpys: Function) -> Function:
@@ -99,6 +94,5 @@ FUNCTIONS = {
     for names, make in ((_MAKERS, _maker), (_CONVERTERS, _converter), (_REDUCTIONS, _reduction))
     for name in names.split()
 } | {
-    "array": _named(_array, np.array, "which also takes tensors and nested lists of them"),
     "isscalar": _named(_isscalar, np.isscalar, "also true of a tensor that stands for a scalar"),
 }

@@ -269,7 +269,7 @@ def as_arrays(
         as_number(result, from_numbers and not result.ndim and not entry.is_maker)
         if unsigned is None or dtype_of(result).kind not in "iu":
             return kind(result, is_shared or entry.is_maker)
-        if not entry.is_typed and not (entry.is_view and entry.arrays):
+        if not entry.is_typed and not (entry.is_view and entry.arrays and not entry.is_maker):
             raise unsupported_dtype(unsigned)
         return kind(result, is_shared, None if entry.is_typed else unsigned)
 

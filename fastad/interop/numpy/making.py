@@ -27,11 +27,12 @@ from fastad.ops.indexing import set_items
 
 
 def _filled(a: Tensor, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
-    only("order", order, "K", "C", "A")
+    only("order", order, "K", "C", "A", "F")
     filler = array(value, a.dtype if dtype is None else dtype)
     made = a.new_zeros(a.shape if shape is None else ints(shape), dtype=filler.dtype)
     # Under vmap, `made` has room for each example.
-    return p.where(made == 0, filler.expand(made.shape), made)
+    made = p.where(made == 0, filler.expand(made.shape), made)
+    return _copy(made, "F") if order == "F" else made
 
 
 def _like(value: int) -> Callable[..., Tensor]:
@@ -39,7 +40,9 @@ def _like(value: int) -> Callable[..., Tensor]:
 
 
 def _new(value: int) -> Callable[..., Tensor]:
-    return lambda like, shape, dtype=None: _filled(like, value, np.dtype(dtype), "C", shape)
+    return lambda like, shape, dtype=None, order="C": _filled(
+        like, value, np.dtype(dtype), order, shape
+    )
 
 
 def _eye(like: Tensor, rows: int, columns: int | None, k: int, dtype: Any) -> Tensor:
@@ -48,14 +51,31 @@ def _eye(like: Tensor, rows: int, columns: int | None, k: int, dtype: Any) -> Te
 
 
 def _copy(a: Tensor, order: str = "K") -> Tensor:
-    only("order", order, "K", "C", "A")
-    return p.clone(a, param=order)
+    only("order", order, "K", "C", "A", "F")
+    return p.clone(a.T, param="C").T if order == "F" else p.clone(a, param=order)
 
 
-@implements(np.array, is_maker=True)
-def _array(like: Tensor, object: Any, dtype: Any = None, *, ndmin: int = 0) -> Tensor:
+def _array(
+    like: Tensor,
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+) -> Tensor:
     made = array(object, dtype)
+    if copy:
+        made = _copy(made, order or "K")
+    elif order in ("C", "F"):
+        made = made.contiguous() if order == "C" else made.T.contiguous().T
     return made[(None,) * (ndmin - made.ndim)]
+
+
+def _asarray(
+    like: Tensor, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None
+) -> Any:
+    return _array(like, a, dtype, copy=copy, order=order)
 
 
 def writable(target: Any) -> Tensor:
@@ -120,8 +140,8 @@ implement({
         a, fill_value, dtype, order, shape
     ),
     np.zeros: _new(0), np.ones: _new(1), np.empty: _new(0),
-    np.full: lambda like, shape, fill_value, dtype=None: _filled(
-        like, fill_value, array(fill_value, dtype).dtype, "C", shape
+    np.full: lambda like, shape, fill_value, dtype=None, order="C": _filled(
+        like, fill_value, array(fill_value, dtype).dtype, order, shape
     ),
     np.eye: lambda like, N, M=None, k=0, dtype=None: _eye(like, N, M, k, dtype),
     np.identity: lambda like, n, dtype=None: _eye(like, n, n, 0, dtype),
@@ -129,15 +149,12 @@ implement({
 implements(np.imag)(lambda val: val.new_zeros(val.shape))
 
 
-@implements(np.asarray, np.asanyarray, is_view=True, is_maker=True)
-def _asarray(like: Tensor, a: Any, dtype: Any = None) -> Tensor:
-    return array(a, dtype)
-
-
-@implements(np.ascontiguousarray, is_view=True)
-def _ascontiguousarray(like: Tensor, a: Any, dtype: Any = None) -> Tensor:
-    made = array(a, dtype)
-    return made.contiguous() if made.ndim else made[None]
+implement({
+    np.array: _array, np.asarray: _asarray, np.asanyarray: _asarray,
+    np.ascontiguousarray: lambda like, a, dtype=None: _array(
+        like, a, dtype, copy=None, order="C", ndmin=1
+    ),
+}, is_view=True, is_maker=True)  # fmt: skip
 
 
 @implements(np.astype, is_view=True, is_typed=True)

@@ -48,7 +48,7 @@ class Entry(NamedTuple):
         signature = _signature(self.compute)
         for name, value in list(kwargs.items()):
             is_unset = value is _NO_VALUE or (name == "order" and value is None)
-            if is_unset or (name not in signature.parameters and _is_idle(name, value)):
+            if is_unset or (_is_idle(name, value) and not _takes(signature, name)):
                 del kwargs[name]
         try:
             bound = signature.bind(*args, **kwargs)
@@ -62,6 +62,11 @@ class Entry(NamedTuple):
 FUNCTIONS: dict[Any, Entry] = {}
 _NO_VALUE = inspect.signature(np.sum).parameters["keepdims"].default
 _signature = cache(inspect.signature)
+
+
+def _takes(signature: inspect.Signature, name: str) -> bool:
+    parameters = signature.parameters
+    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def _is_idle(name: str, value: Any) -> bool:
