@@ -164,7 +164,7 @@ def adds_to_a_shared_array(x):
     ("function", "message"),
     [
         (np.fft.fft, "numpy.fft.fft is not supported"),
-        (scipy.special.j0, "j0 is not supported"),
+        (scipy.special.dawsn, "scipy.special.dawsn is not supported"),
         (np.frompyfunc(abs, 1, 1), "not supported"),
         (lambda x: np.pad(x, 1, "median"), "mode='median'"),
         (lambda x: np.cov(x, fweights=[1, 2]), "fweights"),
@@ -196,9 +196,9 @@ def test_linear_algebra_raises_numpys_error():
 
 
 def test_an_unsupported_function_is_guarded_in_a_recording():
-    compiled = fastad.compile(lambda x: x * scipy.special.j0(x))
+    compiled = fastad.compile(lambda x: x * scipy.special.dawsn(x))
     for x in (np.ones(2), np.zeros(2) + 3):
-        assert_same(compiled(x), x * scipy.special.j0(x))
+        assert_same(compiled(x), x * scipy.special.dawsn(x))
     assert compiled.recordings == 2
 
 
