@@ -1,13 +1,16 @@
 """The beta distribution, which is the first share of a Dirichlet of two."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+from fastad.core.access import stands_for_number
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, densities
 from fastad.distributions.dirichlet import Dirichlet
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import broadcast_all
+from fastad.ops.environment import promote_types, result_type
 from fastad.ops.joining import stack
 
 
@@ -47,8 +50,11 @@ class Beta(Distribution):
         return self._dirichlet.rsample(sample_shape)[..., 0].contiguous()
 
     def log_prob(self, value: Any) -> Tensor:
-        value = self._checked(value)
-        return self._dirichlet.log_prob(stack([value, 1 - value], -1))
+        operands = self._checked(value), self.concentration1, self.concentration0
+        # As in torch, an operand without axes counts towards the dtype too.
+        dtypes = [result_type(each, 1.0) for each in operands if not stands_for_number(each)]
+        dtype = functools.reduce(promote_types, dtypes)
+        return densities.beta(*(each.double() for each in operands)).to(dtype)
 
     def entropy(self) -> Tensor:
         return self._dirichlet.entropy()

@@ -7,7 +7,7 @@ from typing import Any
 from fastad.common.size import Size
 from fastad.core.apply import broadcast_shapes, in_order
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints, utils
+from fastad.distributions import constraints, densities, utils
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import derived, probs_to_logits, weighted_log
 from fastad.ops.creation import arange
@@ -26,6 +26,7 @@ class Categorical(Distribution):
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
         name, given = utils.probs_or_logits("Categorical", probs, logits)
+        (given,) = utils.broadcast_all(given)
         if not given.ndim:
             raise ValueError(f"Categorical: {name} must be at least one-dimensional")
         if name == "probs":
@@ -71,8 +72,30 @@ class Categorical(Distribution):
         table = utils.expanded(self.logits, (*shape, self._num_events))
         return table.gather(-1, utils.expanded(value, shape).unsqueeze(-1)).squeeze(-1)
 
+    def _sharp_logits(self) -> Tensor:
+        return densities.sharpened(self.logits) if self._was_given("logits") else self.logits
+
     def entropy(self) -> Tensor:
-        return -weighted_log(self.probs, self.logits).sum(-1)
+        return -weighted_log(self.probs, self._sharp_logits()).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._along_batch(arange(self._num_events, device=self.probs.device), expand)
+
+
+class OverClasses(Distribution):
+    """The base of distributions of vectors with one element for each class of a `Categorical`."""
+
+    arg_constraints = Categorical.arg_constraints
+    probs = derived(lambda self: self.base_dist.probs, "Each class's probability.")
+    logits = derived(lambda self: self.base_dist.logits, "The logarithms of `probs`.")
+
+    def __init__(
+        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+    ) -> None:
+        self.base_dist = base = Categorical(probs, logits, validate_args)
+        super().__init__(base.batch_shape, base.param_shape[-1:], validate_args)
+
+    @property
+    def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`: the batch's axes, and then the classes."""
+        return self.base_dist.param_shape

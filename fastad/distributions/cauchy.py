@@ -1,9 +1,9 @@
 """The Cauchy distribution."""
 
 import math
-from typing import Any
 
 from fastad.core.tensor import Tensor
+from fastad.distributions import densities
 from fastad.distributions.location_scale import LocationScale
 from fastad.ops.creation import full_like
 
@@ -21,13 +21,18 @@ class Cauchy(LocationScale):
         return full_like(self.loc, math.inf)
 
     def _standard_icdf(self, level: Tensor) -> Tensor:
-        return (math.pi * (level - 0.5)).tan()
+        # The tangent's pole lies between floats, so a tail takes the reciprocal's zero.
+        is_central = (level - 0.5).abs() < 0.25
+        tangent = (math.pi * (level - 0.5).where(is_central, level.minimum(1 - level))).tan()
+        far = tangent.masked_fill(is_central, 1).reciprocal()
+        far = far.where(level > 0.5, -far).masked_fill((level < 0) | (level > 1), math.nan)
+        return tangent.where(is_central, far)
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return -(z * z).log1p() - math.log(math.pi)
+        return densities.cauchy(z)
 
-    def cdf(self, value: Any) -> Tensor:
-        return self._standardised(value).atan() / math.pi + 0.5
+    def _standard_cdf(self, z: Tensor) -> Tensor:
+        return z.new_ones(()).atan2(-z) / math.pi
 
     def entropy(self) -> Tensor:
         return self.scale.log() + math.log(4 * math.pi)

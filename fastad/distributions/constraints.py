@@ -1,19 +1,22 @@
 """The sets that parameters and values must lie in."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastad import linalg
 from fastad.core.apply import in_order
 from fastad.core.tensor import Tensor
+from fastad.ops import joining
+from fastad.ops.environment import finfo, result_type
 
 __all__ = [
-    "Constraint", "boolean", "dependent", "dependent_property", "greater_than",
-    "greater_than_eq", "half_open_interval", "independent", "integer_interval", "interval",
-    "is_dependent", "less_than", "lower_cholesky", "nonnegative", "nonnegative_integer",
-    "one_hot", "positive", "positive_definite", "positive_integer", "real", "real_vector",
-    "simplex", "unit_interval",
+    "Constraint", "MixtureSameFamilyConstraint", "boolean", "cat", "corr_cholesky", "dependent",
+    "dependent_property", "greater_than", "greater_than_eq", "half_open_interval", "independent",
+    "integer_interval", "interval", "is_dependent", "less_than", "lower_cholesky",
+    "lower_triangular", "multinomial", "nonnegative", "nonnegative_integer", "one_hot", "positive",
+    "positive_definite", "positive_integer", "positive_semidefinite", "real", "real_vector",
+    "simplex", "square", "stack", "symmetric", "unit_interval",
 ]  # fmt: skip
 
 _TOLERANCE = 1e-6
@@ -180,28 +183,141 @@ class _OneHot(Constraint):
         return boolean.check(value).all(-1) & value.sum(-1).eq(1)
 
 
-class _LowerCholesky(Constraint):
-    """The lower triangular matrices with a positive diagonal."""
+class multinomial(Constraint):
+    """The vectors with no negative element that sum to at most `upper_bound`."""
+
+    is_discrete, event_dim = True, 1
+
+    def __init__(self, upper_bound: Any) -> None:
+        self.upper_bound = upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        # Each count may have been rounded up to the next number of its dtype.
+        slack = 1 + finfo(value.dtype).eps / 2 if value.is_floating_point() else 1
+        return (value >= 0).all(-1) & (value.double().sum(-1) / slack <= self.upper_bound)
+
+
+class _Square(Constraint):
+    """The matrices with as many rows as columns."""
 
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
-        return value.tril().eq(value).all((-2, -1)) & (value.diagonal(0, -2, -1) > 0).all(-1)
+        if value.shape[-2] != value.shape[-1]:
+            return value.new_zeros(value.shape[:-2], dtype=bool)
+        return self._check_square(value.detach())
+
+    def _check_square(self, value: Tensor) -> Tensor:
+        return value.new_ones(value.shape[:-2], dtype=bool)
 
 
-class _PositiveDefinite(Constraint):
+class _Symmetric(_Square):
+    """The matrices that are close to their transposes."""
+
+    def _check_square(self, value: Tensor) -> Tensor:
+        return value.isclose(value.mT, atol=_TOLERANCE).all((-2, -1))
+
+
+class _PositiveSemidefinite(_Symmetric):
+    """The symmetric matrices without a negative eigenvalue."""
+
+    def _check_square(self, value: Tensor) -> Tensor:
+        is_symmetric = super()._check_square(value)
+        eigenvalues = linalg.eigvalsh(value.where(is_symmetric[..., None, None], 0))
+        return is_symmetric & (eigenvalues >= 0).all(-1)
+
+
+class _PositiveDefinite(_Symmetric):
     """The symmetric matrices that have a Cholesky factor."""
 
+    def _check_square(self, value: Tensor) -> Tensor:
+        return super()._check_square(value) & linalg.cholesky_ex(value).info.eq(0)
+
+
+class _LowerTriangular(Constraint):
+    """The matrices with zeros above the diagonal."""
+
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
-        value = value.detach()
-        is_symmetric = value.isclose(value.mT, atol=_TOLERANCE).all((-2, -1))
-        return is_symmetric & linalg.cholesky_ex(value).info.eq(0)
+        return value.tril().eq(value).all((-2, -1))
+
+
+class _LowerCholesky(_LowerTriangular):
+    """The lower triangular matrices with a positive diagonal."""
+
+    def check(self, value: Tensor) -> Tensor:
+        return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
+
+
+class _CorrCholesky(Constraint):
+    """The Cholesky factors of correlation matrices, whose rows have unit length."""
+
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        tolerance = 10 * value.shape[-1] * finfo(result_type(value, 1.0)).eps
+        lengths = (value.detach() ** 2).sum(-1).sqrt()
+        return lower_cholesky.check(value) & ((lengths - 1).abs() <= tolerance).all(-1)
+
+
+class cat(Constraint):
+    """The tensors whose pieces along `dim`, of these `lengths` or of 1, each meet a constraint."""
+
+    def __init__(
+        self, cseq: Sequence[Constraint], dim: int = 0, lengths: Sequence[int] | None = None
+    ) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.lengths = [1] * len(self.cseq) if lengths is None else list(lengths)
+        if len(self.lengths) != len(self.cseq):
+            raise ValueError(f"cat: got {len(self.cseq)} pieces, but the lengths {self.lengths}")
+        self.is_discrete = any(each.is_discrete for each in self.cseq)
+        self.event_dim = max(each.event_dim for each in self.cseq)
+
+    def check(self, value: Tensor) -> Tensor:
+        pairs = zip(self.cseq, value.split(self.lengths, self.dim), strict=True)
+        verdicts = [with_event_dim(each, self.event_dim).check(piece) for each, piece in pairs]
+        if (dim := self.dim % value.ndim) < value.ndim - self.event_dim:
+            return joining.cat(verdicts, dim)
+        return joining.stack(verdicts).all(0)
+
+
+class stack(Constraint):
+    """The tensors whose slices along `dim` each meet one of the constraints."""
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.is_discrete = any(each.is_discrete for each in self.cseq)
+        most = max(each.event_dim for each in self.cseq)
+        self.event_dim = most + (-most <= dim < 0)  # the axis may lie inside the slices' events
+
+    def check(self, value: Tensor) -> Tensor:
+        pairs = zip(self.cseq, value.unbind(self.dim), strict=True)
+        most = max(each.event_dim for each in self.cseq)
+        verdicts = [with_event_dim(each, most).check(piece) for each, piece in pairs]
+        if (dim := self.dim % value.ndim) < value.ndim - self.event_dim:
+            return joining.stack(verdicts, dim)
+        return joining.stack(verdicts).all(0)
+
+
+class MixtureSameFamilyConstraint(Constraint):
+    """The values that meet `base_constraint` for every component on its last batch axis."""
+
+    def __init__(self, base_constraint: Constraint) -> None:
+        self.base_constraint = base_constraint
+        self.is_discrete, self.event_dim = base_constraint.is_discrete, base_constraint.event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        return self.base_constraint.check(value.unsqueeze(-1 - self.event_dim)).all(-1)
+
+    def __repr__(self) -> str:
+        return f"MixtureSameFamilyConstraint({self.base_constraint})"
 
 
 dependent, real, boolean, simplex = _Dependent(), _Real(), _Boolean(), _Simplex()
 real_vector, one_hot = independent(real, 1), _OneHot()
 positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), interval(0.0, 1.0)
 nonnegative_integer, positive_integer = integer_interval(0, math.inf), integer_interval(1, math.inf)
-lower_cholesky, positive_definite = _LowerCholesky(), _PositiveDefinite()
+square, symmetric, lower_triangular = _Square(), _Symmetric(), _LowerTriangular()
+positive_semidefinite, positive_definite = _PositiveSemidefinite(), _PositiveDefinite()
+lower_cholesky, corr_cholesky = _LowerCholesky(), _CorrCholesky()

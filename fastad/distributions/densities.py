@@ -17,7 +17,7 @@ import numpy as np
 from fastad import linalg
 from fastad.core.apply import broadcast_shapes
 from fastad.core.tensor import Tensor, constant
-from fastad.distributions.utils import expanded, weighted_log
+from fastad.distributions.utils import excess_over_one, expanded, rounding_of_sum, weighted_log
 from fastad.graph.primitives.basic import polynomial
 from fastad.nn.functional import logsigmoid
 from fastad.ops.environment import finfo, promote_types, result_type
@@ -111,6 +111,15 @@ def weibull(z: Tensor, shape: Tensor) -> Tensor:
     return (shape.log() + (shape - 1).xlogy(z) - z**shape).masked_fill(z == math.inf, -math.inf)
 
 
+def pareto(x: Tensor, scale: Tensor, alpha: Tensor) -> Tensor:
+    return alpha.log() - x.log() - alpha * log_ratio(x, scale)
+
+
+def log_ratio(x: Tensor, y: Tensor) -> Tensor:
+    """`log(x / y)`, also where they are nearly equal or the ratio would overflow."""
+    return ((x - y) / y).log1p().where((x < 2 * y) & (y < 2 * x), x.log() - y.log())
+
+
 def _at_peak(usual: Tensor, count: Tensor, rate: Tensor, rest: Callable[[], Any]) -> Tensor:
     """`usual`, which is `rest()` more than the Poisson log-probability of `count` at `rate`."""
     gap = rate - count
@@ -143,7 +152,7 @@ def chi2(x: Tensor, df: Tensor) -> Tensor:
     return gamma(x, df / 2, 0.5)
 
 
-class _Chance(NamedTuple):
+class Chance(NamedTuple):
     """A probability and its complement, each with all its digits."""
 
     p: Tensor
@@ -152,8 +161,8 @@ class _Chance(NamedTuple):
     log_q: Tensor
 
 
-def _of_probs(probs: Tensor) -> _Chance:
-    return _Chance(probs, 1 - probs, probs.log(), (-probs).log1p())
+def chance_of_probs(probs: Tensor) -> Chance:
+    return Chance(probs, 1 - probs, probs.log(), (-probs).log1p())
 
 
 def log_chances(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -164,9 +173,9 @@ def log_chances(logits: Tensor) -> tuple[Tensor, Tensor]:
     return of_likelier + below, of_likelier - above
 
 
-def _of_logits(logits: Tensor) -> _Chance:
+def chance_of_logits(logits: Tensor) -> Chance:
     log_p, log_q = log_chances(logits)
-    return _Chance(log_p.exp(), log_q.exp(), log_p, log_q)
+    return Chance(log_p.exp(), log_q.exp(), log_p, log_q)
 
 
 def bernoulli(outcome: Tensor, probs: Tensor) -> Tensor:
@@ -190,7 +199,7 @@ def _share(
     return (-deviance(count, gap)).where(near, far), log_peak(count).where(near, 0)
 
 
-def _of_large_total(ones: Tensor, zeros: Tensor, chance: _Chance, *factorials: Tensor) -> Tensor:
+def _of_large_total(ones: Tensor, zeros: Tensor, chance: Chance, *factorials: Tensor) -> Tensor:
     """A binomial log-probability, given the logarithms of the two counts' factorials."""
     total, gap = ones + zeros, zeros * chance.p - ones * chance.q
     of_ones = weighted_log(ones, chance.log_p) - factorials[0]
@@ -200,7 +209,7 @@ def _of_large_total(ones: Tensor, zeros: Tensor, chance: _Chance, *factorials: T
     return first + second + (first_peak + second_peak - log_peak(total))
 
 
-def _binomial(ones: Tensor, zeros: Tensor, total: Tensor, chance: _Chance) -> Tensor:
+def _binomial(ones: Tensor, zeros: Tensor, total: Tensor, chance: Chance) -> Tensor:
     first, second = (ones + 1).lgamma(), (zeros + 1).lgamma()
     logs = weighted_log(ones, chance.log_p) + weighted_log(zeros, chance.log_q)
     usual = (total + 1).lgamma() - first - second + logs
@@ -209,17 +218,21 @@ def _binomial(ones: Tensor, zeros: Tensor, total: Tensor, chance: _Chance) -> Te
     )
 
 
+def binomial_of(count: Tensor, total: Tensor, chance: Chance) -> Tensor:
+    return _binomial(count, total - count, total, chance)
+
+
 @in_float64
 def binomial(count: Tensor, total: Tensor, probs: Tensor) -> Tensor:
-    return _binomial(count, total - count, total, _of_probs(probs))
+    return binomial_of(count, total, chance_of_probs(probs))
 
 
 @in_float64
 def binomial_logits(count: Tensor, total: Tensor, logits: Tensor) -> Tensor:
-    return _binomial(count, total - count, total, _of_logits(logits))
+    return binomial_of(count, total, chance_of_logits(logits))
 
 
-def _negative_binomial(count: Tensor, stops: Tensor, chance: _Chance) -> Tensor:
+def _negative_binomial(count: Tensor, stops: Tensor, chance: Chance) -> Tensor:
     """Of all the orders of the trials, only those count that end in a stop."""
     orders = (count / stops).log1p().masked_fill((count == 0) & (stops == 0), 0)
     return _binomial(count, stops, count + stops, chance) - orders
@@ -228,24 +241,24 @@ def _negative_binomial(count: Tensor, stops: Tensor, chance: _Chance) -> Tensor:
 @in_float64
 def negative_binomial(count: Tensor, stops: Tensor, probs: Tensor) -> Tensor:
     """Of `count` events, each with the chance `probs`, before `stops` others. This is torch's."""
-    return _negative_binomial(count, stops, _of_probs(probs))
+    return _negative_binomial(count, stops, chance_of_probs(probs))
 
 
 @in_float64
 def negative_binomial_logits(count: Tensor, stops: Tensor, logits: Tensor) -> Tensor:
-    return _negative_binomial(count, stops, _of_logits(logits))
+    return _negative_binomial(count, stops, chance_of_logits(logits))
 
 
 @in_float64
 def negative_binomial_stopping(count: Tensor, stops: Tensor, probs: Tensor) -> Tensor:
     """Where `probs` is the chance of a stop. This is SciPy's."""
-    p, q, log_p, log_q = _of_probs(probs)
-    return _negative_binomial(count, stops, _Chance(q, p, log_q, log_p))
+    p, q, log_p, log_q = chance_of_probs(probs)
+    return _negative_binomial(count, stops, Chance(q, p, log_q, log_p))
 
 
 @in_float64
 def beta(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    chance, first, second, total = _of_probs(x), a.lgamma(), b.lgamma(), a + b
+    chance, first, second, total = chance_of_probs(x), a.lgamma(), b.lgamma(), a + b
     logs = weighted_log(a - 1, chance.log_p) + weighted_log(b - 1, chance.log_q)
 
     def large() -> Tensor:
@@ -255,20 +268,23 @@ def beta(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return patched(total.lgamma() - first - second + logs, total > LARGE + 2, large)
 
 
+def sharpened(logs: Tensor) -> Tensor:
+    """Logarithms of shares, in which that of one near 1 gets its digits back from the others."""
+    is_most = logs > -0.25
+    others = logs.exp().masked_fill(is_most, 0).sum(-1, keepdim=True)
+    return (-others.clamp(max=0.5)).log1p().where(is_most, logs)
+
+
 def _of_large_totals(counts: Tensor, chances: Tensor, terms: Tensor, slack: Tensor) -> Tensor:
     """A multinomial log-probability. Chances that sum to within `slack` of 1 count as exact."""
-    total, mass = counts.sum(-1, keepdim=True), chances.sum(-1, keepdim=True)
-    rounding = (mass - 1).where((mass - 1).abs() < slack, 0).detach()
-    # The gaps add up to a known number, which gives the largest count's without cancellation.
-    gaps, surplus = total * chances - counts, total * (mass - 1 - rounding)
-    is_most = counts > total / 2
+    total = counts.sum(-1, keepdim=True)
+    surplus = total * excess_over_one(chances.sum(-1, keepdim=True), slack)
+    # The gaps add up to the surplus, which gives the largest count's without cancellation.
+    gaps = total * chances - counts
+    is_most = counts > 0.75 * total
     gaps = (surplus - gaps.masked_fill(is_most, 0).sum(-1, keepdim=True)).where(is_most, gaps)
     parts, peaks = _share(counts, terms, total, chances, gaps)
     return parts.sum(-1) + surplus.squeeze(-1) + (peaks.sum(-1) - log_peak(total.squeeze(-1)))
-
-
-def _slack(chances: Tensor) -> float:
-    return 16 * finfo(result_type(chances, 1.0)).eps
 
 
 @in_float64
@@ -283,12 +299,14 @@ def _multinomial(counts: Tensor, probs: Tensor, logs: Tensor, slack: Tensor) -> 
 def multinomial(counts: Tensor, probs: Tensor) -> Tensor:
     """Along the last axis, for as many trials as `counts` sum to."""
     wide = probs.double()
-    return _multinomial(counts, wide, wide.log(), _slack(probs)).to(result_type(counts, probs))
+    result = _multinomial(counts, wide, wide.log(), rounding_of_sum(probs))
+    return result.to(result_type(counts, probs))
 
 
 def multinomial_logits(counts: Tensor, logits: Tensor) -> Tensor:
-    logs = logits.double().log_softmax(-1)
-    return _multinomial(counts, logs.exp(), logs, _slack(logs)).to(result_type(counts, logits))
+    logs = sharpened(logits.double().log_softmax(-1))
+    result = _multinomial(counts, logs.exp(), logs, rounding_of_sum(logs))
+    return result.to(result_type(counts, logits))
 
 
 @in_float64
@@ -306,7 +324,7 @@ def _dirichlet(x: Tensor, shapes: Tensor, slack: Tensor) -> Tensor:
 
 def dirichlet(x: Tensor, shapes: Tensor) -> Tensor:
     """Along the last axis."""
-    return _dirichlet(x, shapes, _slack(x))
+    return _dirichlet(x, shapes, rounding_of_sum(x))
 
 
 def half_log_det(factor: Tensor) -> Tensor:

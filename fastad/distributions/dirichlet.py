@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, densities
 from fastad.distributions.distribution import Distribution
-from fastad.distributions.gamma_tails import log_standard_gamma
-from fastad.distributions.utils import inside_unit_interval
+from fastad.distributions.gamma import standard_entropy
+from fastad.distributions.gamma_draws import log_standard_gamma
+from fastad.distributions.utils import inside_unit_interval, sum_of_others
 from fastad.ops.creation import eye
 from fastad.ops.random import floating
+from fastad.ops.stirling import in_float64
 
 
-def log_beta(concentration: Tensor) -> Tensor:
-    return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()
-
-
-def mean_logs(concentration: Tensor) -> Tensor:
-    """The expected logarithm of each share."""
-    return concentration.digamma() - concentration.sum(-1, keepdim=True).digamma()
+@in_float64
+def _entropy(shapes: Tensor) -> Tensor:
+    """The shares are of gamma draws, and independent of their total. So nothing large cancels."""
+    total, rest = shapes.sum(-1), shapes.shape[-1] - 1
+    return standard_entropy(shapes).sum(-1) - standard_entropy(total) - rest * total.digamma()
 
 
 class Dirichlet(Distribution):
@@ -49,7 +49,7 @@ class Dirichlet(Distribution):
     @property
     def variance(self) -> Tensor:
         total = self.concentration.sum(-1, keepdim=True)
-        return self.concentration * (total - self.concentration) / (total**2 * (total + 1))
+        return self.mean * (sum_of_others(self.concentration) / total) / (total + 1)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         logs = log_standard_gamma(self.concentration, self._extended_shape(sample_shape))
@@ -57,9 +57,7 @@ class Dirichlet(Distribution):
         return inside_unit_interval(shares)
 
     def log_prob(self, value: Any) -> Tensor:
-        logs = (self.concentration - 1).xlogy(self._checked(value))
-        return logs.sum(-1) - log_beta(self.concentration)
+        return densities.dirichlet(self._checked(value), self.concentration)
 
     def entropy(self) -> Tensor:
-        logs = (self.concentration - 1) * mean_logs(self.concentration)
-        return log_beta(self.concentration) - logs.sum(-1)
+        return _entropy(self.concentration)

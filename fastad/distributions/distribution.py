@@ -31,6 +31,13 @@ class Distribution:
     support: Any = None
     _validate_args: Any = derived(lambda self: bool(_validates_by_default))
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # An inherited upper tail would not agree with a subclass's own lower one.
+        for lower, upper in ("cdf", "_sf"), ("icdf", "_isf"):
+            if lower in vars(cls) and upper not in vars(cls):
+                setattr(cls, upper, getattr(Distribution, upper))
+
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
         """Choose whether distributions check their arguments, unless given `validate_args`."""
@@ -181,6 +188,13 @@ class Distribution:
     def icdf(self, value: Any) -> Tensor:
         """The quantile at the probability `value`, which inverts `cdf`."""
         raise self._missing("icdf")
+
+    def _sf(self, value: Any) -> Tensor:
+        """`1 - cdf`. A decreasing transform makes it a lower tail, which should keep its digits."""
+        return 1 - self.cdf(value)
+
+    def _isf(self, value: Any) -> Tensor:
+        return self.icdf(1 - value)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every outcome along a new first axis, and with `expand` repeated over the batch."""

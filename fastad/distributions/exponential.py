@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastad.core.tensor import Tensor, to_tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, densities
 from fastad.distributions.distribution import Distribution
-from fastad.distributions.utils import broadcast_all
+from fastad.distributions.utils import broadcast_all, tail
 from fastad.ops.creation import zeros_like
 from fastad.ops.random import floating, open_uniform
 
@@ -43,10 +43,18 @@ class Exponential(Distribution):
         return standard.to(floating("rsample", self.rate.dtype)) / self.rate
 
     def log_prob(self, value: Any) -> Tensor:
-        return self.rate.log() - self.rate * self._checked(value)
+        return densities.exponential(self._checked(value), self.rate)
 
     def cdf(self, value: Any) -> Tensor:
-        return -(-self.rate * self._checked(value)).expm1()
+        value = self._checked(value)
+        return tail(lambda x: -(-self.rate * x).expm1(), value, value < 0)
+
+    def _sf(self, value: Any) -> Tensor:
+        value = self._checked(value)
+        return tail(lambda x: (-self.rate * x).exp(), value, value < 0, is_upper=True)
+
+    def _isf(self, value: Any) -> Tensor:
+        return -to_tensor("icdf", value).log() / self.rate
 
     def icdf(self, value: Any) -> Tensor:
         return -(-to_tensor("icdf", value)).log1p() / self.rate

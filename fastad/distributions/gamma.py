@@ -5,12 +5,28 @@ from typing import Any
 
 from fastad.common.dtypes import DType
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, densities
 from fastad.distributions.distribution import Distribution
-from fastad.distributions.gamma_tails import gamma_cdf, log_standard_gamma
-from fastad.distributions.utils import broadcast_all
+from fastad.distributions.gamma_draws import log_standard_gamma
+from fastad.distributions.utils import broadcast_all, tail
+from fastad.graph.primitives.basic import polynomial
 from fastad.ops.conversion import as_tensor
 from fastad.ops.environment import finfo, result_type
+from fastad.ops.stirling import LARGE, in_float64, patched
+from fastad.special import gammainc, gammaincc
+
+_ENTROPY_SERIES = (0, -1 / 3, -1 / 12, -1 / 90, 1 / 120, 1 / 210, -1 / 252)
+
+
+@in_float64
+def standard_entropy(shape: Tensor) -> Tensor:
+    """At the rate 1. The textbook's terms cancel at a large shape, which is nearly normal."""
+
+    def series() -> Tensor:
+        as_normal = 0.5 * shape.log() + (0.5 + densities.LOG_SQRT_2PI)
+        return as_normal + polynomial(shape.reciprocal(), _ENTROPY_SERIES)
+
+    return patched(shape + shape.lgamma() + (1 - shape) * shape.digamma(), shape > LARGE, series)
 
 
 class Gamma(Distribution):
@@ -38,7 +54,7 @@ class Gamma(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        return self.concentration / self.rate**2
+        return self.mean / self.rate
 
     def _dtype(self) -> DType:
         return result_type(self.rate, 1.0)
@@ -50,13 +66,17 @@ class Gamma(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         value = self._checked(as_tensor(value, self._dtype(), self.rate.device))
-        concentration, rate = self.concentration, self.rate
-        log_normaliser = concentration.lgamma() - concentration.xlogy(rate)
-        return (concentration - 1).xlogy(value) - rate * value - log_normaliser
+        return densities.gamma(value, self.concentration, self.rate)
 
     def cdf(self, value: Any) -> Tensor:
-        return gamma_cdf(self.concentration, self.rate * self._checked(value))
+        return self._tail(value, is_upper=False)
+
+    def _sf(self, value: Any) -> Tensor:
+        return self._tail(value, is_upper=True)
+
+    def _tail(self, value: Any, is_upper: bool) -> Tensor:
+        value, of_x = self._checked(value), gammaincc if is_upper else gammainc
+        return tail(lambda x: of_x(self.concentration, self.rate * x), value, value < 0, is_upper)
 
     def entropy(self) -> Tensor:
-        shape = self.concentration
-        return shape - self.rate.log() + shape.lgamma() + (1 - shape) * shape.digamma()
+        return standard_entropy(self.concentration) - self.rate.log()

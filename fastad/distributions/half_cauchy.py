@@ -13,6 +13,12 @@ class HalfCauchy(Folded):
 
     _family = Cauchy
 
+    def _standard_cdf(self, z: Tensor) -> Tensor:
+        return z.atan() / (math.pi / 2)
+
+    def _standard_icdf(self, level: Tensor) -> Tensor:
+        return (math.pi / 2 * level).tan()
+
     @property
     def mean(self) -> Tensor:
         return full_like(self.scale, math.inf)

@@ -12,6 +12,12 @@ class HalfNormal(Folded):
 
     _family = Normal
 
+    def _standard_cdf(self, z: Tensor) -> Tensor:
+        return (z * math.sqrt(0.5)).erf()
+
+    def _standard_icdf(self, level: Tensor) -> Tensor:
+        return math.sqrt(2) * level.erfinv()
+
     @property
     def mean(self) -> Tensor:
         return self.scale * math.sqrt(2 / math.pi)

@@ -1,9 +1,9 @@
 """The Laplace distribution."""
 
 import math
-from typing import Any
 
 from fastad.core.tensor import Tensor
+from fastad.distributions import densities
 from fastad.distributions.location_scale import LocationScale
 
 
@@ -18,11 +18,11 @@ class Laplace(LocationScale):
         return (2 * level).log().where(level < 0.5, -(2 - 2 * level).log())
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return -z.abs() - math.log(2)
+        return densities.laplace(z)
 
-    def cdf(self, value: Any) -> Tensor:
-        z = self._standardised(value)
-        return (z.exp() / 2).where(z < 0, 1 - (-z).exp() / 2)
+    def _standard_cdf(self, z: Tensor) -> Tensor:
+        beyond = z.where(z < 0, -z).exp() / 2
+        return beyond.where(z < 0, 1 - beyond)
 
     def entropy(self) -> Tensor:
         return self.scale.log() + (1 + math.log(2))

@@ -1,5 +1,6 @@
 """What the families share that shift and scale one standard distribution."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +8,15 @@ from fastad.common.size import Size
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
-from fastad.distributions.utils import broadcast_all
+from fastad.distributions.utils import broadcast_all, tail
 from fastad.ops.random import floating, open_uniform
 
 
 class LocationScale(Distribution):
-    """A subclass describes the standard distribution, whose values are called `z`."""
+    """A subclass describes the standard distribution, whose values are called `z`.
+
+    It is symmetric about zero, unless the subclass also gives the upper tail.
+    """
 
     arg_constraints = {"loc": constraints.real, "scale": constraints.positive}  # noqa: RUF012
     support = constraints.real
@@ -24,6 +28,15 @@ class LocationScale(Distribution):
 
     def _standard_icdf(self, level: Tensor) -> Tensor:
         raise self._missing("icdf")
+
+    def _standard_isf(self, level: Tensor) -> Tensor:
+        return -self._standard_icdf(level)
+
+    def _standard_cdf(self, z: Tensor) -> Tensor:
+        raise self._missing("cdf")
+
+    def _standard_sf(self, z: Tensor) -> Tensor:
+        return self._standard_cdf(-z)
 
     def _standard_draws(self, shape: Size) -> Tensor:
         return self._standard_icdf(open_uniform(shape))
@@ -48,6 +61,21 @@ class LocationScale(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         return self._standard_log_prob(self._standardised(value)) - self.scale.log()
+
+    def _tail(self, value: Any, is_upper: bool) -> Tensor:
+        value, of_z = self._checked(value), self._standard_sf if is_upper else self._standard_cdf
+        return tail(
+            lambda x: of_z((x - self.loc) / self.scale), value, value == -math.inf, is_upper
+        )
+
+    def cdf(self, value: Any) -> Tensor:
+        return self._tail(value, is_upper=False)
+
+    def _sf(self, value: Any) -> Tensor:
+        return self._tail(value, is_upper=True)
+
+    def _isf(self, value: Any) -> Tensor:
+        return self.loc + self.scale * self._standard_isf(to_tensor("icdf", value))
 
     def icdf(self, value: Any) -> Tensor:
         return self.loc + self.scale * self._standard_icdf(to_tensor("icdf", value))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, densities
 from fastad.distributions.normal import Normal
 from fastad.distributions.transformed_distribution import TransformedDistribution
 from fastad.distributions.transforms import ExpTransform
@@ -39,7 +39,10 @@ class LogNormal(TransformedDistribution):
 
     @property
     def variance(self) -> Tensor:
-        return (self.scale**2).expm1() * (2 * self.loc + self.scale**2).exp()
+        return -(-(self.scale**2)).expm1() * (2 * (self.loc + self.scale**2)).exp()
+
+    def log_prob(self, value: Any) -> Tensor:
+        return densities.log_normal(self._checked(value), self.loc, self.scale)
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() + self.loc

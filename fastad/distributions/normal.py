@@ -1,14 +1,11 @@
 """The normal distribution."""
 
-import math
-from typing import Any
-
 from fastad.common.size import Size
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor
+from fastad.distributions import densities
 from fastad.distributions.location_scale import LocationScale
 from fastad.ops.random import standard_normal
-
-LOG_SQRT_2PI = math.log(2 * math.pi) / 2
+from fastad.special import ndtr, ndtri
 
 
 class Normal(LocationScale):
@@ -26,13 +23,13 @@ class Normal(LocationScale):
         return standard_normal(shape)
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return -0.5 * z * z - LOG_SQRT_2PI
+        return densities.normal(z)
 
-    def cdf(self, value: Any) -> Tensor:
-        return 0.5 * (self._standardised(value) * -math.sqrt(0.5)).erfc()
+    def _standard_cdf(self, z: Tensor) -> Tensor:
+        return ndtr(z)
 
-    def icdf(self, value: Any) -> Tensor:
-        return self.loc + self.scale * math.sqrt(2) * (2 * to_tensor("icdf", value) - 1).erfinv()
+    def _standard_icdf(self, level: Tensor) -> Tensor:
+        return ndtri(level)
 
     def entropy(self) -> Tensor:
-        return self.scale.log() + (0.5 + LOG_SQRT_2PI)
+        return self.scale.log() + (0.5 + densities.LOG_SQRT_2PI)

@@ -3,37 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fastad.common.size import Size
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints
-from fastad.distributions.categorical import Categorical
-from fastad.distributions.distribution import Distribution
-from fastad.distributions.utils import derived
+from fastad.distributions.categorical import OverClasses
+from fastad.distributions.utils import sum_of_others
 from fastad.nn.functional import one_hot
 
 
-class OneHotCategorical(Distribution):
+class OneHotCategorical(OverClasses):
     """A `Categorical` whose draw is a vector of zeros, with a 1 at the class that was drawn."""
 
-    arg_constraints = Categorical.arg_constraints
     support = constraints.one_hot
     has_enumerate_support = True
-    probs = derived(lambda self: self.base_dist.probs, "Each class's probability.")
-    logits = derived(lambda self: self.base_dist.logits, "The logarithms of `probs`.")
-
-    def __init__(
-        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
-    ) -> None:
-        self.base_dist = base = Categorical(probs, logits, validate_args)
-        super().__init__(base.batch_shape, base.param_shape[-1:], validate_args)
 
     def _encoded(self, positions: Tensor) -> Tensor:
         return one_hot(positions, self.event_shape[0]).to(self.probs.dtype)
-
-    @property
-    def param_shape(self) -> Size:
-        """The shape of `probs` and `logits`: the batch's axes, and then the classes."""
-        return self.base_dist.param_shape
 
     @property
     def mean(self) -> Tensor:
@@ -46,7 +30,7 @@ class OneHotCategorical(Distribution):
     @property
     def variance(self) -> Tensor:
         probs = self.probs
-        return probs * (1 - probs)
+        return probs * sum_of_others(probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._encoded(self.base_dist.sample(sample_shape))

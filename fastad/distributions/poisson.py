@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, densities
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import broadcast_all, expanded
-from fastad.ops.environment import result_type
 from fastad.ops.sampling import poisson
 
 
@@ -37,6 +36,4 @@ class Poisson(Distribution):
         return poisson(expanded(self.rate.detach(), self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Any) -> Tensor:
-        value = self._checked(value)
-        counts = value if value.is_floating_point() else value.to(result_type(self.rate, 1.0))
-        return counts.xlogy(self.rate) - self.rate - (counts + 1).lgamma()
+        return densities.poisson(self._checked(value), self.rate)

@@ -5,12 +5,21 @@ from typing import Any
 
 from fastad.common.size import Size
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints
-from fastad.distributions.gamma_tails import log_standard_gamma
+from fastad.distributions import constraints, densities
+from fastad.distributions.gamma_draws import log_standard_gamma
 from fastad.distributions.location_scale import LocationScale
 from fastad.distributions.utils import broadcast_all
-from fastad.ops.environment import result_type
 from fastad.ops.random import standard_normal
+from fastad.ops.stirling import digamma_minus_log, in_float64
+
+_AS_IF_NORMAL = 1e30  # half the degrees of freedom, beyond which they make no difference
+
+
+@in_float64
+def _standard_entropy(df: Tensor) -> Tensor:
+    half = (df / 2).clamp(max=_AS_IF_NORMAL)
+    step = digamma_minus_log(half + 0.5) - digamma_minus_log(half) + (0.5 / half).log1p()
+    return (half + 0.5) * step - densities.student_t_peak(df)
 
 
 class StudentT(LocationScale):
@@ -30,24 +39,15 @@ class StudentT(LocationScale):
 
     @property
     def variance(self) -> Tensor:
-        finite = self.scale**2 * self.df / (self.df - 2)
+        finite = self.scale**2 * (1 + 2 / (self.df - 2))
         return finite.masked_fill(self.df <= 2, math.inf).masked_fill(self.df <= 1, math.nan)
 
     def _standard_draws(self, shape: Size) -> Tensor:
-        half = self.df.double() / 2
+        half = (self.df.double() / 2).clamp(max=_AS_IF_NORMAL)
         return standard_normal(shape) * (0.5 * (half.log() - log_standard_gamma(half, shape))).exp()
 
-    def _log_normaliser(self) -> Tensor:
-        """In float64, since its terms cancel when `df` is large."""
-        df = self.df.double()
-        value = 0.5 * (math.pi * df).log() + (df / 2).lgamma() - ((df + 1) / 2).lgamma()
-        return value.to(result_type(self.df, 1.0))
-
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return -0.5 * (self.df + 1) * (z * z / self.df).log1p() - self._log_normaliser()
+        return densities.student_t(z, self.df)
 
     def entropy(self) -> Tensor:
-        half = self.df.double() / 2
-        spread = (half + 0.5) * ((half + 0.5).digamma() - half.digamma())
-        log_scale = self.scale.log()
-        return log_scale + spread.to(log_scale.dtype) + self._log_normaliser()
+        return self.scale.log() + _standard_entropy(self.df)

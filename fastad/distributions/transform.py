@@ -129,6 +129,15 @@ class Transform:
         return f"{type(self).__name__}()"
 
 
+class Fixed(Transform):
+    """A transform without parameters, which equals any other of its class."""
+
+    domain: Any = constraints.real
+
+    def _identity(self) -> list[Any]:
+        return []
+
+
 class _InverseTransform(Transform):
     """The inverse of another transform, whose cache it shares."""
 

@@ -3,16 +3,21 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fastad.autograd.modes import no_grad
-from fastad.core.tensor import Tensor
+from fastad.core.tensor import Tensor, to_tensor
 from fastad.distributions import constraints
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.independent import Independent
-from fastad.distributions.transforms import ComposeTransform, Transform
+from fastad.distributions.transforms import ComposeTransform, SigmoidTransform, Transform
 from fastad.distributions.utils import sum_last
+
+
+def _steps(transforms: Sequence[Transform]) -> Iterator[Transform]:
+    for each in transforms:
+        yield from _steps(each.parts) if type(each) is ComposeTransform else [each]
 
 
 class TransformedDistribution(Distribution):
@@ -74,15 +79,30 @@ class TransformedDistribution(Distribution):
         log_prob = sum_last(self.base_dist.log_prob(y), event_dim - len(self.base_dist.event_shape))
         return functools.reduce(operator.sub, log_dets, log_prob)
 
-    def _oriented(self, level: Tensor) -> Tensor:
+    def _oriented(
+        self, same: Callable[[Any], Tensor], opposite: Callable[[Any], Tensor], value: Any
+    ) -> Tensor:
         """A decreasing transform swaps the two tails."""
         sign = math.prod(transform.sign for transform in self.transforms)
-        return level if isinstance(sign, int) and sign == 1 else sign * (level - 0.5) + 0.5
+        if isinstance(sign, Tensor):
+            return same(value).where(sign > 0, opposite(value))
+        return same(value) if sign > 0 else opposite(value)
+
+    def _backward(self, value: Any) -> Tensor:
+        for step in reversed([*_steps(self.transforms)]):
+            given, value = to_tensor("cdf", value), step.inv(value)
+            if isinstance(step, SigmoidTransform):  # which clamps, and would leave mass beyond
+                value = value.masked_fill(given <= 0, -math.inf).masked_fill(given >= 1, math.inf)
+        return value
 
     def cdf(self, value: Any) -> Tensor:
-        for transform in reversed(self.transforms):
-            value = transform.inv(value)
-        return self._oriented(self.base_dist.cdf(value))
+        return self._oriented(self.base_dist.cdf, self.base_dist._sf, self._backward(value))
+
+    def _sf(self, value: Any) -> Tensor:
+        return self._oriented(self.base_dist._sf, self.base_dist.cdf, self._backward(value))
 
     def icdf(self, value: Any) -> Tensor:
-        return self._forward(self.base_dist.icdf(self._oriented(value)))
+        return self._forward(self._oriented(self.base_dist.icdf, self.base_dist._isf, value))
+
+    def _isf(self, value: Any) -> Tensor:
+        return self._forward(self._oriented(self.base_dist._isf, self.base_dist.icdf, value))

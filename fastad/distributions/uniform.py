@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastad.core.tensor import Tensor
-from fastad.distributions import constraints
+from fastad.distributions import constraints, densities
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import broadcast_all
 from fastad.ops.random import rand
@@ -53,11 +53,17 @@ class Uniform(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         value = self._checked(value)
-        is_inside = (value >= self.low) & (value < self.high)
-        return (-self.entropy()).where(is_inside, -math.inf)
+        log_prob = densities.uniform(value, self.low, self.high)
+        return log_prob.masked_fill(value == self.high, -math.inf)
 
     def cdf(self, value: Any) -> Tensor:
         return ((self._checked(value) - self.low) / (self.high - self.low)).clamp(0, 1)
+
+    def _sf(self, value: Any) -> Tensor:
+        return ((self.high - self._checked(value)) / (self.high - self.low)).clamp(0, 1)
+
+    def _isf(self, value: Any) -> Tensor:
+        return self.high - (self.high - self.low) * value
 
     def icdf(self, value: Any) -> Tensor:
         return self.low + (self.high - self.low) * value

@@ -5,16 +5,29 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from fastad.core.access import stands_for_number
+from fastad.core.access import as_number, stands_for_number
 from fastad.core.apply import broadcast_shapes
 from fastad.core.promotion import to_operand
 from fastad.core.tensor import Tensor
 from fastad.ops.conversion import as_tensor
-from fastad.ops.environment import finfo, get_default_dtype
+from fastad.ops.environment import finfo, get_default_dtype, result_type
 
 __all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
 
 lazy_property = functools.cached_property
+
+
+class Revision:
+    """Counts the changes to a table. A recording that consults the table guards the count."""
+
+    def __init__(self) -> None:
+        self._count = as_tensor(0)
+
+    def advance(self) -> None:
+        self._count.add_(1)
+
+    def guard(self) -> None:
+        int(self._count)
 
 
 class derived:
@@ -62,18 +75,53 @@ def weighted_log(weight: Tensor, logarithm: Tensor) -> Tensor:
     return (weight * logarithm).masked_fill((weight == 0) & (logarithm == -math.inf), 0)
 
 
-def probs_or_logits(distribution: str, probs: Any, logits: Any) -> tuple[str, Tensor]:
+def sum_of_others(parts: Tensor) -> Tensor:
+    """For each of the last axis, the sum of the rest, even if it is dwarfed. None is negative."""
+    total = parts.sum(-1, keepdim=True)
+    is_most = parts > 0.75 * total
+    return parts.masked_fill(is_most, 0).sum(-1, keepdim=True).where(is_most, total - parts)
+
+
+def rounding_of_sum(parts: Tensor) -> float:
+    """How far from 1 rounding alone may take the sum of shares of this dtype."""
+    return (16 + parts.shape[-1] ** 0.5) * finfo(result_type(parts, 1.0)).eps
+
+
+def excess_over_one(total: Tensor, rounding: Tensor | float) -> Tensor:
+    """`total - 1`, with its derivative, but exactly zero where it is only `rounding`."""
+    excess = total - 1
+    return excess - excess.where(excess.abs() < rounding, 0).detach()
+
+
+def tail(
+    formula: Callable[[Tensor], Tensor], value: Tensor, is_below: Tensor, is_upper: bool = False
+) -> Tensor:
+    """A cdf, or if `is_upper` its complement, which is constant at infinity and where `is_below`.
+
+    The formula never sees those values, whose infinities would make its derivatives NaN.
+    """
+    is_above = value == math.inf
+    inside = as_number(value.masked_fill(is_below | is_above, 1), stands_for_number(value))
+    result = formula(inside)
+    return result.masked_fill(is_below, int(is_upper)).masked_fill(is_above, int(not is_upper))
+
+
+def probs_or_logits(distribution: str, probs: Any, logits: Any) -> tuple[str, Any]:
     """The name and the value of the one that was given."""
     if (probs is None) == (logits is None):
         raise ValueError(f"{distribution}: either probs or logits must be given, but not both")
-    name, given = ("logits", logits) if probs is None else ("probs", probs)
-    return name, broadcast_all(given)[0]
+    return ("logits", logits) if probs is None else ("probs", probs)
 
 
 def clamp_probs(probs: Tensor) -> Tensor:
     """The probabilities, kept at least the dtype's epsilon away from 0 and 1."""
     eps = finfo(probs.dtype).eps
     return probs.clamp(eps, 1 - eps)
+
+
+def possible_probs(probs: Tensor, has_ones: Tensor, has_zeros: Tensor) -> Tensor:
+    """Clamped only where 0 or 1 rules an outcome out, which torch's users count on being finite."""
+    return clamp_probs(probs).where((has_ones & (probs == 0)) | (has_zeros & (probs == 1)), probs)
 
 
 def inside_unit_interval(value: Tensor) -> Tensor:

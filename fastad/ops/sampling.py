@@ -49,7 +49,7 @@ def randperm(
     return settled("randperm", order, device).requires_grad_(requires_grad)
 
 
-def _bins(edges: Tensor, points: Tensor) -> Tensor:
+def bins(edges: Tensor, points: Tensor) -> Tensor:
     """How many of a row's rising edges are at or below each point. The last edge never is."""
     count = edges.shape[-1]
     if count <= _FEW_CATEGORIES or points.shape[-1] == 1:
@@ -82,13 +82,13 @@ def multinomial(
     expect("multinomial", largest > 0, "a sum of probabilities > 0", largest)
     if replacement or count == 1:
         edges = (weights / largest).cumsum(-1)
-        return _bins(edges, edges[..., -1:] * open_uniform((*input.shape[:-1], count), generator))
+        return bins(edges, edges[..., -1:] * open_uniform((*input.shape[:-1], count), generator))
     # Adding Gumbel noise to the log weights ranks them as successive draws would.
     scores = p.log(weights) - p.log(-p.log(open_uniform(input.shape, generator)))
     return scores.topk(count).indices
 
 
-def _first_accepted(candidates: Tensor, accepted: Tensor, otherwise: Any) -> Tensor:
+def first_accepted(candidates: Tensor, accepted: Tensor, otherwise: Any) -> Tensor:
     for candidate, is_accepted in reversed(
         [*zip(candidates.unbind(), accepted.unbind(), strict=True)]
     ):
@@ -102,7 +102,7 @@ def log_gamma_draws(concentration: Tensor) -> Tensor:
     normal = standard_normal(shape)
     log_ratio = 3 * p.log1p(normal / p.sqrt(9 * centre))  # NaN, and so rejected, below -1
     log_chance = normal * normal / 2 + centre * (log_ratio - p.expm1(log_ratio))
-    return p.log(centre) + _first_accepted(log_ratio, p.log(open_uniform(shape)) < log_chance, 0.0)
+    return p.log(centre) + first_accepted(log_ratio, p.log(open_uniform(shape)) < log_chance, 0.0)
 
 
 def _poisson_by_inversion(rate: Tensor, generator: Source) -> Tensor:
@@ -111,7 +111,7 @@ def _poisson_by_inversion(rate: Tensor, generator: Source) -> Tensor:
     column = rate.unsqueeze(-1)
     edges = (p.power(column, constant(counts)) * constant(inverse_factorials)).cumsum(-1)
     points = edges[..., -1:] * open_uniform(column.shape, generator)
-    return cast(_bins(edges, points).squeeze(-1), FLOAT64)
+    return cast(bins(edges, points).squeeze(-1), FLOAT64)
 
 
 def _poisson_log_mass(count: Tensor, rate: Tensor) -> Tensor:
@@ -131,7 +131,7 @@ def _poisson_by_rejection(rate: Tensor, generator: Source) -> Tensor:
     counts = p.floor((2 * a / margin + b) * (u - 0.5) + rate + 0.43)
     log_height = p.log(v * inverse_alpha / (a / (margin * margin) + b))
     accepted = (counts >= 0) & (log_height <= _poisson_log_mass(counts, rate))
-    return _first_accepted(counts, accepted, p.floor(rate))
+    return first_accepted(counts, accepted, p.floor(rate))
 
 
 def poisson(input: Tensor, generator: Source = None) -> Tensor:

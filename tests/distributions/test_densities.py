@@ -5,6 +5,7 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
+from digits import assert_digits
 
 import fastad
 from fastad.distributions import densities
@@ -122,49 +123,18 @@ OURS = {
 }
 
 
-def with_derivatives(function, counts):
-    """The value, and in each argument but the counts the first and second derivatives."""
-
-    def run(*columns):
-        results = [value := function(*columns)]
-        for column in columns[counts:]:
-            (slope,) = fastad.autograd.grad(value.sum(), column, create_graph=True)
-            results += [slope, *fastad.autograd.grad(slope.sum(), column, retain_graph=True)]
-        return fastad.stack(results, -1).detach()
-
-    return run
-
-
-def exact(formula, point, counts):
-    """The same by differences in 150 digits, and the sizes that errors are measured against."""
-    with mp.workdps(150):
-        point = [mp.mpf(float(each)) for each in point]
-        results, units = [value := formula(*point)], [min(1, abs(value)) if counts else 1]
-        for i in range(counts, len(point)):
-            h = (size := abs(point[i]) or 1) * mp.mpf(10) ** -40
-            up, down = (formula(*point[:i], point[i] + s, *point[i + 1 :]) for s in (h, -h))
-            results += [(up - down) / (2 * h), (up - 2 * value + down) / h**2]
-            units += [units[0] / size, units[0] / size**2]
-        return [float(each) for each in results], [float(each) for each in units]
-
-
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-6)])
 def test_values_and_two_derivatives(name, dtype, tolerance):
     formula, points, counts = CASES[name]
-    points = np.array(points, dtype)
-    expected, units = np.array([exact(formula, each, counts) for each in points]).swapaxes(0, 1)
-    run = with_derivatives(OURS.get(name) or getattr(densities, name), counts)
-    columns = [fastad.tensor(each, requires_grad=True) for each in points.T]
-    results = [run(*columns)]
-    if dtype == "float64":
-        compiled = fastad.compile(run, strict=True)
-        results += [compiled(*columns), compiled(*columns)]
-        assert compiled.recordings == 1
-    for result in results:
-        allowed = tolerance * (abs(expected) + units) + 1e-22
-        wrong = np.argwhere(~(abs(result.numpy() - expected) <= allowed))
-        assert not [(*points[i], j, result[i, j].item(), expected[i, j]) for i, j in wrong.tolist()]
+    density = OURS.get(name) or getattr(densities, name)
+
+    def function(*columns):
+        result = density(*columns)
+        return result.to(columns[0].dtype) if name in OURS else result  # their shares are float64
+
+    options = {"is_relative": counts > 0, "replays": dtype == "float64"}
+    assert_digits(function, formula, points, dtype, tolerance, counts, **options)
 
 
 @pytest.mark.parametrize(

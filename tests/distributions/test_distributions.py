@@ -44,17 +44,42 @@ LAWS = {
     "TransformedDistribution(Normal(0, b), AffineTransform(x, a, event_dim=1))": "y",
     "TransformedDistribution(Exponential(a), ComposeTransform([AffineTransform(0, b), "
     "ExpTransform().inv]))": "y",
+    "TransformedDistribution(Gumbel(x, a), AffineTransform(0, y))": "u",
+    "Binomial(7, u)": "b.detach().floor()",
+    "Binomial(200, logits=x)": "(200 * u).detach().floor()",
+    "NegativeBinomial(a, u)": "b.detach().floor()",
+    "NegativeBinomial(b, logits=x)": "a.detach().floor()",
+    "Geometric(u)": "b.detach().floor()",
+    "Geometric(logits=x)": "b.detach().floor()",
+    "Multinomial(12, a)": "b.detach().floor()",
+    "Multinomial(150, logits=x)": "(b / b.sum() * 150).detach().floor()",
+    "Chi2(a)": "b",
+    "InverseGamma(2 + a, b)": "4 * u",
+    "Weibull(b, 1 + a)": "4 * u",
+    "Gumbel(x, 1 + a)": "y",
+    "Pareto(b, 2 + a)": "b + u",
+    "VonMises(x, a)": "y",
+    "LKJCholesky(3, a)": "CorrCholeskyTransform()(y[0])",
+    "Wishart(3 + a[0, 0], a.T @ a + b.diag())": "y.T @ y + b.diag()",
+    "LowRankMultivariateNormal(x, y.T, a)": "u",
+    "MixtureSameFamily(Categorical(u), Normal(x, a))": "y[:, 0]",
+    "MixtureSameFamily(Categorical(logits=y[0, :2]), Independent(Gamma(a, b), 1))": "u",
+    "RelaxedBernoulli(b[0], logits=x)": "u",
+    "RelaxedOneHotCategorical(b[0], a)": "y.softmax(-1)",
 }
 PAIRS = [
     *(
         f"{law}(a, b), {other}(1 + u, 4 + a)"
         for law, others in {
-            "Normal": "Normal Gamma Beta Uniform",
+            "Normal": "Normal Gamma Beta Uniform Laplace Gumbel Pareto",
+            "Gumbel": "Gumbel Normal Gamma",
+            "Pareto": "Pareto Gamma Uniform",
+            "InverseGamma": "InverseGamma",
             "LogNormal": "LogNormal",
             "Cauchy": "Cauchy",
-            "Laplace": "Laplace Normal",
-            "Gamma": "Gamma Normal Uniform",
-            "Beta": "Beta Normal",
+            "Laplace": "Laplace Normal Uniform",
+            "Gamma": "Gamma Normal Uniform Gumbel",
+            "Beta": "Beta Normal Gamma",
         }.items()
         for other in others.split()
     ),
@@ -66,6 +91,18 @@ PAIRS = [
     "OneHotCategorical(a), OneHotCategoricalStraightThrough(logits=y)",
     "Bernoulli(u), Bernoulli(logits=x)",
     "Bernoulli(u), Poisson(a)",
+    "Binomial(5 + (y > 0).to(y.dtype), u), Binomial(5, logits=x)",
+    "Geometric(u), Geometric(logits=x)",
+    "Pareto(b + 2, a), Pareto(b, u)",
+    "Pareto(b, 2 + a), Normal(x, u)",
+    "Exponential(a), Gumbel(x, b)",
+    "Uniform(x, x + a), Gumbel(y, b)",
+    "Uniform(u, u + a), Gamma(a, b)",
+    "Uniform(u / 2, u), Beta(a, b)",
+    "Uniform(a, a + u), Pareto(b, u)",
+    "LowRankMultivariateNormal(x, y.T, a), LowRankMultivariateNormal(y[0], u.T, b)",
+    "LowRankMultivariateNormal(x, y.T, b), MultivariateNormal(y[0], u.T @ u + b.diag())",
+    "MultivariateNormal(y[0], u.T @ u + b.diag()), LowRankMultivariateNormal(x, y.T, a)",
     "Exponential(a), Gamma(b, u)",
     "Exponential(a), Normal(x, b)",
     "Gamma(a, b), Exponential(u)",
@@ -120,7 +157,9 @@ def examined(source, library):
 
     def run(*variables):
         results = defined(*make(*variables), variables[-1])
-        if source.startswith("Gamma"):  # torch cannot differentiate it in the concentration
+        if source.startswith("Multinomial"):  # torch's has the digits of float32
+            del results["entropy"]
+        if "Gamma" in source[:12] or "Chi2" in source:  # torch has no gradient in the shape
             results["cdf"] = results["cdf"].detach()
         if source.startswith("Uniform"):  # NaN, which spoils torch's gradients
             results["mode"] = results["mode"].detach()
@@ -137,7 +176,8 @@ def assert_agree(ours, theirs, tolerance):
         np.testing.assert_allclose(as_array(actual), as_array(expected), tolerance, tolerance)
 
 
-@pytest.mark.parametrize("source", LAWS)
+# Torch's Bessel functions have only eight digits.
+@pytest.mark.parametrize("source", [each for each in LAWS if "VonMises" not in each])
 def test_everything_defined_is_torchs(source):
     names, expected = examined(source, torch)(*inputs(torch))
     compiled = fastad.compile(examined(source, fastad), strict=True)
@@ -250,6 +290,13 @@ INVALID = [
     "Exponential(b).log_prob(a - 1)", "Beta(b, b).log_prob(1 / a)", "Uniform(1, 9).log_prob(a)",
     "Categorical(b).log_prob(-(a < 1).long())", "Poisson(b).log_prob(a.clamp(max=1))",
     "Bernoulli(u).log_prob(a.clamp(max=1))", "Normal(0, 1).log_prob((a - 1).log())",
+    "Binomial(a.clamp(max=1), u)", "Binomial((a > 1).to(a.dtype), u).log_prob(1 + 0 * a)",
+    "NegativeBinomial(a - 1, u)", "Geometric((a - 1).clamp(0, 1))", "Multinomial(3, a - 1)",
+    "Multinomial(1, u).log_prob((a < 1) + (b == b.max()).to(a.dtype))", "Chi2(a - 1)",
+    "InverseGamma(b, a - 1)", "Weibull(b, a - 1)", "Pareto(1, b).log_prob(a)", "VonMises(x, a - 1)",
+    "LKJCholesky(2, a - 1)", "LowRankMultivariateNormal((a - 1).log(), y.T, b)",
+    "LKJCholesky(3).log_prob(a.clamp(max=1).diag_embed())", "RelaxedBernoulli(b, 1 / a)",
+    "MixtureSameFamily(Categorical(b), Exponential(b)).log_prob(a - 1)",
     "OneHotCategorical(a - 1)", "OneHotCategorical(b).log_prob((b == b.max()) * a.clamp(max=1))",
 ]  # fmt: skip
 
@@ -279,6 +326,14 @@ def test_invalid_values_raise_in_replay_too(source):
         "Dirichlet(a).log_prob(u.T)", "Independent(Normal(x, a), 3)", "MultivariateNormal(x)",
         "MultivariateNormal(x, b)", "TransformedDistribution(Normal(x, a), [1])",
         "TanhTransform(cache_size=2)", "Normal(x, a.T)", "Normal(x, a).expand((5,))",
+        "Multinomial(b, a)", "LKJCholesky(1)", "Wishart(4, b)", "Wishart(2, b.diag())",
+        "VonMises(x, a).rsample()",
+        "LowRankMultivariateNormal(x, y, a)", "MixtureSameFamily(Bernoulli(u), Normal(x, a))",
+        "MixtureSameFamily(Categorical(a), Normal(x.T, 1))",
+        "Binomial(a.floor(), u).enumerate_support()",
+        "kl_divergence(Binomial(2, u), Binomial(3, u))", "biject_to(constraints.boolean)",
+        "biject_to(constraints.integer_interval(0, 3))", "CorrCholeskyTransform()(x.T)",
+        "ReshapeTransform((2,), (3,))", "ReshapeTransform((2,), (2, 1)).forward_shape((3,))",
         "Poisson(a).rsample()", "kl_divergence(Normal(x, a), Cauchy(x, a))",
     ],
 )  # fmt: skip
@@ -417,6 +472,10 @@ def test_a_users_distribution_is_validated_and_has_its_own_divergence():
 
     d.register_kl(Point, d.Distribution)(lambda p, q: -q.log_prob(p.at))
     assert d.kl_divergence(Point(fastad.tensor(3.0)), d.Exponential(1.0)).item() == 3
+    compiled = fastad.compile(lambda at: d.kl_divergence(Point(at), d.Exponential(1.0)))
+    assert [compiled(fastad.tensor(3.0)) for _ in range(2)] == [3, 3]
+    d.register_kl(Point, d.Exponential)(lambda p, q: 2 * p.at)
+    assert compiled(fastad.tensor(3.0)) == 6
     with pytest.raises(ValueError, match="parameter at of distribution Point"):
         Point(fastad.tensor(0.0))
     with pytest.raises(NotImplementedError, match="Point does not define expand"):

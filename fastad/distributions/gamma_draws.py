@@ -1,11 +1,9 @@
-"""The standard gamma distribution's tails, which give its cdf and the derivative of its draws.
+"""Standard gamma draws, whose derivatives come from an integral over the tail beyond them.
 
 A tail is integrated over the logarithm of the variable, where the density is smooth, by a fixed
 Gauss-Legendre rule. So every parameter takes the same steps, and one tape serves them all.
 """
 
-import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -13,22 +11,15 @@ import numpy as np
 from fastad.autograd.function import Function
 from fastad.core.tensor import Tensor, constant
 from fastad.distributions.utils import expanded
-from fastad.ops.environment import result_type
+from fastad.ops.incomplete import gauss_legendre
 from fastad.ops.random import open_uniform
 from fastad.ops.sampling import log_gamma_draws
 
-_CDF_NODES, _SLOPE_NODES = 64, 32
+_NODES = 32
 _DEPTH = 36.0  # a tail is followed until its density has fallen by e to this power
 
 
-@functools.cache
-def _gauss_legendre(count: int) -> tuple[list[float], list[float]]:
-    """Nodes and weights on the unit interval."""
-    nodes, weights = np.polynomial.legendre.leggauss(count)
-    return ((nodes + 1) / 2).tolist(), (weights / 2).tolist()
-
-
-def _tail(shape: Tensor, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _tail(shape: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """Steps from log(x) away from the mode, and their signed masses over the density at log(x).
 
     The shape must be at least 1. The rule runs along a new last axis.
@@ -40,23 +31,14 @@ def _tail(shape: Tensor, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
     root = (linear**2 + 8 * _DEPTH * x.maximum(shape).detach()).sqrt()
     distance = 4 * _DEPTH / (linear + root)
     distance = distance.where(gap > 0, -distance)
-    nodes, weights = (constant(np.array(each)) for each in _gauss_legendre(count))
+    nodes, weights = (constant(np.array(each)) for each in gauss_legendre(_NODES))
     steps = distance * nodes
     return steps, distance * weights * (shape * steps - x * steps.expm1()).exp()
 
 
-def gamma_cdf(concentration: Tensor, value: Tensor) -> Tensor:
-    """The regularised lower incomplete gamma function, by its recurrence from the next shape."""
-    shape, x = concentration.double() + 1, value.double()
-    recurrence = ((shape - 1).xlogy(x) - x - shape.lgamma()).exp()
-    tail = x * _tail(shape, x, _CDF_NODES)[1].sum(-1)
-    result = (x > shape) + recurrence * (1 - tail)
-    return result.masked_fill(x == math.inf, 1).to(result_type(concentration, value))
-
-
 def _slope(shape: Tensor, log_x: Tensor) -> Tensor:
     """How the logarithm of a quantile moves with the shape."""
-    steps, masses = _tail(shape, log_x.exp(), _SLOPE_NODES)
+    steps, masses = _tail(shape, log_x.exp())
     return (masses * ((log_x - shape.digamma()).unsqueeze(-1) + steps)).sum(-1)
 
 
