@@ -24,6 +24,8 @@ from fastad.errors import GuardError, ReplayError, ReplayWarning
 from fastad.func import grad, value_and_grad, vmap
 from fastad.interop import from_dlpack, load, save
 from fastad.jit.decorators import compile
+from fastad.jit.loops.branches import cond, while_loop
+from fastad.jit.loops.scans import scan
 from fastad.jit.record import Tape, record
 from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
 from fastad.ops import exports as _exports
@@ -39,12 +41,13 @@ float64 = double = _dtype("float64")
 
 __all__ = [
     "GuardError", "ReplayError", "ReplayWarning", "Tape", "Tensor", "autograd", "backends", "bool",
-    "compile", "conv1d", "conv2d", "cosine_similarity", "cuda", "distributions", "double", "dtype",
-    "e", "enable_grad", "float", "float16", "float32", "float64", "from_dlpack", "func",
+    "compile", "cond", "conv1d", "conv2d", "cosine_similarity", "cuda", "distributions", "double",
+    "dtype", "e", "enable_grad", "float", "float16", "float32", "float64", "from_dlpack", "func",
     "get_num_threads", "grad", "half", "inf", "inference_mode", "int", "int8", "int16", "int32",
     "int64", "is_grad_enabled", "jit", "layer_norm", "linalg", "load", "long", "max_pool2d", "nan",
-    "nn", "no_grad", "optim", "pi", "record", "save", "selu", "set_grad_enabled", "set_num_threads",
-    "short", "special", "testing", "uint8", "utils", "value_and_grad", "vmap",
+    "nn", "no_grad", "optim", "pi", "record", "save", "scan", "selu", "set_grad_enabled",
+    "set_num_threads", "short", "special", "testing", "uint8", "utils", "value_and_grad", "vmap",
+    "while_loop",
 ]  # fmt: skip
 __all__ += _exports.__all__
 

@@ -40,12 +40,13 @@ def propagate(
     retain_graph: bool,
     create_graph: bool,
     masked: bool = False,
+    barrier: int = 0,
 ) -> dict[Node, tuple[Tensor, bool]]:
     """The cotangent, and whether it is masked, of each target that the seeds depend on.
 
-    Without `targets`, every leaf is one.
+    Without `targets`, every leaf is one. Nothing of a node older than `barrier` is run.
     """
-    return with_hook(False, _propagate, seeds, targets, retain_graph, create_graph, masked)
+    return with_hook(False, _propagate, seeds, targets, retain_graph, create_graph, masked, barrier)
 
 
 def _propagate(
@@ -54,13 +55,16 @@ def _propagate(
     retain_graph: bool,
     create_graph: bool,
     masked: bool,
+    barrier: int,
 ) -> dict[Node, tuple[Tensor, bool]]:
-    oldest = min((target.serial for target in targets or ()), default=0)
+    oldest = barrier or min((target.serial for target in targets or ()), default=0)
     nodes = reachable([node for node, _ in seeds], oldest)
     goals = set([node for node in nodes if isinstance(node, Leaf)] if targets is None else targets)
     needed: set[Node | None] = set(goals)
     visited = []
     for node in nodes:
+        if node.serial < barrier:
+            continue
         if not needed.isdisjoint(node.edges) or (targets is None and node.edges):
             needed.add(node)
             visited.append(node)
@@ -87,7 +91,7 @@ def _propagate(
                     _pull_back(node, cotangent, needed, cotangents, zeros)
                 if node.saved and not retain_graph and type(node.saved) is not Lasting:
                     node.saved = None
-            return _totals([node for node in nodes if node in goals], cotangents, needed)
+            return _totals([node for node in nodes if node in goals], cotangents, needed, barrier)
     finally:
         if observer:
             observer.line = None
@@ -102,12 +106,12 @@ def _after_hooks(node: Node, cotangent: Cotangent) -> Cotangent:
 
 
 def _totals(
-    goals: list[Node], cotangents: dict[Node, Cotangent], needed: set[Node | None]
+    goals: list[Node], cotangents: dict[Node, Cotangent], needed: set[Node | None], barrier: int
 ) -> dict[Node, tuple[Tensor, bool]]:
     found = {node: cotangents[node] for node in goals if node in cotangents}
     for node, cotangent in found.items():
         # As in torch, a target that the pass went on through is given as it was before its hooks.
-        if node.hooks and needed.isdisjoint(node.edges):
+        if node.hooks and needed.isdisjoint(node.edges) and node.serial >= barrier:
             found[node] = _after_hooks(node, cotangent)
     return {node: (each.total(node), bool(each.masked)) for node, each in found.items()}
 

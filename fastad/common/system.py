@@ -37,6 +37,13 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def memory_bytes() -> int:
+    """The size of the machine's memory. Windows promises none that it lacks, so needs no limit."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def cache_folder() -> Path:
     """The folder for compiled code: `FASTAD_CACHE_DIR`, or else the system's usual place."""
     if chosen := os.environ.get("FASTAD_CACHE_DIR"):

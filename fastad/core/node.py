@@ -81,6 +81,10 @@ class Joint(Node):
         """For each edge, its cotangent and whether that is masked."""
         raise NotImplementedError
 
+    def users_objects(self) -> Sequence[Any]:
+        """The user's code that `backward` runs, and what that is given."""
+        return ()
+
 
 class GradFn:
     """What `Tensor.grad_fn` shows of a node: its name and its identity, but not its workings."""

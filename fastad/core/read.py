@@ -31,7 +31,9 @@ def peek(tensor: Tensor) -> np.ndarray:
 
 
 def everywhere(holds: Tensor) -> bool:
-    """Whether a condition holds of each element, and under `vmap` of each example. Guarded."""
+    """Whether a condition holds of each element, in each active example of `vmap`. Guarded."""
+    if mode.active:
+        holds = holds | ~mode.active[0]
     if mode.recorder:
         mode.recorder.checks(wrap(holds._storage.whole).all())
     return bool(peek(holds).all())

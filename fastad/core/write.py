@@ -21,6 +21,8 @@ def write(operation: str, target: Tensor, value: Tensor, from_target: bool = Fal
     levels = storage.levels
     if not (storage.is_plain and value._storage.is_plain):
         value = moved(value, target.device)
+    if mode.active and storage.lineage()[-1].serial < mode.active[1]:
+        value = p.where(mode.active[0], value, p.clone(target, param="K"))
     old, new = target._edge(), shared_edge(value, levels) if levels else value._edge()
     links = mode.grad_enabled and (old is not None or new is not None)
     if links:
@@ -47,6 +49,8 @@ def write(operation: str, target: Tensor, value: Tensor, from_target: bool = Fal
 def rebase(operation: str, target: Tensor, node: Node) -> None:
     """Make `node` the history of a tensor that has been written to."""
     base = _check_not_leaf(operation, target)
+    if mode.recorder:
+        mode.recorder.relinks(base)
     base._follow(_carry_to_base(node, target._storage.lineage(base._storage), base._node))
 
 

@@ -16,6 +16,7 @@ from fastad.graph.tasks import Shape, Task
 MEMORY_BITS = 24
 MEMORY_MASK = (1 << MEMORY_BITS) - 1
 ARENA, CONSTANTS, FIRST_PORT = 0, 1, 2
+REGISTER_BYTES = 128  # a value of a loop that is no larger may be kept in registers
 
 
 def decode_address(address: int) -> tuple[int, int]:
@@ -33,9 +34,11 @@ class Opcode(IntEnum):
     COPY = 4  # destination, source, bytes
     ADD64, SUB64, MUL64, DIV64, NEG64 = range(5, 10)  # destination, first, second
     ADD32, SUB32, MUL32, DIV32, NEG32 = range(10, 15)
+    REPEAT = 15  # as `CALL`, for a loop. It is also a guard, which fails if the loop does
 
 
-CALLS = Opcode.CALL.value, Opcode.PARALLEL_CALL.value
+CALLS = Opcode.CALL.value, Opcode.PARALLEL_CALL.value, Opcode.REPEAT.value
+CAN_FAIL = Opcode.GUARD.value, Opcode.REPEAT.value
 # What the interpreter computes for itself, without a kernel: a primitive on scalars of a dtype.
 ARITHMETIC = {
     Opcode[f"{name.upper()}{8 * dtype.itemsize}"].value: (name, dtype)
@@ -70,3 +73,9 @@ class Program:
     guard_dtypes: dict[int, np.dtype]  # by instruction
     scalar_slots: frozenset[int]  # the addresses in the arena that hold one element each
     parallel_work: int
+
+    def failure(self, position: int) -> str:
+        """What it means that an instruction has failed."""
+        if self.instructions[position, 0] == Opcode.REPEAT:
+            return f"a check failed in the loop at {self.lines[position][0]}, or Ctrl-C stopped it"
+        return f"the value that Python read at {self.lines[position][0]} changed"

@@ -1,7 +1,7 @@
 """The tape: a computation as single-assignment rows, in flat integer arrays."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count
@@ -79,13 +79,20 @@ class FlatTape:
         if (row := len(self.kinds)) >= MAX_ROWS:
             place = "" if line is NOWHERE else f" at {line}"
             raise ReplayError(
-                f"the recording passed the limit of {MAX_ROWS:,} rows{place}. Loops are unrolled "
-                "on a tape: compile the body of the loop instead, or compute on whole arrays"
+                f"the recording passed the limit of {MAX_ROWS:,} rows{place}. Python's loops are "
+                "unrolled on a tape: use fastad.scan or fastad.while_loop, compile the body of the "
+                "loop instead, or compute on whole arrays"
             )
         self.kinds.append(self._kind_numbers[primitive, param, shape, dtype, line])
         self.operands.extend(operands)
         self.operand_ends.append(len(self.operands))
         return row
+
+    def rewrite(self, number: int, row: Row) -> None:
+        """Put another row, with as many operands, in a row's place."""
+        operands, end = row.operands, self.operand_ends[number]
+        self.kinds[number] = self._kind_numbers[row.primitive, *row[2:]]
+        self.operands[end - len(operands) : end] = array("i", operands)
 
     def add_input(self, shape: Shape, dtype: np.dtype) -> int:
         self.inputs.append(self.append(p.argument, (), len(self.inputs), shape, dtype))
@@ -116,6 +123,12 @@ class FlatTape:
             for (primitive, param, shape, dtype, line), operands in self.in_order()
         ]
 
+    def row(self, number: int, kinds: list[_Kind]) -> Row:
+        """One row, given `distinct_kinds()`."""
+        primitive, *rest = kinds[self.kinds[number]]
+        start = self.operand_ends[number - 1] if number else 0
+        return as_row((primitive, tuple(self.operands[start : self.operand_ends[number]]), *rest))
+
     def types(self, rows: Iterable[int]) -> list[tuple[Shape, np.dtype]]:
         kinds = self.distinct_kinds()
         return [kinds[self.kinds[row]][2:4] for row in rows]
@@ -124,6 +137,13 @@ class FlatTape:
         """One field of each row, such as "shape", without the cost of making the rows."""
         position = [name for name in Row._fields if name != "operands"].index(field)
         return list(map([kind[position] for kind in self._kind_numbers].__getitem__, self.kinds))
+
+    def busiest_line(self) -> tuple[Line, int]:
+        """The line that made the most rows, and their number."""
+        counts: Counter[Line] = Counter()
+        for kind, rows in zip(self._kind_numbers, np.bincount(self.kinds).tolist(), strict=False):
+            counts[kind[-1]] += rows * (kind[-1] is not NOWHERE)
+        return counts.most_common(1)[0] if counts else (NOWHERE, 0)
 
     def __str__(self) -> str:
         lines = [self._describe(number, row) for number, row in enumerate(self.rows())]

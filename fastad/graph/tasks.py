@@ -5,7 +5,7 @@ A kernel receives one pointer per operand, in the order that its task states.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,4 +144,20 @@ class Callback(Routine):
     """A routine whose `param` is a Python function, which gets an array for each operand."""
 
 
-Task = Loop | Product | Lookup | Nonzero | Routine
+@dataclass(frozen=True)
+class Repeat:
+    """Operands (steps, count, *ports): runs a `body` up to `count` times, and tells how often.
+
+    The ports are the body's inputs and stacks. Each moves on by its `advance`, in bytes, from one
+    step to the next, and an input is read with its `strides`. The step's `program` is made last,
+    and its arena is then one more operand. `steps` is negative if a check failed.
+    """
+
+    identity: str
+    advances: Shape
+    strides: tuple[Shape, ...]
+    body: Any = field(compare=False, repr=False)
+    program: Any = field(default=None, compare=False, repr=False)
+
+
+Task = Loop | Product | Lookup | Nonzero | Routine | Repeat

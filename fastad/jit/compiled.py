@@ -84,6 +84,7 @@ class Compiled(Transform, Generic[_P, _R]):
         self._refusal: Miss | None = None  # of the last recording
         self._given_up: Miss | None = None
         self._has_warned = False
+        self._rolls = True  # its loops, until it is seen to use the GPU
         self._history: deque[str] = deque(maxlen=_HISTORY)
         self._opening = Opening(function)
         self._lock = Lock()
@@ -224,8 +225,10 @@ class Compiled(Transform, Generic[_P, _R]):
         return run_eagerly(self.__wrapped__, args, kwargs, self._opening.instances((args, kwargs)))
 
     def _run(self, args: Any, kwargs: Any) -> Run:
-        attempt = partial(Run, self.__wrapped__, args, kwargs, self._opening.keeps)
-        return self._opening.run((args, kwargs), attempt)
+        attempt = partial(Run, self.__wrapped__, args, kwargs, self._opening.keeps, self._rolls)
+        run = self._opening.run((args, kwargs), attempt)
+        self._rolls &= not run.rows.uses_gpu
+        return run
 
     def _put_first(self, recording: Recording) -> None:
         self._kept.use(recording)

@@ -13,7 +13,7 @@ from fastad.core.access import raw_array
 from fastad.core.apply import cast
 from fastad.core.batched import hide
 from fastad.core.devices import checked_device, moved
-from fastad.core.mode import mode
+from fastad.core.mode import mode, switched
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.statements import contiguous_strides
@@ -134,7 +134,7 @@ def _bits(shape: Shape, source: Source) -> Tensor:
     apart = [level for level in mode.levels if level.randomness == "different"]
     shape = (*(level.size for level in apart), *shape)
     offsets = _positions(shape, device)
-    with _exclusively():
+    with _exclusively(), switched(active=None):  # all examples share the counter
         key, counters = generator._key.clone(), generator._counter + offsets
         generator._counter.add_(offsets.numel())
     return reduce(hide, apart, p.philox(key, counters))

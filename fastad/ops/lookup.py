@@ -6,6 +6,7 @@ import numpy as np
 
 from fastad.common.dtypes import BOOL, INT64
 from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.mode import mode
 from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -33,7 +34,8 @@ def checked_index(
         return error(out_of_bounds(operation, culprit, axis, size))
 
     require(inside, describe)
-    return positions
+    # Examples that do not take this branch were not checked.
+    return p.where(inside, positions, 0) if mode.active else positions
 
 
 def take_on(table: Tensor, axis: int, positions: Tensor) -> Tensor:

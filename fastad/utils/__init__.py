@@ -1,5 +1,5 @@
 """Utilities, as in `torch.utils`."""
 
-from fastad.utils import dlpack
+from fastad.utils import checkpoint, dlpack
 
-__all__ = ["dlpack"]
+__all__ = ["checkpoint", "dlpack"]

@@ -1,12 +1,13 @@
 """Builds a tape whose rows are distinct, folded and rewritten. The rewrites are `simplify`'s."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import compress, count
 from typing import Any
 
 import numpy as np
 
+from fastad.graph.loops import is_check, loop, result
 from fastad.graph.passes.vectorise_scalars import batch_scalars
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import CALLBACK, Family, Primitive, Window, window_shape
@@ -22,11 +23,13 @@ COMMUTATIVE = (p.add, p.mul)
 
 # Gives an equal row in terms of rows that are already simple, or None if it knows of none.
 Rewrite = Callable[["Builder", Row], int | None]
+# Adds a loop. Gives the rows of its results, and last that of its number of steps.
+AddLoop = Callable[["Builder", Row], list[int]]
 
 
 class Builder:
-    def __init__(self, rewrites: dict[Family, Rewrite]) -> None:
-        self.rewrites = rewrites
+    def __init__(self, rewrites: dict[Family, Rewrite], add_loop: AddLoop) -> None:
+        self.rewrites, self.add_loop = rewrites, add_loop
         self.rows: list[Row] = []
         self.values: dict[int, np.ndarray] = {}  # of the constant rows
         self.numbers: dict[int, float] = {}  # of those with one element
@@ -34,6 +37,25 @@ class Builder:
         self.line = NOWHERE
         self._known: dict[tuple[Any, ...], int] = {}
         self._copied_for_writes = 0
+
+    def add_tape(self, tape: FlatTape, inputs: Mapping[int, int]) -> list[int]:
+        """The new row of each of a tape's. Some of its inputs, by position, may be given rows."""
+        renamed: list[int] = []
+        results: dict[int, list[int]] = {}
+        for (primitive, param, shape, dtype, self.line), operands in tape.in_order():
+            if primitive is p.constant:
+                renamed.append(self.constant(tape.constants[param]))
+            elif primitive is p.argument and param in inputs:
+                renamed.append(inputs[param])
+            elif primitive is result:
+                renamed.append(results[operands[0]][param])
+            else:
+                operands = tuple([renamed[operand] for operand in operands])
+                row = as_row((primitive, operands, param, shape, dtype, self.line))
+                if primitive is loop:
+                    *results[len(renamed)], steps = self.add_loop(self, row)
+                renamed.append(steps if primitive is loop else self.add(row))
+        return renamed
 
     def add(self, row: Row) -> int:
         if (primitive := row.primitive) is not p.argument:
@@ -133,7 +155,7 @@ class Builder:
             is_live[number] = True
         for number in reversed(range(len(self.rows))):
             row = self.rows[number]
-            if is_live[number] or row.primitive is p.guard or row.primitive is p.argument:
+            if is_live[number] or row.primitive is p.argument or is_check(row.primitive, row.param):
                 is_live[number] = True
                 for operand in row.operands:
                     is_live[operand] = True

@@ -18,7 +18,7 @@ from fastad.graph.program import (
 )
 from fastad.graph.statements import Buffer, Region, Step
 from fastad.graph.tape import FlatTape
-from fastad.graph.tasks import Task
+from fastad.graph.tasks import Repeat, Task
 
 
 def encode_program(tape: FlatTape, steps: list[Step]) -> Program:
@@ -83,4 +83,6 @@ class _Encoder:
         self.operands += addresses
         if step.opcode == Opcode.PARALLEL_CALL:
             self.parallel_work += work(step.task)
+        elif isinstance(step.task, Repeat):
+            self.parallel_work += step.task.program.parallel_work * step.task.body.length
         return step.opcode, number, len(self.operands) - len(addresses), len(addresses)

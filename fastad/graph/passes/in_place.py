@@ -5,21 +5,24 @@ That is safe once no guard can fail any more, and nothing else needs the old val
 
 from collections.abc import Collection
 
-from fastad.graph.program import ARITHMETIC, Opcode
+from fastad.graph.program import ARITHMETIC, CAN_FAIL, Opcode
 from fastad.graph.statements import Buffer, Step
 from fastad.graph.tasks import Loop
 
 
-def write_in_place(steps: list[Step], written: Collection[int]) -> list[Step]:
-    """The steps, without the copies into the ports `written` that can be done without."""
+def write_in_place(steps: list[Step], written: Collection[int], is_safe: bool = True) -> list[Step]:
+    """The steps, without the copies into the ports `written` that can be done without.
+
+    Unless it `is_safe`, a run that fails may have written to them.
+    """
     if not written:
         return steps
     commits: list[int] = []
     first_use: dict[Buffer, int] = {}
     last_read: dict[Buffer, int] = {}
-    last_guard, guard, copy = -1, Opcode.GUARD, Opcode.COPY
+    last_guard, guards, copy = -1, CAN_FAIL if is_safe else (), Opcode.COPY
     for position, step in enumerate(steps):
-        last_guard = position if step.opcode == guard else last_guard
+        last_guard = position if step.opcode in guards else last_guard
         is_commit = step.opcode == copy and step.operands[0].buffer.port in written
         commits += [position] if is_commit else []
         for region in step.operands[is_commit:]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.graph.loops import result
 from fastad.graph.passes.builder import OVERWRITES
 from fastad.graph.passes.scalars import scalar_step
 from fastad.graph.passes.uses import Uses
@@ -32,7 +33,7 @@ from fastad.graph.statements import (
     as_region,
 )
 from fastad.graph.tape import NOWHERE, FlatTape, Row
-from fastad.graph.tasks import Callback, Lookup, Nonzero, Product, Routine, Shape, Task
+from fastad.graph.tasks import Callback, Lookup, Nonzero, Product, Repeat, Routine, Shape, Task
 
 # Work of at most this cost is done again rather than stored.
 RECOMPUTE_COST = 8
@@ -90,6 +91,7 @@ class _Lowering:
         self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
         self.as_right = Counter(row.operands[1] for row in self.rows if row.primitive is p.matmul)
         self.packed: dict[int, Region] = {}
+        self.results: dict[int, list[Region]] = {}  # of each loop
 
     def run(self) -> list[Statement]:
         for number, row in enumerate(self.rows):
@@ -361,6 +363,32 @@ class _Lowering:
             self.statements[-1].after += self.ordered
             self.ordered = self.statements[-1:]
         return target
+
+    def loop(self, number: int, row: Row) -> Region:
+        if row.primitive is result:
+            return self.results[row.operands[0]][row.param]
+        body, (count, *inputs) = row.param, row.operands
+        ports = [self.copy(operand) for operand in inputs[: body.carries]]
+        stacks = [
+            self.allocate(row._replace(shape=shape, dtype=dtype)) for shape, dtype in body.stacks
+        ]
+        self.results[number] = written = ports + stacks
+        ports += map(self.region, inputs[body.carries :][: body.slices])
+        for operand in inputs[len(ports) :]:  # rearranged once, rather than in each step
+            region = self.region(operand)
+            ports.append(region if 0 in region.squeezed().strides else self.contiguous(operand))
+        moves = [body.carries <= at < body.carries + body.slices for at in range(len(ports))]
+        advances = tuple(
+            region.strides[0] * region.buffer.dtype.itemsize if is_moved else 0
+            for region, is_moved in zip(ports + stacks, moves + [True] * len(stacks), strict=True)
+        )
+        strides = tuple(each.strides[moved:] for each, moved in zip(ports, moves, strict=True))
+        steps, reads = self.allocate(row), [self.region(count), *ports]
+        task = Repeat(body.digest, advances, strides, body)
+        step = Step(Opcode.REPEAT, [steps, *reads, *stacks], task, [self.line])
+        self.ordered.append(statement := self.add(Unfused(steps, reads, [step])))
+        self.writer.update((region.buffer, statement) for region in written)
+        return steps
 
     def guard(self, number: int, row: Row) -> Region:
         value, expected = map(self.contiguous, row.operands)

@@ -1,16 +1,57 @@
 """The passes, in the order in which the CPU's back end runs them."""
 
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
 from fastad.graph.passes.encode import encode_program
 from fastad.graph.passes.fuse import fuse
 from fastad.graph.passes.in_place import write_in_place
 from fastad.graph.passes.lower import lower
+from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.passes.parallel import parallelise
 from fastad.graph.passes.simplify import simplify
-from fastad.graph.program import Program
+from fastad.graph.program import REGISTER_BYTES, Port, Program
+from fastad.graph.statements import Buffer, Region, Step
 from fastad.graph.tape import FlatTape
+from fastad.graph.tasks import Repeat, Shape
+
+_MOST_IN_REGISTERS = 1000  # steps, so that a body's share of the stack stays small
 
 
 def build_program(recorded: FlatTape) -> Program:
     tape = simplify(recorded)
-    steps = write_in_place(fuse(lower(tape)), tape.writes)
-    return encode_program(tape, list(parallelise(steps)))
+    return encode_program(tape, _steps(tape, {}, is_safe=True))
+
+
+def _steps(tape: FlatTape, strides: dict[int, Shape], is_safe: bool) -> list[Step]:
+    steps = list(parallelise(write_in_place(fuse(lower(tape, strides)), tape.writes, is_safe)))
+    programs: dict[Repeat, Program] = {}
+    for step in steps:
+        if isinstance(task := step.task, Repeat):
+            if task not in programs:
+                programs[task] = _step_program(task)
+            step.task = replace(task, program=programs[task])
+            arena = Buffer(np.dtype(np.uint8), max(programs[task].arena_bytes, CACHE_LINE))
+            step.operands.append(Region.whole(arena, (arena.size,)))
+    return steps
+
+
+def _step_program(task: Repeat) -> Program:
+    """Each carry is an input that is written. Small temporaries become outputs, after the stacks.
+
+    Each then has memory of its own, which a back end can keep in registers.
+    """
+    tape, carries = copy(task.body.tape), task.body.carries
+    tape.outputs, tape.writes = tape.outputs[carries:], dict(enumerate(tape.outputs[:carries]))
+    tape = simplify(tape)
+    steps = _steps(tape, dict(enumerate(task.strides)), is_safe=False)
+    small: list[Port] = []
+    for step in steps[:_MOST_IN_REGISTERS]:
+        for buffer in (region.buffer for region in step.operands):
+            if buffer.is_temporary and buffer.nbytes <= REGISTER_BYTES:
+                buffer.port = len(tape.inputs) + len(tape.outputs) + len(small)
+                small.append(Port((buffer.size,), buffer.dtype, False))
+    program = encode_program(tape, steps)
+    return replace(program, outputs=program.outputs + small)

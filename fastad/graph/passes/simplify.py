@@ -11,10 +11,12 @@ import numpy as np
 from fastad.common.dtypes import FLOAT32, FLOAT64
 from fastad.graph.passes import patches
 from fastad.graph.passes.builder import COMMUTATIVE, Builder, Rewrite
+from fastad.graph.passes.loops.hoist import add_loop
+from fastad.graph.passes.loops.prune import prune
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family
 from fastad.graph.primitives.reference import LONG_SUM, POWER_SHORTCUTS
-from fastad.graph.tape import FlatTape, Row, as_row
+from fastad.graph.tape import FlatTape, Row
 
 # A sum moves up through at most this many views, since each takes a level of recursion.
 _MOST_VIEWS = 4
@@ -25,17 +27,12 @@ def simplify(tape: FlatTape, widens_sums: bool = True) -> FlatTape:
 
     If it `widens_sums`, long float32 sums are taken in float64. A sum in a tree has no need.
     """
-    b = Builder(_BY_FAMILY if widens_sums else _BY_FAMILY | {Family.REDUCTION: _reduction})
-    renamed: list[int] = []
+    rewrites = _BY_FAMILY if widens_sums else _BY_FAMILY | {Family.REDUCTION: _reduction}
+    b = Builder(rewrites, add_loop)
     with np.errstate(all="ignore"):
-        for (primitive, param, shape, dtype, b.line), operands in tape.in_order():
-            if primitive is p.constant:
-                renamed.append(b.constant(tape.constants[param]))
-            else:
-                operands = tuple([renamed[operand] for operand in operands])
-                renamed.append(b.add(as_row((primitive, operands, param, shape, dtype, b.line))))
+        renamed = b.add_tape(tape := prune(tape), {})
     writes = {position: renamed[row] for position, row in tape.writes.items()}
-    return b.live_tape([renamed[row] for row in tape.outputs], writes)
+    return prune(b.live_tape([renamed[row] for row in tape.outputs], writes))
 
 
 def _elementwise(b: Builder, row: Row) -> int | None:

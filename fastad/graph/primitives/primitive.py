@@ -30,6 +30,7 @@ class Family(IntEnum):  # an IntEnum hashes without calling Python
     PRODUCT = auto()
     ROUTINE = auto()  # has a kernel of its own, and operands that share any leading axes
     GUARD = auto()
+    LOOP = auto()
 
 
 class Piece(NamedTuple):

@@ -6,7 +6,7 @@ the template. That pass is itself a compiled function, so it is recorded once an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from fastad.autograd.function_node import FunctionNode
 from fastad.common.devices import CPU, CUDA
 from fastad.core.batched import Levels, batched
 from fastad.core.devices import moved
-from fastad.core.node import Hooks, Lasting, Leaf, Node
+from fastad.core.node import Hooks, Joint, Lasting, Leaf, Node
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
@@ -86,29 +86,86 @@ def walk(recorder: Recorder, outputs: list[Tensor]) -> Graph:
     return graph
 
 
-class GraphTemplate:
-    """A graph without its tensors. Making it adds the kept values to the tape."""
+class GraphCopy:
+    """The `inner` nodes of a graph, without their tensors. Its `ends` come first in each copy."""
+
+    def __init__(
+        self, recorder: Recorder, roots: Sequence[Any], inner: set[Node], ends: dict[Node, int]
+    ) -> None:
+        nodes = sorted(
+            (node for node in inner if not isinstance(node, Leaf)), key=attrgetter("serial")
+        )
+        types = {place: (node.shape, node.dtype) for node, place in ends.items()}
+        self.ends = [types[place] for place in range(len(types))]
+        places = ends | {node: place for place, node in enumerate(nodes, len(types))}
+        self._roots = [places.get(root) for root in roots]
+        self._nodes = [_node_template(recorder, node, places) for node in nodes]
+        self.saved_rows = {row for node in self._nodes for row in node.rows}
+
+    def pull_with(
+        self,
+        values: dict[int, Tensor],
+        cotangents: dict[int, Tensor],
+        masked: bool,
+        wanted: Sequence[bool],
+        edges: Sequence[Node | None] | None,
+    ) -> list[tuple[Tensor, bool] | None]:
+        """The backward pass. Given the ends' `edges`, its results can be differentiated again."""
+        ends = zip(self.ends, edges or [None] * len(wanted), strict=True)
+        nodes = [Node(p.clone, (edge,), None, *end, {}) for end, edge in ends]
+        for primitive, places, param, shape, dtype, saved, line, kind, hooks, _ in self._nodes:
+            filled = saved and {slot: _filled(value, values) for slot, value in saved.items()}
+            links = [None if place is None else nodes[place] for place in places]
+            nodes.append(kind(primitive, links, param, shape, dtype, filled, line))
+            nodes[-1].hooks = hooks
+        roots = ((self._roots[position], each) for position, each in cotangents.items())
+        seeds = [(nodes[root], each) for root, each in roots if root is not None]
+        targets = [node for node, is_wanted in zip(nodes, wanted, strict=False) if is_wanted]
+        found = propagate(seeds, targets, True, edges is not None, masked)
+        return [found.get(node) for node in nodes[: len(wanted)]]
+
+    def reached(self, seeds: Iterable[int]) -> set[int | None]:
+        """The places of the nodes that some of the roots lead to."""
+        reached = {self._roots[seed] for seed in seeds}
+        for place, node in reversed(list(enumerate(self._nodes, len(self.ends)))):
+            if place in reached:
+                reached.update(node.edges)
+        return reached
+
+    @property
+    def masks(self) -> bool:
+        """Whether its backward pass may mask a cotangent."""
+        return any(node.primitive.masks or issubclass(node.kind, Joint) for node in self._nodes)
+
+
+class GraphTemplate(GraphCopy):
+    """The graph of a compiled call. Making it adds the kept values to the tape."""
 
     def __init__(self, recorder: Recorder, graph: Graph, compile: Callable[..., Any]) -> None:
-        outer_tensors = graph.outer_tensors
-        inner = sorted(
-            (node for node in graph.inner if not isinstance(node, Leaf)), key=attrgetter("serial")
+        place = {outer: i for i, outer in enumerate(graph.outer_tensors)}
+        ends = {node: place[outer] for node, outer in graph.ends.items()}
+        super().__init__(recorder, graph.roots, graph.inner, ends)
+        device, inputs = (
+            CUDA if recorder.rows.uses_gpu else CPU,
+            _saved_inputs(recorder, graph.inner),
         )
-        place = {outer: i for i, outer in enumerate(outer_tensors)}
-        places: dict[Any, int] = {node: place[outer] for node, outer in graph.ends.items()}
-        places.update((node, i) for i, node in enumerate(inner, len(outer_tensors)))
-        self._ends = [(each.tensor.shape, each.tensor.dtype.dtype) for each in outer_tensors]
-        self._roots = [places[root] for root in graph.roots]
-        self._nodes = [_node_template(recorder, node, places) for node in inner]
-        rows = {row for node in self._nodes for row in node.rows}
-        device = CUDA if recorder.rows.uses_gpu else CPU
-        self.residuals = Residuals(recorder.rows.tape, rows, _saved_inputs(recorder, inner), device)
+        self.residuals = Residuals(recorder.rows.tape, self.saved_rows, inputs, device)
         self.saving_nodes = frozenset(
             i
             for i, node in enumerate(self._nodes)
             if node.saved and type(node.saved) is not Lasting
         )
-        self.replayed_pull = compile(_with_users_code(recorder, inner, self.pull))
+        users = users_objects(graph.inner)
+        if keeps_own_tensors(recorder, graph.inner, recorder.start):
+            recorder.refuse(
+                "a hook or Function holds on to one of the call's tensors, for a later "
+                "backward pass",
+                "call backward inside the compiled function, or use ctx.save_for_backward",
+            )
+        # As an argument, the user's code is shown to the recording that will run it.
+        self.replayed_pull = compile(
+            partial(_backward_pass, users, self.pull) if users else self.pull
+        )
         self._demands: dict[Any, tuple[frozenset[int], dict[int, str]]] = {}
 
     def pull(
@@ -120,19 +177,9 @@ class GraphTemplate:
         wanted: tuple[bool, ...],
         edges: Sequence[Node | None] | None = None,
     ) -> list[tuple[Tensor, bool] | None]:
-        """The backward pass. Given the call's `edges`, its results can be differentiated again."""
-        values = self.residuals.restore(inputs, kept)
-        ends = zip(self._ends, edges or [None] * len(wanted), strict=True)
-        nodes = [Node(p.clone, (edge,), None, *end, {}) for end, edge in ends]
-        for primitive, places, param, shape, dtype, saved, line, kind, hooks, _ in self._nodes:
-            filled = saved and {slot: _filled(value, values) for slot, value in saved.items()}
-            links = [None if place is None else nodes[place] for place in places]
-            nodes.append(kind(primitive, links, param, shape, dtype, filled, line))
-            nodes[-1].hooks = hooks
-        seeds = [(nodes[self._roots[position]], each) for position, each in cotangents.items()]
-        targets = [node for node, is_wanted in zip(nodes, wanted, strict=False) if is_wanted]
-        found = propagate(seeds, targets, True, edges is not None, masked)
-        return [found.get(node) for node in nodes[: len(wanted)]]
+        return self.pull_with(
+            self.residuals.restore(inputs, kept), cotangents, masked, wanted, edges
+        )
 
     def demands(
         self, seeds: tuple[int, ...], wanted: tuple[bool, ...]
@@ -161,32 +208,29 @@ class GraphTemplate:
         return self._nodes[node].primitive.name
 
 
-def _with_users_code(recorder: Recorder, nodes: list[Node], pull: Callable[..., Any]) -> Any:
-    """`pull`, in a form that shows a recording the hooks and Functions that it will run."""
-    functions = [node for node in nodes if isinstance(node, FunctionNode)]
-    objects = [node.hooks for node in nodes if node.hooks]
-    objects += [each for node in functions for each in node.users_objects()]
-    if not objects:
-        return pull
-    watched = partial(_backward_pass, tuple(objects), pull)
-    storages = static_watch([watched]).reach.tensors.values()
-    is_inner = any(
-        each.serial > recorder.start or getattr(recorder.outer.get(each.serial), "passed", False)
-        for each in storages
-    )
-    if is_inner or any(node.has_inner_graph() for node in functions):
-        recorder.refuse(
-            "a hook or Function holds on to one of the call's tensors, for a later backward pass",
-            "call backward inside the compiled function, or use ctx.save_for_backward",
-        )
-    return watched
+def users_objects(nodes: Iterable[Node]) -> tuple[Any, ...]:
+    """The hooks and Functions that a backward pass through some nodes will run."""
+    ordered = sorted(nodes, key=attrgetter("serial"))
+    hooks = [node.hooks for node in ordered if node.hooks and not isinstance(node, Leaf)]
+    joints = (node for node in ordered if isinstance(node, Joint))
+    return (*hooks, *(each for node in joints for each in node.users_objects()))
+
+
+def keeps_own_tensors(recorder: Recorder, nodes: set[Node], start: int) -> bool:
+    """Whether the user's code in some nodes has an argument, or a tensor made since `start`."""
+    if not (objects := users_objects(nodes)):
+        return False
+    return any(
+        each.serial > start or getattr(recorder.outer.get(each.serial), "passed", False)
+        for each in static_watch(objects).reach.tensors.values()
+    ) or any(node.has_inner_graph() for node in nodes if isinstance(node, FunctionNode))
 
 
 def _backward_pass(users_objects: Any, pull: Callable[..., Any], *args: Any) -> Any:
     return pull(*args)
 
 
-def _saved_inputs(recorder: Recorder, nodes: list[Node]) -> list[int]:
+def _saved_inputs(recorder: Recorder, nodes: set[Node]) -> list[int]:
     """The unwritten inputs that the nodes saved. A clone has an input's row but does not count."""
     saved = (value for node in nodes if node.saved for value in node.saved.values())
     storages = (
@@ -238,6 +282,6 @@ def _filled(saved: Any, values: dict[int, Tensor]) -> Any:
 def _rows_read(node: _NodeTemplate, needed: set[int]) -> list[Any]:
     rules = zip(node.primitive.rules, node.edges, strict=False)
     slots = [slot for rule, edge in rules if rule and edge in needed for slot in rule.saves]
-    slots = list(node.saved or ()) if node.kind is FunctionNode else slots
+    slots = list(node.saved or ()) if issubclass(node.kind, Joint) else slots
     values = [node.saved[slot] for slot in slots] if node.saved else []
     return [value.row for value in values if isinstance(value, _Saved)]

@@ -3,16 +3,21 @@
 import contextlib
 import linecache
 from collections import defaultdict
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastad.autograd.modes import grad_mode
+from fastad.common.dtypes import INT64
 from fastad.core.storage import Storage
 from fastad.core.tensor import wrap
-from fastad.graph.tape import NOWHERE, Line
-from fastad.jit.inspect.explain import SCALARS, labels
+from fastad.graph.loops import Body, loop
+from fastad.graph.passes.pipeline import build_program
+from fastad.graph.primitives import basic as p
+from fastad.graph.tape import NOWHERE, FlatTape, Line
+from fastad.jit.inspect.explain import SCALARS, labels, loops_by_label
 from fastad.jit.recording.callbacks import CallbackScope
 from fastad.jit.replay.recording import Recording
 from fastad.kernels.runtime.executable import CpuExecutable
@@ -90,7 +95,7 @@ def _backward(tape: Recording, inputs: list[np.ndarray]) -> dict[str, Any]:
     saved = tuple(wrap(Storage(arrays[port])) for port in template.residuals.inputs)
     kept = tuple(wrap(Storage(array)) for array in arrays[tape.ports.first_kept :])
     ones = [wrap(Storage(np.ones_like(arrays[port]))) for port in tape.ports.differentiable]
-    args = saved, kept, dict(enumerate(ones)), False, (True,) * len(template._ends)
+    args = saved, kept, dict(enumerate(ones)), False, (True,) * len(template.ends)
     with grad_mode(False):
         return {"backward": template.replayed_pull._fitting("profile", args, {})}
 
@@ -100,7 +105,7 @@ def _rows(title: str, executable: CpuExecutable, inputs: list[np.ndarray]) -> li
     lines = executable.program.lines
     keys = [
         (label, frozenset(() if label == SCALARS else own))
-        for label, own in zip(labels(executable), lines, strict=True)
+        for label, own in zip(labels(executable.program), lines, strict=True)
     ]
     parts = [list(part) for _, part in groupby(range(len(keys)), keys.__getitem__)]
     times = time_parts(executable, inputs, [part[0] for part in parts])
@@ -109,8 +114,33 @@ def _rows(title: str, executable: CpuExecutable, inputs: list[np.ndarray]) -> li
     for part, time in zip(parts, times.tolist(), strict=True):
         positions[keys[part[0]]] += part
         seconds[keys[part[0]]] += time
-    rows = []
+    rows, loops = [], loops_by_label(executable.program)
     for key, own in positions.items():
         places = {line for position in own for line in lines[position]} - {NOWHERE}
-        rows.append(Row(title, key[0], len(own), seconds[key], tuple(sorted(places))))
+        row = Row(title, key[0], len(own), seconds[key], tuple(sorted(places)))
+        rows += (row.kernel in loops and _inside(row, loops[row.kernel].body)) or [row]
     return sorted(rows, key=lambda row: -row.seconds)
+
+
+def _inside(whole: Row, body: Body) -> list[Row]:
+    """A loop's time, shared out as it is in one step that is run alone, on ones and unchecked."""
+    tape, renamed = FlatTape(), list[int]()
+    for primitive, operands, param, shape, dtype, line in body.tape.rows():
+        sources = [renamed[operand] for operand in operands]
+        if primitive is loop:
+            sources[0], param = tape.add_constant(np.array(1, INT64)), replace(param, is_moot=True)
+        if primitive is p.argument:
+            renamed.append(tape.add_input(shape, dtype))
+        elif primitive in (p.constant, p.guard):
+            renamed.append(tape.add_constant(body.tape.constants[param or 0]))
+        else:
+            renamed.append(tape.append(primitive, sources, param, shape, dtype, line))
+    tape.outputs = [renamed[row] for row in body.tape.outputs]
+    step = CpuExecutable(build_program(tape))
+    ones = [
+        np.full(shape, dtype.kind not in "iu", dtype) for shape, dtype, _ in step.program.inputs
+    ]
+    rows = _rows(whole.tape, step, ones) if len(step.program.instructions) else []
+    scale = whole.seconds / (sum(row.seconds for row in rows) or 1)
+    prefix = f"{whole.kernel.partition(':')[0]}, in each step: "
+    return [row._replace(kernel=prefix + row.kernel, seconds=row.seconds * scale) for row in rows]

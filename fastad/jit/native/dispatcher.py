@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from fastad.errors import GuardError, ReplayError
 from fastad.graph.passes.memory import CACHE_LINE
-from fastad.graph.program import Port, Program
+from fastad.graph.program import CAN_FAIL, Port, Program
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
 from fastad.jit.replay.ports import Slot
@@ -184,14 +184,15 @@ class _Call:
         self.fail_if(is_full, "no memory to copy a strided array", MemoryError)
         is_shared = builder.icmp_signed("<", status, _WORD(0))
         self.fail_if(is_shared, "an array that it writes to overlaps itself or another")
-        guards = {at + 1: self.program.lines[at][0] for at in self.program.guard_dtypes}
-        numbers = {line: number for number, line in enumerate(dict.fromkeys(guards.values()))}
+        can_fail = np.flatnonzero(np.isin(self.program.instructions[:, 0], CAN_FAIL)).tolist()
+        guards = {at + 1: self.program.failure(at) for at in can_fail}
+        numbers = {cause: number for number, cause in enumerate(dict.fromkeys(guards.values()))}
         table = np.zeros(max(guards, default=0) + 1, np.int32)
-        table[list(guards)] = [numbers[line] for line in guards.values()]
+        table[list(guards)] = [numbers[cause] for cause in guards.values()]
         found = self.look_up(table, status)
-        for line, number in numbers.items():
+        for cause, number in numbers.items():
             is_this = builder.icmp_signed("==", found, found.type(number))
-            self.fail_if(is_this, f"the value that Python read or checked at {line} changed")
+            self.fail_if(is_this, cause)
 
     def look_up(self, table: np.ndarray, position: Any) -> Any:
         contents = self.context.insert_const_bytes(self.builder.module, table.tobytes())

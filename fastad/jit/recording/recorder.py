@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL, FLOAT64
+from fastad.common.dtypes import BOOL, FLOAT64, INT64
 from fastad.common.forks import Lock
+from fastad.core.apply import as_dtype
 from fastad.core.arguments import argument_array, standing_for
 from fastad.core.devices import on_host, transfer
 from fastad.core.lines import users_line
+from fastad.core.node import Node
+from fastad.core.promotion import is_weak
 from fastad.core.storage import Clock, Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.core.trees import leaves
+from fastad.graph.loops import has_loops
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tape import Line
@@ -20,21 +24,25 @@ from fastad.jit.recording.functions import FunctionCalls
 from fastad.jit.recording.operands import NumpyOperands
 from fastad.jit.recording.outer import OuterTensors
 from fastad.jit.recording.rows import Rows
+from fastad.jit.recording.steps import StepLog
 from fastad.jit.state.watch import Watch
+
+_OVERFLOWS = p.add, p.sub, p.mul, p.power, p.left_shift
 
 
 class Recorder:
     """Records one run of a function, whose Python state `watch` follows."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, rolls: bool = True) -> None:
         self.rows = rows = Rows()
         self.outer = outer = OuterTensors(rows)
         self.arrays = NumpyOperands(rows, watch)
         self.functions = FunctionCalls(rows, watch)
-        self.start, self.refuse, self._watch = rows.start, rows.refuse, watch
-        self.meet, self.rebinds, self.hooks = outer.meet, outer.rebinds, outer.hooks
-        self.reads_grad, self.sets_grad = outer.reads_grad, outer.sets_grad
-        self.differentiates = outer.differentiates
+        self.start, self.refuse, self.watch = rows.start, rows.refuse, watch
+        self.reads_grad = outer.reads_grad
+        self.steps: list[StepLog] = []  # that are being tried, the innermost last
+        self.rolls, self.room = rolls, 1  # `room` multiplies what a `while_loop` may save
+        self.unrolled: dict[str, None] = {}  # says which loops were, and why
         self.line: Line | None = None
         self.locks: list[Lock] = []
         self.elsewhere: set[tuple[int, bool]] = set()  # see `core.mode.tell_other_threads`
@@ -85,8 +93,19 @@ class Recorder:
             scope.uses(storage)
         if temporary := self.arrays.temporaries.get(storage.clock):
             self.arrays.follow(temporary)
+        for step in self.steps:
+            step.uses(storage, self._row)
+        return self._row(storage)
+
+    def _row(self, storage: Storage) -> int:
         row = self.rows.values.get(storage.serial)
         return self.rows.derive(storage, self.row, self.line) if row is None else row
+
+    def meet(self, tensor: Tensor) -> None:
+        self.outer.meet(tensor)
+        for step in self.steps if tensor._base is not None else ():
+            if tensor._storage.serial < step.start:
+                step.views.add(tensor)
 
     # What the function does
 
@@ -105,17 +124,37 @@ class Recorder:
         else:
             row = rows.tape.append(primitive, sources, param, array.shape, array.dtype, line)
         rows.values[result.serial] = row
+        if self.steps and array.dtype == INT64 and primitive in _OVERFLOWS and is_weak(operands):
+            self._check_range(primitive, operands)
         return line
+
+    def _check_range(self, primitive: Primitive, operands: Any) -> None:
+        """A carry may stand for a Python int, which unlike a tensor never overflows."""
+        first, second = (as_dtype(each, FLOAT64) for each in operands)
+        estimate = first * 2.0**second if primitive is p.left_shift else primitive(first, second)
+        fits = wrap((abs(estimate) < 2.0**62)._storage.whole).all()
+        self.checks(fits)
+        if not fits._storage.array:
+            self.block(f"an int outgrows 64 bits at {users_line()}", is_reversible=True)
+
+    def block(self, cause: str, is_reversible: bool) -> None:
+        """The step that does this cannot roll. If it is undone, an outer one sees it done again."""
+        for step in self.steps[-1:] if is_reversible else reversed(self.steps):
+            step.block(cause, is_reversible)
 
     def will_write(self, target: Tensor, value: Tensor) -> None:
         storage, row = target._storage, self.row(value._storage)
         self.row(storage)  # makes an input of what it is a view of, if need be
+        for step in reversed(self.steps):
+            step.will_write(storage)
         self.arrays.will_write(storage)
         self.functions.will_write(self.rows.write(storage, row, self.row, self.line))
         self._written.add(storage.clock)
 
     def reads(self, tensor: Tensor, exported: bool) -> None:
         """Python is reading a value, and if it is `exported`, keeps the array."""
+        if self.steps and (exported or self.functions.scope or not self.steps[-1].may_read(tensor)):
+            self.block(f"Python reads a value at {users_line()}", not self.functions.scope)
         self.functions.reads()
         self.checks(tensor)
         if exported and not self.functions.scope:
@@ -134,6 +173,32 @@ class Recorder:
         self.lent.update(map(type, leaves(args)))
         return self.functions.record(self, function, args)
 
+    def relinks(self, tensor: Tensor) -> None:
+        """A write is about to give a tensor another autograd node."""
+        for step in self.steps:
+            step.relinks(tensor)
+
+    def rebinds(self, tensor: Tensor) -> None:
+        self._changes(tensor, "the `.data`")
+        self.outer.rebinds(tensor)
+
+    def hooks(self, tensor: Tensor) -> None:
+        self._changes(tensor, "a hook")
+        self.outer.hooks(tensor)
+
+    def sets_grad(self, tensor: Tensor) -> None:
+        self._changes(tensor, "the `.grad`")
+        self.outer.sets_grad(tensor)
+
+    def _changes(self, tensor: Tensor, what: str) -> None:
+        for step in reversed(self.steps):
+            step.changes(tensor, what)
+
+    def differentiates(self, reached: list[Node], visited: list[Node], goals: set[Node]) -> None:
+        for step in reversed(self.steps):
+            step.differentiates(reached, visited, goals)
+        self.outer.differentiates(reached, visited, goals)
+
     def reads_layout(self, *storages: Storage, only_if_written: bool) -> None:
         self._layouts_read |= not only_if_written
         self._reshaped.update(storage.clock for storage in storages)
@@ -147,13 +212,15 @@ class Recorder:
         rows, passed = self.rows, {each.storage.serial for each in self.rows.inputs if each.passed}
         for base, is_write in self.elsewhere.copy():
             is_ours = base in passed or (base > self.start and base in rows.values)
-            if self._watch.uses_threads or (is_write and is_ours):
+            if self.watch.uses_threads or (is_write and is_ours):
                 self.refuse(
                     "another thread works on its tensors", "keep them in the calling thread"
                 )
 
     def finish(self) -> None:
         self._check_other_threads()
+        if self.rows.uses_gpu and has_loops(self.rows.tape):
+            self.refuse("it rolled a loop before it came to use the GPU")
         self.functions.check_state()
         borrowed = self.functions.borrowed
         if borrowed and (self.outer.rebound or not all(map(self._is_as_captured, borrowed))):
@@ -162,7 +229,7 @@ class Recorder:
                 "pass that tensor to `apply`",
             )
         self.arrays.finish()
-        self.outer.finish(self._watch.reach.tensors.values())
+        self.outer.finish(self.watch.reach.tensors.values())
 
     def _is_as_captured(self, storage: Storage) -> bool:
         """Whether Python would find a storage's right value in its memory, all through a replay."""

@@ -69,7 +69,12 @@ class Run:
     """One real call of a function, with its writes, and all that was observed of it."""
 
     def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], keeps: Keeps
+        self,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any],
+        keeps: Keeps,
+        rolls: bool = True,
     ) -> None:
         self.args, self.kwargs, self.grad_enabled = args, kwargs, mode.grad_enabled
         imported("numpy.random:")  # as watching its generators would, unknown to a fork
@@ -81,7 +86,7 @@ class Run:
         )
         self.watch = Watch.over(function, [root for each in named for root in roots_of(*each)])
         self.watch.opened.update(map(type, instances))
-        self.recorder = recorder = Recorder(self.watch)
+        self.recorder = recorder = Recorder(self.watch, rolls)
         self.rows = recorder.rows
         self.bound: list[Storage] = []  # of the live arguments, in order
         before = mode.observer, mode.recorder

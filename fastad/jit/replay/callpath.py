@@ -60,7 +60,7 @@ def _failure(program: Program, status: int) -> Miss:
         return Miss(Kind.LAYOUT, "an array that it writes to shares memory with another")
     if status == Status.BAD_LAYOUT:
         return Miss(Kind.LAYOUT, "an array that it writes to is read-only")
-    return Miss(Kind.VALUE, f"the value that Python read at {program.lines[status - 1][0]} changed")
+    return Miss(Kind.VALUE, program.failure(status - 1))
 
 
 class _CallPath:

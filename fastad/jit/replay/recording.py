@@ -49,6 +49,7 @@ class Recording:
     ) -> None:
         self.arrays, self.signature = arrays, signature
         self.tape, self.template = run.rows.tape, template
+        self.unrolled = list(run.recorder.unrolled)
         self.executable = _executable(run, siblings)
         self.shapes = (
             len(self.tape),

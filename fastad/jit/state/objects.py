@@ -12,14 +12,22 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextvars import ContextVar
+from itertools import chain
 from operator import attrgetter, methodcaller
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CellType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
 from fastad.core.storage import Storage
-from fastad.core.tensor import Tensor
+from fastad.core.tensor import Tensor, undressed
 from fastad.core.transform import Transform, own_attributes
 from fastad.graph.primitives.primitive import Primitive
 from fastad.jit.state import contents
@@ -72,7 +80,7 @@ class Objects(ABC):
         self.caches: list[tuple[str, Any]] = []
         self.iterators: list[str] = []
         self.has_tensor_keys = False
-        self._own, self._skipped = own, skipped
+        self.own, self._skipped = own, skipped
         self.opaque: set[str] = set()  # packages whose code may read their objects unseen
         self._installed: dict[str, list[tuple[int, str]]] = {}  # their spaces, by package
         self._texts: set[str] = set()  # the names in strings, which reflection may be given
@@ -91,9 +99,18 @@ class Objects(ABC):
         spaces = self._spaces.values()
         return self._checks + [each for space in spaces for each in space.absences(self._settings)]
 
+    def mutables(self) -> Iterator[Any]:
+        """The containers, namespaces and cells whose contents are watched."""
+        kinds = dict, list, set, deque, bytearray, CellType
+        held = chain.from_iterable(check.objects[:2] for check in self._checks)
+        spaces = (space.entries for space in self._spaces.values())
+        return (
+            each for each in chain(held, spaces, self.objects.values()) if isinstance(each, kinds)
+        )
+
     def origin(self, module: Mapping[str, Any]) -> Origin:
         found = origin_of(module)
-        is_own = found is Origin.INSTALLED and package_of(module) == self._own
+        is_own = found is Origin.INSTALLED and package_of(module) == self.own
         return Origin.USER if is_own else found
 
     # Namespaces
@@ -212,7 +229,7 @@ class Objects(ABC):
 
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, Tensor):
-            self.tensors[value] = value._storage
+            self.tensors[undressed(value)] = value._storage  # a stand-in's hash reads its value
             self._follow(f"the hooks of {path}", value._hooks)
             if (own := getattr(value, "__dict__", None)) is not None:  # as a Parameter may have
                 self._add_space(value, "attributes", path, own)

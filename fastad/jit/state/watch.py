@@ -59,6 +59,7 @@ class Watch:
         self.temporary_shapes: set[Shape] = set()  # of the other arrays that it was seen to make
         self.opened: set[type] = set()  # the dataclasses whose fields are arguments
         self.refusal: Miss | None = None
+        self.inner: list[Callable[[FrameType], None]] = []  # are told too, while a loop's step runs
         self._global_random_state = draws.global_state()
         self._random_line: Line | None = None
 
@@ -75,6 +76,8 @@ class Watch:
 
     def entered(self, frame: FrameType) -> None:
         """A function that is not fastad's is about to run."""
+        for inner in self.inner:
+            inner(frame)
         code = frame.f_code
         if id(code) in self.outside.entered and not usage_of(code).reflects:
             return

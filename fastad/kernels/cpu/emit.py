@@ -4,13 +4,14 @@ from collections.abc import Callable
 from itertools import count
 
 from fastad.common.dtypes import INT64
-from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Routine, Task
+from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Repeat, Routine, Task
 from fastad.kernels.cpu import convolution, lapack, scans
 from fastad.kernels.cpu.emitter import Emitter, Extent
 from fastad.kernels.cpu.general import Form
 from fastad.kernels.cpu.lookup import emit_lookup, emit_nonzero
 from fastad.kernels.cpu.loop import emit_loop
 from fastad.kernels.cpu.product import emit_product
+from fastad.kernels.cpu.repeat import emit_repeat
 from fastad.kernels.cpu.target import Target
 
 _ROUTINES: dict[str, Callable[..., None]] = {
@@ -23,6 +24,7 @@ _EMITTERS: dict[type, Callable[..., None]] = {
     Product: emit_product,
     Lookup: emit_lookup,
     Nonzero: emit_nonzero,
+    Repeat: emit_repeat,
     Routine: lambda emitter, task, *plan: _ROUTINES[task.name](emitter, task, *plan),
 }
 

@@ -170,8 +170,11 @@ class Emitter:
         ir.IRBuilder(entry).branch(body)
         self.builder = ir.IRBuilder(body)
         self.loop = partial(counted_loop, self.builder)
+        self.inlined_operands: list[ir.Value] = []  # of a task that is emitted inside another
 
     def operand(self, position: int, dtype: np.dtype) -> Pointer:
+        if self.inlined_operands:
+            return Pointer(self.builder, self.inlined_operands[position], dtype)
         slot = self.builder.gep(self.builder.function.args[0], [I64(position)], source_etype=I64)
         return Pointer(self.builder, self.builder.load(slot, typ=POINTER), dtype)
 

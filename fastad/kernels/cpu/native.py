@@ -4,7 +4,9 @@ import ctypes
 import itertools
 import re
 import weakref
+from collections.abc import Mapping
 from functools import cache, lru_cache
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -73,7 +75,8 @@ def _scipy_address(name: str) -> int:
 class Kernel:
     """Loaded object code, which is unloaded once nothing refers to this."""
 
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, imports: Mapping[str, Any]) -> None:
+        """`imports` are other kernels, or memory, by the names that the code knows them by."""
         while _unused:
             unused, _its_linker = _unused.pop()
             unused.close()  # before its linker, which goes with the last reference to it
@@ -84,6 +87,9 @@ class Kernel:
         if scratch_pool.SYMBOL.encode() in code:
             self._scratch = scratch_pool.memory()
             library.import_symbol(scratch_pool.SYMBOL, self._scratch.ctypes.data)
+        self._imports = imports
+        for name, each in imports.items():
+            library.import_symbol(name, each.address if type(each) is Kernel else each.ctypes.data)
         number = next(_library_numbers)
         linker = _linker(number // _LIBRARIES_PER_LINKER)
         linked = library.export_symbol(ENTRY).link(linker, f"k{number}")

@@ -186,7 +186,8 @@ class CpuExecutable(Executable):
     def calibrate(self, inputs: list[np.ndarray]) -> None:
         arrays, frame = self.scratch_arrays(inputs), self.new_frame()
         while (failed := self.interpret(frame.address, id(arrays), 0) - 1) >= 0:
-            dtype = self.program.guard_dtypes[failed]
+            if (dtype := self.program.guard_dtypes.get(failed)) is None:
+                return
             _, _, address, nbytes = self.program.instructions[failed].tolist()
             bits = ctypes.string_at(int(frame.header[Field.FAILED_VALUE]), nbytes)
             found = np.frombuffer(bits, dtype)

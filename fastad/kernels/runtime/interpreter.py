@@ -128,8 +128,12 @@ def execute(frame: int, pool: int) -> int:
                 write(pointers + 8 * i, _locate(memories, word(operands, y + i)))
             if pool and opcode == Opcode.PARALLEL_CALL.value:
                 call(word(pool, 0), pool, word(kernels, x), pointers)
-            else:
+            elif opcode != Opcode.REPEAT.value:
                 call(word(kernels, x), pointers, 0, 1)
+            else:
+                call(word(kernels, x), pointers, pool, 0)
+                if word(word(pointers, 0), 0) < 0:
+                    return position
         elif opcode == Opcode.STRETCH.value:
             call(x, memories, kernels, y)
             position = z

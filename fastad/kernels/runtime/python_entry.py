@@ -10,10 +10,12 @@ from fastad.kernels.runtime.jitted import load_jitted
 
 _METH_FASTCALL = 0x80
 
-# Calls the address that it has as `self` on three integers, without the GIL.
+# Calls the address that it has as `self` on three integers, without the GIL. A loop that has
+# failed may have left the exception of a signal's handler.
 _SOURCE = f"""
 declare i64 @PyLong_AsLongLong(ptr)
 declare ptr @PyLong_FromLongLong(i64)
+declare ptr @PyErr_Occurred()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 
@@ -33,6 +35,15 @@ define ptr @{ENTRY}(ptr %self, ptr %arguments, i64 %count) nounwind {{
   %thread = call ptr @PyEval_SaveThread()
   %status = call i64 %function(i64 %a, i64 %b, i64 %c)
   call void @PyEval_RestoreThread(ptr %thread)
+  %failed = icmp sgt i64 %status, 0
+  br i1 %failed, label %ask, label %answer
+ask:
+  %error = call ptr @PyErr_Occurred()
+  %raised = icmp ne ptr %error, null
+  br i1 %raised, label %raise, label %answer
+raise:
+  ret ptr null
+answer:
   %result = call ptr @PyLong_FromLongLong(i64 %status)
   ret ptr %result
 }}

@@ -6,14 +6,18 @@ straight from that projection, so that everything after a step's product has the
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from fastad.core.tensor import Tensor
+from fastad.jit.loops.scans import scan
+from fastad.jit.loops.trial import active_recorder
 from fastad.nn import functional as F
 from fastad.ops.joining import cat
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+_ROLLED_FROM = 65  # steps of one batch size. Fewer are quick to record one by one
 
 State = Sequence[Tensor]  # h, and for an LSTM c
 
@@ -40,16 +44,30 @@ def run(
     steps = list(zip(accumulate(batch_sizes), batch_sizes, strict=True))[:: -1 if reverse else 1]
     state: State = [each[: steps[0][1]] for each in initial]
     outputs, finished = [], []
-    for end, size in steps:
+
+    def advanced(state: State, from_input: list[Tensor]) -> State:
+        product = F.linear(state[0], weights.weight_hh)
+        return _step(mode, weights, from_input, [product[:, gate] for gate in columns], state)
+
+    def rolled_step(state: State, x: Tensor) -> tuple[State, Tensor]:
+        state = advanced(state, [x[:, gate] for gate in columns])
+        return state, state[0]
+
+    for size, alike in groupby(steps, itemgetter(1)):
+        ends = [end for end, _ in alike]
         if size < (running := len(state[0])):
             finished.append([each[size:] for each in state])
             state = [each[:size] for each in state]
         elif size > running:
             state = [cat([now, new[running:size]]) for now, new in zip(state, initial, strict=True)]
-        product = F.linear(state[0], weights.weight_hh)
-        from_input = [projected[end - size : end, gate] for gate in columns]
-        state = _step(mode, weights, from_input, [product[:, gate] for gate in columns], state)
-        outputs.append(state[0])
+        if len(ends) >= _ROLLED_FROM and active_recorder():
+            rows = projected[min(ends) - size : max(ends)].unflatten(0, (len(ends), size))
+            state, stacked = scan(rolled_step, state, rows, reverse=reverse)
+            outputs.append(stacked.flatten(0, 1))
+            continue
+        for end in ends:
+            state = advanced(state, [projected[end - size : end, gate] for gate in columns])
+            outputs.append(state[0])
     final = [cat(parts) for parts in zip(state, *reversed(finished), strict=True)]
     return cat(outputs[:: -1 if reverse else 1]), final
 

@@ -1,0 +1,1 @@
+"""`scan`, `while_loop` and `cond`: plain Python, which a recording rolls into one row if it can."""
