@@ -29,6 +29,8 @@ from fastad.graph.tasks import Shape
 from fastad.interop.dlpack import from_dlpack
 from fastad.interop.files import load, save
 from fastad.jit.decorators import compile
+from fastad.jit.loops.branches import cond, while_loop
+from fastad.jit.loops.scans import scan
 from fastad.jit.record import Tape, record
 from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
 from fastad.nn.functional.arguments import Sizes
@@ -54,7 +56,7 @@ __all__ = [
     "cdist", "ceil", "ceil_", "channels_last", "cholesky", "cholesky_inverse", "cholesky_solve",
     "chunk", "clamp", "clamp_", "clamp_max", "clamp_max_", "clamp_min", "clamp_min_", "clip",
     "clip_", "clone", "column_stack", "compile", "complex128", "complex64", "concat", "concatenate",
-    "contiguous_format", "conv1d", "conv2d", "copysign", "cos", "cos_", "cosh", "cosh_",
+    "cond", "contiguous_format", "conv1d", "conv2d", "copysign", "cos", "cos_", "cosh", "cosh_",
     "cosine_similarity", "count_nonzero", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
     "default_generator", "deg2rad", "deg2rad_", "det", "detach", "device", "diag", "diag_embed",
     "diagonal", "diff", "digamma", "dist", "distributions", "div", "divide", "dot", "double",
@@ -82,16 +84,16 @@ __all__ = [
     "rad2deg", "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
     "randperm", "ravel", "reciprocal", "reciprocal_", "record", "relu", "relu_", "remainder",
     "repeat_interleave", "reshape", "result_type", "roll", "round", "round_", "rsqrt", "rsqrt_",
-    "rsub", "save", "scalar_tensor", "scatter", "scatter_add", "searchsorted", "seed", "select",
-    "selu", "set_default_device", "set_default_dtype", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "sgn", "short", "sigmoid", "sigmoid_", "sign", "signbit", "sin", "sin_",
-    "sinc", "sinc_", "sinh", "sinh_", "slogdet", "softmax", "sort", "special", "split", "sqrt",
-    "sqrt_", "square", "square_", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum",
-    "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_", "tensor",
-    "tensor_split", "tensordot", "testing", "tile", "topk", "trace", "transpose", "tril",
-    "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "trunc_", "uint8", "unbind",
-    "unflatten", "unique", "unsqueeze", "utils", "value_and_grad", "var", "var_mean", "vdot",
-    "vmap", "vstack", "where", "xlogy", "xlogy_", "zeros", "zeros_like",
+    "rsub", "save", "scalar_tensor", "scan", "scatter", "scatter_add", "searchsorted", "seed",
+    "select", "selu", "set_default_device", "set_default_dtype", "set_grad_enabled",
+    "set_num_threads", "set_rng_state", "sgn", "short", "sigmoid", "sigmoid_", "sign", "signbit",
+    "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_", "slogdet", "softmax", "sort", "special",
+    "split", "sqrt", "sqrt_", "square", "square_", "squeeze", "stack", "std", "std_mean", "sub",
+    "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh",
+    "tanh_", "tensor", "tensor_split", "tensordot", "testing", "tile", "topk", "trace", "transpose",
+    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "trunc_", "uint8",
+    "unbind", "unflatten", "unique", "unsqueeze", "utils", "value_and_grad", "var", "var_mean",
+    "vdot", "vmap", "vstack", "where", "while_loop", "xlogy", "xlogy_", "zeros", "zeros_like",
 ]
 
 class BoolTensor(Tensor):

@@ -19,7 +19,16 @@ def public(value):
 
 
 def test_names_are_torchs_or_documented():
-    own = {"GuardError", "ReplayError", "ReplayWarning", "Tape", "grad", "record", "value_and_grad"}
+    own = {
+        "GuardError",
+        "ReplayError",
+        "ReplayWarning",
+        "Tape",
+        "grad",
+        "record",
+        "scan",
+        "value_and_grad",
+    }
     assert set(fastad.__all__) - public(torch) == own
     assert public(fastad.ones(1)) - public(torch.Tensor) == {"astype", "copy"}  # NumPy's
     for module in map(attrgetter, MODULES.split()):

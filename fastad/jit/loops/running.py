@@ -20,8 +20,13 @@ Count = int | Tensor  # the most steps to take
 
 
 @lru_cache(maxsize=64)
-def _compiled(body: Body, count: int | None) -> tuple[Program, Any]:
-    """With its kernels, which the recording's own program will mostly find still loaded."""
+def _history(digest: str) -> tuple[Any, dict[Any, Any]]:
+    """The sizes that a body has had, and its kernels, which a recording will mostly need again."""
+    return imported("fastad.kernels.cpu.sizes:Sizes")(), {}
+
+
+@lru_cache(maxsize=16)
+def _program(body: Body, count: int | None) -> Program:
     tape, types = FlatTape(), body.tape.types(body.tape.inputs)
     operands = [tape.add_input((), INT64)]
     for at, (shape, dtype) in enumerate(types):
@@ -30,8 +35,7 @@ def _compiled(body: Body, count: int | None) -> tuple[Program, Any]:
     if count is not None:
         operands[0] = tape.add_constant(np.array(count, INT64))
     tape.outputs = body.append_to(tape, operands, NOWHERE)
-    program = build_program(tape)
-    return program, list(map(imported("fastad.kernels.cpu.loading:load_kernel"), program.tasks))
+    return build_program(tape)
 
 
 def run_natively(body: Body, count: Count, inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
@@ -39,9 +43,11 @@ def run_natively(body: Body, count: Count, inputs: Sequence[np.ndarray]) -> list
     limit = count._storage.array if isinstance(count, Tensor) else np.array(count, INT64)
     if limit <= 0 or (body.stops and not inputs[0]):
         return untaken(body, inputs)
-    program, _ = _compiled(body, None if isinstance(count, Tensor) else count)
+    program = _program(body, None if isinstance(count, Tensor) else count)
     results = [np.zeros(port.shape, port.dtype) for port in program.outputs]
-    executable = imported("fastad.kernels.runtime.executable:CpuExecutable")(program)
+    siblings = imported("fastad.kernels.runtime.siblings:Siblings")()
+    siblings.sizes, siblings.kernels = _history(body.digest)
+    executable = imported("fastad.kernels.runtime.executable:CpuExecutable")(program, siblings)
     return None if executable.run((limit, *inputs, *results)) else results
 
 

@@ -104,12 +104,12 @@ class StepLog:
     def undo(self) -> None:
         """Take back its writes and its checks. Its other rows are left to die."""
         rows, tape = self._rows, self._rows.tape
-        for base, (contents, row, written_row, version) in self.written.items():
+        for base, (contents, old_row, written_row, version) in self.written.items():
             np.copyto(base.array, contents)
-            rows.values[base.serial], base.clock.version = row, version
+            rows.values[base.serial], base.clock.version = old_row, version
             base.clock.writes += 1
             if (position := rows.positions.get(base.serial)) is not None:
-                tape.writes[position] = row
+                tape.writes[position] = old_row
                 if written_row is None:
                     del tape.writes[position]
         for tensor, history in self.relinked.items():
