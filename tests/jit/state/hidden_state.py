@@ -270,7 +270,7 @@ REFILLS = ["state *= 1.#", "state += 0.#", "state[:] = np.linspace(1, 2.#, len(s
 STATES = [
     State(
         ["1.#", "np.float64(1.#)", "np.float32(1.#)"],
-        ["x * STATE", "x * np.exp(STATE)", "x * math.sqrt(STATE)", "x if STATE > 1.5 else -x"],
+        ["x * STATE", "x * np.sqrt(STATE)", "x * math.sqrt(STATE)", "x if STATE > 1.5 else -x"],
         [],
     ),
     State(["# % 4"], ["x ** STATE", "x[STATE]", "sum([x] * STATE, x)"], []),
