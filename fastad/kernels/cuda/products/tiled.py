@@ -61,7 +61,7 @@ def tiled_launch(task: Contraction, tile: Tile) -> Launch:
     with source.block(f"for step in range({steps})"):
         source.line(f"stage = (step & 1) * {tile.depth}")
         for slab in slabs:
-            slab.stash()
+            slab.store_shared()
         with source.block(f"if step < {steps - 1}"):
             for slab in slabs:
                 slab.fetch(f"start + (step + 1) * {tile.depth}")
@@ -132,7 +132,7 @@ class _Slab:
             edges += below(depth, self.source.task.k, self.covered_depth)
             self.source.read(name, self.factor, Point("batch", line, line, depth), edges)
 
-    def stash(self) -> None:
+    def store_shared(self) -> None:
         name, pitch = self.name, self.pitch
         self.source.line(f"{name}_place = (stage + {name}_level) * {pitch} + {name}_slot")
         for value, (slot, _, level) in self.fetched.items():
