@@ -2,8 +2,8 @@
 
     python bench/fit_bessel.py
 
-rewrites fastad/ops/bessel_coefficients.py, and prints the error of each fit in ulp. The polynomials
-are differentiated too, so each has a term or two more than its values need.
+rewrites fastad/ops/bessel_coefficients.py, and prints the error of each fit in ulp, before its
+coefficients are rounded. Each has a term or two more than its values need, for its derivatives.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ OUTPUT = Path(__file__).parents[1] / "fastad/ops/bessel_coefficients.py"
 
 def both(formula: str, terms: tuple[int, int], end: float, exact: Callable, **more) -> tuple:
     """A formula and its two fits over a variable from 0 to `end`."""
-    exact = cache(exact)
+    exact, more = cache(exact), more | {"is_differentiated": True}
     fits = (Fit(count, (0, end), exact, lambda u: 0, lambda u: 1, **more) for count in terms)
     return formula, *fits
 
@@ -61,7 +61,7 @@ def fits(n: int) -> dict[str, tuple]:
         f"K{n}": both(f"K{n}(x) = P(x^2){' / x +' if n else ' -'} log(x) I{n}(x), for x <= 1",
                       (6, 10), 1, partial(near_k, n), scale=lambda u: 1),
         f"FAR_K{n}": both(f"K{n}(x) = exp(-x) P(1 / (x + 1) - 1/4) / sqrt(x), for x >= 1",
-                          (11, 30), 0.5, partial(far_k, n), variable=lambda u: u - 0.25),
+                          (11, 28), 0.5, partial(far_k, n), variable=lambda u: u - 0.25),
         f"J{n}": both(f"J{n}(x) = {power}P(x^2 - 32), for |x| <= 8",
                       (12, 18), 64, partial(near, mp.besselj, n),
                       variable=lambda u: u - 32, scale=lambda u: 8**-n),

@@ -29,6 +29,7 @@ class Fit(NamedTuple):
     factor: Callable
     variable: Callable = lambda x: x
     scale: Callable | None = None  # What errors are relative to, if not `exact`.
+    is_differentiated: bool = False
 
 
 def odd(terms: int, end: float, exact: Callable) -> Fit:
@@ -212,7 +213,7 @@ def solve(fit: Fit, dtype: type) -> tuple[list[float], float]:
     """Coefficients from the constant up, and their worst error in units of the last place.
 
     Least squares at Chebyshev nodes comes close to the best fit. Coefficients are rounded one at a
-    time, so that the later ones can make up for it.
+    time, so that the later ones can make up for it, unless their ripple would spoil derivatives.
     """
     low, high = fit.interval
     count = 8 * fit.terms
@@ -231,7 +232,7 @@ def solve(fit: Fit, dtype: type) -> tuple[list[float], float]:
     for k in range(fit.terms):
         best = mp.lu_solve(normal[k:, k:], basis[:, k:].T * errors)
         coefficients.append(float(dtype(best[0])))
-        errors -= basis[:, k] * coefficients[-1]
+        errors -= basis[:, k] * (best[0] if fit.is_differentiated else coefficients[-1])
     return coefficients, float(mp.norm(errors, mp.inf)) / np.finfo(dtype).epsneg
 
 
