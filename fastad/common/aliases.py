@@ -17,13 +17,25 @@ def _is_ours(module: str) -> bool:
     return (place / "__init__.py").exists() or place.with_suffix(".py").exists()
 
 
+def _distribution(name: str) -> Any:
+    parent, _, last = name.rpartition(".")
+    names = vars(sys.modules[parent]) if parent == "fastad.scipy.stats" else {}
+    return names[last] if last in names.get("_covered", ()) else None
+
+
 class _Finder:
-    """Lets `import fastad.scipy.optimize` give the module `scipy.optimize`."""
+    """Lets `import fastad.scipy.optimize` give the module `scipy.optimize`.
+
+    Autograd and JAX have a module for each distribution, so those can be imported as one too.
+    """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if not name.startswith(("fastad.numpy.", "fastad.scipy.")) or _is_ours(name):
             return None
-        if importlib.util.find_spec(name.removeprefix("fastad.")) is None:
+        if (
+            not _distribution(name)
+            and importlib.util.find_spec(name.removeprefix("fastad.")) is None
+        ):
             return None
         return ModuleSpec(name, self)  # type: ignore[arg-type]
 
@@ -32,7 +44,9 @@ class _Finder:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        sys.modules[name] = importlib.import_module(name.removeprefix("fastad."))
+        sys.modules[name] = _distribution(name) or importlib.import_module(
+            name.removeprefix("fastad.")
+        )
 
 
 # It goes first, or Python would load a second copy of `scipy.sparse.linalg`.

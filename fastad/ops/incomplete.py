@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.core.mode import switched
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
@@ -108,8 +109,11 @@ class _Density(NamedTuple):
         fixed = self.mapped(Tensor.detach)
         reach = p.where(is_low, -_DEPTH / (fixed.shape + 1), fixed.reach())
         nodes, weights = (constant(np.array(each)) for each in gauss_legendre(_NODES))
-        falls = self.mapped(lambda each: each.unsqueeze(-1)).fall(reach.unsqueeze(-1) * nodes)
-        return (weights * p.exp(-falls)).sum(-1) * p.absolute(reach), reach
+        with switched(saves_copies=False):  # these are large, and nobody else can write to them
+            # A scalar may be on the CPU beside a GPU's tensors, for as long as it has no axes.
+            own = self.mapped(lambda each: (each.unsqueeze(-1) if each.ndim else each).clone())
+            mean = (weights * p.exp(-own.fall(reach.unsqueeze(-1) * nodes))).sum(-1)
+        return mean * p.absolute(reach), reach
 
 
 def _log_height(shape: Tensor, point: Tensor, gap: Tensor) -> Tensor:

@@ -32,6 +32,14 @@ def test_other_names_and_modules_are_scipys_own():
     assert not hasattr(special, "nothing")
 
 
+def test_a_distribution_can_be_imported_as_a_module():
+    import fastad.scipy.stats.multivariate_normal as normal
+    from fastad.scipy.stats.norm import logpdf
+
+    assert normal is fastad.scipy.stats.multivariate_normal
+    assert fastad.grad(normal.logpdf)(2.0) == fastad.grad(logpdf)(2.0) == -2
+
+
 def test_without_a_tensor_a_function_is_scipys():
     assert inspect.signature(special.logsumexp) == inspect.signature(scipy.special.logsumexp)
     assert special.logsumexp([1j, 2]) == scipy.special.logsumexp([1j, 2])

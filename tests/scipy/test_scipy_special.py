@@ -38,3 +38,10 @@ def test_logsumexp_has_two_derivatives_in_terms_and_weights():
     assert fastad.autograd.gradcheck(lambda a, b: special.logsumexp(a, b=b), (a, b))
     assert fastad.autograd.gradgradcheck(lambda a, b: special.logsumexp(a, b=b), (a, b))
     assert not fastad.grad(special.logsumexp)(np.full(2, -np.inf)).any()
+
+
+def test_rel_entr_keeps_its_digits():
+    x, y = np.array([(1 + 1e-12, 1), (1e-300, 1e300), (0, 0), (0, np.nan), (1, 0), (-1, 1)]).T
+    actual = fastad.compile(lambda x, y: special.rel_entr(x, y), strict=True)(x, y)
+    expected = [(x[0] - 1) * (1 + 5e-13), -6e-298 * np.log(10), 0, np.nan, np.inf, np.inf]
+    np.testing.assert_allclose(actual, expected, 1e-14)

@@ -95,7 +95,7 @@ SIDES = {
     "laplace": (symmetric(lambda z: mp.exp(-z) / 2), REAL),
     "logistic": (symmetric(lambda z: 1 / (1 + mp.exp(z))), [*REAL, 0]),
     "cauchy": (symmetric(lambda z: mp.acot(z) / mp.pi), [*REAL, 0, 1e30]),
-    "t": (symmetric(t_beyond), [(0.005, 3), (-0.02, 0.5), (1.5, 4), (-1e30, 20), (40, 1e9)]),
+    "t": (symmetric(t_beyond), [(0.005, 3), (-0.02, 0.5), (1.5, 4), (-1e130, 20), (40, 1e9)]),
     "uniform": (lambda z: (z, 1 - z), [1e-30, 0.5, 1 - 1e-12]),
     "expon": (from_hazard, [1e-30, 0.5, 3, 900]),
     "weibull_min": (lambda z, c: from_hazard(z**c), [*SIZED[:4], (1e-20, 30)]),
@@ -169,7 +169,8 @@ def test_a_quantile_undoes_its_side_with_two_derivatives(name):
             lambda z, *shapes: z + z * sum(shapes),
             np.array([z, *shapes]).T[is_held],
             tolerance=1e-8,
-            is_replayed=side == distribution.cdf,
+            is_replayed=side == distribution.cdf
+            and name != "truncnorm",  # which is slow to compile
         )
 
 

@@ -94,3 +94,5 @@ def test_what_cannot_be_computed_says_why():
 def test_a_frozen_distribution_has_scipys_other_methods():
     draws = [each.dirichlet([1, 2], seed=0).rvs() for each in (stats, scipy.stats)]
     np.testing.assert_equal(*draws)
+    with pytest.raises(AttributeError, match="freeze it again"):
+        stats.multivariate_normal(0).mean = 1

@@ -29,6 +29,7 @@ UFUNCS = [
     *(f"np.{name}(m, v)" for name in BINARY.split()),
     *(f"special.{name}(m)" for name in SPECIAL.split()),
     *(f"special.{name}(m, v)" for name in ("xlogy", "xlog1py", "betaln", "rel_entr", "huber")),
+    "special.beta(m, v), special.beta(-3 * m, v), special.erfcinv(m)",
 ]
 
 FUNCTIONS = """

@@ -1,6 +1,5 @@
 """NumPy's and SciPy's ufuncs, and their methods. Each ufunc itself says which dtypes it uses."""
 
-import math
 import operator
 import sys
 from collections.abc import Callable
@@ -9,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fastad import linalg, special
+from fastad import linalg
 from fastad.common.dtypes import BOOL, SIGNED_FOR, outranks
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
+from fastad.interop.numpy import scipy_ufuncs
 from fastad.interop.numpy.linalg import paired
 from fastad.interop.numpy.making import writable
 from fastad.interop.numpy.reductions import cumulative, extreme, total, truth
@@ -27,7 +27,7 @@ from fastad.interop.numpy.table import (
     promoter,
     supported,
 )
-from fastad.ops import bessel, incomplete, ordering, reductions, scans, statistics
+from fastad.ops import ordering, reductions, scans, statistics
 
 ARITHMETIC: dict[str, Any] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
@@ -57,26 +57,6 @@ def _whole(round: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     return lambda x: round(x) if x.dtype.is_floating_point else x
 
 
-def _log_expit(x: Tensor) -> Tensor:
-    return -(-x).logaddexp(x.new_zeros(()))
-
-
-def _gamma(x: Tensor) -> Tensor:
-    is_negative = x.signbit() & ((x.floor() % 2 != 0) | (x == 0))
-    size = p.where((x < 0) & p.eq(x, x.floor()), math.nan, x.lgamma().exp())
-    return p.where(is_negative, -size, size)
-
-
-def _rel_entr(x: Tensor, y: Tensor) -> Tensor:
-    edge = p.where(p.eq(x, 0) & (y >= 0), x.new_zeros(()), math.inf)
-    return p.where((x <= 0) | (y <= 0), edge, x * (x / y).log())
-
-
-def _huber(delta: Tensor, r: Tensor) -> Tensor:
-    loss = p.where(r.abs() <= delta, r * r / 2, delta * (r.abs() - delta / 2))
-    return p.where(delta < 0, math.inf, loss)
-
-
 _NUMPY: dict[str, Any] = _attributes(
     Tensor, """add subtract multiply divide floor_divide remainder fmod float_power negative
     positive square sqrt exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan
@@ -102,16 +82,7 @@ _NUMPY: dict[str, Any] = _attributes(
     "vecmat": lambda v, a: (v[..., None, :] @ a)[..., 0, :],
 }  # fmt: skip
 
-_SCIPY: dict[str, Any] = _attributes(
-    special, """entr erf erfc erfcx erfinv exp2 expit expm1 gammaln log1p log_ndtr logit ndtr ndtri
-    psi xlog1py xlogy gammainc gammaincc i0 i0e i1 i1e""",
-) | _attributes(incomplete, "betainc betaincc betaln") | {
-    **{f"j{n}": partial(bessel.bessel_j, n) for n in (0, 1)},
-    **{f"k{n}": partial(bessel.bessel_k, n) for n in (0, 1)},
-    **{f"k{n}e": partial(bessel.bessel_k, n, is_scaled=True) for n in (0, 1)},
-    "log_expit": _log_expit, "gamma": _gamma, "cbrt": _cbrt, "huber": _huber,
-    "rel_entr": _rel_entr, "exp10": lambda x: 10**x,
-}  # fmt: skip
+_SCIPY = scipy_ufuncs.FORMULAS | {"cbrt": _cbrt}
 
 _REDUCTIONS: dict[Any, Callable[..., Tensor]] = {
     np.add: partial(total, reductions.sum, operator.add, 0),

@@ -47,7 +47,11 @@ class StudentT(_Symmetric):
 
     def beyond(self, size: Tensor) -> tuple[Tensor, Tensor]:
         df = p.minimum(self.shapes[0], 1e60)  # which is as good as infinite
-        square = size * size
+        # Before the square overflows, the tail has become a plain power.
+        bound = p.sqrt(df.detach()) * 1e50
+        is_far = size > bound
+        log_decay = p.where(is_far, -df * p.log(size / bound), 0)
+        square = p.where(is_far, bound, size) ** 2
         ratio = square / df
         share = 1 / (1 + ratio)
         rest = p.where(ratio < 1, ratio * share, 1 - share)
@@ -58,8 +62,8 @@ class StudentT(_Symmetric):
         central = 0.5 - p.exp(densities.student_t_peak(df)) * size * series
         is_central = square + ratio < 1e-4
         return (
-            p.where(is_central, central, both.side(True) / 2),
-            p.where(is_central, p.log(central), both.log_side(True) - math.log(2)),
+            p.where(is_central, central, both.side(True) * p.exp(log_decay) / 2),
+            p.where(is_central, p.log(central), both.log_side(True) + log_decay - math.log(2)),
         )
 
 

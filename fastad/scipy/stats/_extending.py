@@ -5,17 +5,22 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import numpy as np
 import scipy.stats
 
 from fastad.common.dtypes import FLOAT64
 from fastad.core.tensor import Tensor
-from fastad.interop.numpy.table import Entry, array
+from fastad.interop.numpy.table import Entry, array, is_pandas
 from fastad.scipy._overriding import Function, either
+
+
+def as_tensor(value: Any) -> Tensor:
+    return array(np.asarray(value) if is_pandas(value) else value)
 
 
 def doubles(*values: Any) -> list[Tensor]:
     """SciPy's distributions give float64, whatever they are given."""
-    return [array(value, FLOAT64) for value in values]
+    return [array(as_tensor(value), FLOAT64) for value in values]
 
 
 def _method(name: str, scipys: Function, formula: Function) -> Function:

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import scipy.stats
 
-from fastad.core.apply import broadcast_shapes
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.table import Unsupported
@@ -122,7 +122,7 @@ def _formula(name: str, form: type[Standard], first: str, compute: Callable[...,
     def formula(*args: Any, **kwargs: Any) -> Tensor:
         given = {"loc": 0, "scale": 1} | signature.bind(*args, **kwargs).arguments
         x, *shapes, loc, scale = doubles(*(given[key] for key in (*required, "loc", "scale")))
-        broadcast_shapes(f"scipy.stats.{name}", *(each.shape for each in (x, *shapes, loc, scale)))
+        np.broadcast_shapes(*(each.shape for each in (x, *shapes, loc, scale)))  # for its error
         return compute(_Placed(form(*shapes), x, loc, scale))
 
     return formula

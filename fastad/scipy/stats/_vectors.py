@@ -13,11 +13,11 @@ from fastad.core.read import require
 from fastad.core.tensor import Tensor
 from fastad.distributions import densities
 from fastad.graph.primitives import basic as p
-from fastad.interop.numpy.table import Unsupported, array, inexact, tensors_in
+from fastad.interop.numpy.table import Unsupported, inexact, tensors_in
 from fastad.ops.environment import finfo
 from fastad.ops.joining import cat
 from fastad.scipy._overriding import Function
-from fastad.scipy.stats._extending import doubles, extended
+from fastad.scipy.stats._extending import as_tensor, doubles, extended
 
 
 class Frozen:
@@ -31,6 +31,11 @@ class Frozen:
     @cached_property
     def _scipys(self) -> Any:
         return getattr(scipy.stats, self._name)(**self._parameters, seed=self._seed)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "random_state" and not name.startswith("_"):
+            raise AttributeError(f"{self._name}: `{name}` cannot be set; freeze it again")
+        object.__setattr__(self if name.startswith("_") else self._scipys, name, value)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -49,7 +54,7 @@ class Frozen:
 
 
 def _epsilon(value: Any) -> float:
-    return finfo(inexact(array(value)).dtype).eps
+    return finfo(inexact(as_tensor(value)).dtype).eps
 
 
 def _multinomial(x: Any, n: Any, p: Any) -> Tensor:
@@ -87,11 +92,13 @@ def _dirichlet(x: Any, alpha: Any) -> Tensor:
     return p.where((shapes > 0).all(), logs, math.nan).squeeze()
 
 
-def _normal_parameters(mean: Any, cov: Any) -> tuple[Tensor, Tensor]:
+def _normal_parameters(mean: Any, cov: Any, *others: Tensor) -> tuple[Tensor, Tensor]:
     """The mean as a vector, and the covariance as a matrix or as its diagonal."""
     cov = cov.covariance if isinstance(cov, scipy.stats.Covariance) else 1.0 if cov is None else cov
     (cov,) = doubles(cov)
-    (mean,) = doubles(np.zeros(len(cov) if cov.ndim > 1 else 1) if mean is None else mean)
+    (mean,) = doubles([0] * (len(cov) if cov.ndim > 1 else 1) if mean is None else mean)
+    if any(each.is_cuda for each in (mean, cov, *others)):  # a scalar is about to get an axis
+        mean, cov = (each if each.ndim else each.cuda() for each in (mean, cov))
     size = mean.numel()
     if size == cov.numel() == 1:
         return mean.reshape(1), cov.reshape(1)
@@ -121,7 +128,8 @@ def _require_full_rank(cov: Tensor) -> None:
 
 
 def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Tensor:
-    (points,), (mean, cov) = doubles(x), _normal_parameters(mean, cov)
+    (points,) = doubles(x)
+    mean, cov = _normal_parameters(mean, cov, points)
     if allow_singular:
         _require_full_rank(cov)
     points = points[..., None] if points.ndim < 2 and len(mean) == 1 else points

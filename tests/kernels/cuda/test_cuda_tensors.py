@@ -274,3 +274,15 @@ def test_a_tape_on_the_gpu_is_explained_and_checked_but_not_profiled():
     for method in f.profile, f.native:
         with pytest.raises(fastad.ReplayError, match="GPU"):
             method(a)
+
+
+def test_scipys_functions_take_scalars_beside_gpu_tensors():
+    from fastad.scipy import special, stats
+
+    def slope(x):
+        normal = stats.multivariate_normal.logpdf(x, cov=2.0).sum()
+        total = (stats.t.logcdf(x, 3) + special.k1e(x) + special.j0(x)).sum() + normal
+        return fastad.autograd.grad(total, x)[0].cpu()
+
+    x = fastad.tensor(np.array([0.3, 9.0]), requires_grad=True)
+    np.testing.assert_allclose(*(slope(*on(device, [x])) for device in ("cuda", "cpu")), 1e-11)
