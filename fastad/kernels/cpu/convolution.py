@@ -12,7 +12,8 @@ from llvmlite import ir
 from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.convolution_plan import Axis, Plan, plan_convolution
-from fastad.kernels.cpu.emitter import I64, Emitter, Extent, Index, Pointer, as_value
+from fastad.kernels.cpu.emitter import Emitter, Pointer
+from fastad.kernels.cpu.extent import I64, Extent, Index, as_value
 from fastad.kernels.cpu.packing import Matrix
 from fastad.kernels.cpu.tile import Tile
 

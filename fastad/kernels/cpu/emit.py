@@ -6,7 +6,8 @@ from itertools import count
 from fastad.common.dtypes import INT64
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Repeat, Routine, Task
 from fastad.kernels.cpu import convolution, lapack, scans
-from fastad.kernels.cpu.emitter import Emitter, Extent
+from fastad.kernels.cpu.emitter import Emitter
+from fastad.kernels.cpu.extent import Extent
 from fastad.kernels.cpu.general import Form
 from fastad.kernels.cpu.lookup import emit_lookup, emit_nonzero
 from fastad.kernels.cpu.loop import emit_loop

@@ -11,7 +11,8 @@ import numpy as np
 from llvmlite import ir
 
 from fastad.kernels.cpu import vector
-from fastad.kernels.cpu.emitter import BYTE, I64, INT32, POINTER, Emitter, Extent, Pointer, as_value
+from fastad.kernels.cpu.emitter import BYTE, INT32, POINTER, Emitter, Pointer
+from fastad.kernels.cpu.extent import I64, Extent, as_value
 
 SYMBOL_PREFIX = "fastad_scipy_"
 _PASSED_AS: dict[type, np.dtype] = {str: BYTE, int: INT32}

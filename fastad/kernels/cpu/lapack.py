@@ -12,7 +12,8 @@ from fastad.graph.primitives.spectral import layout, work_size
 from fastad.graph.tasks import Routine, Shape
 from fastad.kernels.cpu import fortran, small_matrices
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import INT32, Emitter, Index, Pointer, Variable, as_value
+from fastad.kernels.cpu.emitter import INT32, Emitter, Pointer, Variable
+from fastad.kernels.cpu.extent import Index, as_value
 from fastad.kernels.cpu.vector import call_intrinsic
 
 _OF_ANY_SIZE = "cholesky", "solve_triangular", "lu", "solve", "determinant"

@@ -6,7 +6,8 @@ A guard reports a bad index, but it may be scheduled after the kernel that meets
 from fastad.common.dtypes import BOOL, INT64
 from fastad.graph.tasks import Lookup, Nonzero
 from fastad.kernels.cpu.elementwise import ELEMENTWISE
-from fastad.kernels.cpu.emitter import Emitter, Variable, as_value
+from fastad.kernels.cpu.emitter import Emitter, Variable
+from fastad.kernels.cpu.extent import as_value
 from fastad.kernels.cpu.vector import call_intrinsic
 
 

@@ -4,17 +4,8 @@ from collections.abc import Iterator
 
 from fastad.graph.tasks import Loop, Result, Term
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import (
-    I64,
-    Emitter,
-    Extent,
-    Index,
-    Mask,
-    Pointer,
-    as_value,
-    in_memory,
-    times,
-)
+from fastad.kernels.cpu.emitter import Emitter, Pointer, in_memory
+from fastad.kernels.cpu.extent import I64, Extent, Index, Mask, as_value, times
 from fastad.kernels.cpu.nest import Axis, Nest, plan_nest, widens
 from fastad.kernels.cpu.reduction import Reduction
 from fastad.kernels.cpu.vector import Vector, call_intrinsic, padded, resize

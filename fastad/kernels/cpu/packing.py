@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fastad.kernels.cpu.emitter import I64, Emitter, Extent, Index, Mask, Pointer, as_value
+from fastad.kernels.cpu.emitter import Emitter, Pointer
+from fastad.kernels.cpu.extent import I64, Extent, Index, Mask, as_value
 from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 
 # Shuffles are cheap within each 16 bytes of a vector and dear across them.

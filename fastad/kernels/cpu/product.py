@@ -12,17 +12,8 @@ from llvmlite import ir
 
 from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.tasks import Product
-from fastad.kernels.cpu.emitter import (
-    I64,
-    Emitter,
-    Extent,
-    Index,
-    Mask,
-    Pointer,
-    Variable,
-    as_value,
-    times,
-)
+from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable
+from fastad.kernels.cpu.extent import I64, Extent, Index, Mask, as_value, times
 from fastad.kernels.cpu.packing import Matrix, pack, transposed_runs
 from fastad.kernels.cpu.product_plan import BLOCK_BYTES, MAX_DEPTH, Plan, plan_product
 from fastad.kernels.cpu.scratch_pool import borrowed

@@ -9,16 +9,8 @@ from llvmlite import ir
 from fastad.common.dtypes import BOOL, FLOAT32
 from fastad.graph.tasks import Result, identity
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import (
-    I64,
-    Emitter,
-    Extent,
-    Index,
-    Mask,
-    Pointer,
-    Variable,
-    in_memory,
-)
+from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable, in_memory
+from fastad.kernels.cpu.extent import I64, Extent, Index, Mask
 from fastad.kernels.cpu.nest import Nest
 from fastad.kernels.cpu.vector import Vector, padded, pieces, resize
 

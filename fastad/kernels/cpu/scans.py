@@ -7,7 +7,8 @@ from functools import partial
 from fastad.graph.primitives.scans import STEPS, accumulator
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
-from fastad.kernels.cpu.emitter import Emitter, Index, Pointer, Variable, in_memory
+from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable, in_memory
+from fastad.kernels.cpu.extent import Index
 from fastad.kernels.cpu.sorting import emit_argsort
 from fastad.kernels.cpu.vector import Vector
 

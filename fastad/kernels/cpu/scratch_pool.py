@@ -14,7 +14,8 @@ from llvmlite import ir
 from fastad.common.dtypes import INT64
 from fastad.common.forks import in_child
 from fastad.graph.passes.memory import CACHE_LINE
-from fastad.kernels.cpu.emitter import I64, Emitter, Pointer, global_bytes
+from fastad.kernels.cpu.emitter import Emitter, Pointer, global_bytes
+from fastad.kernels.cpu.extent import I64
 from fastad.kernels.cpu.maths.control import repeat
 from fastad.kernels.cpu.product_plan import BLOCK_BYTES
 from fastad.kernels.cpu.vector import Vector

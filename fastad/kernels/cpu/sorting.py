@@ -7,7 +7,8 @@ import numpy as np
 from fastad.common.dtypes import INT64
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import convert
-from fastad.kernels.cpu.emitter import INT32, Emitter, Index, Pointer, Variable, as_value
+from fastad.kernels.cpu.emitter import INT32, Emitter, Pointer, Variable
+from fastad.kernels.cpu.extent import Index, as_value
 from fastad.kernels.cpu.vector import Vector
 
 _DIGITS = 256

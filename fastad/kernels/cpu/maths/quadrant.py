@@ -6,7 +6,8 @@ import numpy as np
 from llvmlite import ir
 
 from fastad.common.dtypes import FLOAT64, INT64
-from fastad.kernels.cpu.emitter import I64, counted_loop, global_bytes
+from fastad.kernels.cpu.emitter import counted_loop, global_bytes
+from fastad.kernels.cpu.extent import I64
 from fastad.kernels.cpu.maths.coefficients import HALF_PI, TWO_OVER_PI
 from fastad.kernels.cpu.maths.control import spill
 from fastad.kernels.cpu.maths.floats import bits_of, by_precision, format_of
