@@ -35,7 +35,7 @@ NOT_OPERATIONS = """
     get_num_threads set_num_threads cuda distributions linalg optim special data
     set_grad_enabled inference_mode testing vmap detach_ register_hook retain_grad retains_grad
     save load from_dlpack utils backends astype copy
-    manual_seed device item numpy tolist
+    manual_seed device item numpy tolist scan while_loop cond
 """
 
 

@@ -40,5 +40,5 @@ def load(description: str, make: Callable[[], bytes], imports: Any = None) -> na
     with compiling:
         if (kernel := _loaded.get(name)) is None:
             with uninterrupted():
-                kernel = _loaded[name] = native.Kernel(stored(name, make), imports or {})
+                kernel = _loaded[name] = native.Kernel(stored(name, make), imports)
         return kernel

@@ -75,7 +75,7 @@ def _scipy_address(name: str) -> int:
 class Kernel:
     """Loaded object code, which is unloaded once nothing refers to this."""
 
-    def __init__(self, code: bytes, imports: Mapping[str, Any]) -> None:
+    def __init__(self, code: bytes, imports: Mapping[str, Any] | None = None) -> None:
         """`imports` are other kernels, or memory, by the names that the code knows them by."""
         while _unused:
             unused, _its_linker = _unused.pop()
@@ -87,8 +87,8 @@ class Kernel:
         if scratch_pool.SYMBOL.encode() in code:
             self._scratch = scratch_pool.memory()
             library.import_symbol(scratch_pool.SYMBOL, self._scratch.ctypes.data)
-        self._imports = imports
-        for name, each in imports.items():
+        self._imports = imports or {}
+        for name, each in self._imports.items():
             library.import_symbol(name, each.address if type(each) is Kernel else each.ctypes.data)
         number = next(_library_numbers)
         linker = _linker(number // _LIBRARIES_PER_LINKER)
