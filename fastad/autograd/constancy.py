@@ -126,12 +126,14 @@ class Motion:
                 if (value := _saved(node, position)) is not None:
                     motion = p.minimum(motion, p.maximum(operands[position], _nonzero(value)))
             return motion
+        if primitive.family is Family.REDUCTION:
+            padding = (None,) * (len(node.shape) + len(param) - operands[0].ndim)
+            return p.total(operands[0][padding], param=param)
         spread = [each.expand(shape) for each, shape in zip(operands, _shapes(node), strict=False)]
         if primitive is p.take:
             index = _saved(node, 1)
             return moving if index is None else p.take(spread[0], index, param=param)
-        linear = p.total if primitive.family is Family.REDUCTION else primitive
-        return linear(*spread, param=param)
+        return primitive(*spread, param=param)
 
 
 def _saved(node: Node, slot: int) -> Any:

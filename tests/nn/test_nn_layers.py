@@ -287,3 +287,14 @@ def test_a_subclass_of_a_layer_shows_its_own_parameters():
 
     assert list(inspect.signature(Scaled).parameters) == ["scale"]
     assert repr(Scaled(2)) == "Scaled(p=0.25, inplace=False)"
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_a_query_with_no_key_leaves_attention_finite(need_weights):
+    layer, x = fastad.nn.MultiheadAttention(4, 2, batch_first=True), fastad.randn(2, 3, 4)
+    padding = fastad.tensor([[False] * 3, [True] * 3])
+    both = layer(x, x, x, key_padding_mask=padding, need_weights=need_weights)[0]
+    alone = layer(x[:1], x[:1], x[:1])[0]
+    slopes = [fastad.autograd.grad(y[0].sum(), layer.in_proj_weight)[0] for y in (both, alone)]
+    fastad.testing.assert_close(*slopes)
+    fastad.testing.assert_close(both[1], layer.out_proj.bias.expand(3, 4))

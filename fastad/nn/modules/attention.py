@@ -96,7 +96,7 @@ class MultiheadAttention(Module):
         dropout, weights = self.dropout if self.training else 0.0, None
         if need_weights:
             scores = (q / math.sqrt(self.head_dim)) @ k.mT
-            weights = F.dropout((scores if mask is None else scores + mask).softmax(-1), dropout)
+            weights = F.dropout(_shares(scores, mask), dropout)
             mixed = weights @ v
             weights = weights.mean(1) if average_attn_weights else weights
         else:
@@ -157,6 +157,14 @@ class MultiheadAttention(Module):
         padding = _additive("key_padding_mask", padding, q, AssertionError, shape)
         padding = padding.reshape(batch, 1, 1, keys)
         return padding if attention is None else attention + padding
+
+
+def _shares(scores: Tensor, mask: Tensor | None) -> Tensor:
+    """A query that may attend to no key gets zeros, as it does if the weights are not wanted."""
+    if mask is None:
+        return scores.softmax(-1)
+    is_empty = (mask == -math.inf).all(-1, True)
+    return (scores + mask.masked_fill(is_empty, 0)).softmax(-1) * ~is_empty
 
 
 def _additive(name: str, mask: Any, like: Tensor, error: type[Exception], *shapes: Any) -> Tensor:
