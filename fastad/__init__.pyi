@@ -36,9 +36,12 @@ from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
 from fastad.nn.functional.arguments import Sizes
 from fastad.ops.arguments import Dims
 from fastad.ops.environment import finfo, iinfo
+from fastad.ops.exponents import Frexp
 from fastad.ops.generator import Generator, Source
-from fastad.ops.matrices import SignedLogarithm
+from fastad.ops.lu import PLU
+from fastad.ops.matrices import SignedLogarithm, TriangularSolution
 from fastad.ops.ordering import Extremes, Selection
+from fastad.ops.spectral import QR, SingularVectors
 from typing import Any, Literal, overload
 
 __all__ = [
@@ -51,49 +54,55 @@ __all__ = [
     "arctanh_", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin", "asin_", "asinh",
     "asinh_", "atan", "atan2", "atan_", "atanh", "atanh_", "atleast_1d", "atleast_2d", "atleast_3d",
     "autograd", "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and",
-    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bmm",
-    "bool", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "can_cast", "cat",
-    "cdist", "ceil", "ceil_", "channels_last", "cholesky", "cholesky_inverse", "cholesky_solve",
-    "chunk", "clamp", "clamp_", "clamp_max", "clamp_max_", "clamp_min", "clamp_min_", "clip",
-    "clip_", "clone", "column_stack", "compile", "complex128", "complex64", "concat", "concatenate",
-    "cond", "contiguous_format", "conv1d", "conv2d", "copysign", "cos", "cos_", "cosh", "cosh_",
-    "cosine_similarity", "count_nonzero", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
-    "default_generator", "deg2rad", "deg2rad_", "det", "detach", "device", "diag", "diag_embed",
-    "diagonal", "diff", "digamma", "dist", "distributions", "div", "divide", "dot", "double",
-    "dstack", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf",
-    "erf_", "erfc", "erfc_", "erfinv", "exp", "exp2", "exp2_", "exp_", "expm1", "expm1_", "eye",
-    "finfo", "fix", "fix_", "flatten", "flip", "fliplr", "flipud", "float", "float16", "float32",
-    "float64", "float_power", "floor", "floor_", "floor_divide", "fmax", "fmin", "fmod", "frac",
-    "frac_", "from_dlpack", "from_numpy", "full", "full_like", "func", "gather", "ge",
-    "get_default_device", "get_default_dtype", "get_num_threads", "get_rng_state", "grad",
-    "greater", "greater_equal", "gt", "half", "heaviside", "hstack", "hypot", "i0", "i0_", "iinfo",
-    "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_select", "inf",
-    "inference_mode", "initial_seed", "inner", "int", "int16", "int32", "int64", "int8", "inverse",
-    "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
-    "isinf", "isnan", "isneginf", "isposinf", "jit", "kron", "kthvalue", "layer_norm", "le", "lerp",
-    "less", "less_equal", "lgamma", "linalg", "linspace", "load", "log", "log10", "log10_", "log1p",
-    "log1p_", "log2", "log2_", "log_", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp",
-    "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logit_",
-    "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill", "masked_scatter",
-    "masked_select", "matmul", "matrix_power", "max", "max_pool2d", "maximum", "mean", "median",
-    "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply",
-    "mv", "mvlgamma", "nan", "nan_to_num", "nan_to_num_", "nanmean", "nansum", "narrow", "ne",
-    "neg", "neg_", "negative", "negative_", "nn", "no_grad", "nonzero", "norm", "normal",
-    "not_equal", "numel", "ones", "ones_like", "optim", "outer", "permute", "pi", "poisson",
-    "polygamma", "positive", "pow", "preserve_format", "prod", "promote_types", "quantile",
-    "rad2deg", "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
-    "randperm", "ravel", "reciprocal", "reciprocal_", "record", "relu", "relu_", "remainder",
-    "repeat_interleave", "reshape", "result_type", "roll", "round", "round_", "rsqrt", "rsqrt_",
-    "rsub", "save", "scalar_tensor", "scan", "scatter", "scatter_add", "searchsorted", "seed",
-    "select", "selu", "set_default_device", "set_default_dtype", "set_grad_enabled",
-    "set_num_threads", "set_rng_state", "sgn", "short", "sigmoid", "sigmoid_", "sign", "signbit",
-    "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_", "slogdet", "softmax", "sort", "special",
-    "split", "sqrt", "sqrt_", "square", "square_", "squeeze", "stack", "std", "std_mean", "sub",
-    "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh",
-    "tanh_", "tensor", "tensor_split", "tensordot", "testing", "tile", "topk", "trace", "transpose",
-    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "trunc_", "uint8",
-    "unbind", "unflatten", "unique", "unsqueeze", "utils", "value_and_grad", "var", "var_mean",
-    "vdot", "vmap", "vstack", "where", "while_loop", "xlogy", "xlogy_", "zeros", "zeros_like",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "block_diag", "bmm", "bool", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
+    "bucketize", "can_cast", "cartesian_prod", "cat", "cdist", "ceil", "ceil_", "channels_last",
+    "cholesky", "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max",
+    "clamp_max_", "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack",
+    "combinations", "compile", "complex128", "complex64", "concat", "concatenate", "cond",
+    "contiguous_format", "conv1d", "conv2d", "copysign", "corrcoef", "cos", "cos_", "cosh", "cosh_",
+    "cosine_similarity", "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod",
+    "cumsum", "cumulative_trapezoid", "default_generator", "deg2rad", "deg2rad_", "det", "detach",
+    "device", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "diff", "digamma",
+    "dist", "distributions", "div", "divide", "dot", "double", "dsplit", "dstack", "dtype", "e",
+    "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erf_", "erfc", "erfc_",
+    "erfinv", "exp", "exp2", "exp2_", "exp_", "expm1", "expm1_", "eye", "finfo", "fix", "fix_",
+    "flatten", "flip", "fliplr", "flipud", "float", "float16", "float32", "float64", "float_power",
+    "floor", "floor_", "floor_divide", "fmax", "fmin", "fmod", "frac", "frac_", "frexp",
+    "from_dlpack", "from_numpy", "full", "full_like", "func", "gather", "ge", "get_default_device",
+    "get_default_dtype", "get_num_threads", "get_rng_state", "grad", "gradient", "greater",
+    "greater_equal", "gt", "half", "heaviside", "hsplit", "hstack", "hypot", "i0", "i0_", "iinfo",
+    "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_reduce",
+    "index_select", "inf", "inference_mode", "initial_seed", "inner", "int", "int16", "int32",
+    "int64", "int8", "inverse", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor",
+    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "jit", "kron", "kthvalue",
+    "layer_norm", "ldexp", "ldexp_", "le", "lerp", "less", "less_equal", "lgamma", "linalg",
+    "linspace", "load", "log", "log10", "log10_", "log1p", "log1p_", "log2", "log2_", "log_",
+    "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logit", "logit_", "logspace", "logsumexp", "long",
+    "lt", "lu_solve", "lu_unpack", "manual_seed", "masked_fill", "masked_scatter", "masked_select",
+    "matmul", "matrix_exp", "matrix_power", "max", "max_pool2d", "maximum", "mean", "median",
+    "meshgrid", "min", "minimum", "mm", "mode", "moveaxis", "movedim", "msort", "mul",
+    "multinomial", "multiply", "mv", "mvlgamma", "nan", "nan_to_num", "nan_to_num_", "nanmean",
+    "nanmedian", "nanquantile", "nansum", "narrow", "ne", "neg", "neg_", "negative", "negative_",
+    "nextafter", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones",
+    "ones_like", "optim", "outer", "permute", "pi", "pinverse", "poisson", "polygamma", "positive",
+    "pow", "preserve_format", "prod", "promote_types", "put", "qr", "quantile", "rad2deg",
+    "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm",
+    "ravel", "reciprocal", "reciprocal_", "record", "relu", "relu_", "remainder", "renorm",
+    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "round_", "rsqrt",
+    "rsqrt_", "rsub", "save", "scalar_tensor", "scan", "scatter", "scatter_add", "scatter_reduce",
+    "searchsorted", "seed", "select", "select_scatter", "selu", "set_default_device",
+    "set_default_dtype", "set_grad_enabled", "set_num_threads", "set_rng_state", "sgn", "short",
+    "sigmoid", "sigmoid_", "sign", "signbit", "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_",
+    "slice_scatter", "slogdet", "softmax", "sort", "special", "split", "split_with_sizes", "sqrt",
+    "sqrt_", "square", "square_", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum",
+    "svd", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_",
+    "tensor", "tensor_split", "tensordot", "testing", "tile", "topk", "trace", "transpose",
+    "trapezoid", "trapz", "triangular_solve", "tril", "tril_indices", "triu", "triu_indices",
+    "true_divide", "trunc", "trunc_", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
+    "utils", "value_and_grad", "var", "var_mean", "vdot", "vmap", "vsplit", "vstack", "where",
+    "while_loop", "xlogy", "xlogy_", "zeros", "zeros_like",
 ]
 
 class BoolTensor(Tensor):
@@ -435,6 +444,9 @@ def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
 def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """The bits that are set in just one operand."""
 
+def block_diag(*tensors: Tensor | np.ndarray) -> Tensor:
+    """A matrix with the given ones along its diagonal. A vector counts as a row."""
+
 def bmm(input: Tensor | np.ndarray, mat2: Tensor | np.ndarray) -> Tensor:
     """The product of each pair of matrices in two batches of one length."""
 
@@ -461,6 +473,9 @@ def bucketize(
 def can_cast(from_: Any, to: Any) -> builtins.bool:
     """Whether a result of dtype `from_` may be written to a tensor of dtype `to`."""
 
+def cartesian_prod(*tensors: Tensor | np.ndarray) -> Tensor:
+    """A row for each way to pick an element from each vector. One vector is returned as it is."""
+
 def cat(
     tensors: Sequence[Tensor | np.ndarray], dim: builtins.int = 0, *, axis: builtins.int = ...
 ) -> Tensor:
@@ -474,7 +489,8 @@ def cdist(
 ) -> Tensor:
     """The distance from each row of `x1` to each row of `x2`.
 
-    With `p=inf`, ties have other gradients than in torch.
+    Unlike in torch, points that are close together keep their digits, also far from the origin.
+    With `p=inf`, ties have other gradients.
     """
 
 def ceil(input: Operand) -> Tensor:
@@ -535,6 +551,11 @@ def clone(input: Tensor | np.ndarray, *, memory_format: Any = None) -> Tensor:
 def column_stack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
     """The tensors joined along their second axis, with vectors taken as columns."""
 
+def combinations(
+    input: Tensor | np.ndarray, r: builtins.int = 2, with_replacement: builtins.bool = False
+) -> Tensor:
+    """A row for each way to choose `r` of a vector's elements, in the order of `itertools`."""
+
 complex128: Symbol
 
 complex64: Symbol
@@ -584,6 +605,9 @@ def conv2d(
 def copysign(input: Operand, other: Operand) -> Tensor:
     """The magnitudes of `input` with the signs of `other`."""
 
+def corrcoef(input: Tensor | np.ndarray) -> Tensor:
+    """The matrix of Pearson's correlations between the rows."""
+
 def cos(input: Operand) -> Tensor:
     """The cosine of each element, which is in radians."""
 
@@ -606,6 +630,18 @@ def cosine_similarity(
 
 def count_nonzero(input: Tensor | np.ndarray, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
     """The number of nonzero elements over `dim`."""
+
+def cov(
+    input: Tensor | np.ndarray,
+    *,
+    correction: builtins.int = 1,
+    fweights: Tensor | np.ndarray | None = None,
+    aweights: Tensor | np.ndarray | None = None,
+) -> Tensor:
+    """The covariance matrix of the rows, whose columns are observations.
+
+    `fweights` says how often each observation was made, and `aweights` how much it matters.
+    """
 
 def cross(
     input: Tensor | np.ndarray, other: Tensor | np.ndarray, dim: builtins.int | None = None
@@ -640,6 +676,16 @@ def cumsum(input: Tensor | np.ndarray, dim: builtins.int, *, dtype: Any = None) 
 def cumsum(input: Tensor | np.ndarray, *, axis: builtins.int, dtype: Any = None) -> Tensor:
     """The running sum along `dim`."""
 
+def cumulative_trapezoid(
+    y: Tensor | np.ndarray,
+    x: Tensor | np.ndarray | None = None,
+    *,
+    dx: Any = None,
+    dim: builtins.int = -1,
+    axis: builtins.int = ...,
+) -> Tensor:
+    """The `trapezoid` up to each sample but the first."""
+
 default_generator: Generator
 
 def deg2rad(input: Operand) -> Tensor:
@@ -669,6 +715,9 @@ def diag_embed(
 ) -> Tensor:
     """Matrices that hold the last axis of `input` on a diagonal, and zeros elsewhere."""
 
+def diagflat(input: Tensor | np.ndarray, offset: builtins.int = 0) -> Tensor:
+    """A matrix with all the elements of `input` on a diagonal."""
+
 def diagonal(
     input: Tensor | np.ndarray,
     offset: builtins.int = 0,
@@ -676,6 +725,15 @@ def diagonal(
     dim2: builtins.int = 1,
 ) -> Tensor:
     """A view of the diagonal of two axes, which becomes the last axis."""
+
+def diagonal_scatter(
+    input: Tensor | np.ndarray,
+    src: Tensor | np.ndarray,
+    offset: builtins.int = 0,
+    dim1: builtins.int = 0,
+    dim2: builtins.int = 1,
+) -> Tensor:
+    """A copy with `src` in place of what `diagonal` gives."""
 
 def diff(
     input: Tensor | np.ndarray,
@@ -704,6 +762,9 @@ def dot(input: Tensor | np.ndarray, tensor: Tensor | np.ndarray) -> Tensor:
     """The inner product of two vectors."""
 
 double: DType
+
+def dsplit(input: Tensor | np.ndarray, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """As `tensor_split` on the third axis. Sections must be equal."""
 
 def dstack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
     """The tensors joined along their third axis, after `atleast_3d`."""
@@ -844,6 +905,9 @@ def frac(input: Operand) -> Tensor:
 def frac_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `frac`."""
 
+def frexp(input: Tensor | np.ndarray) -> Frexp:
+    """Each element as a mantissa, of a size from 0.5 to below 1, and an int32 exponent."""
+
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor that shares the array's memory."""
 
@@ -887,6 +951,19 @@ def get_default_dtype() -> DType:
 def get_rng_state() -> Tensor:
     """The default generator's state, in 16 bytes that torch cannot use."""
 
+def gradient(
+    input: Tensor | np.ndarray,
+    *,
+    spacing: Any = None,
+    dim: Dims = None,
+    edge_order: builtins.int = 1,
+    axis: Dims = ...,
+) -> tuple[Tensor, ...]:
+    """The finite differences of samples along each axis in `dim`, central but for the ends.
+
+    `spacing` is one distance, or has a distance or a vector of coordinates for each of those axes.
+    """
+
 def greater(input: Operand, other: Operand) -> Tensor:
     """Whether each element is greater than that of `other`."""
 
@@ -900,6 +977,9 @@ half: DType
 
 def heaviside(input: Operand, values: Operand) -> Tensor:
     """0 below zero, 1 above, and `values` at zero. Unlike in torch, `values` gets a gradient."""
+
+def hsplit(input: Tensor | np.ndarray, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """As `tensor_split` on the second axis, or a vector's first. Sections must be equal."""
 
 def hstack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
     """The tensors joined along their second axis, or their first if they are vectors."""
@@ -982,6 +1062,35 @@ def index_put_(
     accumulate: builtins.bool = False,
 ) -> Tensor:
     """This tensor, overwritten with its `index_put`."""
+
+@overload
+def index_reduce(
+    input: Tensor | np.ndarray,
+    dim: builtins.int,
+    index: Tensor | np.ndarray,
+    source: Tensor | np.ndarray,
+    reduce: str,
+    *,
+    include_self: builtins.bool = True,
+) -> Tensor:
+    """As `index_add`, with the "prod", "mean", "amax" or "amin" of the slices that meet.
+
+    Without `include_self`, a slice of `input` only stays where nothing is sent.
+    """
+@overload
+def index_reduce(
+    input: Tensor | np.ndarray,
+    *,
+    axis: builtins.int,
+    index: Tensor | np.ndarray,
+    source: Tensor | np.ndarray,
+    reduce: str,
+    include_self: builtins.bool = True,
+) -> Tensor:
+    """As `index_add`, with the "prod", "mean", "amax" or "amin" of the slices that meet.
+
+    Without `include_self`, a slice of `input` only stays where nothing is sent.
+    """
 
 @overload
 def index_select(
@@ -1070,6 +1179,12 @@ def layer_norm(
     eps: builtins.float = 1e-05,
 ) -> Tensor:
     """The input standardised over the last axes `normalized_shape`, times `weight`, plus `bias`."""
+
+def ldexp(input: Operand, other: Operand) -> Tensor:
+    """`input * 2 ** other`, also where the power alone would overflow."""
+
+def ldexp_(input: Operand, other: Operand) -> Tensor:
+    """This tensor, overwritten with its `ldexp`."""
 
 def le(input: Operand, other: Operand) -> Tensor:
     """Whether each element is at most that of `other`."""
@@ -1222,6 +1337,19 @@ long: DType
 def lt(input: Operand, other: Operand) -> Tensor:
     """Whether each element is less than that of `other`."""
 
+def lu_solve(
+    input: Tensor | np.ndarray, LU_data: Tensor | np.ndarray, LU_pivots: Tensor | np.ndarray
+) -> Tensor:
+    """The `X` with `A @ X = input`, from the `linalg.lu_factor` of `A`."""
+
+def lu_unpack(
+    LU_data: Tensor | np.ndarray,
+    LU_pivots: Tensor | np.ndarray,
+    unpack_data: builtins.bool = True,
+    unpack_pivots: builtins.bool = True,
+) -> PLU:
+    """The `P`, `L` and `U` in the results of `linalg.lu_factor`. Those not wanted are empty."""
+
 def manual_seed(seed: builtins.int) -> Generator:
     """Make the default generator's draws repeatable, and return it. They are not torch's."""
 
@@ -1246,6 +1374,9 @@ def masked_select(input: Tensor | np.ndarray, mask: Tensor | np.ndarray) -> Tens
 
 def matmul(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
     """The matrix product, as `@` gives it, of vectors, matrices or batches that broadcast."""
+
+def matrix_exp(input: Tensor | np.ndarray) -> Tensor:
+    """The exponential of each square matrix. It is computed in float64 whatever the dtype."""
 
 def matrix_power(input: Tensor | np.ndarray, n: builtins.int) -> Tensor:
     """Each square matrix to the integer power `n`, which may be negative."""
@@ -1354,11 +1485,24 @@ def minimum(input: Operand, other: Operand) -> Tensor:
 def mm(input: Tensor | np.ndarray, mat2: Tensor | np.ndarray) -> Tensor:
     """The product of two matrices."""
 
+def mode(
+    input: Tensor | np.ndarray,
+    dim: builtins.int = -1,
+    keepdim: builtins.bool = False,
+    *,
+    axis: builtins.int = ...,
+    keepdims: builtins.bool = ...,
+) -> Selection:
+    """The most frequent value along `dim`, or the smallest of several, and its last index."""
+
 def moveaxis(input: Tensor | np.ndarray, source: Dims, destination: Dims) -> Tensor:
     """A view with the axes `source` moved to `destination`, and the others in order."""
 
 def movedim(input: Tensor | np.ndarray, source: Dims, destination: Dims) -> Tensor:
     """A view with the axes `source` moved to `destination`, and the others in order."""
+
+def msort(input: Tensor | np.ndarray) -> Tensor:
+    """The values sorted along the first axis."""
 
 def mul(input: Operand, other: Operand) -> Tensor:
     """The product of each pair of elements."""
@@ -1404,6 +1548,40 @@ def nanmean(
 ) -> Tensor:
     """The mean over `dim` of the elements that are not NaN."""
 
+@overload
+def nanmedian(input: Tensor | np.ndarray) -> Tensor:
+    """The `median` of the elements that are not NaN."""
+@overload
+def nanmedian(
+    input: Tensor | np.ndarray,
+    dim: builtins.int,
+    keepdim: builtins.bool = False,
+    *,
+    keepdims: builtins.bool = ...,
+) -> Selection:
+    """The `median` of the elements that are not NaN."""
+@overload
+def nanmedian(
+    input: Tensor | np.ndarray,
+    *,
+    axis: builtins.int,
+    keepdim: builtins.bool = False,
+    keepdims: builtins.bool = ...,
+) -> Selection:
+    """The `median` of the elements that are not NaN."""
+
+def nanquantile(
+    input: Tensor | np.ndarray,
+    q: Operand,
+    dim: builtins.int | None = None,
+    keepdim: builtins.bool = False,
+    *,
+    interpolation: str = 'linear',
+    axis: builtins.int | None = ...,
+    keepdims: builtins.bool = ...,
+) -> Tensor:
+    """The value that a share `q` of the numbers along `dim` lies below, ignoring NaN."""
+
 def nansum(
     input: Tensor | np.ndarray,
     dim: Dims = None,
@@ -1440,6 +1618,9 @@ def negative(input: Operand) -> Tensor:
 
 def negative_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `neg`."""
+
+def nextafter(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
+    """The float next to each element of `input`, in the direction of `other`."""
 
 @overload
 def nonzero(input: Tensor | np.ndarray, *, as_tuple: Literal[False] = False) -> Tensor:
@@ -1526,6 +1707,9 @@ def permute(
 
 pi: builtins.float
 
+def pinverse(input: Tensor | np.ndarray, rcond: builtins.float = 1e-15) -> Tensor:
+    """As `linalg.pinv`, with a relative tolerance of `rcond`."""
+
 def poisson(input: Tensor | np.ndarray, generator: Source = None) -> Tensor:
     """A Poisson draw for each rate in `input`. They are not torch's numbers."""
 
@@ -1556,6 +1740,17 @@ def prod(
 
 def promote_types(type1: Any, type2: Any) -> DType:
     """The dtype in which tensors of two dtypes are combined."""
+
+def put(
+    input: Tensor | np.ndarray,
+    index: Tensor | np.ndarray,
+    source: Tensor | np.ndarray,
+    accumulate: builtins.bool = False,
+) -> Tensor:
+    """A copy with `source` at the positions `index` in the flattened tensor, or added there."""
+
+def qr(input: Tensor | np.ndarray, some: builtins.bool = True) -> QR:
+    """As `linalg.qr`, in the mode "reduced" if `some`, and otherwise "complete"."""
 
 def quantile(
     input: Tensor | np.ndarray,
@@ -1665,6 +1860,13 @@ def relu_(input: Operand) -> Tensor:
 def remainder(input: Operand, other: Operand) -> Tensor:
     """The remainder of dividing by `other`, with the sign of `other`, as `%` gives."""
 
+@overload
+def renorm(input: Tensor | np.ndarray, p: Any, dim: builtins.int, maxnorm: Any) -> Tensor:
+    """A copy in which each slice along `dim` is scaled down to a `p`-norm of at most `maxnorm`."""
+@overload
+def renorm(input: Tensor | np.ndarray, p: Any, *, axis: builtins.int, maxnorm: Any) -> Tensor:
+    """A copy in which each slice along `dim` is scaled down to a `p`-norm of at most `maxnorm`."""
+
 def repeat_interleave(
     input: Tensor | np.ndarray,
     repeats: Tensor | np.ndarray | builtins.int | None = None,
@@ -1690,6 +1892,11 @@ def roll(
     input: Tensor | np.ndarray, shifts: builtins.int | Sequence[builtins.int], dims: Dims = None
 ) -> Tensor:
     """A copy with the elements moved `shifts` places along `dims`, wrapping round the end."""
+
+def rot90(
+    input: Tensor | np.ndarray, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1)
+) -> Tensor:
+    """A copy turned `k` quarter turns, from the first axis in `dims` towards the second."""
 
 def round(input: Operand, *, decimals: builtins.int = 0) -> Tensor:
     """Each element rounded to `decimals` places, with ties going to the even neighbour."""
@@ -1758,6 +1965,35 @@ def scatter_add(
 ) -> Tensor:
     """A copy with `src` added at the positions along `dim` that `index` holds."""
 
+@overload
+def scatter_reduce(
+    input: Tensor | np.ndarray,
+    dim: builtins.int,
+    index: Tensor | np.ndarray,
+    src: Tensor | np.ndarray,
+    reduce: str,
+    *,
+    include_self: builtins.bool = True,
+) -> Tensor:
+    """As `scatter_add`, with the "sum", "prod", "mean", "amax" or "amin" of what meets at a place.
+
+    Without `include_self`, an element of `input` only stays where nothing is sent.
+    """
+@overload
+def scatter_reduce(
+    input: Tensor | np.ndarray,
+    *,
+    axis: builtins.int,
+    index: Tensor | np.ndarray,
+    src: Tensor | np.ndarray,
+    reduce: str,
+    include_self: builtins.bool = True,
+) -> Tensor:
+    """As `scatter_add`, with the "sum", "prod", "mean", "amax" or "amin" of what meets at a place.
+
+    Without `include_self`, an element of `input` only stays where nothing is sent.
+    """
+
 def searchsorted(
     sorted_sequence: Tensor | np.ndarray,
     input: Operand,
@@ -1778,6 +2014,21 @@ def select(input: Tensor | np.ndarray, dim: builtins.int, index: builtins.int) -
 @overload
 def select(input: Tensor | np.ndarray, *, axis: builtins.int, index: builtins.int) -> Tensor:
     """A view of the slice at `index` along `dim`, without that axis."""
+
+@overload
+def select_scatter(
+    input: Tensor | np.ndarray, src: Tensor | np.ndarray, dim: builtins.int, index: builtins.int
+) -> Tensor:
+    """A copy with `src` in place of the slice at `index` along `dim`."""
+@overload
+def select_scatter(
+    input: Tensor | np.ndarray,
+    src: Tensor | np.ndarray,
+    *,
+    axis: builtins.int,
+    index: builtins.int,
+) -> Tensor:
+    """A copy with `src` in place of the slice at `index` along `dim`."""
 
 def selu(input: Tensor | np.ndarray, inplace: builtins.bool = False) -> Tensor:
     """`1.0507 * elu(x, 1.6733)`, whose constants keep activations at mean 0 and variance 1."""
@@ -1826,6 +2077,18 @@ def sinh(input: Operand) -> Tensor:
 def sinh_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `sinh`."""
 
+def slice_scatter(
+    input: Tensor | np.ndarray,
+    src: Tensor | np.ndarray,
+    dim: builtins.int = 0,
+    start: builtins.int | None = None,
+    end: builtins.int | None = None,
+    step: builtins.int = 1,
+    *,
+    axis: builtins.int = ...,
+) -> Tensor:
+    """A copy with `src` in place of the part `start:end:step` along `dim`."""
+
 def slogdet(input: Tensor | np.ndarray) -> SignedLogarithm:
     """The sign of each determinant, and the logarithm of its absolute value."""
 
@@ -1854,6 +2117,15 @@ def split(
     axis: builtins.int = ...,
 ) -> tuple[Tensor, ...]:
     """Views of consecutive parts, of one size or of each size in a list."""
+
+def split_with_sizes(
+    input: Tensor | np.ndarray,
+    split_sizes: Sequence[builtins.int],
+    dim: builtins.int = 0,
+    *,
+    axis: builtins.int = ...,
+) -> tuple[Tensor, ...]:
+    """Views of consecutive parts, of each size in a list."""
 
 def sqrt(input: Operand) -> Tensor:
     """The square root of each element."""
@@ -1915,6 +2187,11 @@ def sum(
     keepdims: builtins.bool = ...,
 ) -> Tensor:
     """The sum over `dim`, by default of all the elements. Integers and bools add up in int64."""
+
+def svd(
+    input: Tensor | np.ndarray, some: builtins.bool = True, compute_uv: builtins.bool = True
+) -> SingularVectors:
+    """As `linalg.svd`, but with `V` for `Vh`, and reduced if `some`. Unwanted vectors are zeros."""
 
 def swapaxes(input: Tensor | np.ndarray, axis0: builtins.int, axis1: builtins.int) -> Tensor:
     """A view with two axes swapped, as `transpose` gives."""
@@ -1994,6 +2271,35 @@ def trace(input: Tensor | np.ndarray) -> Tensor:
 
 def transpose(input: Tensor | np.ndarray, dim0: builtins.int, dim1: builtins.int) -> Tensor:
     """A view with two axes swapped."""
+
+def trapezoid(
+    y: Tensor | np.ndarray,
+    x: Tensor | np.ndarray | None = None,
+    *,
+    dx: Any = None,
+    dim: builtins.int = -1,
+    axis: builtins.int = ...,
+) -> Tensor:
+    """The integral along `dim` by the trapezoidal rule, of samples at `x`, or `dx` apart."""
+
+def trapz(
+    y: Tensor | np.ndarray,
+    x: Tensor | np.ndarray | None = None,
+    *,
+    dx: Any = None,
+    dim: builtins.int = -1,
+    axis: builtins.int = ...,
+) -> Tensor:
+    """The integral along `dim` by the trapezoidal rule, of samples at `x`, or `dx` apart."""
+
+def triangular_solve(
+    input: Tensor | np.ndarray,
+    A: Tensor | np.ndarray,
+    upper: builtins.bool = True,
+    transpose: builtins.bool = False,
+    unitriangular: builtins.bool = False,
+) -> TriangularSolution:
+    """The `X` with `A @ X = input` for a triangular `A`, or with `transpose`, for `A.mT`."""
 
 def tril(input: Tensor | np.ndarray, diagonal: builtins.int = 0) -> Tensor:
     """A copy of each matrix, with zeros above the given diagonal."""
@@ -2106,6 +2412,9 @@ def var_mean(
 
 def vdot(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
     """The inner product of two vectors. It is `dot`, since no dtype is complex."""
+
+def vsplit(input: Tensor | np.ndarray, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """As `tensor_split` on the first of at least two axes. Sections must be equal."""
 
 def vstack(tensors: Sequence[Tensor | np.ndarray]) -> Tensor:
     """The tensors joined along their first axis, with vectors taken as rows."""

@@ -11,14 +11,18 @@ import numpy as np
 from collections.abc import Sequence
 from fastad.core.tensor import Tensor
 from fastad.ops.arguments import Dims
-from fastad.ops.matrices import CholeskyResult, LinAlgError, SignedLogarithm
+from fastad.ops.lu import LUFactors, PLU
+from fastad.ops.matrices import (
+    CholeskyResult, InverseResult, LinAlgError, SignedLogarithm, SolveResult,
+)
 from fastad.ops.spectral import Eigenpairs, LeastSquares, QR, SingularValueDecomposition
 from typing import Any
 
 __all__ = [
-    "LinAlgError", "cholesky", "cholesky_ex", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv",
-    "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv",
-    "qr", "slogdet", "solve", "solve_triangular", "svd", "svdvals", "vecdot", "vector_norm",
+    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eigh",
+    "eigvalsh", "inv", "inv_ex", "lstsq", "lu", "lu_factor", "lu_solve", "matmul", "matrix_exp",
+    "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet",
+    "solve", "solve_ex", "solve_triangular", "svd", "svdvals", "vander", "vecdot", "vector_norm",
 ]
 
 def cholesky(A: Tensor | np.ndarray, *, upper: bool = False) -> Tensor:
@@ -32,6 +36,9 @@ def cholesky_ex(
     That `info` is 0 for a positive definite matrix. Unlike in torch, a factor that fails is NaN
     from that row on.
     """
+
+def cond(A: Tensor | np.ndarray, p: Any = None) -> Tensor:
+    """The condition number of each matrix in the matrix norm `p`, by default the spectral one."""
 
 def cross(input: Tensor | np.ndarray, other: Tensor | np.ndarray, *, dim: int = -1) -> Tensor:
     """The cross product of each pair of vectors of length 3 along `dim`."""
@@ -60,6 +67,9 @@ def eigvalsh(A: Tensor | np.ndarray, UPLO: str = 'L') -> Tensor:
 def inv(A: Tensor | np.ndarray) -> Tensor:
     """The inverse of each square matrix. A singular one raises `LinAlgError`."""
 
+def inv_ex(A: Tensor | np.ndarray, *, check_errors: bool = False) -> InverseResult:
+    """The result of `inv`, and in place of an error, an `info` that is 0 if `A` is regular."""
+
 def lstsq(
     A: Tensor | np.ndarray,
     B: Tensor | np.ndarray,
@@ -73,8 +83,30 @@ def lstsq(
     not empty.
     """
 
+def lu(A: Tensor | np.ndarray, *, pivot: bool = True) -> PLU:
+    """A permutation `P`, a lower triangle `L` with ones on its diagonal, and an upper one `U`."""
+
+def lu_factor(A: Tensor | np.ndarray, *, pivot: bool = True) -> LUFactors:
+    """The LU factors of each matrix, in the form that `lu_solve` takes."""
+
+def lu_solve(
+    LU: Tensor | np.ndarray,
+    pivots: Tensor | np.ndarray,
+    B: Tensor | np.ndarray,
+    *,
+    left: bool = True,
+    adjoint: bool = False,
+) -> Tensor:
+    """The `X` with `A @ X = B`, or `X @ A = B` unless `left`, from the `lu_factor` of `A`.
+
+    With `adjoint`, `A.mT` takes the place of `A`.
+    """
+
 def matmul(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
     """The matrix product, as `@` gives it, of vectors, matrices or batches that broadcast."""
+
+def matrix_exp(A: Tensor | np.ndarray) -> Tensor:
+    """The exponential of each square matrix. It is computed in float64 whatever the dtype."""
 
 def matrix_norm(
     A: Tensor | np.ndarray,
@@ -133,6 +165,15 @@ def slogdet(input: Tensor | np.ndarray) -> SignedLogarithm:
 def solve(A: Tensor | np.ndarray, B: Tensor | np.ndarray, *, left: bool = True) -> Tensor:
     """The `X` with `A @ X = B` for a square `A`, or `X @ A = B` unless `left`."""
 
+def solve_ex(
+    A: Tensor | np.ndarray,
+    B: Tensor | np.ndarray,
+    *,
+    left: bool = True,
+    check_errors: bool = False,
+) -> SolveResult:
+    """The result of `solve`, and in place of an error, an `info` that is 0 if `A` is regular."""
+
 def solve_triangular(
     A: Tensor | np.ndarray,
     B: Tensor | np.ndarray,
@@ -151,6 +192,9 @@ def svd(A: Tensor | np.ndarray, full_matrices: bool = True) -> SingularValueDeco
 
 def svdvals(A: Tensor | np.ndarray) -> Tensor:
     """The singular values of each matrix, the largest first."""
+
+def vander(x: Tensor | np.ndarray, N: int | None = None) -> Tensor:
+    """The powers of each element from 0 to `N - 1`, along a new last axis."""
 
 def vecdot(x: Tensor | np.ndarray, y: Tensor | np.ndarray, *, dim: int = -1) -> Tensor:
     """The inner product of each pair of vectors along `dim`."""

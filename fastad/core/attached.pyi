@@ -17,9 +17,11 @@ from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import Dims
+from fastad.ops.exponents import Frexp
 from fastad.ops.generator import Source
-from fastad.ops.matrices import SignedLogarithm
+from fastad.ops.matrices import SignedLogarithm, TriangularSolution
 from fastad.ops.ordering import Extremes, Selection
+from fastad.ops.spectral import QR, SingularVectors
 from typing import Any, Literal, Self, overload
 
 class Attached:
@@ -678,6 +680,9 @@ class Attached:
     def copysign_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `copysign`."""
 
+    def corrcoef(self) -> Tensor:
+        """The matrix of Pearson's correlations between the rows."""
+
     def cos(self) -> Tensor:
         """The cosine of each element, which is in radians."""
 
@@ -692,6 +697,18 @@ class Attached:
 
     def count_nonzero(self, dim: Dims = None, *, axis: Dims = ...) -> Tensor:
         """The number of nonzero elements over `dim`."""
+
+    def cov(
+        self,
+        *,
+        correction: builtins.int = 1,
+        fweights: Tensor | np.ndarray | None = None,
+        aweights: Tensor | np.ndarray | None = None,
+    ) -> Tensor:
+        """The covariance matrix of the rows, whose columns are observations.
+
+        `fweights` says how often each observation was made, and `aweights` how much it matters.
+        """
 
     def cpu(self, memory_format: Any = None) -> Tensor:
         """The tensor on the CPU: itself if it is so already, or else a copy."""
@@ -779,10 +796,22 @@ class Attached:
     ) -> Tensor:
         """Matrices that hold the last axis of `input` on a diagonal, and zeros elsewhere."""
 
+    def diagflat(self, offset: builtins.int = 0) -> Tensor:
+        """A matrix with all the elements of `input` on a diagonal."""
+
     def diagonal(
         self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
     ) -> Tensor:
         """A view of the diagonal of two axes, which becomes the last axis."""
+
+    def diagonal_scatter(
+        self,
+        src: Tensor | np.ndarray,
+        offset: builtins.int = 0,
+        dim1: builtins.int = 0,
+        dim2: builtins.int = 1,
+    ) -> Tensor:
+        """A copy with `src` in place of what `diagonal` gives."""
 
     def diff(
         self,
@@ -824,6 +853,9 @@ class Attached:
 
     def double(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype float64: itself if it is so already, or else a copy."""
+
+    def dsplit(self, indices_or_sections: Any) -> tuple[Tensor, ...]:
+        """As `tensor_split` on the third axis. Sections must be equal."""
 
     def element_size(self) -> builtins.int:
         """The number of bytes in one element."""
@@ -954,6 +986,9 @@ class Attached:
     def frac_(self) -> Self:
         """This tensor, overwritten with its `frac`."""
 
+    def frexp(self) -> Frexp:
+        """Each element as a mantissa, of a size from 0.5 to below 1, and an int32 exponent."""
+
     @overload
     def gather(self, dim: builtins.int, index: Tensor | np.ndarray) -> Tensor:
         """The elements at the positions along `dim` that `index` holds, in the shape of `index`."""
@@ -996,6 +1031,9 @@ class Attached:
 
     def heaviside_(self, values: Operand) -> Self:
         """This tensor, overwritten with its `heaviside`."""
+
+    def hsplit(self, indices_or_sections: Any) -> tuple[Tensor, ...]:
+        """As `tensor_split` on the second axis, or a vector's first. Sections must be equal."""
 
     def hypot(self, other: Operand) -> Tensor:
         """`sqrt(input**2 + other**2)`, without overflow on the way."""
@@ -1108,6 +1146,58 @@ class Attached:
         """This tensor, overwritten with its `index_put`."""
 
     @overload
+    def index_reduce(
+        self,
+        dim: builtins.int,
+        index: Tensor | np.ndarray,
+        source: Tensor | np.ndarray,
+        reduce: str,
+        *,
+        include_self: builtins.bool = True,
+    ) -> Tensor:
+        """As `index_add`, with the "prod", "mean", "amax" or "amin" of the slices that meet.
+
+        Without `include_self`, a slice of `input` only stays where nothing is sent.
+        """
+    @overload
+    def index_reduce(
+        self,
+        *,
+        axis: builtins.int,
+        index: Tensor | np.ndarray,
+        source: Tensor | np.ndarray,
+        reduce: str,
+        include_self: builtins.bool = True,
+    ) -> Tensor:
+        """As `index_add`, with the "prod", "mean", "amax" or "amin" of the slices that meet.
+
+        Without `include_self`, a slice of `input` only stays where nothing is sent.
+        """
+
+    @overload
+    def index_reduce_(
+        self,
+        dim: builtins.int,
+        index: Tensor | np.ndarray,
+        source: Tensor | np.ndarray,
+        reduce: str,
+        *,
+        include_self: builtins.bool = True,
+    ) -> Self:
+        """This tensor, overwritten with its `index_reduce`."""
+    @overload
+    def index_reduce_(
+        self,
+        *,
+        axis: builtins.int,
+        index: Tensor | np.ndarray,
+        source: Tensor | np.ndarray,
+        reduce: str,
+        include_self: builtins.bool = True,
+    ) -> Self:
+        """This tensor, overwritten with its `index_reduce`."""
+
+    @overload
     def index_select(self, dim: builtins.int, index: Tensor | np.ndarray) -> Tensor:
         """The slices along `dim` at each position in the vector `index`."""
     @overload
@@ -1180,6 +1270,12 @@ class Attached:
         keepdims: builtins.bool = ...,
     ) -> Selection:
         """The `k`th smallest value along `dim`, counting from 1, and its index."""
+
+    def ldexp(self, other: Operand) -> Tensor:
+        """`input * 2 ** other`, also where the power alone would overflow."""
+
+    def ldexp_(self, other: Operand) -> Self:
+        """This tensor, overwritten with its `ldexp`."""
 
     def le(self, other: Operand) -> Tensor:
         """Whether each element is at most that of `other`."""
@@ -1331,6 +1427,9 @@ class Attached:
     def lt_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `lt`."""
 
+    def lu_solve(self, LU_data: Tensor | np.ndarray, LU_pivots: Tensor | np.ndarray) -> Tensor:
+        """The `X` with `A @ X = input`, from the `linalg.lu_factor` of `A`."""
+
     @property
     def mH(self) -> Tensor:
         """A view with the last two axes swapped. Unlike in torch, a 0-dim tensor raises."""
@@ -1362,6 +1461,9 @@ class Attached:
 
     def matmul(self, other: Tensor | np.ndarray) -> Tensor:
         """The matrix product, as `@` gives it, of vectors, matrices or batches that broadcast."""
+
+    def matrix_exp(self) -> Tensor:
+        """The exponential of each square matrix. It is computed in float64 whatever the dtype."""
 
     def matrix_power(self, n: builtins.int) -> Tensor:
         """Each square matrix to the integer power `n`, which may be negative."""
@@ -1428,11 +1530,24 @@ class Attached:
     def mm(self, mat2: Tensor | np.ndarray) -> Tensor:
         """The product of two matrices."""
 
+    def mode(
+        self,
+        dim: builtins.int = -1,
+        keepdim: builtins.bool = False,
+        *,
+        axis: builtins.int = ...,
+        keepdims: builtins.bool = ...,
+    ) -> Selection:
+        """The most frequent value along `dim`, or the smallest of several, and its last index."""
+
     def moveaxis(self, source: Dims, destination: Dims) -> Tensor:
         """A view with the axes `source` moved to `destination`, and the others in order."""
 
     def movedim(self, source: Dims, destination: Dims) -> Tensor:
         """A view with the axes `source` moved to `destination`, and the others in order."""
+
+    def msort(self) -> Tensor:
+        """The values sorted along the first axis."""
 
     def mul(self, other: Operand) -> Tensor:
         """The product of each pair of elements."""
@@ -1480,6 +1595,32 @@ class Attached:
         keepdims: builtins.bool = ...,
     ) -> Tensor:
         """The mean over `dim` of the elements that are not NaN."""
+
+    @overload
+    def nanmedian(self) -> Tensor:
+        """The `median` of the elements that are not NaN."""
+    @overload
+    def nanmedian(
+        self, dim: builtins.int, keepdim: builtins.bool = False, *, keepdims: builtins.bool = ...
+    ) -> Selection:
+        """The `median` of the elements that are not NaN."""
+    @overload
+    def nanmedian(
+        self, *, axis: builtins.int, keepdim: builtins.bool = False, keepdims: builtins.bool = ...
+    ) -> Selection:
+        """The `median` of the elements that are not NaN."""
+
+    def nanquantile(
+        self,
+        q: Operand,
+        dim: builtins.int | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        interpolation: str = 'linear',
+        axis: builtins.int | None = ...,
+        keepdims: builtins.bool = ...,
+    ) -> Tensor:
+        """The value that a share `q` of the numbers along `dim` lies below, ignoring NaN."""
 
     def nansum(
         self,
@@ -1541,6 +1682,12 @@ class Attached:
     def new_zeros(self, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
         """`fastad.zeros`, by default with this tensor's dtype and device."""
 
+    def nextafter(self, other: Tensor | np.ndarray) -> Tensor:
+        """The float next to each element of `input`, in the direction of `other`."""
+
+    def nextafter_(self, other: Tensor | np.ndarray) -> Self:
+        """This tensor, overwritten with its `nextafter`."""
+
     @overload
     def nonzero(self, *, as_tuple: Literal[False] = False) -> Tensor:
         """The indices of the nonzero elements: a row for each, or a vector for each axis.
@@ -1596,6 +1743,9 @@ class Attached:
     def permute(self, *order: Any, dims: Sequence[builtins.int] | None = None) -> Tensor:
         """A view with the axes in the given order."""
 
+    def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
+        """As `linalg.pinv`, with a relative tolerance of `rcond`."""
+
     def polygamma(self, n: builtins.int) -> Tensor:
         """The `n`th derivative of `digamma` at each element."""
 
@@ -1624,6 +1774,25 @@ class Attached:
 
         It multiplies in order and divides nowhere, so every derivative is right at zeros.
         """
+
+    def put(
+        self,
+        index: Tensor | np.ndarray,
+        source: Tensor | np.ndarray,
+        accumulate: builtins.bool = False,
+    ) -> Tensor:
+        """A copy with `source` at the positions `index` in the flattened tensor, or added there."""
+
+    def put_(
+        self,
+        index: Tensor | np.ndarray,
+        source: Tensor | np.ndarray,
+        accumulate: builtins.bool = False,
+    ) -> Self:
+        """This tensor, overwritten with its `put`."""
+
+    def qr(self, some: builtins.bool = True) -> QR:
+        """As `linalg.qr`, in the mode "reduced" if `some`, and otherwise "complete"."""
 
     def quantile(
         self,
@@ -1673,6 +1842,20 @@ class Attached:
     def remainder_(self, other: Operand) -> Self:
         """This tensor, overwritten with its `remainder`."""
 
+    @overload
+    def renorm(self, p: Any, dim: builtins.int, maxnorm: Any) -> Tensor:
+        """A copy in which each slice along `dim` is scaled down to a `p`-norm of at most `maxnorm`."""
+    @overload
+    def renorm(self, p: Any, *, axis: builtins.int, maxnorm: Any) -> Tensor:
+        """A copy in which each slice along `dim` is scaled down to a `p`-norm of at most `maxnorm`."""
+
+    @overload
+    def renorm_(self, p: Any, dim: builtins.int, maxnorm: Any) -> Self:
+        """This tensor, overwritten with its `renorm`."""
+    @overload
+    def renorm_(self, p: Any, *, axis: builtins.int, maxnorm: Any) -> Self:
+        """This tensor, overwritten with its `renorm`."""
+
     def repeat(self, *sizes: Any, repeats: Sequence[builtins.int] | None = None) -> Tensor:
         """The whole tensor, copied the given number of times along each axis, as by NumPy's `tile`."""
 
@@ -1704,6 +1887,9 @@ class Attached:
 
     def roll(self, shifts: builtins.int | Sequence[builtins.int], dims: Dims = None) -> Tensor:
         """A copy with the elements moved `shifts` places along `dims`, wrapping round the end."""
+
+    def rot90(self, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1)) -> Tensor:
+        """A copy turned `k` quarter turns, from the first axis in `dims` towards the second."""
 
     def round(self, *, decimals: builtins.int = 0) -> Tensor:
         """Each element rounded to `decimals` places, with ties going to the even neighbour."""
@@ -1792,11 +1978,74 @@ class Attached:
         """This tensor, overwritten with its `scatter_add`."""
 
     @overload
+    def scatter_reduce(
+        self,
+        dim: builtins.int,
+        index: Tensor | np.ndarray,
+        src: Tensor | np.ndarray,
+        reduce: str,
+        *,
+        include_self: builtins.bool = True,
+    ) -> Tensor:
+        """As `scatter_add`, with the "sum", "prod", "mean", "amax" or "amin" of what meets at a place.
+
+        Without `include_self`, an element of `input` only stays where nothing is sent.
+        """
+    @overload
+    def scatter_reduce(
+        self,
+        *,
+        axis: builtins.int,
+        index: Tensor | np.ndarray,
+        src: Tensor | np.ndarray,
+        reduce: str,
+        include_self: builtins.bool = True,
+    ) -> Tensor:
+        """As `scatter_add`, with the "sum", "prod", "mean", "amax" or "amin" of what meets at a place.
+
+        Without `include_self`, an element of `input` only stays where nothing is sent.
+        """
+
+    @overload
+    def scatter_reduce_(
+        self,
+        dim: builtins.int,
+        index: Tensor | np.ndarray,
+        src: Tensor | np.ndarray,
+        reduce: str,
+        *,
+        include_self: builtins.bool = True,
+    ) -> Self:
+        """This tensor, overwritten with its `scatter_reduce`."""
+    @overload
+    def scatter_reduce_(
+        self,
+        *,
+        axis: builtins.int,
+        index: Tensor | np.ndarray,
+        src: Tensor | np.ndarray,
+        reduce: str,
+        include_self: builtins.bool = True,
+    ) -> Self:
+        """This tensor, overwritten with its `scatter_reduce`."""
+
+    @overload
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """A view of the slice at `index` along `dim`, without that axis."""
     @overload
     def select(self, *, axis: builtins.int, index: builtins.int) -> Tensor:
         """A view of the slice at `index` along `dim`, without that axis."""
+
+    @overload
+    def select_scatter(
+        self, src: Tensor | np.ndarray, dim: builtins.int, index: builtins.int
+    ) -> Tensor:
+        """A copy with `src` in place of the slice at `index` along `dim`."""
+    @overload
+    def select_scatter(
+        self, src: Tensor | np.ndarray, *, axis: builtins.int, index: builtins.int
+    ) -> Tensor:
+        """A copy with `src` in place of the slice at `index` along `dim`."""
 
     def sgn(self) -> Tensor:
         """-1, 0 or 1, by the sign of each element."""
@@ -1859,6 +2108,18 @@ class Attached:
         Unlike in torch, `x.size` without a call is the number of elements, as in NumPy.
         """
 
+    def slice_scatter(
+        self,
+        src: Tensor | np.ndarray,
+        dim: builtins.int = 0,
+        start: builtins.int | None = None,
+        end: builtins.int | None = None,
+        step: builtins.int = 1,
+        *,
+        axis: builtins.int = ...,
+    ) -> Tensor:
+        """A copy with `src` in place of the part `start:end:step` along `dim`."""
+
     def slogdet(self) -> SignedLogarithm:
         """The sign of each determinant, and the logarithm of its absolute value."""
 
@@ -1883,6 +2144,15 @@ class Attached:
         self, split_size: Any, dim: builtins.int = 0, *, axis: builtins.int = ...
     ) -> tuple[Tensor, ...]:
         """Views of consecutive parts, of one size or of each size in a list."""
+
+    def split_with_sizes(
+        self,
+        split_sizes: Sequence[builtins.int],
+        dim: builtins.int = 0,
+        *,
+        axis: builtins.int = ...,
+    ) -> tuple[Tensor, ...]:
+        """Views of consecutive parts, of each size in a list."""
 
     def sqrt(self) -> Tensor:
         """The square root of each element."""
@@ -1943,6 +2213,12 @@ class Attached:
         keepdims: builtins.bool = ...,
     ) -> Tensor:
         """The sum over `dim`, by default of all the elements. Integers and bools add up in int64."""
+
+    def sum_to_size(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
+        """The sum over the axes along which a tensor of the given shape would broadcast to this one."""
+
+    def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True) -> SingularVectors:
+        """As `linalg.svd`, but with `V` for `Vh`, and reduced if `some`. Unwanted vectors are zeros."""
 
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """A view with two axes swapped, as `transpose` gives."""
@@ -2025,6 +2301,15 @@ class Attached:
 
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Self:
         """This tensor, reshaped in place as by `transpose`."""
+
+    def triangular_solve(
+        self,
+        A: Tensor | np.ndarray,
+        upper: builtins.bool = True,
+        transpose: builtins.bool = False,
+        unitriangular: builtins.bool = False,
+    ) -> TriangularSolution:
+        """The `X` with `A @ X = input` for a triangular `A`, or with `transpose`, for `A.mT`."""
 
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
         """A copy of each matrix, with zeros above the given diagonal."""
@@ -2142,6 +2427,9 @@ class Attached:
 
     def view_as(self, other: Tensor | np.ndarray) -> Tensor:
         """`view` in the shape of `other`."""
+
+    def vsplit(self, indices_or_sections: Any) -> tuple[Tensor, ...]:
+        """As `tensor_split` on the first of at least two axes. Sections must be equal."""
 
     def where(self, condition: Operand, other: Operand) -> Tensor:
         """This tensor's elements where `condition` holds, and those of `other` elsewhere."""

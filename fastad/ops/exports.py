@@ -10,6 +10,7 @@ Every module of operations, and the names that each gives to `fastad`.
 import fastad.ops.arguments
 from fastad.ops.bessel import i0, i0_
 import fastad.ops.bessel_coefficients
+from fastad.ops.calculus import cumulative_trapezoid, gradient, trapezoid, trapz
 from fastad.ops.choosing import (
     clamp, clamp_, clamp_max, clamp_max_, clamp_min, clamp_min_, clip, clip_, fmax, fmin, heaviside,
     lerp, masked_fill, maximum, minimum, nan_to_num, nan_to_num_, where,
@@ -23,6 +24,7 @@ from fastad.ops.comparisons import (
 from fastad.ops.conversion import (
     as_tensor, clone, detach, from_numpy, is_complex, is_floating_point, is_tensor, tensor,
 )
+from fastad.ops.covariance import corrcoef, cov
 from fastad.ops.creation import (
     arange, empty, empty_like, eye, full, full_like, linspace, logspace, ones, ones_like,
     scalar_tensor, zeros, zeros_like,
@@ -31,6 +33,7 @@ import fastad.ops.declaring
 from fastad.ops.diagonals import (
     diag, diag_embed, diagonal, trace, tril, tril_indices, triu, triu_indices,
 )
+from fastad.ops.distances import cdist
 from fastad.ops.einsum import einsum, inner, tensordot
 from fastad.ops.elementwise import (
     abs, abs_, absolute, acos, acos_, acosh, acosh_, add, addcdiv, addcmul, arccos, arccos_,
@@ -48,27 +51,31 @@ from fastad.ops.environment import (
     finfo, get_default_device, get_default_dtype, iinfo, preserve_format, promote_types,
     result_type, set_default_device, set_default_dtype,
 )
+from fastad.ops.exponents import frexp, ldexp, ldexp_, nextafter
 from fastad.ops.generator import (
     Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
 )
 import fastad.ops.incomplete
 import fastad.ops.indexing
 from fastad.ops.joining import (
-    atleast_1d, atleast_2d, atleast_3d, cat, chunk, column_stack, concat, concatenate, dstack,
-    hstack, split, stack, tensor_split, vstack,
+    atleast_1d, atleast_2d, atleast_3d, cat, chunk, column_stack, concat, concatenate, dsplit,
+    dstack, hsplit, hstack, split, split_with_sizes, stack, tensor_split, vsplit, vstack,
 )
 from fastad.ops.lookup import (
     argwhere, gather, index_select, masked_select, nonzero, take, take_along_dim,
 )
+from fastad.ops.lu import lu_solve, lu_unpack
 from fastad.ops.matrices import (
     cholesky, cholesky_inverse, cholesky_solve, det, inverse, logdet, matrix_power, slogdet,
+    triangular_solve,
 )
+from fastad.ops.matrix_exponential import matrix_exp
 import fastad.ops.naming
-from fastad.ops.norms import cdist, dist, norm
+from fastad.ops.norms import dist, norm, renorm
 import fastad.ops.operators
 from fastad.ops.ordering import (
-    amax, amin, aminmax, argmax, argmin, argsort, bucketize, kthvalue, max, min, searchsorted, sort,
-    topk,
+    amax, amin, aminmax, argmax, argmin, argsort, bucketize, kthvalue, max, min, msort,
+    searchsorted, sort, topk,
 )
 from fastad.ops.products import (
     addbmm, addmm, addmv, addr, baddbmm, bmm, cross, dot, kron, matmul, mm, mv, outer, vdot,
@@ -77,24 +84,29 @@ from fastad.ops.random import (
     bernoulli, normal, rand, rand_like, randint, randint_like, randn, randn_like,
 )
 import fastad.ops.reading
-from fastad.ops.rearranging import flip, fliplr, flipud, meshgrid, repeat_interleave, roll, tile
+from fastad.ops.rearranging import (
+    flip, fliplr, flipud, meshgrid, repeat_interleave, roll, rot90, tile,
+)
 import fastad.ops.rebinding
 from fastad.ops.reductions import all, any, count_nonzero, mean, nanmean, nansum, prod, sum
 from fastad.ops.sampling import multinomial, poisson, randperm
 from fastad.ops.scans import cummax, cummin, cumprod, cumsum, diff, logcumsumexp
 from fastad.ops.scatter import (
-    index_add, index_copy, index_fill, index_put, index_put_, masked_scatter, scatter, scatter_add,
+    diagonal_scatter, index_add, index_copy, index_fill, index_put, index_put_, index_reduce,
+    masked_scatter, put, scatter, scatter_add, scatter_reduce, select_scatter, slice_scatter,
 )
+import fastad.ops.segments
 from fastad.ops.special import (
     digamma, erf, erf_, erfc, erfc_, erfinv, lgamma, logaddexp, logaddexp2, logit, logit_, mvlgamma,
     polygamma, sigmoid, sigmoid_, sinc, sinc_, xlogy, xlogy_,
 )
-import fastad.ops.spectral
+from fastad.ops.spectral import pinverse, qr, svd
 from fastad.ops.statistics import (
-    bincount, log_softmax, logsumexp, median, quantile, softmax, std, std_mean, unique, var,
-    var_mean,
+    bincount, log_softmax, logsumexp, median, mode, nanmedian, nanquantile, quantile, softmax, std,
+    std_mean, unique, var, var_mean,
 )
 import fastad.ops.stirling
+from fastad.ops.structured import block_diag, cartesian_prod, combinations, diagflat
 from fastad.ops.typed import (
     BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor,
     LongTensor, ShortTensor,
@@ -115,42 +127,46 @@ __all__ = [
     "arctan_", "arctanh", "arctanh_", "argmax", "argmin", "argsort", "argwhere", "as_tensor",
     "asin", "asin_", "asinh", "asinh_", "atan", "atan2", "atan_", "atanh", "atanh_", "atleast_1d",
     "atleast_2d", "atleast_3d", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and",
-    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bmm",
-    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "can_cast", "cat",
-    "cdist", "ceil", "ceil_", "channels_last", "cholesky", "cholesky_inverse", "cholesky_solve",
-    "chunk", "clamp", "clamp_", "clamp_max", "clamp_max_", "clamp_min", "clamp_min_", "clip",
-    "clip_", "clone", "column_stack", "complex128", "complex64", "concat", "concatenate",
-    "contiguous_format", "copysign", "cos", "cos_", "cosh", "cosh_", "count_nonzero", "cross",
-    "cummax", "cummin", "cumprod", "cumsum", "default_generator", "deg2rad", "deg2rad_", "det",
-    "detach", "device", "diag", "diag_embed", "diagonal", "diff", "digamma", "dist", "div",
-    "divide", "dot", "dstack", "einsum", "empty", "empty_like", "eq", "equal", "erf", "erf_",
-    "erfc", "erfc_", "erfinv", "exp", "exp2", "exp2_", "exp_", "expm1", "expm1_", "eye", "finfo",
-    "fix", "fix_", "flatten", "flip", "fliplr", "flipud", "float_power", "floor", "floor_",
-    "floor_divide", "fmax", "fmin", "fmod", "frac", "frac_", "from_numpy", "full", "full_like",
-    "gather", "ge", "get_default_device", "get_default_dtype", "get_rng_state", "greater",
-    "greater_equal", "gt", "heaviside", "hstack", "hypot", "i0", "i0_", "iinfo", "index_add",
-    "index_copy", "index_fill", "index_put", "index_put_", "index_select", "initial_seed", "inner",
-    "inverse", "is_complex", "is_floating_point", "is_tensor", "isclose", "isfinite", "isinf",
-    "isnan", "isneginf", "isposinf", "kron", "kthvalue", "le", "lerp", "less", "less_equal",
-    "lgamma", "linspace", "log", "log10", "log10_", "log1p", "log1p_", "log2", "log2_", "log_",
-    "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logit", "logit_", "logspace", "logsumexp", "lt",
-    "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "matrix_power",
-    "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim",
-    "mul", "multinomial", "multiply", "mv", "mvlgamma", "nan_to_num", "nan_to_num_", "nanmean",
-    "nansum", "narrow", "ne", "neg", "neg_", "negative", "negative_", "nonzero", "norm", "normal",
-    "not_equal", "numel", "ones", "ones_like", "outer", "permute", "poisson", "polygamma",
-    "positive", "pow", "preserve_format", "prod", "promote_types", "quantile", "rad2deg",
-    "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm",
-    "ravel", "reciprocal", "reciprocal_", "relu", "relu_", "remainder", "repeat_interleave",
-    "reshape", "result_type", "roll", "round", "round_", "rsqrt", "rsqrt_", "rsub", "scalar_tensor",
-    "scatter", "scatter_add", "searchsorted", "seed", "select", "set_default_device",
-    "set_default_dtype", "set_rng_state", "sgn", "sigmoid", "sigmoid_", "sign", "signbit", "sin",
-    "sin_", "sinc", "sinc_", "sinh", "sinh_", "slogdet", "softmax", "sort", "split", "sqrt",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "block_diag", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize",
+    "can_cast", "cartesian_prod", "cat", "cdist", "ceil", "ceil_", "channels_last", "cholesky",
+    "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max", "clamp_max_",
+    "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack", "combinations",
+    "complex128", "complex64", "concat", "concatenate", "contiguous_format", "copysign", "corrcoef",
+    "cos", "cos_", "cosh", "cosh_", "count_nonzero", "cov", "cross", "cummax", "cummin", "cumprod",
+    "cumsum", "cumulative_trapezoid", "default_generator", "deg2rad", "deg2rad_", "det", "detach",
+    "device", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "diff", "digamma",
+    "dist", "div", "divide", "dot", "dsplit", "dstack", "einsum", "empty", "empty_like", "eq",
+    "equal", "erf", "erf_", "erfc", "erfc_", "erfinv", "exp", "exp2", "exp2_", "exp_", "expm1",
+    "expm1_", "eye", "finfo", "fix", "fix_", "flatten", "flip", "fliplr", "flipud", "float_power",
+    "floor", "floor_", "floor_divide", "fmax", "fmin", "fmod", "frac", "frac_", "frexp",
+    "from_numpy", "full", "full_like", "gather", "ge", "get_default_device", "get_default_dtype",
+    "get_rng_state", "gradient", "greater", "greater_equal", "gt", "heaviside", "hsplit", "hstack",
+    "hypot", "i0", "i0_", "iinfo", "index_add", "index_copy", "index_fill", "index_put",
+    "index_put_", "index_reduce", "index_select", "initial_seed", "inner", "inverse", "is_complex",
+    "is_floating_point", "is_tensor", "isclose", "isfinite", "isinf", "isnan", "isneginf",
+    "isposinf", "kron", "kthvalue", "ldexp", "ldexp_", "le", "lerp", "less", "less_equal", "lgamma",
+    "linspace", "log", "log10", "log10_", "log1p", "log1p_", "log2", "log2_", "log_", "log_softmax",
+    "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logit", "logit_", "logspace", "logsumexp", "lt", "lu_solve", "lu_unpack",
+    "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "matrix_exp",
+    "matrix_power", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "mode",
+    "moveaxis", "movedim", "msort", "mul", "multinomial", "multiply", "mv", "mvlgamma",
+    "nan_to_num", "nan_to_num_", "nanmean", "nanmedian", "nanquantile", "nansum", "narrow", "ne",
+    "neg", "neg_", "negative", "negative_", "nextafter", "nonzero", "norm", "normal", "not_equal",
+    "numel", "ones", "ones_like", "outer", "permute", "pinverse", "poisson", "polygamma",
+    "positive", "pow", "preserve_format", "prod", "promote_types", "put", "qr", "quantile",
+    "rad2deg", "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm", "ravel", "reciprocal", "reciprocal_", "relu", "relu_", "remainder", "renorm",
+    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "round_", "rsqrt",
+    "rsqrt_", "rsub", "scalar_tensor", "scatter", "scatter_add", "scatter_reduce", "searchsorted",
+    "seed", "select", "select_scatter", "set_default_device", "set_default_dtype", "set_rng_state",
+    "sgn", "sigmoid", "sigmoid_", "sign", "signbit", "sin", "sin_", "sinc", "sinc_", "sinh",
+    "sinh_", "slice_scatter", "slogdet", "softmax", "sort", "split", "split_with_sizes", "sqrt",
     "sqrt_", "square", "square_", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum",
-    "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_", "tensor",
-    "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "tril", "tril_indices",
-    "triu", "triu_indices", "true_divide", "trunc", "trunc_", "unbind", "unflatten", "unique",
-    "unsqueeze", "var", "var_mean", "vdot", "vstack", "where", "xlogy", "xlogy_", "zeros",
-    "zeros_like",
+    "svd", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_",
+    "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "trapezoid",
+    "trapz", "triangular_solve", "tril", "tril_indices", "triu", "triu_indices", "true_divide",
+    "trunc", "trunc_", "unbind", "unflatten", "unique", "unsqueeze", "var", "var_mean", "vdot",
+    "vsplit", "vstack", "where", "xlogy", "xlogy_", "zeros", "zeros_like",
 ]

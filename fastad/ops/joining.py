@@ -10,7 +10,7 @@ from fastad.common.dtypes import promote_types
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.promotion import result_type
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_axis, to_int, to_ints, to_sizes
@@ -23,7 +23,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _promoted(operation: str, tensors: Sequence[Tensor], if_empty: type[Exception]) -> list[Tensor]:
+def in_common_dtype(
+    operation: str, tensors: Sequence[Tensor], if_empty: type[Exception]
+) -> list[Tensor]:
     if not isinstance(tensors, Sequence):
         raise TypeError(f"{operation}: expected a list or tuple, not {type(tensors).__name__}")
     if not tensors:
@@ -44,7 +46,7 @@ def _place(parts: list[Tensor], shape: Shape, axis: int, places: Sequence[int | 
 @numpy_keywords
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors joined end to end along an axis that they have."""
-    parts = _promoted("cat", tensors, ValueError)
+    parts = in_common_dtype("cat", tensors, ValueError)
     if any(part.ndim == 0 for part in parts):
         raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated; use stack")
     first = next((part.shape for part in parts if part.shape != (0,)), (0,))
@@ -65,7 +67,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 @numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Tensors of one shape, side by side along a new axis."""
-    parts = _promoted("stack", tensors, RuntimeError)
+    parts = in_common_dtype("stack", tensors, RuntimeError)
     first = parts[0].shape
     axis = to_axis("stack", dim, len(first) + 1)
     for position, part in enumerate(parts):
@@ -106,23 +108,23 @@ atleast_3d = _at_least("atleast_3d", lambda shape: [(1, 1, 1), (1, *shape, 1), (
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors joined along their second axis, or their first if they are vectors."""
-    parts = atleast_1d(_promoted("hstack", tensors, RuntimeError))
+    parts = atleast_1d(in_common_dtype("hstack", tensors, RuntimeError))
     return cat(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors joined along their first axis, with vectors taken as rows."""
-    return cat(atleast_2d(_promoted("vstack", tensors, RuntimeError)))
+    return cat(atleast_2d(in_common_dtype("vstack", tensors, RuntimeError)))
 
 
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors joined along their third axis, after `atleast_3d`."""
-    return cat(atleast_3d(_promoted("dstack", tensors, RuntimeError)), 2)
+    return cat(atleast_3d(in_common_dtype("dstack", tensors, RuntimeError)), 2)
 
 
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors joined along their second axis, with vectors taken as columns."""
-    parts = _promoted("column_stack", tensors, RuntimeError)
+    parts = in_common_dtype("column_stack", tensors, RuntimeError)
     return cat([part if part.ndim > 1 else part.reshape(part.numel(), 1) for part in parts], 1)
 
 
@@ -169,3 +171,37 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
         raise RuntimeError(f"tensor_split: expected a positive number of sections, not {sections}")
     parts = map(slice, (0, *ends), (*ends, size))
     return tuple(along(input, axis, range(size)[part]) for part in parts)
+
+
+@axis_method
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive parts, of each size in a list."""
+    return split(input, list(split_sizes), dim)
+
+
+def _split_evenly(operation: str, input: Tensor, cuts: Any, axis: int) -> tuple[Tensor, ...]:
+    if (x := to_tensor(operation, input)).ndim <= axis:
+        raise RuntimeError(f"{operation}: expected more than {axis} dimensions, but got {x.shape}")
+    if not isinstance(cuts, Sequence) and (to_int(operation, cuts) <= 0 or x.shape[axis] % cuts):
+        raise RuntimeError(f"{operation}: a size of {x.shape[axis]} is not divisible by {cuts}")
+    return tensor_split(x, cuts, axis)
+
+
+@method
+def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """As `tensor_split` on the second axis, or a vector's first. Sections must be equal."""
+    return _split_evenly("hsplit", input, indices_or_sections, int(np.ndim(input) > 1))
+
+
+@method
+def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """As `tensor_split` on the first of at least two axes. Sections must be equal."""
+    if np.ndim(input) < 2:
+        raise RuntimeError(f"vsplit: expected at least 2 dimensions, but got {np.shape(input)}")
+    return _split_evenly("vsplit", input, indices_or_sections, 0)
+
+
+@method
+def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    """As `tensor_split` on the third axis. Sections must be equal."""
+    return _split_evenly("dsplit", input, indices_or_sections, 2)

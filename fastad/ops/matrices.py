@@ -17,7 +17,7 @@ from fastad.ops.conversion import copy_to_save
 from fastad.ops.products import in_one_dtype, reshaped
 from fastad.ops.views import along, broadcast
 
-_SINGULAR = "the input matrix is singular (its diagonal element {} is zero once factorised)"
+SINGULAR = "the input matrix is singular (its diagonal element {} is zero once factorised)"
 
 
 class LinAlgError(RuntimeError):
@@ -29,6 +29,27 @@ class CholeskyResult(NamedTuple):
 
     L: Tensor
     info: Tensor
+
+
+class InverseResult(NamedTuple):
+    """The inverse, and the place of the first zero pivot, from 1, or 0."""
+
+    inverse: Tensor
+    info: Tensor
+
+
+class SolveResult(NamedTuple):
+    """The solution, and the place of the first zero pivot, from 1, or 0."""
+
+    result: Tensor
+    info: Tensor
+
+
+class TriangularSolution(NamedTuple):
+    """The solution, and a copy of the matrix for each."""
+
+    solution: Tensor
+    cloned_coefficient: Tensor
 
 
 class SignedLogarithm(NamedTuple):
@@ -70,7 +91,7 @@ def identity_for(a: Tensor, size: int) -> Tensor:
     return a.new_ones((*a.shape[:-2], size)).diag_embed() + a[..., :0].sum(dtype=a.dtype)
 
 
-def _pivots(factors: Tensor) -> Tensor:
+def pivots_of(factors: Tensor) -> Tensor:
     """The diagonal. Every factorisation checks it, so this skips the argument checks."""
     *batch, rows, n = factors.shape
     flat = p.reshape(factors.detach(), param=(*batch, rows * n))
@@ -82,7 +103,7 @@ def _cholesky(operation: str, input: Tensor, upper: bool, check: bool) -> Tensor
     lower = f.cholesky(a.mT if upper else a)
     if check:
         fault = "the input is not positive-definite (the leading minor of order {} is not)"
-        require_each(operation, _pivots(lower) > 0, fault)
+        require_each(operation, pivots_of(lower) > 0, fault)
     return lower.mT if upper else lower
 
 
@@ -97,6 +118,12 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     return _cholesky("cholesky", input, upper, check=True)
 
 
+def _from_first_failure(holds: Tensor) -> tuple[Tensor, Tensor]:
+    """The places from the first false one on, and that place as LAPACK's `info`."""
+    is_spoiled = p.invert(holds).cumsum(-1) > 0
+    return is_spoiled, p.where(is_spoiled.any(-1), (~is_spoiled).sum(-1) + 1, 0).int()
+
+
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyResult:
     """The Cholesky factor, and in place of an error, the order of the first bad minor.
 
@@ -104,13 +131,12 @@ def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -
     from that row on.
     """
     factor = _cholesky("linalg.cholesky_ex", A, upper, check_errors)
-    is_spoiled = p.invert(_pivots(factor) > 0).cumsum(-1) > 0
-    info = p.where(is_spoiled.any(-1), (~is_spoiled).sum(-1) + 1, 0)
+    is_spoiled, info = _from_first_failure(pivots_of(factor) > 0)
     factor = p.where(is_spoiled.unsqueeze(-2 if upper else -1), math.nan, factor)
-    return CholeskyResult(factor, info.int())
+    return CholeskyResult(factor, info)
 
 
-def _solved(
+def solved(
     operation: str, solve: Callable[..., Tensor], matrices: list[Tensor], b: Tensor, left: bool
 ) -> Tensor:
     """`solve(*matrices, b)`, or its like from the right, over batches that broadcast."""
@@ -138,7 +164,22 @@ def solve_triangular(
     name = "linalg.solve_triangular"
     triangle = Triangle(bool(upper), not left, bool(unitriangular))
     solve = partial(f.solve_triangular, param=triangle)
-    return _solved(name, solve, [to_matrices(name, A)], to_tensor(name, B), left)
+    return solved(name, solve, [to_matrices(name, A)], to_tensor(name, B), left)
+
+
+@method
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> TriangularSolution:
+    """The `X` with `A @ X = input` for a triangular `A`, or with `transpose`, for `A.mT`."""
+    name, a = "triangular_solve", to_matrices("triangular_solve", A)
+    triangle = Triangle(bool(upper), bool(transpose), bool(unitriangular))
+    x = solved(name, partial(f.solve_triangular, param=triangle), [a], to_tensor(name, input), True)
+    return TriangularSolution(x, a.expand(*x.shape[:-2], -1, -1).clone())
 
 
 def _solve_with_root(root: Tensor, b: Tensor, upper: bool) -> Tensor:
@@ -151,20 +192,21 @@ def _solve_with_root(root: Tensor, b: Tensor, upper: bool) -> Tensor:
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The `X` with `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
     name, solve = "cholesky_solve", partial(_solve_with_root, upper=bool(upper))
-    return _solved(name, solve, [to_matrices(name, input2)], to_tensor(name, input), True)
+    return solved(name, solve, [to_matrices(name, input2)], to_tensor(name, input), True)
 
 
 @method
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `input`."""
     root = to_matrices("cholesky_inverse", input)
-    require_each("cholesky_inverse", p.ne(_pivots(root), 0), _SINGULAR)
+    require_each("cholesky_inverse", p.ne(pivots_of(root), 0), SINGULAR)
     return _solve_with_root(root, f.identity_like(root), bool(upper))
 
 
-def _invertible_factors(operation: str, a: Tensor) -> Tensor:
+def invertible_factors(operation: str, a: Tensor, check: bool = True) -> Tensor:
     factors = f.lu(a.detach())
-    require_each(operation, p.ne(_pivots(factors), 0), _SINGULAR)
+    if check:
+        require_each(operation, p.ne(pivots_of(factors), 0), SINGULAR)
     return factors
 
 
@@ -173,22 +215,44 @@ def holds_vectors(a: Tensor, b: Tensor) -> bool:
     return b.ndim == 1 or b.shape == a.shape[:-1]
 
 
+def _solve(operation: str, A: Tensor, B: Tensor, left: bool, check: bool) -> tuple[Tensor, Tensor]:
+    """With the factors."""
+    a, b = to_matrices(operation, A), to_tensor(operation, B)
+    if is_vector := holds_vectors(a, b):
+        if not left:
+            raise RuntimeError(f"{operation}: with left=False, B must be matrices, not {b.shape}")
+        b = b.unsqueeze(-1).expand(*a.shape[:-2], -1, 1)
+    factors = invertible_factors(operation, a, check)
+    x = solved(operation, partial(f.solve, param=not left), [a, factors], b, left)
+    return x.squeeze(-1) if is_vector else x, factors
+
+
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The `X` with `A @ X = B` for a square `A`, or `X @ A = B` unless `left`."""
-    name = "linalg.solve"
-    a, b = to_matrices(name, A), to_tensor(name, B)
-    if holds_vectors(a, b):
-        if not left:
-            raise RuntimeError(f"{name}: with left=False, B must be matrices, not shape {b.shape}")
-        return solve(a, b.unsqueeze(-1).expand(*a.shape[:-2], -1, 1)).squeeze(-1)
-    matrices = [a, _invertible_factors(name, a)]
-    return _solved(name, partial(f.solve, param=not left), matrices, b, left)
+    return _solve("linalg.solve", A, B, left, check=True)[0]
+
+
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> SolveResult:
+    """The result of `solve`, and in place of an error, an `info` that is 0 if `A` is regular."""
+    x, factors = _solve("linalg.solve_ex", A, B, left, check_errors)
+    return SolveResult(x, _from_first_failure(p.ne(pivots_of(factors), 0))[1])
+
+
+def _inverse(operation: str, A: Tensor, check: bool) -> tuple[Tensor, Tensor]:
+    a = copy_to_save(to_matrices(operation, A))
+    factors = invertible_factors(operation, a, check)
+    return f.solve(a, factors, f.identity_like(a), param=False), factors
 
 
 def inv(A: Tensor) -> Tensor:
     """The inverse of each square matrix. A singular one raises `LinAlgError`."""
-    a = copy_to_save(to_matrices("linalg.inv", A))
-    return f.solve(a, _invertible_factors("linalg.inv", a), f.identity_like(a), param=False)
+    return _inverse("linalg.inv", A, check=True)[0]
+
+
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseResult:
+    """The result of `inv`, and in place of an error, an `info` that is 0 if `A` is regular."""
+    x, factors = _inverse("linalg.inv_ex", A, check_errors)
+    return InverseResult(x, _from_first_failure(p.ne(pivots_of(factors), 0))[1])
 
 
 @method

@@ -1,31 +1,23 @@
-"""Norms and distances. Each has a gradient of zero where it is zero."""
+"""Norms. Each has a gradient of zero where it is zero."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from fastad.common.dtypes import checked_dtype, promote_types
+from fastad.common.dtypes import FLOAT64, checked_dtype, promote_types
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives.basic import absolute, sqrt, where
 from fastad.ops.arguments import Dims, to_axes, to_axis
+from fastad.ops.matrices import inv_ex, to_matrices
 from fastad.ops.naming import axis_method, numpy_keywords
-from fastad.ops.products import checked_product, in_one_dtype
 from fastad.ops.reductions import in_working_dtype
 from fastad.ops.spectral import svdvals
-
-__all__ = ["cdist"]
-
-# From this many points on, `cdist` may use a matrix product, which is faster but less accurate.
-_POINTS_FOR_A_PRODUCT = {
-    "use_mm_for_euclid_dist": 0,
-    "use_mm_for_euclid_dist_if_necessary": 26,
-    "donot_use_mm_for_euclid_dist": math.inf,
-}
+from fastad.ops.writing import attach_in_place
 
 
-def _widened(operation: str, input: Tensor, dtype: Any) -> Tensor:
+def floating(operation: str, input: Tensor, dtype: Any) -> Tensor:
     x = to_tensor(operation, input)
     own = dtype_of(x)
     if own.kind != "f":
@@ -36,8 +28,18 @@ def _widened(operation: str, input: Tensor, dtype: Any) -> Tensor:
     return cast(x, wanted)
 
 
-def _root(squares: Tensor) -> Tensor:
+def root(squares: Tensor) -> Tensor:
     return where(squares <= 0, 0, sqrt(squares))
+
+
+def _euclidean(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
+    """The squares of float32 fit in float64. Those of float64 are scaled if they do not."""
+    if dtype_of(x) != FLOAT64:
+        return root((cast(x, FLOAT64) ** 2).sum(axes, keepdim))
+    trial = (x.detach() ** 2).sum(axes, True)
+    scale = where(trial < 2.0**-960, 2.0**600, where(trial == math.inf, 2.0**-530, x.new_ones(())))
+    length = root(((x * scale) ** 2).sum(axes, True)) / scale
+    return length if keepdim else length.squeeze(axes)
 
 
 def _reduced(operation: str, x: Tensor, order: Any, axes: tuple[int, ...], keepdim: bool) -> Tensor:
@@ -50,15 +52,19 @@ def _reduced(operation: str, x: Tensor, order: Any, axes: tuple[int, ...], keepd
         )
     if order == 0:
         return where(x == 0, 0, x**0).sum(axes, keepdim)
-    if order == 1 or count == 1:
+    if order == 1 or count <= 1:
         return absolute(x).sum(axes, keepdim)
     if order == 2:
-        return _root((x**2).sum(axes, keepdim))
+        return _euclidean(x, axes, keepdim)
     if abs(order) == math.inf:
         return absolute(x).amax(axes, keepdim) if order > 0 else absolute(x).amin(axes, keepdim)
     at_zero = 0 if order > 0 else math.inf
-    total = where(x == 0, at_zero, absolute(x) ** order).sum(axes, keepdim)
-    return where(total == at_zero, 0, total ** (1 / order))
+    # In units of the term that counts most, no power overflows, and none that matters underflows.
+    unit = _reduced(operation, x.detach(), math.inf if order > 0 else -math.inf, axes, True)
+    unit = where((unit > 0) & (unit < math.inf), unit, 1)
+    total = where(x == 0, at_zero, (absolute(x) / unit) ** order).sum(axes, True)
+    length = where(total == at_zero, 0, total ** (1 / order) * unit)
+    return length if keepdim else length.squeeze(axes)
 
 
 def _vector_norm(
@@ -66,7 +72,7 @@ def _vector_norm(
 ) -> Tensor:
     if isinstance(order, str | None) or getattr(order, "shape", ()) != ():
         raise TypeError(f"{operation}: the order of a vector norm must be a number, not {order!r}")
-    x, dtype = in_working_dtype(operation, _widened(operation, input, dtype))
+    x, dtype = in_working_dtype(operation, floating(operation, input, dtype))
     return cast(_reduced(operation, x, order, to_axes(operation, dim, x.ndim), keepdim), dtype)
 
 
@@ -84,7 +90,7 @@ def matrix_norm(
 ) -> Tensor:
     """The norm of each matrix, of order "fro", "nuc", or plus or minus 1, 2 or `inf`."""
     name = "linalg.matrix_norm"
-    x = _widened(name, A, dtype)
+    x = floating(name, A, dtype)
     if x.ndim < 2 or not isinstance(dim, Sequence) or len(dim) != 2:
         raise RuntimeError(f"{name}: expected two dimensions of {x.shape}, but got dim={dim}")
     axes, (rows, columns) = to_axes(name, dim, x.ndim), (to_axis(name, i, x.ndim) for i in dim)
@@ -142,23 +148,34 @@ def dist(input: Tensor, other: Tensor, p: Any = 2) -> Tensor:
     return _vector_norm("dist", difference, p, None, False)
 
 
-def cdist(
-    x1: Tensor, x2: Tensor, p: Any = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
-) -> Tensor:
-    """The distance from each row of `x1` to each row of `x2`.
+def cond(A: Tensor, p: Any = None) -> Tensor:
+    """The condition number of each matrix in the matrix norm `p`, by default the spectral one."""
+    name, order = "linalg.cond", 2 if p is None else p
+    is_spectral = not isinstance(order, str) and abs(order) == 2
+    a = to_matrices(name, A, square=not is_spectral)
+    if 0 in a.shape[-2:]:
+        return a.sum((-2, -1))
+    if is_spectral:
+        values = svdvals(a)
+        return values[..., 0] / values[..., -1] if order > 0 else values[..., -1] / values[..., 0]
+    inverse, info = inv_ex(a)
+    is_regular = info == 0
+    inverse = where(is_regular[..., None, None], inverse, 0)
+    return where(is_regular, matrix_norm(a, order) * matrix_norm(inverse, order), math.inf)
 
-    With `p=inf`, ties have other gradients than in torch.
-    """
-    a, b = _widened("cdist", x1, None), _widened("cdist", x2, None)
-    a, b = in_one_dtype("cdist", a, b)
-    if compute_mode not in _POINTS_FOR_A_PRODUCT:
-        raise ValueError(f"cdist: {compute_mode!r} is not a valid value for compute_mode")
-    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
-        raise RuntimeError(f"cdist: shapes {a.shape} and {b.shape} must be rows of equal length")
-    if not p >= 0:
-        raise RuntimeError(f"cdist: p must be non-negative, but got {p}")
-    if p == 2 and max(a.shape[-2], b.shape[-2]) >= _POINTS_FOR_A_PRODUCT[compute_mode]:
-        squares = (a**2).sum(-1, True) + (b**2).sum(-1, True).mT
-        return _root(squares - 2 * checked_product("cdist", a, b.mT))
-    differences = a.unsqueeze(-2) - b.unsqueeze(-3)
-    return _vector_norm("cdist", differences, p if a.shape[-1] else 1, -1, False)
+
+@axis_method
+def renorm(input: Tensor, p: Any, dim: int, maxnorm: Any) -> Tensor:
+    """A copy in which each slice along `dim` is scaled down to a `p`-norm of at most `maxnorm`."""
+    x = floating("renorm", input, None)
+    if x.ndim < 2 or not p > 0 or not maxnorm >= 0:
+        raise RuntimeError(
+            f"renorm: expected at least 2 dimensions, a positive p and a maxnorm that is not "
+            f"negative, but got shape {x.shape}, {p} and {maxnorm}"
+        )
+    others = [axis for axis in range(x.ndim) if axis != to_axis("renorm", dim, x.ndim)]
+    norms = _vector_norm("renorm", x, p, others, True)
+    return x * where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
+
+
+attach_in_place(renorm)

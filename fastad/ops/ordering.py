@@ -7,7 +7,7 @@ import numpy as np
 from fastad.common.dtypes import FLOAT32, INT64
 from fastad.core.apply import cast
 from fastad.core.promotion import Operand, result_type, to_operand
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import scans
 from fastad.graph.primitives.primitive import Primitive
@@ -171,6 +171,12 @@ def sort(
     """The values sorted along `dim`, and their indices. Unlike torch's, it is always stable."""
     order, axis = order_of("sort", input, dim, descending)
     return selected(to_tensor("sort", input), axis, order)
+
+
+@method
+def msort(input: Tensor) -> Tensor:
+    """The values sorted along the first axis."""
+    return sort(input, 0).values
 
 
 @axis_method

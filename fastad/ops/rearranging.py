@@ -46,6 +46,16 @@ def fliplr(input: Tensor) -> Tensor:
 
 
 @method
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy turned `k` quarter turns, from the first axis in `dims` towards the second."""
+    x, turns = to_tensor("rot90", input), to_int("rot90", k) % 4
+    if len(dims) != 2 or len(to_axes("rot90", dims, x.ndim)) != 2:
+        raise RuntimeError(f"rot90: expected two dimensions of {x.shape}, but got {dims}")
+    reversed_axes = [(), dims[:1], dims, dims[1:]][turns]
+    return flip(x.transpose(*dims) if turns % 2 else x, reversed_axes)
+
+
+@method
 def __reversed__(self: Tensor) -> Tensor:
     return flip(self, 0)
 

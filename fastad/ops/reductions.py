@@ -1,6 +1,7 @@
 """Sums, products and counts, and what every reduction shares."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import numpy as np
 from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast, scaled
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.scans import Walk, cumprod
-from fastad.ops.arguments import Dims, is_empty_list, to_axes
+from fastad.ops.arguments import Dims, is_empty_list, to_axes, to_sizes
 from fastad.ops.naming import axis_method
 
 Axes = tuple[int, ...]
@@ -64,6 +65,16 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = 
     return (
         any(x, dim, keepdim) if x.dtype == BOOL else kept(p.total(x, param=axes), x, axes, keepdim)
     )
+
+
+@method
+def sum_to_size(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """The sum over the axes along which a tensor of the given shape would broadcast to this one."""
+    shape = to_sizes("sum_to_size", sizes, size)
+    pairs = zip(reversed(shape), reversed(self.shape), strict=False)
+    if len(shape) > self.ndim or [wanted for wanted, own in pairs if wanted not in (1, own)]:
+        raise RuntimeError(f"sum_to_size: size {shape} is not expandable to size {self.shape}")
+    return self if shape == self.shape else p.sum_to(accumulable(self, None), shape)
 
 
 @axis_method

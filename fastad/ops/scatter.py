@@ -1,6 +1,7 @@
 """Copies with new values at positions that are themselves tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,15 +11,25 @@ from fastad.core.promotion import Operand
 from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import Primitive
 from fastad.ops.conversion import number_as
 from fastad.ops.declaring import export_in_place
 from fastad.ops.indexing import with_picked
 from fastad.ops.joining import cat
-from fastad.ops.lookup import bool_mask, checked_grid, checked_vector, flat_positions, take_on
+from fastad.ops.lookup import (
+    bool_mask,
+    checked_grid,
+    checked_index,
+    checked_vector,
+    flat_positions,
+    integer_index,
+    take_on,
+)
 from fastad.ops.naming import axis_method
-from fastad.ops.views import broadcast, broadcast_tensors, with_an_axis
+from fastad.ops.segments import REDUCTIONS, put_reduced
+from fastad.ops.views import broadcast, broadcast_tensors, with_an_axis, with_axis
 from fastad.ops.writing import attach_in_place
+
+Put = Callable[..., Tensor]  # with the operands of the primitive `put`
 
 
 def _source_for(operation: str, target: Tensor, given: Operand) -> Tensor:
@@ -32,7 +43,7 @@ def _source_for(operation: str, target: Tensor, given: Operand) -> Tensor:
 
 
 def _scattered(
-    operation: str, put: Primitive, input: Tensor, dim: int, index: Tensor, src: Operand
+    operation: str, put: Put, input: Tensor, dim: int, index: Tensor, src: Operand
 ) -> Tensor:
     x, axis = with_an_axis(operation, input, dim)
     positions = checked_grid(operation, index, x.shape, axis)
@@ -85,8 +96,28 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scattered("scatter_add", p.put_add, input, dim, index, to_tensor("scatter_add", src))
 
 
+def _reducing(operation: str, reduce: str, include_self: bool, known: Sequence[str]) -> Put:
+    if reduce not in known:
+        raise RuntimeError(f"{operation}: reduce must be one of {known}, not {reduce!r}")
+    return partial(put_reduced, reduce=reduce, include_self=include_self)
+
+
+@axis_method
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """As `scatter_add`, with the "sum", "prod", "mean", "amax" or "amin" of what meets at a place.
+
+    Without `include_self`, an element of `input` only stays where nothing is sent.
+    """
+    name = "scatter_reduce"
+    reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    reducing = _reducing(name, reduce, include_self, REDUCTIONS)
+    return _scattered(name, reducing, input, dim, index, to_tensor(name, src))
+
+
 def _with_rows(
-    operation: str, put: Primitive, input: Tensor, dim: int, index: Tensor, source: Tensor
+    operation: str, put: Put, input: Tensor, dim: int, index: Tensor, source: Tensor
 ) -> Tensor:
     x, axis = with_an_axis(operation, input, dim)
     positions = checked_vector(operation, index, axis, x.shape[axis])
@@ -106,6 +137,24 @@ def index_add(
     if type(alpha) is not int or alpha != 1:
         source = source * number_as("index_add", alpha, dtype_of(source))
     return _with_rows("index_add", p.put_add, input, dim, index, source)
+
+
+@axis_method
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """As `index_add`, with the "prod", "mean", "amax" or "amin" of the slices that meet.
+
+    Without `include_self`, a slice of `input` only stays where nothing is sent.
+    """
+    reducing = _reducing("index_reduce", reduce, include_self, REDUCTIONS[1:])
+    return _with_rows("index_reduce", reducing, input, dim, index, source)
 
 
 @axis_method
@@ -143,6 +192,56 @@ def index_put(
 
 
 @method
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy with `source` at the positions `index` in the flattened tensor, or added there."""
+    x = to_tensor("put", input)
+    positions = checked_index("put", integer_index("put", index).flatten(), 0, x.numel())
+    if (values := _source_for("put", x, source).flatten()).shape != positions.shape:
+        raise IndexError(f"put: got {len(positions)} positions, but {len(values)} values")
+    placing = p.put_add if accumulate else p.put
+    return placing(x.flatten(), positions, values, param=0).reshape(x.shape)
+
+
+def _with_view(operation: str, input: Tensor, src: Tensor, view: Callable[..., Tensor]) -> Tensor:
+    result, values = to_tensor(operation, input), to_tensor(operation, src)
+    # Under `vmap`, either may be the one that differs between examples.
+    result = p.where(values.new_ones((), dtype="bool"), result, False).contiguous()
+    if (part := view(result)).shape != values.shape:
+        raise RuntimeError(f"{operation}: expected src of shape {part.shape}, not {values.shape}")
+    part.copy_(values)
+    return result
+
+
+@method
+def diagonal_scatter(
+    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """A copy with `src` in place of what `diagonal` gives."""
+    return _with_view("diagonal_scatter", input, src, lambda x: x.diagonal(offset, dim1, dim2))
+
+
+@axis_method
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy with `src` in place of the slice at `index` along `dim`."""
+    return _with_view("select_scatter", input, src, lambda x: x.select(dim, index))
+
+
+@axis_method
+def slice_scatter(
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """A copy with `src` in place of the part `start:end:step` along `dim`."""
+    x, axis = with_axis("slice_scatter", input, dim, IndexError)
+    index = (*[slice(None)] * axis, slice(start, end, step))
+    return _with_view("slice_scatter", x, src, lambda x: x[index])
+
+
+@method
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the elements of `source`, in order, at the places where `mask` holds.
 
@@ -159,6 +258,17 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return p.where(mask, take_on(cat([values.new_zeros(1), values]), 0, counts), x)
 
 
-for _put in (scatter, scatter_add, index_add, index_copy, index_fill, index_put, masked_scatter):
+for _put in (
+    scatter,
+    scatter_add,
+    index_add,
+    index_copy,
+    index_fill,
+    index_put,
+    masked_scatter,
+    put,
+):
     attach_in_place(_put, saves_nothing=True)
+attach_in_place(scatter_reduce)
+attach_in_place(index_reduce)
 export_in_place(globals(), "index_put")

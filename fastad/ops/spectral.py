@@ -1,19 +1,20 @@
 """Eigenvalues, singular values and QR, and the least squares built on them."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastad.common.dtypes import INT64
 from fastad.core.access import dtype_of
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import solving as f
 from fastad.graph.primitives import spectral as d
 from fastad.graph.primitives.primitive import Primitive
 from fastad.ops.conversion import copy_to_save, number_as
 from fastad.ops.joining import cat
-from fastad.ops.matrices import holds_vectors, identity_for, require_each, to_matrices
+from fastad.ops.matrices import holds_vectors, identity_for, require_each, solved, to_matrices
 from fastad.ops.products import checked_product
 
 
@@ -32,6 +33,14 @@ class SingularValueDecomposition(NamedTuple):
     Vh: Tensor
 
 
+class SingularVectors(NamedTuple):
+    """The factors of `U @ diag(S) @ V.mT`."""
+
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
 class QR(NamedTuple):
     """The orthonormal and the upper triangular factor."""
 
@@ -48,7 +57,7 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
-def _iterated(operation: str, primitive: Primitive, a: Tensor, full: bool) -> list[Tensor]:
+def iterated(operation: str, primitive: Primitive, a: Tensor, full: bool) -> list[Tensor]:
     """The parts of a decomposition that needs finite input, and might not converge."""
     is_finite = a.isfinite()
     is_read = is_finite if primitive is d.svd else ~(~is_finite).tril()
@@ -68,7 +77,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     a = to_matrices("linalg.eigh", A)
     if UPLO not in ("L", "U", "l", "u"):
         raise RuntimeError(f"linalg.eigh: expected UPLO to be 'L' or 'U', but got {UPLO!r}")
-    vectors, values = _iterated("linalg.eigh", d.eigh, a if UPLO in "Ll" else a.mT, False)
+    vectors, values = iterated("linalg.eigh", d.eigh, a if UPLO in "Ll" else a.mT, False)
     return Eigenpairs(values, vectors)
 
 
@@ -77,25 +86,34 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(A, UPLO).eigenvalues
 
 
-def svd(A: Tensor, full_matrices: bool = True) -> SingularValueDecomposition:
+def linalg_svd(A: Tensor, full_matrices: bool = True) -> SingularValueDecomposition:
     """The `U`, falling `S` and `Vh` of each matrix, with `A = U @ diag(S) @ Vh`.
 
     The vectors may differ from torch's in sign, and a matrix that is not finite raises.
     """
     a = to_matrices("linalg.svd", A, square=False)
     is_empty = 0 in a.shape[-2:]
-    u, vh, values = _iterated("linalg.svd", d.svd, a, bool(full_matrices) and not is_empty)
+    u, vh, values = iterated("linalg.svd", d.svd, a, bool(full_matrices) and not is_empty)
     if full_matrices and is_empty:
         u, vh = identity_for(a, a.shape[-2]), identity_for(a, a.shape[-1])
     return SingularValueDecomposition(u, values, vh)
 
 
+@method
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularVectors:
+    """As `linalg.svd`, but with `V` for `Vh`, and reduced if `some`. Unwanted vectors are zeros."""
+    u, values, vh = linalg_svd(input, compute_uv and not some)
+    if not compute_uv:
+        u, vh = (values.new_zeros((*values.shape[:-1], n, n)) for n in input.shape[-2:])
+    return SingularVectors(u, values, vh.mT)
+
+
 def svdvals(A: Tensor) -> Tensor:
     """The singular values of each matrix, the largest first."""
-    return svd(A, full_matrices=False).S
+    return linalg_svd(A, full_matrices=False).S
 
 
-def qr(A: Tensor, mode: str = "reduced") -> QR:
+def linalg_qr(A: Tensor, mode: str = "reduced") -> QR:
     """The orthonormal `Q` and upper triangular `R` of each matrix, with `A = Q @ R`.
 
     Unlike in torch, `mode="r"` has a gradient.
@@ -112,6 +130,12 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
     r = r[..., : q.shape[-1], :].triu()
     r = cat([r, q.mT @ a[..., m:]], -1) if n > m else r
     return QR(a.new_zeros(0) if mode == "r" else q.clone(), r)
+
+
+@method
+def qr(input: Tensor, some: bool = True) -> QR:
+    """As `linalg.qr`, in the mode "reduced" if `some`, and otherwise "complete"."""
+    return linalg_qr(input, "reduced" if some else "complete")
 
 
 def _significant(operation: str, a: Tensor, values: Tensor, atol: Any, rtol: Any) -> Tensor:
@@ -138,12 +162,15 @@ def matrix_rank(
     return _significant("linalg.matrix_rank", a, svdvals(a), atol, rtol).sum(-1)
 
 
-def _pseudoinverse(operation: str, a: Tensor, atol: Any, rtol: Any) -> tuple[Tensor, Tensor]:
-    """With the rank. Singular vectors have no derivative where values repeat, so they are fixed.
+def _pseudoinverse(
+    operation: str, a: Tensor, atol: Any, rtol: Any, b: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """With the rank. It is applied to `b` a factor at a time, since its own rounding would show.
 
-    They only pick bases of the columns and rows of `a`, between which it can be inverted.
+    Singular vectors have no derivative where values repeat, so they are fixed. They only pick bases
+    of the columns and rows of `a`, between which it can be inverted.
     """
-    u, values, vh = svd(a.detach(), full_matrices=False)
+    u, values, vh = linalg_svd(a.detach(), full_matrices=False)
     kept = _significant(operation, a, values, atol, rtol)
     scales = p.where(kept, 1 / values, 0).unsqueeze(-2)
     columns, rows = u * kept.unsqueeze(-2), vh.mT * kept.unsqueeze(-2)
@@ -151,7 +178,10 @@ def _pseudoinverse(operation: str, a: Tensor, atol: Any, rtol: Any) -> tuple[Ten
     columns, rows = columns + change @ vh.mT * scales, rows + change.mT @ u * scales
     core = columns.mT @ a @ rows
     core = p.where(kept, values, 1).diag_embed() + (core - core.detach())
-    return rows @ f.solve(core, f.lu(core.detach()), columns.mT, param=False), kept.sum(-1)
+    projected = columns.mT if b is None else checked_product(operation, columns.mT, b)
+    matrices = [core, f.lu(core.detach())]
+    scaled = solved(operation, partial(f.solve, param=False), matrices, projected, left=True)
+    return rows @ scaled, kept.sum(-1)
 
 
 def pinv(
@@ -162,6 +192,12 @@ def pinv(
         raise TypeError("linalg.pinv: rcond is another name for rtol, and excludes atol and rtol")
     a = _symmetric_if("linalg.pinv", A, hermitian)
     return _pseudoinverse("linalg.pinv", a, atol, rtol if rcond is None else rcond)[0]
+
+
+@method
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """As `linalg.pinv`, with a relative tolerance of `rcond`."""
+    return pinv(input, rcond)
 
 
 def lstsq(A: Tensor, B: Tensor, rcond: Any = None, *, driver: str | None = None) -> LeastSquares:
@@ -180,8 +216,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: Any = None, *, driver: str | None = None)
         raise RuntimeError(f"{name}: shapes {a.shape} and {b.shape} do not fit AX = B")
     if rcond is not None and rcond < 0:  # LAPACK's way to ask for the dtype's precision
         rcond = np.finfo(dtype_of(a)).eps
-    inverse, rank = _pseudoinverse(name, a, None, rcond)
-    x, (m, n) = checked_product(name, inverse, b), a.shape[-2:]
+    (x, rank), (m, n) = _pseudoinverse(name, a, None, rcond, b), a.shape[-2:]
     has_residuals = m > n and driver not in (None, "gelsy") and p.eq(rank, n).all()
     return LeastSquares(
         x.squeeze(-1) if is_vector else x,

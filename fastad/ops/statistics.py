@@ -17,7 +17,7 @@ from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import Dims, to_axis, to_shape
 from fastad.ops.conversion import number_as
 from fastad.ops.joining import cat
-from fastad.ops.lookup import take_along, take_on, true_positions
+from fastad.ops.lookup import positions_along, take_along, take_on, true_positions
 from fastad.ops.naming import axis_method, named, numpy_keywords
 from fastad.ops.ordering import Selection, order_of, selected, sort
 from fastad.ops.reductions import (
@@ -84,62 +84,107 @@ def median(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 @axis_method
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of two middle values, or the first NaN. With `dim`, it has indices too."""
-    source = numeric("median", input)
+    return _median("median", input, dim, keepdim, skips_nan=False)
+
+
+@overload
+def nanmedian(input: Tensor) -> Tensor: ...
+@overload
+def nanmedian(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
+@axis_method
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The `median` of the elements that are not NaN."""
+    return _median("nanmedian", input, dim, keepdim, skips_nan=True)
+
+
+def _ranked(operation: str, source: Tensor, dim: int) -> tuple[Tensor, Tensor, int]:
+    """The tensor with an axis that is not empty, the order along that axis, and the axis."""
+    x, axis = with_an_axis(operation, source, dim)
+    if not x.shape[axis]:
+        raise IndexError(
+            f"{operation}: expected dimension {axis} of {x.shape} to have non-zero size"
+        )
+    return x, *order_of(operation, x, axis, False)
+
+
+def _median(operation: str, input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+    source = numeric(operation, input)
     if dim is None:
-        return _median_of_all(source, keepdim)
-    x, axis = with_an_axis("median", source, dim)
-    if not (size := x.shape[axis]):
-        raise IndexError(f"median: expected dimension {axis} of {x.shape} to have non-zero size")
-    numbers = sum(p.eq(x, x), axis, True)
-    rank = p.where(numbers < size, numbers, (size - 1) // 2)
-    order, _ = order_of("median", x, axis, False)
+        return _median_of_all(operation, source, keepdim, skips_nan)
+    x, order, axis = _ranked(operation, source, dim)
+    numbers, size = sum(p.eq(x, x), axis, True), x.shape[axis]
+    if skips_nan:
+        rank = p.quotient(numbers - 1, 2)
+    else:
+        rank = p.where(numbers < size, numbers, (size - 1) // 2)
     return selected(source, axis, take_along(order, axis, rank), keepdim)
 
 
-def _median_of_all(x: Tensor, keepdim: bool) -> Tensor:
+def _median_of_all(operation: str, x: Tensor, keepdim: bool, skips_nan: bool) -> Tensor:
     if keepdim:
-        raise TypeError("median: keepdim needs a dim")
+        raise TypeError(f"{operation}: keepdim needs a dim")
     if not x.numel():
         return cast(sum(x) * math.nan, dtype_of(x))
-    middle = median(x.detach().flatten(), 0).values
+    middle = _median(operation, x.detach().flatten(), 0, False, skips_nan).values
     if not x.dtype.is_floating_point:
         return middle
     # Equal values share the gradient, as they do in `max`.
-    return p.where(p.eq(x, middle) | p.ne(x, x), x, -math.inf).max()
+    return p.where(p.eq(x, middle) | (p.ne(x, x) & p.ne(middle, middle)), x, -math.inf).max()
+
+
+@axis_method
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Selection:
+    """The most frequent value along `dim`, or the smallest of several, and its last index."""
+    source = to_tensor("mode", input)
+    x, order, axis = _ranked("mode", source, dim)
+    values, places = take_along(x.detach(), axis, order), positions_along(x, axis)
+    starts = p.where(p.ne(values, values.roll(1, axis)), places, 0).cummax(axis).values
+    longest = (places - starts).argmax(axis, True)
+    return selected(source, axis, take_along(order, axis, longest), keepdim)
 
 
 _ROUNDINGS = {"lower": p.floor, "higher": p.ceil, "nearest": p.rint}
 
 
-@axis_method
-def quantile(
-    input: Tensor,
-    q: Operand,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    interpolation: str = "linear",
-) -> Tensor:
-    """The value that a share `q` of the elements along `dim` lies below."""
-    x, axes = with_axes("quantile", input, dim if dim is None else [dim])
-    if interpolation not in (*_ROUNDINGS, "linear", "midpoint"):
-        raise RuntimeError(f"quantile: there is no interpolation called {interpolation!r}")
-    if x.dtype not in ("float32", "float64") or not x.numel():
-        raise RuntimeError("quantile: the input must be float32 or float64, and not empty")
-    shares = number_as("quantile", q, dtype_of(x))
-    if shares.ndim > 1:
-        raise RuntimeError(f"quantile: q must be a scalar or a vector, not of shape {shares.shape}")
-    require((shares >= 0) & (shares <= 1), lambda: RuntimeError("quantile: q must be in [0, 1]"))
-    rows = sort(x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)).values
-    shares = shares if shares.ndim else shares.to(x.device)
-    found = _interpolated(rows, shares.flatten(), interpolation).movedim(-1, 0)
-    shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
-    return p.clone(found, param="C").reshape((*shares.shape, *shape))
+def _quantile(name: str, skips_nan: bool) -> Callable[..., Tensor]:
+    def quantile(
+        input: Tensor,
+        q: Operand,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        interpolation: str = "linear",
+    ) -> Tensor:
+        x, axes = with_axes(name, input, dim if dim is None else [dim])
+        if interpolation not in (*_ROUNDINGS, "linear", "midpoint"):
+            raise RuntimeError(f"{name}: there is no interpolation called {interpolation!r}")
+        if x.dtype not in ("float32", "float64") or not x.numel():
+            raise RuntimeError(f"{name}: the input must be float32 or float64, and not empty")
+        shares = number_as(name, q, dtype_of(x))
+        if shares.ndim > 1:
+            raise RuntimeError(f"{name}: q must be a scalar or a vector, not shape {shares.shape}")
+        require((shares >= 0) & (shares <= 1), lambda: RuntimeError(f"{name}: q must be in [0, 1]"))
+        rows = sort(x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)).values
+        shares = shares if shares.ndim else shares.to(x.device)
+        found = _interpolated(rows, shares.flatten(), interpolation, skips_nan).movedim(-1, 0)
+        shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
+        return p.clone(found, param="C").reshape((*shares.shape, *shape))
+
+    doc = f"The value that a share `q` of the {'numbers' if skips_nan else 'elements'} along `dim`"
+    return axis_method(named(name, quantile, f"{doc} lies below{', ignoring NaN' * skips_nan}."))
 
 
-def _interpolated(rows: Tensor, shares: Tensor, interpolation: str) -> Tensor:
-    last, greatest = rows.shape[-1] - 1, rows[..., -1:]
-    ranks = p.where(p.ne(greatest, greatest), last, shares * last)
+quantile = _quantile("quantile", skips_nan=False)
+nanquantile = _quantile("nanquantile", skips_nan=True)
+
+
+def _interpolated(rows: Tensor, shares: Tensor, interpolation: str, skips_nan: bool) -> Tensor:
+    last: Any = rows.shape[-1] - 1
+    if skips_nan:
+        last = p.maximum(sum(p.eq(rows, rows), -1, True) - 1, 0)
+        ranks = shares * last
+    else:
+        ranks = p.where(rows[..., -1:].isnan(), last, shares * last)
 
     def at(whole_ranks: Tensor) -> Tensor:
         # In float32, the last rank of a very long row may have been rounded up.

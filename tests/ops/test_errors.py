@@ -167,6 +167,9 @@ MORE_LENIENT = {
     r"logaddexp|interpolate|gammainc": BOOL + INTEGERS,
     r"l1_loss.*weight|poisson_nll_loss.*full|'reflect'|'replicate'|tensordot": BOOL,
     r"conv.*dilation|conv_transpose|F\.unfold|_pool|vecdot": INTEGERS,
+    r"pdist|vander": FLOAT16,
+    r"t\.gradient": [*BOOL, "uint8"],
+    r"vander|index_reduce": BOOL,
 }
 
 
@@ -227,7 +230,8 @@ def gradients_after(disturb, row, library):
 # Where fastad needs a saved value that torch happens to have copied, or does without.
 STRICTER = {
     spoil_inputs: r"cube\[:, None\], cube.mT|attention\(cube, matrix\[None\]|kron",
-    differentiate_early: r"mean|alpha|%|cube\[k\]|tri[lu]|unfold|interpolate",
+    differentiate_early: r"mean|alpha|%|cube\[k\]|tri[lu]|unfold|interpolate|t\.gradient|"
+    r"(select|diagonal)_scatter",
 }
 
 

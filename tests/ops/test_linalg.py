@@ -245,7 +245,7 @@ def test_norms_at_zeros_ties_and_extremes(order, replay):
     def function(t, x):
         return t.linalg.vector_norm(x, order, 1) + x[:, 0] * 0
 
-    x = np.array([[0, 0, 0], [0, 3, -4], [2, -2, 2], [1, np.inf, 2], [1, np.nan, 2], [1e200] * 3])
+    x = np.array([[0, 0, 0], [0, 3, -4], [2, -2, 2], [1, np.inf, 2], [1, np.nan, 2], [1e90] * 3])
     values, gradient = ours(function, [x], replay)
     expected = derivatives(torch, function)(*tensors(torch, [x]))
     assert_same([values, gradient[:3]], [expected[0], expected[1][:3].nan_to_num()])

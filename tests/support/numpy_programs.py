@@ -40,6 +40,7 @@ np.gradient(v, GRID**2, edge_order=2), np.gradient(m, edge_order=2), np.reshape(
 np.piecewise(m, [m < 0.3, m > 0.6], [np.log, v[0], lambda t: t**2]), np.piecewise(v, v > 0.3, [np.exp]), np.choose(K, [v, m, 2 * m, m * m])
 np.compress([1, 0, 1], m, 1), np.extract(m > 0.5, m), v[np.digitize(m, GRID[1:])], v[np.nanargmax(v)], v[np.lexsort((v, v))], np.isin(v, v[:2])
 np.nanmedian(np.where(K > 0, m, np.nan), 1), np.nancumsum(np.where(K, m, np.nan)), np.nancumprod(m, 1), np.cumulative_prod(m, axis=1, include_initial=True)
+np.nanquantile(np.where(K > 0, m, np.nan), 0.3, 1), np.nanpercentile(m, [20, 70]), np.ldexp(m, K), np.frexp(m), np.nextafter(m, 2), np.linalg.cond(m[:, :3], 1)
 np.arccosh(1 + m), np.power(m, 3), np.power(2, m), np.add(K, m), np.maximum(0.5, m), np.add(m, [1, 2, 3, 4])
 np.exp(m, dtype=np.float64), np.matmul(K, v), np.vecdot(m, v), special.gamma(-3 * m)
 np.add.reduce(m), np.multiply.reduce(m, 1), np.maximum.reduce(c, (0, 2)), np.logaddexp.reduce(m)

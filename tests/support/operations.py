@@ -27,7 +27,10 @@ for area in AREAS:
     INPUTS |= getattr(area, "INPUTS", {})
 FLOAT_ROWS = [row for row in ROWS if not re.search(r"bitwise|[&|^~]", row)]
 ignore_torchs_advice = pytest.mark.filterwarnings(
-    "ignore:.*degrees of freedom", "ignore:To copy construct", "ignore:.*is deprecated"
+    "ignore:.*degrees of freedom",
+    "ignore:To copy construct",
+    "ignore:.*is deprecated",
+    "ignore:index_reduce.*beta",
 )
 
 

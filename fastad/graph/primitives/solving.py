@@ -1,6 +1,6 @@
 """The primitives that solve linear systems, with their SciPy functions and derivatives.
 
-`lu` has no derivative. Its factors go to `solve` and `determinant` beside the matrix itself, which
+The factors from `lu` go to `solve` and `determinant` detached, beside the matrix itself, which
 those never read but are differentiated by. So one factorisation serves derivatives of every order.
 """
 
@@ -18,6 +18,9 @@ from fastad.graph.primitives.primitive import Family, Primitive
 from fastad.graph.tasks import Shape
 
 Array = np.ndarray
+
+# After so many halvings, any float64 is less than 1.
+MOST_SQUARINGS = 1024
 
 
 class Triangle(NamedTuple):
@@ -68,14 +71,39 @@ def _solve_triangular(a: Array, b: Array, triangle: Triangle) -> Array:
 
 
 def _lu(a: Array) -> Array:
-    """A row for each column of L and U together, then the row that each row was swapped with."""
-    getrf, n = scipy_routine("getrf", a.dtype), a.shape[-1]
+    """A row for each column of L and U together, then the row that each row was swapped with.
+
+    The matrix is not wide.
+    """
+    getrf, (m, n) = scipy_routine("getrf", a.dtype), a.shape[-2:]
 
     def packed(matrix: Array) -> Array:
         factors, swaps, _ = getrf(matrix)
+        swaps = swaps if m == n else np.r_[swaps, n:m]
         return np.concatenate((factors.T, swaps[None]), dtype=a.dtype)
 
-    return for_each_matrix(packed, (n + 1, n), a)
+    return for_each_matrix(packed, (n + 1, m), a)
+
+
+def _swap_rows(a: Array, swaps: Array, undo: bool) -> Array:
+    """Each row is exchanged in turn with the one that `swaps`, a matrix of one row, names."""
+
+    def swapped(matrix: Array, swaps: Array) -> Array:
+        order, pairs = list(range(len(matrix))), list(enumerate(swaps[0].astype(int).tolist()))
+        for i, j in reversed(pairs) if undo else pairs:
+            order[i], order[j] = order[j], order[i]
+        return matrix[order]
+
+    return for_each_matrix(swapped, a.shape[-2:], a, swaps)
+
+
+def _square(a: Array, counts: Array) -> Array:
+    """Each matrix, squared as often as its own count says, which is a matrix of one element."""
+
+    def squared(matrix: Array, count: Array) -> Array:
+        return np.linalg.matrix_power(matrix, 2 ** int(count.item())).copy()
+
+    return for_each_matrix(squared, a.shape[-2:], a, counts)
 
 
 def _solve(a: Array, factors: Array, b: Array, transposed: bool) -> Array:
@@ -93,7 +121,17 @@ def _determinant(a: Array, factors: Array, part: str) -> Array:
     if part == "log":
         return np.log(np.abs(pivots)).sum(-1)
     signed = np.where(factors[..., -1, :] == np.arange(a.shape[-1]), pivots, -pivots)
-    return (signed if part == "value" else p.sign.compute(signed)).prod(-1)
+    return _product(signed) if part == "value" else p.sign.compute(signed).prod(-1)
+
+
+def _product(factors: Array) -> Array:
+    """Over the last axis. The exponents are kept apart, so that only the result can overflow."""
+    fractions, exponents = np.frexp(factors.astype(np.float64))
+    product, exponent = 1.0, exponents.sum(-1)
+    for start in range(0, factors.shape[-1], 1000):  # so many halves are still a normal float
+        product, carry = np.frexp(product * fractions[..., start : start + 1000].prod(-1))
+        exponent += carry
+    return np.ldexp(product, exponent).astype(factors.dtype)
 
 
 def identity_like(a: Any) -> Any:
@@ -151,7 +189,8 @@ def _cofactors(a: Any, factors: Any) -> Any:
     factors = p.where(on_diagonal & (factors == 0), nudge, factors)
     a = a * p.where((pivots == 0).any(-1)[..., None, None], math.nan, a.new_ones(()))
     inverse = solve(a, factors, identity_like(a), param=True)
-    return determinant(a, factors, param="value")[..., None, None] * inverse
+    value = determinant(a.double(), factors.double(), param="value")  # it overflows before they do
+    return (value[..., None, None] * inverse).to(a.dtype)
 
 
 def _determinant_rule(g: Any, a: Any, b: Any, param: str) -> Any:
@@ -162,11 +201,42 @@ def _determinant_rule(g: Any, a: Any, b: Any, param: str) -> Any:
     return g[..., None, None] * (_small_cofactors(a) if a.shape[-1] <= 3 else _cofactors(a, b))
 
 
+def _lu_rule(g: Any, y: Any) -> Any:
+    """Of `L @ U`, in which L has a square on top of any further rows."""
+    n, swaps = y.shape[-2] - 1, y.detach()[..., -1:, :]
+    both, by_both = y[..., :n, :].mT, g[..., :n, :].mT
+    top, rest, by_top, by_rest = (
+        each[..., rows, :] for each in (both, by_both) for rows in (slice(n), slice(n, None))
+    )
+    by_lower = top.tril(-1).mT @ by_top + by_top
+    middle = by_lower.tril(-1) + (by_top @ top.triu().mT - rest.mT @ by_rest).triu()
+    middle = solve_triangular(top, middle, param=Triangle(upper=False, transposed=True, unit=True))
+    stacked = p.update(by_both, middle, param=tuple(map(range, middle.shape)))
+    return swap_rows(solve_triangular(top, stacked.mT, param=Triangle(True)).mT, swaps, param=True)
+
+
+def _square_rule(g: Any, a: Any, b: Any) -> Any:
+    """A polynomial of [[A, G], [0, A]] has its derivative along G in the upper right block."""
+    *batch, n, _ = a.shape
+    first, second, every = range(n), range(n, 2 * n), tuple(map(range, batch))
+    windows = (*every, first, first), (*every, second, second), (*every, first, second)
+    blocks = p.assemble(a.mT, a.mT, g, param=((*batch, 2 * n, 2 * n), windows, True))
+    return p.window(square(blocks, b), param=windows[-1])
+
+
 cholesky = Primitive("cholesky", Family.ROUTINE, _cholesky, _cholesky_rule)
 solve_triangular = Primitive(
     "solve_triangular", Family.ROUTINE, _solve_triangular, _triangle_rule, _substituted_rule
 )
-lu = Primitive("lu", Family.ROUTINE, _lu)
+lu = Primitive("lu", Family.ROUTINE, _lu, _lu_rule)
+swap_rows = Primitive(
+    "swap_rows",
+    Family.ROUTINE,
+    _swap_rows,
+    lambda g, b, param: swap_rows(g, b, param=not param),
+    None,
+)
+square = Primitive("square_matrix", Family.ROUTINE, _square, _square_rule, None)
 solve = Primitive(
     "solve",
     Family.ROUTINE,

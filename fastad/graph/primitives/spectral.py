@@ -2,6 +2,7 @@
 
 A primitive has one result, so each lays its parts end to end in a vector, as LAPACK leaves them.
 That is all NaN if LAPACK fails. `eigh` and `svd` must be given finite matrices, or LAPACK may hang.
+The parameter of `eigh` says to read the upper triangle, and that of the others is `full`.
 """
 
 import math
@@ -41,15 +42,23 @@ def work_size(name: str, shape: Shape, full: bool) -> int:
     m, n = shape[-2:]
     k = min(m, n)
     widest = max(m, n) if full else k  # of the orthogonal factors
-    least = {"eigh": 2 * k * k + 6 * k + 1, "svd": 4 * k * k + 6 * k + widest, "qr": widest}[name]
+    least = {
+        "eigh": 2 * k * k + 6 * k + 1, "eigh_evr": 26 * k, "svd": 4 * k * k + 6 * k + widest,
+        "qr": widest,
+    }[name]  # fmt: skip
     if max(m, n, least) > _LARGEST_INTEGER:
         raise RuntimeError(f"linalg.{name}: {m} x {n} is too large for LAPACK's 32-bit integers")
     # A block of reflections has a row for each column of a factor, and a square of its own.
     return min(least + _BLOCK * (k + widest + _BLOCK + 1), _LARGEST_INTEGER)
 
 
-def _eigh(a: Array, full: bool, lwork: int) -> tuple[list[Array], int]:
-    values, vectors, info = scipy_routine("syevd", a.dtype)(a, lower=1, lwork=lwork)
+def _eigh(a: Array, upper: bool, lwork: int) -> tuple[list[Array], int]:
+    values, vectors, info = scipy_routine("syevd", a.dtype)(a, lower=not upper, lwork=lwork)
+    return [vectors, values], info
+
+
+def _eigh_evr(a: Array, upper: bool, lwork: int) -> tuple[list[Array], int]:
+    values, vectors, *_, info = scipy_routine("syevr", a.dtype)(a, lower=not upper, lwork=lwork)
     return [vectors, values], info
 
 
@@ -121,5 +130,7 @@ def _decomposition(name: str, decompose: Callable[..., Any], rule: Callable[...,
 
 
 eigh = _decomposition("eigh", _eigh, _eigh_rule)
+# SciPy's choice of routine. Its vectors have other signs than those of NumPy's and torch's.
+eigh_evr = _decomposition("eigh_evr", _eigh_evr, _eigh_rule)
 svd = _decomposition("svd", _svd, _svd_rule)
 qr = _decomposition("qr", _qr, _qr_rule)

@@ -158,7 +158,7 @@ _FACTORISING: dict[Any, Any] = {
     np.linalg.cholesky: lambda a, *, upper=False: linalg.cholesky(_mirrored(a, upper), upper=upper),
     np.linalg.eigh: _eigh,
     np.linalg.eigvalsh: lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues,
-    np.linalg.cond: lambda x: _norm(x, 2, (-2, -1)) / _norm(x, -2, (-2, -1)),
+    np.linalg.cond: lambda x, p=None: linalg.cond(x, p),
     np.linalg.svd: _svd,
     np.linalg.svdvals: lambda x: linalg.svdvals(x),
     np.linalg.qr: _qr,

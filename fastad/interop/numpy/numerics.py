@@ -21,7 +21,9 @@ from fastad.interop.numpy.table import (
     promoted,
 )
 from fastad.ops import choosing
+from fastad.ops.calculus import gradient
 from fastad.ops.comparisons import isclose
+from fastad.ops.covariance import correlations
 from fastad.ops.elementwise import pow
 from fastad.ops.joining import cat, vstack
 from fastad.ops.ordering import searchsorted
@@ -85,24 +87,16 @@ def _gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) -
     only("edge_order", edge_order, 1, 2)
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
     spacings = (varargs or (1.0,)) * (len(axes) if len(varargs) < 2 else 1)
-    slopes = [
-        _slopes(inexact(f).movedim(each, -1), array(step, FLOAT64), edge_order).movedim(-1, each)
-        for each, step in zip(axes, spacings, strict=True)
-    ]
-    return tuple(slopes) if len(slopes) > 1 else slopes[0]
-
-
-def _slopes(f: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
-    """Inside, each one-sided slope counts by the length of the other step."""
-    if f.shape[-1] <= edge_order:
+    if any(f.shape[each] <= edge_order for each in axes):
         raise ValueError(f"gradient: at least {edge_order + 1} elements are needed along each axis")
-    steps = spacing.diff() if spacing.ndim else spacing.expand(f.shape[-1] - 1)
-    sided, left, right = f.diff() / steps, steps[:-1], steps[1:]
-    inside = (sided[..., :-1] * right + sided[..., 1:] * left) / (left + right)
-    first, last = sided[..., :1], sided[..., -1:]
-    if edge_order == 2:  # a parabola's slope over a step is the mean of those at its ends
-        first, last = 2 * first - inside[..., :1], 2 * last - inside[..., -1:]
-    return cast(cat([first, inside, last], -1), dtype_of(f))
+    f, steps = inexact(f), [array(step, FLOAT64) for step in spacings]
+    if len(steps) != len(axes) or any(
+        step.ndim and step.shape != (f.shape[each],) for each, step in zip(axes, steps, strict=True)
+    ):
+        raise ValueError("gradient: each axis needs one distance, or a coordinate for each element")
+    found = gradient(f, spacing=steps, dim=axes, edge_order=edge_order)
+    slopes = tuple(cast(each, dtype_of(f)) for each in found)
+    return slopes if len(slopes) > 1 else slopes[0]
 
 
 @implements(np.interp, arrays=3)
@@ -232,11 +226,7 @@ def _cov(
 
 @implements(np.corrcoef)
 def _corrcoef(x: Tensor, y: Any = None, rowvar: bool = True) -> Tensor:
-    covariance = _cov(x, y, rowvar)
-    if not covariance.ndim:
-        return covariance / covariance
-    deviations = covariance.diagonal().sqrt()
-    return (covariance / deviations[:, None] / deviations).clamp(-1, 1)
+    return correlations(_cov(x, y, rowvar))
 
 
 @implements(np.nan_to_num)

@@ -28,6 +28,7 @@ from fastad.interop.numpy.table import (
 from fastad.ops import ordering, reductions, scans
 from fastad.ops.joining import cat
 from fastad.ops.reductions import Axes, accumulable, count_of, kept
+from fastad.ops.statistics import nanquantile, quantile
 
 Reduce = Callable[..., Tensor]
 
@@ -178,6 +179,7 @@ def _median(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 
 
 def _quantile(
+    find: Reduce,
     whole: int,
     a: Tensor,
     q: Any,
@@ -189,7 +191,7 @@ def _quantile(
     only("method", method, "linear", "lower", "higher", "nearest", "midpoint")
     axes, shares = _axes(a, axis), array(q, FLOAT64) / whole
     rows = _rows(cast(a, FLOAT64), axes)
-    found = rows.quantile(shares.flatten(), -1, interpolation=method)
+    found = find(rows, shares.flatten(), -1, interpolation=method)
     shape = kept(found[0], a, axes, keepdims).shape
     dtype = dtype_of(promoted(inexact(a), q)[0] if method in ("linear", "midpoint") else a)
     return cast(found.reshape((*shares.shape, *shape)), dtype)
@@ -282,8 +284,10 @@ implement({
     ),
     np.argmax: lambda a, axis=None, *, keepdims=False: a.argmax(axis, keepdims),
     np.argmin: lambda a, axis=None, *, keepdims=False: a.argmin(axis, keepdims),
-    np.quantile: partial(_quantile, 1),
-    np.percentile: partial(_quantile, 100),
+    np.quantile: partial(_quantile, quantile, 1),
+    np.nanquantile: partial(_quantile, nanquantile, 1),
+    np.percentile: partial(_quantile, quantile, 100),
+    np.nanpercentile: partial(_quantile, nanquantile, 100),
     np.nansum: _skipping_nan(_sum),
     np.nanprod: _skipping_nan(_prod),
     np.nanmean: _skipping_nan(_mean),

@@ -28,6 +28,7 @@ from fastad.interop.numpy.table import (
     supported,
 )
 from fastad.ops import ordering, reductions, scans, statistics
+from fastad.ops.exponents import frexp, ldexp, nextafter
 
 ARITHMETIC: dict[str, Any] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
@@ -73,6 +74,7 @@ _NUMPY: dict[str, Any] = _attributes(
     "heaviside": lambda x, at_zero: p.where(x != x, x, x.heaviside(at_zero)),
     "floor": _whole(p.floor), "ceil": _whole(p.ceil), "trunc": _whole(p.trunc),
     "cbrt": _cbrt,
+    "frexp": lambda x: tuple(frexp(x)), "ldexp": ldexp, "nextafter": nextafter,
     "conjugate": lambda x: x,
     "divmod": lambda a, b: (a // b, a % b),
     "modf": lambda x: (p.copysign(p.where(x.isinf(), 0, x.frac()), x.detach()), x.trunc()),

@@ -16,17 +16,18 @@ from typing import Any
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d",
-    "avg_pool1d", "avg_pool2d", "batch_norm", "binary_cross_entropy",
+    "avg_pool1d", "avg_pool2d", "batch_norm", "bilinear", "binary_cross_entropy",
     "binary_cross_entropy_with_logits", "celu", "celu_", "conv1d", "conv2d", "conv3d",
     "conv_transpose1d", "conv_transpose2d", "cosine_similarity", "cross_entropy", "dropout",
-    "dropout1d", "dropout2d", "elu", "elu_", "embedding", "gaussian_nll_loss", "gelu", "glu",
-    "group_norm", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
-    "hardtanh_", "huber_loss", "interpolate", "kl_div", "l1_loss", "layer_norm", "leaky_relu",
-    "leaky_relu_", "linear", "log_softmax", "logsigmoid", "max_pool1d", "max_pool2d", "mish",
-    "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "pairwise_distance", "poisson_nll_loss",
-    "prelu", "relu", "relu6", "relu_", "rms_norm", "scaled_dot_product_attention", "selu", "selu_",
-    "sigmoid", "silu", "smooth_l1_loss", "softmax", "softmin", "softplus", "softshrink", "softsign",
-    "tanh", "tanhshrink", "threshold", "threshold_", "unfold",
+    "dropout1d", "dropout2d", "elu", "elu_", "embedding", "embedding_bag", "gaussian_nll_loss",
+    "gelu", "glu", "group_norm", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish",
+    "hardtanh", "hardtanh_", "huber_loss", "instance_norm", "interpolate", "kl_div", "l1_loss",
+    "layer_norm", "leaky_relu", "leaky_relu_", "linear", "log_softmax", "logsigmoid", "max_pool1d",
+    "max_pool2d", "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad",
+    "pairwise_distance", "pdist", "poisson_nll_loss", "prelu", "relu", "relu6", "relu_", "rms_norm",
+    "scaled_dot_product_attention", "selu", "selu_", "sigmoid", "silu", "smooth_l1_loss", "softmax",
+    "softmin", "softplus", "softshrink", "softsign", "tanh", "tanhshrink", "threshold",
+    "threshold_", "unfold",
 ]
 
 def adaptive_avg_pool1d(input: Tensor | np.ndarray, output_size: Any) -> Tensor:
@@ -100,6 +101,14 @@ def batch_norm(
     If `training`, it uses the batch's statistics, and moves the running ones towards them by
     `momentum`, in place. Otherwise it uses the running ones.
     """
+
+def bilinear(
+    input1: Tensor | np.ndarray,
+    input2: Tensor | np.ndarray,
+    weight: Tensor | np.ndarray,
+    bias: Tensor | np.ndarray | None = None,
+) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` of each pair of vectors, for each output `k`."""
 
 def binary_cross_entropy(
     input: Tensor | np.ndarray,
@@ -267,6 +276,25 @@ def embedding(
     dense tensor even with `sparse`.
     """
 
+def embedding_bag(
+    input: Tensor | np.ndarray,
+    weight: Tensor | np.ndarray,
+    offsets: Tensor | np.ndarray | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = 'mean',
+    sparse: bool = False,
+    per_sample_weights: Tensor | np.ndarray | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "sum", "mean" or "max" of the `embedding` of each bag of indices. An empty one gives 0.
+
+    A bag is a row of a matrix, or starts at one of the `offsets` in a vector. Unlike in torch,
+    equal maxima share the gradient.
+    """
+
 def gaussian_nll_loss(
     input: Tensor | np.ndarray,
     target: Tensor | np.ndarray,
@@ -337,6 +365,22 @@ def huber_loss(
     weight: Tensor | np.ndarray | None = None,
 ) -> Tensor:
     """`e**2 / 2` for an error of size `e < delta`, else `delta * (e - delta / 2)`, reduced."""
+
+def instance_norm(
+    input: Tensor | np.ndarray,
+    running_mean: Tensor | np.ndarray | None = None,
+    running_var: Tensor | np.ndarray | None = None,
+    weight: Tensor | np.ndarray | None = None,
+    bias: Tensor | np.ndarray | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-05,
+) -> Tensor:
+    """The input standardised in each channel of each sample, times `weight`, plus `bias`.
+
+    With `use_input_stats`, any running statistics move towards the samples' average, in place.
+    Otherwise they are used in place of the samples' own.
+    """
 
 def interpolate(
     input: Tensor | np.ndarray,
@@ -496,6 +540,9 @@ def pairwise_distance(
     keepdim: bool = False,
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last axis."""
+
+def pdist(input: Tensor | np.ndarray, p: float = 2) -> Tensor:
+    """The distance between each row and each later one, in a vector."""
 
 def poisson_nll_loss(
     input: Tensor | np.ndarray,

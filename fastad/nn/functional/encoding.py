@@ -5,10 +5,14 @@ import numpy as np
 from fastad.autograd.modes import no_grad
 from fastad.common.dtypes import INT64
 from fastad.core.apply import cast, in_order
+from fastad.core.read import require
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.graph.primitives import basic as p
+from fastad.nn.functional.arguments import to_parameter
 from fastad.ops.arguments import to_int
-from fastad.ops.lookup import checked_index, take_on
+from fastad.ops.lookup import checked_index, integer_index, take_on
+from fastad.ops.reductions import in_working_dtype
+from fastad.ops.segments import put_reduced
 
 
 def is_class(labels: Tensor, classes: int, axis: int) -> Tensor:
@@ -69,6 +73,64 @@ def embedding(
     if padding_idx is not None:
         rows = p.where(index.unsqueeze(-1) == padding_idx % count, rows.detach(), rows)
     return rows
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "sum", "mean" or "max" of the `embedding` of each bag of indices. An empty one gives 0.
+
+    A bag is a row of a matrix, or starts at one of the `offsets` in a vector. Unlike in torch,
+    equal maxima share the gradient.
+    """
+    name, index = "embedding_bag", to_tensor("embedding_bag", input)
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"{name}: mode must be 'sum', 'mean' or 'max', not {mode!r}")
+    bags, count = _bags(index, offsets, include_last_offset)
+    options = padding_idx, max_norm, norm_type, scale_grad_by_freq
+    rows, dtype = in_working_dtype(name, embedding(index.flatten(), weight, *options))
+    if per_sample_weights is not None:
+        if mode != "sum":
+            raise NotImplementedError(f"{name}: per_sample_weights needs mode='sum', not {mode!r}")
+        if (scales := to_tensor(name, per_sample_weights)).shape != index.shape:
+            raise ValueError(f"{name}: per_sample_weights must have the shape {index.shape}")
+        rows = rows * to_parameter(name, "per_sample_weights", scales, index.shape, dtype).reshape(
+            -1, 1
+        )
+    if padding_idx is not None:
+        bags = p.where(index.flatten() == padding_idx % len(weight), count, bags)
+    table = rows.new_zeros(count + 1, rows.shape[1])  # with a last bag for what is left out
+    table = put_reduced(table, bags, rows, 0, mode.replace("max", "amax"), include_self=False)
+    return cast(table[:count], dtype).clone()
+
+
+def _bags(index: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor, int]:
+    """The bag of each index, and the number of bags."""
+    name = "embedding_bag"
+    if index.ndim == 2 and offsets is None:
+        return constant(np.arange(len(index)).repeat(index.shape[1])).to(index.device), len(index)
+    if index.ndim != 1 or offsets is None or offsets.ndim != 1 or len(offsets) < has_end:
+        raise ValueError(
+            f"{name}: expected a matrix of indices, or a vector and a vector of offsets"
+        )
+    starts = checked_index(
+        name, integer_index(name, offsets), 0, len(index) + 1, RuntimeError, False
+    )
+    for holds in starts[:1] == 0, starts[1:] >= starts[:-1]:
+        require(holds, lambda: RuntimeError(f"{name}: offsets must start at 0 and never fall"))
+    later = starts[1:]
+    marks = p.put_add(starts.new_zeros(len(index) + 1), later, later.new_ones(later.shape), param=0)
+    return marks[:-1].cumsum(0), len(starts) - has_end
 
 
 @no_grad

@@ -9,11 +9,12 @@ from fastad.autograd.modes import no_grad
 from fastad.core.access import dtype_of
 from fastad.core.apply import broadcast_shapes, cast, in_order, narrowed
 from fastad.core.promotion import result_type
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.graph.primitives import basic as prim
 from fastad.graph.tasks import Shape
 from fastad.nn.functional.arguments import Sizes, to_parameter
 from fastad.ops.arguments import Dims, to_int, to_shape
+from fastad.ops.distances import cdist
 from fastad.ops.reductions import in_working_dtype
 
 
@@ -155,6 +156,38 @@ def batch_norm(
     return cast(y if bias is None else y + layer.per_channel("a bias", bias), layer.dtype)
 
 
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """The input standardised in each channel of each sample, times `weight`, plus `bias`.
+
+    With `use_input_stats`, any running statistics move towards the samples' average, in place.
+    Otherwise they are used in place of the samples' own.
+    """
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    layer = _Layer("instance_norm", input, running_mean if weight is None else weight)
+    x, count = layer.x, math.prod(layer.x.shape[2:])
+    if count == 1:
+        raise ValueError(f"instance_norm: expected more than 1 spatial element, but got {x.shape}")
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("instance_norm: expected both running_mean and running_var, or neither")
+    deviations, mean, variance = _moments(x, tuple(range(2, x.ndim)))
+    if running_mean is not None and running_var is not None and x.numel():
+        _track(layer, "running_mean", running_mean, mean.mean(0), momentum)
+        _track(layer, "running_var", running_var, variance.mean(0) * count / (count - 1), momentum)
+    y = deviations * (variance + eps).rsqrt()
+    y = y if weight is None else y * layer.per_channel("a weight", weight)
+    return cast(y if bias is None else y + layer.per_channel("a bias", bias), layer.dtype)
+
+
 @no_grad
 def _track(layer: _Layer, name: str, running: Tensor, latest: Tensor, momentum: float) -> None:
     blend = (1 - momentum) * layer.per_channel(name, running) + momentum * latest
@@ -191,3 +224,11 @@ def pairwise_distance(
     """The `p`-norm of `x1 - x2 + eps` along the last axis."""
     a, b = to_tensor("pairwise_distance", x1), to_tensor("pairwise_distance", x2)
     return (a - b + eps).norm(p, -1, keepdim=keepdim)
+
+
+def pdist(input: Tensor, p: float = 2) -> Tensor:
+    """The distance between each row and each later one, in a vector."""
+    if (x := to_tensor("pdist", input)).ndim != 2 or not p >= 0:
+        raise RuntimeError(f"pdist: expected a matrix and p >= 0, but got shape {x.shape} and {p}")
+    first, second = np.triu_indices(len(x), 1)
+    return prim.take(cdist(x, x, p).flatten(), constant(first * len(x) + second), param=0)

@@ -54,10 +54,14 @@ def test_kernels_stay_within_their_operands(n, width, dtype, bits, capfd):
     for primitive, arrays, param in [
         (f.cholesky, [definite], None),
         (f.lu, [a], None),
+        (f.lu, [a[..., 1:]], None),
+        (f.swap_rows, [b, factors[..., -1:, :]], True),
+        (f.square, [a / 2, np.array([[[0]], [[3]]], dtype)], None),
         (f.solve, [a, factors, b], True),
         (f.solve_triangular, [definite, b], f.Triangle(upper=False)),
         (f.determinant, [a, factors], "value"),
         (d.eigh, [definite], False),
+        (d.eigh_evr, [definite], True),
         (d.svd, [b], True),
         (d.qr, [a[..., 1:]], True),
     ]:
@@ -65,7 +69,7 @@ def test_kernels_stay_within_their_operands(n, width, dtype, bits, capfd):
         for at_end in (False, True):
             found = run(arrays, at_end)
             np.testing.assert_allclose(found, expected, tolerance, tolerance, strict=True)
-            if primitive not in (d.eigh, d.svd):
+            if primitive not in (d.eigh, d.eigh_evr, d.svd):
                 wild = [np.nan, np.inf, -1e9, 1e9, 0]
                 run([rng.choice(wild, each.shape).astype(dtype) for each in arrays], at_end)
     assert capfd.readouterr() == ("", "")

@@ -98,5 +98,7 @@ ROWS = [
     "2 ** small", "array ** small", "positive ** array", "z = x.clone(); z **= 2; z",
     "x % 0.7", "x % -2", "x // -2", "x.clamp(-1, 1.5)", "x * True",
     "x * np.float64(0.3), np.float32(2) * x, np.int64(1) + x",
+    "t.ldexp(x, i[:3]), t.ldexp_(x * 1, i[1:])", "t.frexp(x)",
+    "t.nextafter(x, y), x.clone().nextafter_(v)",
 ]
 # fmt: on

@@ -79,5 +79,11 @@ ROWS = [
     "F.scaled_dot_product_attention(cube, matrix[None], cube / 4, is_causal=True)",
     "F.scaled_dot_product_attention(x, y, small, mask[:, :2], scale=0.3)",
     "F.scaled_dot_product_attention(images, images[:, :2] / 4, images[:, 2:], enable_gqa=True)",
+    "F.bilinear(small, matrix[:2] / 4, cube, x[:, 0])",
+    "F.instance_norm(signal, weight=per_channel, bias=offsets)",
+    "m, w = offsets.detach() * 1, per_channel.detach() * 1; F.instance_norm(images, m, w), m, w",
+    "F.embedding_bag(label_map, matrix, mode='max'), F.embedding_bag(picks, matrix, padding_idx=1)",
+    "starts = t.tensor([0, 1, 1]); "
+    "F.embedding_bag(label_map[0], matrix, starts, mode='sum', per_sample_weights=offsets)",
 ]
 # fmt: on

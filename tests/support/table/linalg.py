@@ -32,6 +32,7 @@ ROWS = [
     "t.linalg.matrix_norm(slim, 2), t.linalg.norm(regular, -2), regular.norm('nuc')",
     "t.dist(x, v), x.dist(y, 1)",
     "t.cdist(small, regular, compute_mode='use_mm_for_euclid_dist')",
+    "t.renorm(x, 2, 0, 2.5), (cube * 1).renorm_(1, -1, 8), F.pdist(matrix)",
     # Triangular systems
     "t.linalg.cholesky(definites), t.linalg.cholesky_ex(definite, upper=True)",
     "t.cholesky(definite, True)",
@@ -53,5 +54,14 @@ ROWS = [
     "t.linalg.qr(slim)", "t.linalg.qr(slim.mT, 'complete')",
     "t.linalg.pinv(slim), t.linalg.matrix_rank(slim, atol=1.0)",
     "t.linalg.lstsq(slim.mT, cube / 4, driver='gelsd')[::2]",
+    "u, w, vt = t.svd(slim); u @ vt.mT, w, regular.svd(compute_uv=False).S",
+    "t.qr(slim), t.pinverse(slim)", "t.triangular_solve(matrix / 4, definites, False, True)",
+    "t.linalg.inv_ex(regulars), t.linalg.solve_ex(regular, v / 4)",
+    "t.linalg.cond(slim), t.linalg.cond(regular.detach(), 'fro')",
+    "t.matrix_exp(regulars.double() / 2), t.linalg.matrix_exp((regular - regular.T).double() * 4)",
+    # LU factors
+    "t.linalg.lu(slim)", "t.lu_unpack(*t.linalg.lu_factor(slim.mT))",
+    "t.linalg.lu_solve(*t.linalg.lu_factor(regulars), small, left=False)",
+    "t.lu_solve(cube / 4, *t.linalg.lu_factor(regular))",
 ]
 # fmt: on

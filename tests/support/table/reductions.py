@@ -29,5 +29,14 @@ ROWS = [
     "cube.quantile(0.5, -1, interpolation='nearest')",
     "t.searchsorted(x.sort().values, y, side='right')", "t.searchsorted(v, s, sorter=v.argsort())",
     "t.bucketize(x.round(), v.round().sort().values, out_int32=True)",
+    "t.msort(x), t.mode(cube.round() % 2, 1).values", "t.nanmedian(x.masked_fill(mask, t.nan))",
+    "cube.nanmedian(2).values", "t.nanquantile(t.cat([x.masked_fill(mask, t.nan), y], 1), 0.3, 1)",
+    # Sampled values
+    "cube.sum_to_size(3, 1)", "t.cov(matrix / 2), t.corrcoef(matrix)",
+    "x.cov(correction=0, fweights=keep + 1, aweights=positive[0])",
+    "t.trapezoid(positive, v.abs().cumsum(0)), t.trapz(positive, dx=0.5, dim=0)",
+    "t.cumulative_trapezoid(x * 1.0, y, dim=0)",
+    "t.gradient(matrix, spacing=2.0)",
+    "t.gradient(x, spacing=[positive[0].cumsum(0)], dim=[1], edge_order=2)",
 ]
 # fmt: on

@@ -19,6 +19,9 @@ ROWS = [
     "t.atleast_1d(s), t.atleast_2d(s, v), t.atleast_3d([s, v, x, cube])",
     "t.hstack([s, v]), t.hstack([x, y]), t.vstack([v, x]), t.dstack([x, y])",
     "t.column_stack([v, matrix])", "t.tensor_split(matrix, 3, 1), v.tensor_split([2, 1, -1])",
+    "t.split_with_sizes(x, [2, 1], 1), t.hsplit(x, 3), t.vsplit(x, [1]), t.dsplit(cube, 2)",
+    "t.block_diag(x, v, s), t.diagflat(x, 1), t.rot90(cube, -1, (2, 0)), t.linalg.vander(small)",
+    "t.cartesian_prod(v, x[:, 0]), t.combinations(v, 2, True)",
     # Rearranging
     "t.fliplr(x), t.flipud(x), reversed(v)", "t.roll(x, 2)", "cube.roll((-1, 5), (1, 2))",
     "x.repeat(2, 1, 2)", "t.tile(x, (2,))", "t.repeat_interleave(x, 2, 0)",
@@ -61,5 +64,12 @@ ROWS = [
         "z.masked_scatter_(keep, y)",
     ),
     "z = x.clone(); row = z[0]; z.mul_(y); row", "z = t.zeros_like(x); z[1] = v * v; z",
+    "t.select_scatter(x, v, 0, 1), t.slice_scatter(x, y[:, :2], 1, step=2)",
+    "t.diagonal_scatter(matrix, v, 1)",
+    "t.put(x, i, matrix[0], True), x.clone().put_(distinct, v[1:])",
+    *each("sum prod mean amax", "t.scatter_reduce(small, 1, picks, y[:, 1:], '{}')"),
+    "x.clone().scatter_reduce_(1, picks, y[:, 1:], 'amin', include_self=False)",
+    "t.index_reduce(small, 1, picks[0], y[:, 1:], 'prod', include_self=False)",
+    "x.clone().index_reduce_(1, picks[1], y[:, 1:], 'amax')",
 ]
 # fmt: on
