@@ -27,7 +27,7 @@ def users_line(own_frames: int = 0) -> Line:
     return _line(file, frame.f_lineno) if frame else NOWHERE
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """At the user's line, however deep in the package this is called, and once for that line."""
     file, number = users_line()
-    warnings.warn_explicit(message, UserWarning, file, number, registry=_warned[file])
+    warnings.warn_explicit(message, category, file, number, registry=_warned[file])
