@@ -57,6 +57,18 @@ def test_second_derivatives_match_torch():
     assert_same(*map(curvature, (fastad, torch), twins(lambda nn: nn.LSTM(3, 2))))
 
 
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_a_long_sequence_is_rolled(name):
+    def gradients(library, layer, x):
+        return library.autograd.grad(layer(x)[0].square().sum(), list(layer.parameters()))
+
+    ours, theirs = twins(lambda nn: getattr(nn, name)(3, 4, bidirectional=name == "GRU"))
+    compiled = fastad.compile(lambda x: gradients(fastad, ours, x))
+    for x in normal(70, 2, 3), normal(70, 2, 3, seed=1), normal(300, 2, 3):
+        assert_same(compiled(fastad.tensor(x)), gradients(torch, theirs, torch.tensor(x)))
+    assert len({len(each.tape) for each in compiled._tapes}) == 1 and compiled.recordings == 2
+
+
 def run_packed(nn, layer, padded, state, lengths=LENGTHS):
     packed = nn.utils.rnn.pack_padded_sequence(padded, lengths, enforce_sorted=False)
     output, final = layer(packed, state)

@@ -26,7 +26,6 @@ from fastad.kernels.cpu import signals
 from fastad.kernels.cpu.elementwise import ELEMENTWISE
 from fastad.kernels.cpu.emitter import (
     BYTE,
-    I64,
     POINTER,
     Emitter,
     Pointer,
@@ -34,6 +33,7 @@ from fastad.kernels.cpu.emitter import (
     allocate,
     global_bytes,
 )
+from fastad.kernels.cpu.extent import I64
 from fastad.kernels.cpu.loop import emit_loop
 from fastad.kernels.cpu.vector import I32, Vector, call
 

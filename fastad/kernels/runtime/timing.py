@@ -47,7 +47,7 @@ def time_parts(
         executable.run_in(frame, arrays)
         return np.diff(times, axis=0) @ _CLOCK_UNITS
 
-    seconds = _median(executable, inputs, gaps)
+    seconds = _typical(executable, inputs, gaps)
     return np.maximum(seconds[1:] - seconds[0], 0)
 
 
@@ -59,10 +59,11 @@ def time_whole(executable: CpuExecutable, inputs: list[np.ndarray]) -> float:
         executable.run_in(frame, arrays)
         return time.perf_counter() - start
 
-    return float(_median(executable, inputs, partial(elapsed, executable.hot_frame())))
+    return float(_typical(executable, inputs, partial(elapsed, executable.hot_frame())))
 
 
-def _median(executable: CpuExecutable, inputs: list[np.ndarray], measure: Callable) -> np.ndarray:
+def _typical(executable: CpuExecutable, inputs: list[np.ndarray], measure: Callable) -> np.ndarray:
+    """The mean of the middle half of some rounds. A median would be a whole number of ticks."""
     arrays, deadline = executable.scratch_arrays(inputs), time.perf_counter() + _SECONDS
     rounds: list[float | np.ndarray] = []
     written = [i for i, port in enumerate(executable.program.inputs) if port.is_written]
@@ -70,4 +71,5 @@ def _median(executable: CpuExecutable, inputs: list[np.ndarray], measure: Callab
         rounds.append(measure(arrays))
         for position in written:
             arrays[position][...] = inputs[position]
-    return np.median(np.array(rounds), axis=0)
+    quarter = (len(rounds) + 1) // 4
+    return np.sort(np.array(rounds), axis=0)[quarter:-quarter].mean(axis=0)

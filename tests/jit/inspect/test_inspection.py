@@ -107,3 +107,29 @@ def test_a_notebook_falls_back_on_text_without_graphviz(monkeypatch):
     assert tape._repr_svg_() is None
     with pytest.raises(ImportError, match=r"fastad\[graphviz\]"):
         tape.draw()
+
+
+def recurrence(w, xs):
+    def step(hidden, x):
+        return (w.T @ (w @ hidden)).sin() * x, None
+
+    return fastad.scan(step, xs[0], xs)[0].sum()
+
+
+def test_the_inside_of_a_loop_is_shown():
+    f, args = fastad.compile(fastad.grad(recurrence)), (W, np.ones((50, 6)))
+    inside = [row for row in f.profile(*args).rows if "in each step" in row.kernel]
+    sines = [row.lines for row in inside if "sin" in row.kernel]
+    assert any((__file__, recurrence.__code__.co_firstlineno + 2) in lines for lines in sines)
+    assert "loop" in f.explain() and "sin" in f.explain()
+
+
+def test_a_long_python_loop_is_pointed_to_scan():
+    @fastad.compile
+    def f(x):
+        for _ in range(6000):
+            x = x * x - 1
+        return x
+
+    f(0.5)
+    assert "fastad.scan would record it once" in f.explain()

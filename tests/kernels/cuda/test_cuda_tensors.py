@@ -286,3 +286,16 @@ def test_scipys_functions_take_scalars_beside_gpu_tensors():
 
     x = fastad.tensor(np.array([0.3, 9.0]), requires_grad=True)
     np.testing.assert_allclose(*(slope(*on(device, [x])) for device in ("cuda", "cpu")), 1e-11)
+
+
+def test_loops_and_branches_are_unrolled():
+    def loss(x):
+        last, ys = fastad.scan(lambda h, row: ((h * row).sin(), h), x[0], x)
+        (last,) = fastad.while_loop(lambda h: h.sum() < 4, lambda h: (h * 2,), (last,))
+        return fastad.cond(last[0] > last[1], fastad.exp, fastad.cos, (ys,)).sum() + last.sum()
+
+    compiled = fastad.compile(fastad.grad(loss))
+    for seed in range(2):
+        x = fastad.tensor(np.random.default_rng(seed).uniform(0.5, 1.5, (3, 2)))
+        np.testing.assert_allclose(compiled(x.cuda()).cpu(), fastad.grad(loss)(x), 1e-12)
+    assert "unrolled, since it runs on the GPU" in compiled.explain()
