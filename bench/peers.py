@@ -28,10 +28,18 @@ def _torch_maths(library):
     return _maths(library, softplus=library.nn.functional.softplus, **more)
 
 
-def _replayed(loss, parameters, data):
+def _fold_by(scan):
+    return lambda step, state, rows: scan(lambda state, row: (step(state, row), None), state, rows)[
+        0
+    ]
+
+
+def _replayed(loss, parameters, data, is_rolled=False):
     import fastad
 
-    both = fastad.value_and_grad(partial(loss, _torch_maths(fastad)), tuple(range(len(parameters))))
+    m = _torch_maths(fastad)
+    m.fold = _fold_by(fastad.scan) if is_rolled else m.fold
+    both = fastad.value_and_grad(partial(loss, m), tuple(range(len(parameters))))
     return fastad.compile(both, strict=True), np.asarray
 
 
@@ -63,9 +71,7 @@ def _jax(loss, parameters, data):
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
-    def fold(step, state, rows):
-        return jax.lax.scan(lambda state, row: (step(state, row), None), state, rows)[0]
-
+    fold = _fold_by(jax.lax.scan)
     names = ("sigmoid", "relu", "softplus", "logsumexp", "softmax")
     m = _maths(jax.numpy, fold=fold, **{name: getattr(jax.nn, name) for name in names})
     both = jax.jit(jax.value_and_grad(partial(loss, m), tuple(range(len(parameters)))))
@@ -127,6 +133,7 @@ def _casadi(loss, parameters, data):
 
 LIBRARIES = {
     "fastad": _replayed,
+    "fastad-rolled": partial(_replayed, is_rolled=True),
     "fastad-eager": partial(_eager, "fastad"),
     "torch": partial(_eager, "torch"),
     "torch.compile": _torch_compile,

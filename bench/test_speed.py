@@ -1,6 +1,7 @@
 """Every workload, grouped with each of its peers that is installed: `pytest --benchmark-only`."""
 
 import pytest
+from loops import RECURRENCES
 from peers import check, is_installed, prepare
 from sizes import batches, sweep
 from timing import ROUNDS, bare_rounds
@@ -11,7 +12,7 @@ CASES = [
     for name, workload in WORKLOADS.items()
     for library in ("fastad", "fastad-eager", "torch", *workload.peers)
     if is_installed(library)
-]
+] + [(name, "fastad-rolled") for name in RECURRENCES]
 
 
 @pytest.mark.benchmark(warmup=True, warmup_iterations=1000, max_time=0.5)
