@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import tempfile
 import time
 
 from timing import medians, use_cores
@@ -21,9 +22,6 @@ def lengthened(workload):
 
 
 def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    use_cores(1)
-    os.environ["FASTAD_CACHE_MB"] = "0"
     from peers import check, prepare
     from workloads import WORKLOADS
 
@@ -51,4 +49,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    use_cores(1)
+    with tempfile.TemporaryDirectory() as os.environ["FASTAD_CACHE_DIR"]:
+        main()

@@ -1,8 +1,9 @@
 """Being told of each Python function that this thread enters, unless its code is fastad's.
 
 From Python 3.12 that is `sys.monitoring`, which can leave fastad's code out for good. Before, it
-takes the hook for tracing, or if a debugger or coverage has that, the one for profiling. A hook
-slows every line down, so the engine takes it off while it works.
+takes the hook for tracing, or if a debugger or coverage has that, the one for profiling. Either
+way the engine turns it off while it works, since a hook slows every line and a compiler makes
+millions of calls.
 """
 
 import functools
@@ -18,6 +19,7 @@ from fastad.core.lines import PACKAGE
 _Result = TypeVar("_Result")
 _monitoring: Any = getattr(sys, "monitoring", None)
 _SPARE_TOOLS = 4, 3  # the numbers that Python reserves for no kind of tool
+_NO_HOOK = lambda: None, bool, None, None  # under `sys.monitoring`, the flag `is_on` is enough
 _probe = eval("lambda: None")  # code from outside the package
 
 
@@ -26,16 +28,15 @@ class Entries:
 
     def __init__(self, entered: Callable[[FrameType], None]) -> None:
         self._entered, self.is_on = entered, True
-        self._switch: tuple[Any, Any, Any, Any] | None = None  # get, put, and the hook off and on
+        self._switch: tuple[Any, Any, Any, Any] | None = _NO_HOOK  # get, put, the hook off and on
         self.saw_all = False  # not at a debugger's prompt, or if one took over the hook
 
     def during(self, function: Callable[..., _Result], *args: Any) -> _Result:
         with _switching.inner:
             thread, tool = threading.get_ident(), _tool()
-        running = hooked if tool is None else _monitored
-        outer = running.get(thread)
+        outer = hooked.get(thread)
         try:
-            running[thread] = self
+            hooked[thread] = self
             if tool is None:
                 return self._with_hook(function, args)
             _monitor_if_needed(tool)
@@ -43,9 +44,9 @@ class Entries:
             return function(*args)
         finally:
             if outer:
-                running[thread] = outer
+                hooked[thread] = outer
             else:
-                running.pop(thread, None)
+                hooked.pop(thread, None)
             if tool is not None:
                 _monitor_if_needed(tool)
 
@@ -82,7 +83,6 @@ class Entries:
 
 
 hooked: dict[int, Entries] = {}  # by thread
-_monitored: dict[int, Entries] = {}
 _switching = Lock()
 
 
@@ -108,13 +108,13 @@ def with_hook(is_on: bool, function: Callable[..., _Result], *args: Any) -> _Res
 
 def _monitor_if_needed(tool: int) -> None:
     with _switching.inner:
-        _monitoring.set_events(tool, _monitoring.events.PY_START if _monitored else 0)
+        _monitoring.set_events(tool, _monitoring.events.PY_START if hooked else 0)
 
 
 def _started(code: CodeType, offset: int) -> Any:
     if code.co_filename.startswith(PACKAGE):
         return _monitoring.DISABLE
-    if entries := _monitored.get(threading.get_ident()):
+    if (entries := hooked.get(threading.get_ident())) and entries.is_on:
         entries._start(sys._getframe(1))
     return None
 
@@ -130,9 +130,8 @@ def _tool() -> int | None:
 
 
 def _forget_other_threads() -> None:
-    for running in hooked, _monitored:
-        for thread in running.keys() - {threading.get_ident()}:
-            del running[thread]
+    for thread in hooked.keys() - {threading.get_ident()}:
+        del hooked[thread]
 
 
 in_child(_forget_other_threads)

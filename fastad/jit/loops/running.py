@@ -8,6 +8,7 @@ import numpy as np
 
 from fastad.common.dtypes import INT64
 from fastad.common.lazy import imported
+from fastad.core.entries import with_hook
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, constant, wrap
 from fastad.graph.loops import Body
@@ -43,12 +44,18 @@ def run_natively(body: Body, count: Count, inputs: Sequence[np.ndarray]) -> list
     limit = count._storage.array if isinstance(count, Tensor) else np.array(count, INT64)
     if limit <= 0 or (body.stops and not inputs[0]):
         return untaken(body, inputs)
-    program = _program(body, None if isinstance(count, Tensor) else count)
+    return with_hook(
+        False, _run, body, None if isinstance(count, Tensor) else count, limit, *inputs
+    )
+
+
+def _run(body: Body, count: int | None, *inputs: np.ndarray) -> list[np.ndarray] | None:
+    program = _program(body, count)
     results = [np.zeros(port.shape, port.dtype) for port in program.outputs]
     siblings = imported("fastad.kernels.runtime.siblings:Siblings")()
     siblings.sizes, siblings.kernels = _history(body.digest)
     executable = imported("fastad.kernels.runtime.executable:CpuExecutable")(program, siblings)
-    return None if executable.run((limit, *inputs, *results)) else results
+    return None if executable.run((*inputs, *results)) else results
 
 
 def untaken(body: Body, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

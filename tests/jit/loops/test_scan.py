@@ -10,6 +10,7 @@ from replay_checks import assert_close, parameter, tensor, vector
 
 import fastad
 from fastad import func, scan
+from fastad.jit.state.watch import Watch
 
 
 def smooth(rate, xs, **options):
@@ -330,3 +331,15 @@ def test_bad_arguments(options, error, message):
 def test_a_step_must_give_a_pair():
     with pytest.raises(TypeError, match="must return a pair"):
         scan(lambda carry, x: carry + x, 0.0, vector())
+
+
+def test_compiling_a_loop_is_not_watched_as_the_users_code(monkeypatch, empty_cache):
+    files, entered = set(), Watch.entered
+
+    def noted(watch, frame):
+        files.add(frame.f_code.co_filename)
+        entered(watch, frame)
+
+    monkeypatch.setattr(Watch, "entered", noted)
+    fastad.compile(lambda xs: scan(lambda c, x: (c * 0.123 + x, None), 0.0, xs))(vector(0, 13))
+    assert __file__ in files and not any("llvmlite" in each for each in files)
