@@ -195,9 +195,10 @@ class Call:
 
     def fresh(self, results: Any, is_old: Keeps | None = None) -> Any:
         """`results`, opened, with a copy of each tensor and array, as a replay would give."""
-        return tree_map(self._copy, self.open_results(results, is_old))
+        tree = self.open_results(results, is_old)
+        return refilled(tree, (self._copy(*each) for each in marked_leaves(tree)))
 
-    def _copy(self, value: Any) -> Any:
+    def _copy(self, value: Any, is_field: bool) -> Any:
         if isinstance(value, np.ndarray):
             return ArrayResult(self._clone(to_tensor("result", value)))
         if not isinstance(value, Tensor):
@@ -209,7 +210,7 @@ class Call:
             may_be_plain = np.ndarray in fields or (fields == {float} and Tensor not in self._given)
             if type(value) is ArrayTensor and may_be_plain:
                 return ArrayResult(self._clone(value))
-            if isinstance(value, NumberTensor) and float not in self._given:
+            if isinstance(value, NumberTensor) and (is_field or float not in self._given):
                 return ArrayResult(self._clone(value), is_number=True)
         return self._clone(value)
 

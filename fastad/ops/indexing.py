@@ -205,8 +205,11 @@ def _put_last(table: Tensor, positions: Tensor, value: Tensor, param: int) -> Te
     """`put`, in which a value that a later one overwrites has no gradient."""
     if value.requires_grad and len(positions) > 1:
         turns = moved(constant(np.arange(len(positions))), positions.device)
-        latest = p.put(positions.new_zeros(table.shape[param]), positions, turns, param=0)
-        is_last = p.take(latest, positions, param=0) == turns
+        if len(positions) ** 2 < table.shape[param]:  # a small write must not cost the whole table
+            is_last = ~((positions[:, None] == positions) & (turns[:, None] < turns)).any(1)
+        else:
+            latest = p.put(positions.new_zeros(table.shape[param]), positions, turns, param=0)
+            is_last = p.take(latest, positions, param=0) == turns
         value = p.where(is_last.reshape(-1, *[1] * (value.ndim - 1 - param)), value, value.detach())
     return p.put(table, positions, value, param=param)
 

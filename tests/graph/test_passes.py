@@ -340,3 +340,13 @@ def test_large_results_that_are_kept_are_not_overwritten():
     kept = [double(np.full(pool.POOLED_BYTES, float(i)))[::1000] for i in range(80)]
     assert all((result == 2 * i).all() for i, result in enumerate(kept))
     assert double.recordings == 1
+
+
+@pytest.mark.parametrize("size", [4, 40])
+def test_only_the_last_write_to_an_index_has_a_gradient(size):
+    def overwritten(x):
+        y = x[0] * np.zeros(size)
+        y[np.array([1, 2, 1])] = x
+        return y.sum()
+
+    assert fastad.compile(fastad.grad(overwritten))(np.ones(3)).tolist() == [0, 1, 1]

@@ -84,7 +84,7 @@ def test_an_array_is_watched_if_numpy_computes_with_it_too(term):
         "v = np.ones(3); c = np.dot(y, v); return x * y + c",
         "T = y; return x * T + special.gammaln(T)[0]",
         "s = x * y; for i in range(2): s = s + y[i + 1] * x; return s",
-        "return fastad.tensor(np.cov(x, y, aweights=y))",
+        "return fastad.tensor(np.histogram(x, weights=y)[0])",
     ],
 )
 def test_it_is_watched_under_other_names(body):
