@@ -131,10 +131,10 @@ class Builder:
     def filled(self, number: float, shape: Shape, dtype: np.dtype) -> int:
         return self.view(p.expand, self.constant(np.array(number, dtype)), shape)
 
-    def live_tape(self, outputs: list[int], writes: dict[int, int]) -> FlatTape:
+    def live_tape(self, outputs: list[int], writes: dict[int, int], is_step: bool) -> FlatTape:
         """The tape of the inputs and of whatever the guards, outputs and writes depend on."""
         live = self._live([*outputs, *writes.values()])
-        order = _reads_before_writes(self.rows, batch_scalars(self.rows, live))
+        order = _reads_before_writes(self.rows, batch_scalars(self.rows, live, is_step))
         tape, renamed = FlatTape(), [0] * len(self.rows)
         for number in order:
             primitive, operands, param, shape, dtype, line = self.rows[number]

@@ -45,7 +45,7 @@ def _step_program(task: Repeat) -> Program:
     """
     tape, carries = copy(task.body.tape), task.body.carries
     tape.outputs, tape.writes = tape.outputs[carries:], dict(enumerate(tape.outputs[:carries]))
-    tape = simplify(tape)
+    tape = simplify(tape, is_step=True)
     steps = _steps(tape, dict(enumerate(task.strides)), is_safe=False)
     small: list[Port] = []
     for step in steps[:_MOST_IN_REGISTERS]:

@@ -22,7 +22,7 @@ from fastad.graph.tape import FlatTape, Row
 _MOST_VIEWS = 4
 
 
-def simplify(tape: FlatTape, widens_sums: bool = True) -> FlatTape:
+def simplify(tape: FlatTape, widens_sums: bool = True, is_step: bool = False) -> FlatTape:
     """An equal tape with fewer and simpler rows.
 
     If it `widens_sums`, long float32 sums are taken in float64. A sum in a tree has no need.
@@ -32,7 +32,7 @@ def simplify(tape: FlatTape, widens_sums: bool = True) -> FlatTape:
     with np.errstate(all="ignore"):
         renamed = b.add_tape(tape := prune(tape), {})
     writes = {position: renamed[row] for position, row in tape.writes.items()}
-    return prune(b.live_tape([renamed[row] for row in tape.outputs], writes))
+    return prune(b.live_tape([renamed[row] for row in tape.outputs], writes, is_step))
 
 
 def _elementwise(b: Builder, row: Row) -> int | None:

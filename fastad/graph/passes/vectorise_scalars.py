@@ -16,9 +16,13 @@ from fastad.graph.tape import Row, as_row
 _SMALLEST_BATCH = 16
 
 
-def batch_scalars(rows: list[Row], order: list[int]) -> list[int]:
-    """A new order for the live rows. Batches are appended to `rows`, and their members replaced."""
-    scalars = (number for number in order if not rows[number].shape)
+def batch_scalars(rows: list[Row], order: list[int], is_step: bool) -> list[int]:
+    """A new order for the live rows. Batches are appended to `rows`, and their members replaced.
+
+    In a loop's step no scalar needs a call, so the cheap ones are not worth gathering.
+    """
+    cheapest = p.div.cost if is_step else 0
+    scalars = (at for at in order if not rows[at].shape and rows[at].primitive.cost >= cheapest)
     kinds = {number: kind for number in scalars if (kind := _kind(rows, rows[number]))}
     counts = Counter(kinds.values())
     kinds = {number: kind for number, kind in kinds.items() if counts[kind] >= _SMALLEST_BATCH}

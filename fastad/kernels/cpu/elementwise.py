@@ -19,7 +19,13 @@ from fastad.kernels.cpu.maths import (
     special,
     trigonometry,
 )
+from fastad.kernels.cpu.maths.control import patched
 from fastad.kernels.cpu.vector import Vector
+
+
+def zero_wins(a: Vector, b: Vector) -> Vector:
+    """A scalar jumps, since a choice would double each link in the chain of a recurrence."""
+    return patched(a * b, a == 0, lambda: a) if a.lanes == 1 else (a == 0).where(a, a * b)
 
 
 def convert(x: Vector, dtype: np.dtype) -> Vector:
@@ -88,7 +94,7 @@ ELEMENTWISE: dict[str, Callable[..., Vector]] = {
     "add": _add,
     "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
     "div": operator.truediv,
-    "zero_wins": lambda a, b: (a == 0).where(a, a * b),
+    "zero_wins": zero_wins,
     "fmod": lambda a, b: remainder.fmod(a, b) if _is_float(a) else integer.fmod(a, b),
     "pow": lambda a, b: power.power(a, b) if _is_float(a) else integer.power(a, b),
     "maximum": lambda a, b: _pick(a > b, a, b),

@@ -50,7 +50,7 @@ def _simplified(b: Builder, body: Body, operands: tuple[int, ...]) -> tuple[Body
             position = distinct.setdefault((role, operand), len(distinct))
             inputs[at] = inner.share(Row(p.argument, (), position, *kind, inner.line))
     renamed = inner.add_tape(body.tape, inputs)
-    tape = prune(inner.live_tape([renamed[row] for row in body.tape.outputs], {}))
+    tape = prune(inner.live_tape([renamed[row] for row in body.tape.outputs], {}, is_step=True))
     slices = sum(role == "slice" for role, _ in distinct)
     return replace(body, tape=tape, slices=slices), [operand for _, operand in distinct]
 
