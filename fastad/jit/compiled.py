@@ -203,6 +203,8 @@ class Compiled(Transform, Generic[_P, _R]):
                 result = replay(args, kwargs)
                 if type(result) is not Miss:
                     self._replays += 1
+                    if recording.replay is not self._replay and not self._check:
+                        self._kept.come_back_to(recording)
                     self._put_first(recording)
                     return result
                 doubted += [recording] * result.is_of_contents

@@ -55,7 +55,7 @@ class Recording:
             len(self.tape),
             hash(frozenset(kind[2] for kind in self.tape.distinct_kinds())),
         )
-        self.nbytes, self.last_use = self._held_bytes(), 0
+        self.nbytes, self.last_use, self.returns = self._held_bytes(), 0, 0
         # The bytes of the other arrays that it reads, by owner. Other tapes may hold them too.
         held = (each.array for each in run.rows.inputs if not each.passed)
         self.captured = {owner(each): each.nbytes for each in held if isinstance(each, np.ndarray)}

@@ -20,6 +20,7 @@ FEWEST = 8  # that are kept, however large they are
 MAX_ALIKE = 64
 _DEEPEST = 8  # nesting that is searched for sizes, since a dataclass may hold itself
 _MODES = 4  # tapes that one size may well have, as for training and testing
+_ROUNDS = 8  # once calls have come back to one tape this often, they are past a first pass
 _ARRAYS = np.ndarray, Tensor
 _last_use = attrgetter("last_use")
 
@@ -52,7 +53,7 @@ class Tapes:
         self._by_sizes: dict[Hashable, tuple[Recording, ...]] = {}
         self._by_shapes: dict[Hashable, tuple[Recording, ...]] = {}
         self._newest: tuple[Recording, ...] = ()
-        self._nbytes = 0
+        self._nbytes, self._is_first_pass = 0, True
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -70,9 +71,13 @@ class Tapes:
     def use(self, recording: Recording) -> None:
         recording.last_use = next(self._clock)
 
+    def come_back_to(self, recording: Recording) -> None:
+        recording.returns += 1
+        self._is_first_pass &= recording.returns < _ROUNDS
+
     @uninterrupted()
     def add(self, recording: Recording, sizes: Hashable) -> bool:
-        """Keep the tape. Returns whether it is for one more size, and there was room for that."""
+        """Keep the tape. Returns whether it is for one more size of a first pass, and had room."""
         self.use(recording)
         if recording in self._entries:
             return False
@@ -90,7 +95,7 @@ class Tapes:
         while self._nbytes > MAX_BYTES:
             self._drop(min(self._entries, key=_last_use))
         self.added += 1
-        return is_new and has_room and len(self) > 1
+        return is_new and has_room and self._is_first_pass and len(self) > 1
 
     def _drop(self, recording: Recording) -> None:
         sizes, nbytes = self._entries.pop(recording)

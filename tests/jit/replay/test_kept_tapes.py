@@ -47,6 +47,13 @@ def test_sizes_that_never_recur_end_in_a_warning(monkeypatch):
     assert f.recordings == 63
 
 
+def test_new_sizes_after_a_first_pass_end_in_a_warning():
+    f = fastad.compile(lambda x: x[-1])
+    with pytest.warns(fastad.ReplayWarning, match="records so often"):
+        for call in range(130):
+            f(np.ones(call if call % 4 else 1))
+
+
 def test_each_size_may_be_recorded_in_a_few_modes():
     f = fastad.compile(lambda x, doubles: x[-1] * 2 if doubles else x[-1], strict=True)
     for n in range(40):
