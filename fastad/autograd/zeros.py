@@ -19,7 +19,7 @@ from fastad.autograd.modes import grad_mode
 from fastad.core.node import Node
 from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives import solving
+from fastad.graph.primitives import solving, spectral
 from fastad.graph.primitives.primitive import RULE_PARAMETERS, Family, Piece, Rule, Window
 
 _G = RULE_PARAMETERS.index("g")
@@ -27,7 +27,10 @@ _ELEMENTWISE = Family.ELEMENTWISE  # a member is slow to look up
 _INDEXING = {p.take, p.put, p.update}
 # These would pass on a NaN, so all that they can hide is a steep slope.
 _CHOOSING = {p.relu, p.maximum, p.minimum, p.amax, p.amin, p.sign, p.floor, p.ceil, p.trunc, p.rint}
-_BY_MATRIX = {solving.cholesky, solving.solve_triangular, solving.solve, solving.determinant}
+_BY_MATRIX = {
+    solving.cholesky, solving.solve_triangular, solving.solve, solving.determinant, solving.lu,
+    spectral.qr,
+}  # fmt: skip
 
 
 class Zeros:
@@ -83,8 +86,11 @@ class Zeros:
         return position == 0 and node in self._dropping
 
     def _is_held_at_a_steep_slope(self, node: Node) -> bool:
-        is_steep = self._marks.get(node, 0) & HELD and constancy.is_steep(node)
-        return bool(is_steep) and constancy.is_steep_while_held(node, self._marks)
+        if not self._marks.get(node, 0) & HELD:
+            return False
+        if node.primitive is p.zero_wins:  # as in `x * log(x)`, which is finite but for its slope
+            return bool(self._marks.get(node.edges[1], 0) & INFINITE)
+        return constancy.is_steep(node) and constancy.is_steep_while_held(node, self._marks)
 
     def _used(self, node: Node) -> Tensor | None:
         """What is zero at the node's dropped elements, if that is known."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from fastad.common.dtypes import FLOAT64
 from fastad.core.access import dtype_of
-from fastad.core.apply import cast
+from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.tensor import Tensor
-from fastad.graph.primitives.basic import where
+from fastad.graph.primitives.basic import maximum, where
 from fastad.ops.norms import floating, root, vector_norm
 from fastad.ops.products import checked_product, in_one_dtype
 
@@ -51,13 +51,21 @@ def _squares_in_parts(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return exact + rest, lengths * 2.0 ** (2 - bits)
 
 
+def _scale(a: Tensor, b: Tensor) -> Tensor:
+    """A power of two that brings the squares of float64 coordinates into range."""
+    peak = maximum(*(x.detach().nan_to_num(0, 0, 0).abs().amax((-2, -1), True) for x in (a, b)))
+    return where(peak < 2.0**-400, 2.0**600, where(peak > 2.0**480, 2.0**-600, a.new_ones(())))
+
+
 def _by_products(a: Tensor, b: Tensor) -> Tensor:
+    scale: Any = 1
     if dtype_of(a) == FLOAT64:
-        squares, terms = _squares_in_parts(a, b)
+        scale = _scale(a, b)
+        squares, terms = _squares_in_parts(a * scale, b * scale)
     else:
         squares, terms = _squares(cast(a, FLOAT64), cast(b, FLOAT64))
     is_rounding = squares < terms * (2.0**-51 * math.sqrt(a.shape[-1]))
-    return cast(root(where(is_rounding, 0, squares)), dtype_of(a))
+    return cast(root(where(is_rounding, 0, squares)) / scale, dtype_of(a))
 
 
 def cdist(
@@ -78,7 +86,8 @@ def cdist(
         raise RuntimeError(f"cdist: p must be non-negative, but got {p}")
     points, coordinates = _SIZES_FOR_A_PRODUCT[compute_mode]
     is_large = max(a.shape[-2], b.shape[-2]) >= points and a.shape[-1] >= coordinates
-    if is_large and p == 2 and a.numel():
+    broadcast_shapes("cdist", a.shape[:-2], b.shape[:-2])
+    if is_large and p == 2 and a.numel() and b.numel():
         return _by_products(a, b)
     # With the coordinates first, the long axis is the one that is contiguous.
     differences = a.mT.contiguous().unsqueeze(-1) - b.mT.contiguous().unsqueeze(-2)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special
 
 import fastad
 from fastad import func, grad, linalg
@@ -52,6 +53,7 @@ MODELS = {
     "root of a stack": lambda p: np.sqrt(np.stack([p[0] * TIMES, p[1] + TIMES])),
     "root of a rise": lambda p: np.sqrt(p[1] * (1 - np.exp(-p[0] * TIMES))),
     "root of a power": lambda p: np.sqrt(p[1] * TIMES ** p[0]),
+    "entropy": lambda p: special.entr(p[0] * TIMES) * p[1],
     "arccos": lambda p: np.arccos(np.cos(p[0] * TIMES)) * p[1],
     "rising dose": lambda p: 1 / (1 + (TIMES / p[0]) ** p[1]),
     "falling dose": lambda p: 1 / (1 + (p[0] / TIMES) ** p[1]),
@@ -150,6 +152,15 @@ def test_a_matrix_that_is_dropped_has_a_zero_gradient(f, slope):
     compiled = fastad.compile(first := grad(lambda a: f(a)[0]), strict=True)
     for each in first, compiled, compiled:
         np.testing.assert_allclose(each(matrices), [slope * np.eye(2), np.zeros((2, 2))])
+
+
+@pytest.mark.parametrize("factorise", [linalg.qr, linalg.lu])
+def test_the_factors_of_a_singular_matrix_may_be_dropped(factorise):
+    matrices = fastad.tensor(np.array([[[2.0, 1], [1, 3]], [[0, 0], [0, 0]]]))
+    alone = grad(lambda a: factorise(a)[-1].sum())(matrices[0])
+    compiled = fastad.compile(first := grad(lambda a: factorise(a)[-1][0].sum()), strict=True)
+    for each in first, compiled, compiled:
+        np.testing.assert_allclose(each(matrices), [alone, np.zeros((2, 2))])
 
 
 @pytest.mark.parametrize("exponent", [0.0, 1.0, 2.0])

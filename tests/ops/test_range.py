@@ -84,6 +84,19 @@ def test_distances_within_clusters_that_are_far_apart(dtype, far, tolerance, wid
 
 
 @both_ways
+def test_distances_whose_squares_are_out_of_range(replay):
+    points, scales = np.random.default_rng(0).normal(size=(30, 6)), np.array([1e-200, 1, 1e200])
+    (values,) = run(lambda x: [fastad.cdist(x, x)], replay, np.multiply.outer(scales, points))
+    np.testing.assert_allclose(values, np.multiply.outer(scales, distance.cdist(points, points)))
+
+
+def test_the_full_poisson_loss_of_a_large_count():
+    count = fastad.tensor(1e7)
+    loss = fastad.nn.functional.poisson_nll_loss(count, count, log_input=False, full=True)
+    np.testing.assert_allclose(loss, np.float32(math.log(math.tau * 1e7) / 2), 1e-6, strict=True)
+
+
+@both_ways
 def test_least_squares_fits_an_ill_conditioned_design(replay):
     design = np.vander(np.linspace(0, 1, 40), 14)
     y = design @ np.random.default_rng(0).normal(size=(14, 2))

@@ -242,6 +242,8 @@ def poisson_nll_loss(
     """
     reduction = chosen_reduction("poisson_nll_loss", size_average, reduce, reduction)
     x, y, dtype = _pair("poisson_nll_loss", input, target)
+    if full:  # at a large count, the terms nearly cancel
+        x, y = x.double(), y.double()
     losses = x.exp() - y * x if log_input else x - y * (x + eps).log()
     if full:
         stirling = y * y.log() - y + 0.5 * (2 * math.pi * y).log()
