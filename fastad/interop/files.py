@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import secrets
 import shutil
 import zlib
 from collections.abc import Mapping
@@ -100,7 +99,7 @@ def _replace(path: Path, data: bytes) -> None:
     if exists and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     target = path.resolve()
-    draft = target.parent.resolve(strict=True) / f".fastad-{secrets.token_hex(8)}.tmp"
+    draft = target.parent.resolve(strict=True) / f".fastad-{os.urandom(8).hex()}.tmp"
     try:
         with draft.open("xb") as file:
             if exists:

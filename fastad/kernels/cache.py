@@ -5,7 +5,6 @@ import hashlib
 import math
 import os
 import re
-import secrets
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -70,7 +69,7 @@ def _write(path: Path, content: bytes, limit: int) -> None:
         is_uncounted = tally.tell() == 0
         tally.write(bytes(_blocks(len(content))))
         # Named like any entry, so that one which a killed process left is evicted like any other.
-        temporary = path.with_stem(secrets.token_hex(32))
+        temporary = path.with_stem(os.urandom(32).hex())
         try:
             temporary.write_bytes(content)
             temporary.replace(path)

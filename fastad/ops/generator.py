@@ -1,6 +1,6 @@
 """The source of random bits: a key and a counter, which a tape treats like any tensors."""
 
-import secrets
+import os
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -37,6 +37,11 @@ def _exclusively() -> Any:
     return _lock.inner
 
 
+def _fresh_seed() -> int:
+    """63 random bits. The module `secrets` would load OpenSSL, which takes 5 ms."""
+    return int.from_bytes(os.urandom(8)) >> 1
+
+
 class Generator:
     """A stream of draws. Its two tensors only ever change in place, so every tape sees it live."""
 
@@ -57,7 +62,7 @@ class Generator:
         """Take a seed from the operating system, and return it."""
         if mode.recorder:
             mode.recorder.refuse("it takes a seed from the system", "call seed() before the call")
-        self.manual_seed(fresh := secrets.randbits(63))
+        self.manual_seed(fresh := _fresh_seed())
         return fresh
 
     def initial_seed(self) -> int:
@@ -95,7 +100,7 @@ def _reseed_unless_seeded() -> None:
     """Or forked workers would all make the same draws."""
     global _system_seed
     if (key := raw_array(default_generator._key)) == _system_seed:
-        key[...] = _system_seed = secrets.randbits(63)
+        key[...] = _system_seed = _fresh_seed()
 
 
 in_child(_reseed_unless_seeded)
