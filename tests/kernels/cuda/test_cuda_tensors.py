@@ -288,6 +288,18 @@ def test_scipys_functions_take_scalars_beside_gpu_tensors():
     np.testing.assert_allclose(*(slope(*on(device, [x])) for device in ("cuda", "cpu")), 1e-11)
 
 
+def test_bessel_and_incomplete_functions_are_scipys():
+    from scipy import special
+
+    def values(x):
+        bessel = [getattr(special, name)(x) for name in ("j1", "i0", "i1e", "k0")]
+        return np.stack([*bessel, special.gammaincc(2.5, x), special.betainc(x, 3.0, 0.25)])
+
+    x = np.array([0.3, 9.0])
+    found = fastad.compile(values, strict=True)(fastad.tensor(x).cuda())
+    np.testing.assert_allclose(found.cpu(), values(x), 1e-12)
+
+
 def test_loops_and_branches_are_unrolled():
     def loss(x):
         last, ys = fastad.scan(lambda h, row: ((h * row).sin(), h), x[0], x)
