@@ -20,8 +20,9 @@ from fastad.core.tensor import Tensor, constant, wrap
 from fastad.graph.loops import Body, ancestors, excerpt
 from fastad.graph.primitives import basic as p
 from fastad.jit.backward.template import GraphCopy, keeps_own_tensors, users_objects
-from fastad.jit.loops.derivative import STEPS, LoopDerivative, LoopNode, Saving
+from fastad.jit.loops.derivative import STEPS, LoopDerivative, LoopNode
 from fastad.jit.loops.running import Count, is_speculative, recorded, run_natively, untaken
+from fastad.jit.loops.saving import Saving
 from fastad.jit.loops.trial import Stuck, Trial
 
 # A `while_loop` starts with room for the saved values of so many steps or bytes, whichever is less.
@@ -69,10 +70,8 @@ class Cut:
         self._cut_rows()
 
     def _copy_graph(self) -> None:
-        start, nodes = (
-            self.trial.log.start,
-            reachable(filter(None, self.roots), self.trial.log.start),
-        )
+        start = self.trial.log.start
+        nodes = reachable(filter(None, self.roots), start)
         inner = {node for node in nodes if node.serial > start}
         saved = (value for node in inner for value in (node.saved or {}).values())
         if self.trial.shares_written_memory([each[0] for each in saved if type(each) is tuple]):
@@ -94,17 +93,7 @@ class Cut:
         rows, inputs = log.rows, self.input_rows
         saved = self.graph.saved_rows if self.graph else set[int]()
         used = ancestors(rows, (*self.outputs, *saved, *log.checks), {*inputs, *log.captured})
-        self.values: dict[int, Tensor] = {}  # of the captured rows
-        for number in sorted(used.difference(inputs)):
-            primitive, _, param, shape, _, _ = rows[number]
-            if primitive is p.constant and math.prod(shape) > 1:
-                self.values[number] = constant(tape.constants[param])
-            elif primitive is p.argument and number not in log.captured:
-                self.values[number] = wrap(self.recorder.rows.inputs[param].storage)
-            elif primitive is not p.constant and number in log.captured:
-                self.values[number] = wrap(log.captured[number])
-        if any(self.recorder.row(each._storage) != row for row, each in self.values.items()):
-            raise Stuck("it reads a NumPy array that changes")
+        self.values = self._captured(used.difference(inputs))
         captured = set(self.values)
         slices = [row for row in inputs[carries:] if row in used]
         wholes = dict(zip(inputs[carries:], self.xs, strict=True))
@@ -116,10 +105,23 @@ class Cut:
         )
         inputs = [*inputs[:carries], *slices, *sorted(captured)]
         outputs = [*self.outputs, *self.saving.stacked]
-        self.tape, self.slices = (
-            excerpt(rows, tape.constants, inputs, outputs, log.checks)[0],
-            len(slices),
-        )
+        self.tape, _ = excerpt(rows, tape.constants, inputs, outputs, log.checks)
+        self.slices = len(slices)
+
+    def _captured(self, numbers: set[int]) -> dict[int, Tensor]:
+        """The values of those of some rows that the body must be given."""
+        log, outer, values = self.trial.log, self.recorder.rows, {}
+        for number in sorted(numbers):
+            primitive, _, param, shape, _, _ = log.rows[number]
+            if primitive is p.constant and math.prod(shape) > 1:
+                values[number] = constant(outer.tape.constants[param])
+            elif primitive is p.argument and number not in log.captured:
+                values[number] = wrap(outer.inputs[param].storage)
+            elif primitive is not p.constant and number in log.captured:
+                values[number] = wrap(log.captured[number])
+        if any(self.recorder.row(each._storage) != row for row, each in values.items()):
+            raise Stuck("it reads a NumPy array that changes")
+        return values
 
     @property
     def is_repeated(self) -> bool:
@@ -127,13 +129,33 @@ class Cut:
 
     def run(self, course: Course, run_backward: Callable[..., Any]) -> list[Tensor] | None:
         """The last carries and then the stacks, with their history. None if a check fails."""
-        count, length = course.count, course.length
         body = Body(
-            self.tape, len(self.carries), self.slices, length or 2, course.reverse, length is None
+            self.tape,
+            len(self.carries),
+            self.slices,
+            course.length or 2,
+            course.reverse,
+            stops=course.length is None,
         )
-        arrays = [each._storage.array for each in self.operands]
-        is_cramped = False
-        if length is None and self.graph:
+        if (found := self._record(body, course.count)) is None:
+            return None
+        body, (*wholes, steps) = found
+        pairs = enumerate(zip(self.results, wholes, strict=False))
+        tensors = [self._like(model, whole, at) for at, (model, whole) in pairs]
+        if self.graph:
+            saved = self._saved(wholes[len(tensors) :])
+            if body.stops or not isinstance(course.count, int):
+                saved[STEPS] = steps
+            run = partial(run_backward, body.length, not body.reverse)
+            counts = len(self.carries), len(self.xs), len(tensors) - len(self.carries)
+            own = LoopDerivative(self.graph, self.saving, *counts, body.length, self.users, run)
+            self._link(tensors, own, saved)
+        return tensors
+
+    def _record(self, body: Body, count: Count) -> tuple[Body, list[Tensor]] | None:
+        """Run the loop and put it on the tape. Gives the body with its room, and its results."""
+        arrays, is_cramped = [each._storage.array for each in self.operands], False
+        if body.stops and self.graph:
             assert isinstance(count, int)
             if (room := self._room(body, count, arrays)) is None:
                 return None
@@ -144,34 +166,27 @@ class Cut:
         )
         if results is None:
             return None
-        *found, steps = recorded(self.recorder, body, count, self.operands, results)
+        found = recorded(self.recorder, body, count, self.operands, results)
         if is_cramped:
             everywhere(~found[0])  # running out fails a replay, and the next recording has more
             for step in self.recorder.steps:
                 step.needs_room = True
-        tensors = [
-            self._like(model, each, at)
-            for at, (model, each) in enumerate(zip(self.results, found, strict=False))
-        ]
-        if self.graph:
-            saved = dict(zip(self.saving.stacked, found[len(tensors) :], strict=True))
-            # Copies, which on a tape cost nothing, so that no later write can spoil them.
-            used = *self.saving.sliced, *self.saving.captured
-            saved |= {row: p.clone(self.values[row], param="C") for row in used}
-            saved |= {} if isinstance(count, int) and not body.stops else {STEPS: steps}
-            counts = len(self.carries), len(self.xs), len(tensors) - len(self.carries)
-            run = partial(run_backward, body.length, not course.reverse)
-            own = LoopDerivative(self.graph, self.saving, counts, body.length, self.users, run)
-            storages = {
-                slot: (each._storage, each._storage.version) for slot, each in saved.items()
-            }
-            node = LoopNode(
-                p.argument, self.edges, own, (), FLOAT64, storages, self.recorder.here()
-            )
-            for at, tensor in enumerate(tensors):
-                if self.roots[at] or (at < len(self.carries) and self.edges[at]):
-                    tensor._node = node.result(at, tensor._storage.array)
-        return tensors
+        return body, found
+
+    def _saved(self, stacks: list[Tensor]) -> dict[int, Tensor]:
+        """What the backward pass reads, by its rows."""
+        saved = dict(zip(self.saving.stacked, stacks, strict=True))
+        # Copies, which on a tape cost nothing, so that no later write can spoil them.
+        used = *self.saving.sliced, *self.saving.captured
+        return saved | {row: p.clone(self.values[row], param="C") for row in used}
+
+    def _link(self, tensors: list[Tensor], own: LoopDerivative, saved: dict[int, Tensor]) -> None:
+        """Make the loop's node the history of those of its results that need one."""
+        storages = {slot: (each._storage, each._storage.version) for slot, each in saved.items()}
+        node = LoopNode(p.argument, self.edges, own, (), FLOAT64, storages, self.recorder.here())
+        for at, tensor in enumerate(tensors):
+            if self.roots[at] or (at < len(self.carries) and self.edges[at]):
+                tensor._node = node.result(at, tensor._storage.array)
 
     def _like(self, model: Tensor, whole: Tensor, at: int) -> Tensor:
         levels = model._storage.levels

@@ -1,132 +1,38 @@
 """The autograd node of a rolled loop. Its backward pass is a loop too, so any order follows."""
 
-import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
-
-import numpy as np
 
 from fastad.autograd.derivative import repeated
 from fastad.autograd.engine import already_freed
-from fastad.autograd.modes import grad_mode
 from fastad.common.devices import CPU
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Node
-from fastad.core.tensor import Tensor, constant, wrap
-from fastad.graph.loops import ancestors, loop, result
-from fastad.graph.passes.lower import RECOMPUTE_COST
+from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import Family
-from fastad.graph.tape import Row
 from fastad.jit.backward.template import GraphCopy
-from fastad.jit.loops.running import is_speculative, recorded, run_natively, untaken
-from fastad.jit.loops.trial import active_recorder
+from fastad.jit.loops.saving import Saving
 
 STEPS = -1  # the slot of the saved number of steps. Each other value's slot is its row
 
 
-class Saving:
-    """How the values that a step saved reach its backward pass.
-
-    Some are `kept` for each step. The rest are computed again from those and from the step's
-    `inputs`. So are the stacks of an inner loop, which is what makes `checkpoint` save memory.
-    """
-
-    def __init__(
-        self,
-        rows: Any,
-        constants: list[np.ndarray],
-        saved: set[int],
-        carries: list[int],
-        slices: list[int],
-        captured: set[int],
-        is_repeated: bool,
-    ) -> None:
-        inputs = {*carries, *slices, *captured}
-        order = sorted(ancestors(rows, saved, inputs) - inputs)
-        wanted, again = set(saved), set()
-        for number in reversed(order):
-            primitive, operands, param, *_ = rows[number]
-            is_stack = primitive is result and param >= rows[operands[0]].param.carries
-            is_view = primitive.family is Family.VIEW and primitive is not p.window
-            if number in wanted and (is_stack or is_view or primitive is loop):
-                again.add(number)
-                wanted.update(operands)
-        costs, shared, kept = dict.fromkeys(inputs, 0.0), set(captured), set()
-        for number in order:
-            row = rows[number]
-            if shared.issuperset(row.operands) and row.primitive.family is not Family.LOOP:
-                shared |= {number} if is_repeated or not row.operands else set()
-            cost = _cost(rows, row, carries) + sum(map(costs.__getitem__, row.operands))
-            if number in wanted - again - shared and cost > RECOMPUTE_COST:
-                kept.add(number)
-            costs[number] = 0 if number in kept or number in shared or number in again else cost
-        used = ancestors(rows, saved, inputs | kept)
-        self.stacked = [*(row for row in carries if row in used), *sorted(kept & used)]
-        self.sliced = [row for row in slices if row in used]
-        self.captured = sorted(captured & used)
-        self._recipe = [(number, rows[number]) for number in sorted(used - inputs - kept)]
-        self._constants = {
-            number: constants[row.param] for number, row in self._recipe if not row.operands
-        }
-
-    def restore(self, values: dict[int, Any]) -> dict[int, Tensor]:
-        with grad_mode(False):
-            loops = {}
-            for number, (primitive, sources, param, *_) in self._recipe:
-                operands = list(map(values.__getitem__, sources))
-                if primitive is loop:
-                    *loops[number], values[number] = _run_again(param, *operands)
-                elif primitive is result:
-                    values[number] = loops[sources[0]][param]
-                elif primitive is p.constant:
-                    values[number] = constant(self._constants[number])
-                else:
-                    values[number] = primitive(*operands, param=param)
-        return values
-
-
-def _cost(rows: Any, row: Row, carries: list[int]) -> float:
-    if row.primitive is p.window and row.operands[0] in carries:  # which would be stacked whole
-        return math.inf if 8 * math.prod(row.shape) < math.prod(rows[row.operands[0]].shape) else 0
-    if row.primitive.family is Family.ELEMENTWISE:
-        return row.primitive.cost
-    return 0 if row.primitive.family in (Family.VIEW, Family.LEAF) else math.inf
-
-
-def _run_again(body: Any, count: Tensor, *inputs: Tensor) -> list[Tensor]:
-    arrays, recorder = [each._storage.array for each in inputs], active_recorder()
-    results = (
-        untaken(body, arrays) if is_speculative(recorder) else run_natively(body, count, arrays)
-    )
-    if results is None:
-        raise RuntimeError("backward: a check failed when an inner loop was computed again")
-    return recorded(recorder, body, count, inputs, results)
-
-
+@dataclass(eq=False)
 class LoopDerivative:
-    """The ends of `graph` are `carries`, `slices` and the rest. Its roots are carries, then ys.
+    """The ends of `graph` are `carries`, `slices` and the rest. Its roots are carries, then `ys`.
 
     `run` runs a loop as `scan` does, from its step, the user's objects, a carry and some stacks.
     """
 
-    def __init__(
-        self,
-        graph: GraphCopy,
-        saving: Saving,
-        counts: tuple[int, int, int],
-        length: int,
-        users: Sequence[Any],
-        run: Callable[..., tuple[list[Any], list[Any]]],
-    ) -> None:
-        self.graph, self.saving, self.length, self.users, self.run = (
-            graph,
-            saving,
-            length,
-            users,
-            run,
-        )
-        self.carries, self.slices, self.ys = counts
+    graph: GraphCopy
+    saving: Saving
+    carries: int
+    slices: int
+    ys: int
+    length: int
+    users: Sequence[Any]
+    run: Callable[..., tuple[list[Any], list[Any]]]
 
 
 class LoopNode(Joint):
@@ -146,79 +52,94 @@ class LoopNode(Joint):
     ) -> Sequence[tuple[Tensor, bool] | None]:
         if self.saved is None:
             raise already_freed(self.name)
-        own: LoopDerivative = self.param
-        graph, saving, carries, first_captured = (
-            own.graph,
-            own.saving,
-            own.carries,
-            own.carries + own.slices,
-        )
         saved = {slot: wrap(storage) for slot, (storage, _) in self.saved.items()}
-        first_step = carries + own.ys
-        ys = [at for at in cotangents if carries <= at < first_step]
-        steps = [at - first_step for at in cotangents if at >= first_step]
-        running = {at for at in cotangents if at < carries}.union(steps)
-        while not (reached := graph.reached([*running, *ys])).isdisjoint(
-            set(range(carries)) - running
-        ):
-            running.update(at for at in range(carries) if at in reached)
+        return _BackwardLoop(self, saved, cotangents, masked, wanted).run()
+
+
+class _BackwardLoop:
+    """One backward pass through a loop, whose ends and results it knows by their places.
+
+    It has `carried` the cotangents of the `running` carries and a sum for each captured tensor,
+    and stacks those of the ends that are `sliced`.
+    """
+
+    def __init__(
+        self,
+        node: LoopNode,
+        saved: dict[int, Tensor],
+        cotangents: dict[int, Tensor],
+        masked: bool,
+        wanted: tuple[bool, ...],
+    ) -> None:
+        own: LoopDerivative = node.param
+        self.node, self.own, self.saved, self.wanted = node, own, saved, wanted
+        self.first_captured, first_step = own.carries + own.slices, own.carries + own.ys
+        # The cotangents of the last carries, of the ys, and of each step's own carries.
+        self.of_lasts = {at: g for at, g in cotangents.items() if at < own.carries}
+        self.of_ys = {at: g for at, g in cotangents.items() if own.carries <= at < first_step}
+        self.of_steps = {at - first_step: g for at, g in cotangents.items() if at >= first_step}
+        self.running, reached = self._running_carries()
+        found = [at for at in range(own.carries, len(wanted)) if wanted[at] and at in reached]
+        self.sliced = [at for at in found if at < self.first_captured]
+        self.carried = [*self.running, *(at for at in found if at >= self.first_captured)]
         # A zero that stands for no cotangent must stay zero, even times an infinite slope.
-        masked = masked or not running.issubset(cotangents) or graph.masks
-        found = [at for at in range(carries, len(wanted)) if wanted[at] and at in reached]
-        sliced = [at for at in found if at < first_captured]
-        carried = [*sorted(running), *(at for at in found if at >= first_captured)]
-        masks = {masked, STEPS in saved}  # there may have been no step
-        is_wanted = [at in carried or at in sliced for at in range(len(wanted))]
-        rows, create_graph = saving.stacked + saving.sliced, mode.grad_enabled
+        self.masked = masked or len(self.running) > len(self.of_lasts) or own.graph.masks
+        self.gives_masked = self.masked or STEPS in saved  # there may have been no step
+        self.rows, self.create_graph = own.saving.stacked + own.saving.sliced, mode.grad_enabled
 
-        def step(state: list[Any], x: list[Any]) -> tuple[list[Any], list[Any]]:
-            rest = iter(x)
-            values = dict(zip(rows, rest, strict=False)) | {
-                row: saved[row] for row in saving.captured
-            }
-            seeds, extra = dict(zip(ys, rest, strict=False)), dict(zip(steps, rest, strict=False))
-            before = dict(zip(carried, state, strict=True))
-            edges = [*(each._edge() for each in rest), *self.edges[first_captured:]]
-            seeds.update((at, before.pop(at)) for at in sorted(running))
-            values = saving.restore(values)
-            parts = graph.pull_with(
-                values, seeds, masked, is_wanted, edges if create_graph else None
-            )
+    def _running_carries(self) -> tuple[list[int], set[int | None]]:
+        """The carries that get a cotangent in some step, and all the places that get one."""
+        running = {*self.of_lasts, *self.of_steps}
+        while True:
+            reached = self.own.graph.reached([*running, *self.of_ys])
+            if not (new := {at for at in range(self.own.carries) if at in reached} - running):
+                return sorted(running), reached
+            running |= new
 
-            masks.update(part[1] for part in parts if part)
-
-            def total(at: int) -> Tensor:
-                terms = before.get(at), extra.get(at), (parts[at] or (None,))[0]
-                first, *others = [each for each in terms if each is not None] or [self._zeros(at)]
-                return p.add(first, *others) if others else first
-
-            return list(map(total, carried)), list(map(total, sliced))
-
-        init = [
-            cotangents[at] if at < carries and at in cotangents else self._zeros(at)
-            for at in carried
-        ]
-        xs = [
-            *map(saved.get, rows),
-            *map(cotangents.get, (*ys, *(first_step + at for at in steps))),
-        ]
-        xs += map(self._history, range(first_captured) if create_graph else ())
-        totals, stacks = own.run(step, own.users, init, xs, saved.get(STEPS))
-        parts = dict(zip((*carried, *sliced), (*totals, *stacks), strict=False))
+    def run(self) -> list[tuple[Tensor, bool] | None]:
+        own, saved, lasts = self.own, self.saved, self.of_lasts
+        init = [lasts[at] if at in lasts else self._zeros(at) for at in self.carried]
+        xs = [*map(saved.get, self.rows), *self.of_ys.values(), *self.of_steps.values()]
+        xs += map(self._history, range(self.first_captured) if self.create_graph else ())
+        totals, stacks = own.run(self._step, own.users, init, xs, saved.get(STEPS))
+        parts = dict(zip((*self.carried, *self.sliced), (*totals, *stacks), strict=False))
         return [
-            (parts[at], any(masks)) if at in parts and wanted[at] else None
-            for at in range(len(wanted))
+            (parts[at], self.gives_masked) if at in parts and is_wanted else None
+            for at, is_wanted in enumerate(self.wanted)
         ]
+
+    def _step(self, carry: list[Tensor], slices: list[Tensor]) -> tuple[list[Any], list[Any]]:
+        saving, rest = self.own.saving, iter(slices)
+        values, seeds, extra = (
+            dict(zip(keys, islice(rest, len(keys)), strict=True))
+            for keys in (self.rows, self.of_ys, self.of_steps)
+        )
+        edges = [*(each._edge() for each in rest), *self.node.edges[self.first_captured :]]
+        sums = dict(zip(self.carried, carry, strict=True))
+        seeds.update((at, sums.pop(at)) for at in self.running)
+        values = saving.restore(values | {row: self.saved[row] for row in saving.captured})
+        wanted = [at in self.carried or at in self.sliced for at in range(len(self.wanted))]
+        parts = self.own.graph.pull_with(
+            values, seeds, self.masked, wanted, edges if self.create_graph else None
+        )
+        self.gives_masked |= any(part[1] for part in parts if part)
+
+        def total(at: int) -> Tensor:
+            terms = sums.get(at), extra.get(at), (parts[at] or (None,))[0]
+            first, *others = [each for each in terms if each is not None] or [self._zeros(at)]
+            return p.add(first, *others) if others else first
+
+        return list(map(total, self.carried)), list(map(total, self.sliced))
 
     def _zeros(self, end: int, steps: tuple[int, ...] = ()) -> Tensor:
-        shape, dtype = self.param.graph.ends[end]
+        shape, dtype = self.own.graph.ends[end]
         return repeated(0, (*steps, *shape), dtype, CPU)
 
     def _history(self, end: int) -> Tensor:
         """Has the node of a carry's or a slice's values in all steps, but not the values."""
-        own: LoopDerivative = self.param
+        own = self.own
         storage = self._zeros(end, (own.length,))._storage
-        edge: Node | None = self.edges[end]
+        edge: Node | None = self.node.edges[end]
         if end < own.carries and storage.array.dtype.kind == "f":
-            edge = self.result(own.carries + own.ys + end, storage.array)
+            edge = self.node.result(own.carries + own.ys + end, storage.array)
         return wrap(storage, edge)

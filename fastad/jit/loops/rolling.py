@@ -98,11 +98,8 @@ def roll_branches(attempt: Try, pred: Tensor, run_backward: Callable[..., Any]) 
     results: Any = carries + settled.firsts
     for trial, given, holds in zip(settled.trials, ordered, (pred, ~pred), strict=True):
         nexts = [kind.widened(given[at]) for at, kind in kinds.items()] + settled.nexts(trial)
-        if (
-            results := Cut(trial, results, nexts, []).run(
-                Course(cast(holds, INT64), 1), run_backward
-            )
-        ) is None:
+        results = Cut(trial, results, nexts, []).run(Course(cast(holds, INT64), 1), run_backward)
+        if results is None:
             raise Stuck(_UNEVEN)
     settled.write_back(results)
     chosen = {
@@ -127,16 +124,11 @@ def _settle(attempt: Try, carry: list[Any]) -> _Settled:
         trials, later = attempt(start, kinds, hidden), dict(kinds)
         first = first or trials[0]
         for trial in trials:
-            for at, leaf in enumerate(trial.carry):
-                if at in kinds and at < len(carry) and trial.returns_own(at):
+            _widen(later, trial, start)
+            for at in kinds:
+                if at < len(carry) and trial.returns_own(at):
                     start[at] = carry[at]  # it is only handed on, and so as good as captured
                     del later[at]
-                elif at in kinds and isinstance(leaf, Tensor):
-                    if not (kind := later[at].then(Kind.of(leaf))):
-                        raise Stuck("the dtype of its carry changes", may_settle=True)
-                    later[at] = kind
-                elif at in kinds or not same(leaf, start[at]):
-                    raise Stuck("its carry holds a Python object that changes", may_settle=True)
             for tensor in trial.newly_written(hidden):
                 later[len(carry) + len(hidden)] = Kind.of(tensor)
                 hidden.append(tensor)
@@ -145,21 +137,30 @@ def _settle(attempt: Try, carry: list[Any]) -> _Settled:
         kinds = later
     else:
         raise Stuck("the kinds of its carry do not settle")
-    for trial in trials:
-        seen = [
-            *trial.given.values(),
-            *trial.slices,
-            *trial.stacked,
-            *map(trial.carry.__getitem__, kinds),
-        ]
-        if trial.shares_written_memory(
-            [each._storage for each in seen if isinstance(each, Tensor)]
-        ):
-            raise Stuck("it writes to a slice, or to a tensor that it also gives in another place")
+    if any(map(_shows_its_writes, trials)):
+        raise Stuck("it writes to a slice, or to a tensor that it also gives in another place")
     if carry and trials[0] is not first and not _agree(first, trials[0], kinds):
         raise Stuck("its first step differs from the others", may_settle=True)
     values = [*start, *(p.clone(each, param="C") for each in hidden)]
     return _Settled(trials, kinds, [kind.widened(values[at]) for at, kind in kinds.items()], hidden)
+
+
+def _widen(kinds: dict[int, Kind], trial: Trial, start: list[Any]) -> None:
+    """Make the kinds fit the carry that a step gave as well."""
+    for at, leaf in enumerate(trial.carry):
+        if at in trial.given and isinstance(leaf, Tensor):
+            if not (kind := kinds[at].then(Kind.of(leaf))):
+                raise Stuck("the dtype of its carry changes", may_settle=True)
+            kinds[at] = kind
+        elif at in trial.given or not same(leaf, start[at]):
+            raise Stuck("its carry holds a Python object that changes", may_settle=True)
+
+
+def _shows_its_writes(trial: Trial) -> bool:
+    """Whether memory that the step writes to is also among what it takes or gives."""
+    nexts = (trial.carry[at] for at in trial.given)
+    seen = *trial.given.values(), *trial.slices, *trial.stacked, *nexts
+    return trial.shares_written_memory([each._storage for each in seen if isinstance(each, Tensor)])
 
 
 def _agree(first: Trial, last: Trial, kinds: dict[int, Kind]) -> bool:

@@ -65,43 +65,57 @@ class Trial:
         self.input_rows = [recorder.row(each._storage.whole) for each in inputs]
         self.input_nodes = [each._edge() for each in inputs]
         is_speculative |= any(each.is_speculative for each in recorder.steps)
-        self.log = log = StepLog(recorder.rows, is_speculative, first_node)
+        self.log = StepLog(recorder.rows, is_speculative, first_node)
         effects = PythonEffects(recorder.watch, users, is_speculative)
         if is_speculative and users and effects.are_beyond_undoing:
             raise Stuck("a step that is not taken might draw from a generator or an iterator")
         values = [self.given.get(at, leaf) for at, leaf in enumerate(values)]
-        taken, error = None, None
+        taken, error = self._take(step, values, hidden, effects)
+        if change := effects.change([each.array for each in self.log.written]):
+            self.log.obstacle, self.log.is_reversible = change, False
+        if not self.log.is_reversible and not is_speculative:
+            raise error or Stuck(str(self.log.obstacle), taken)
+        self._undo(inputs)
+        if change:
+            effects.undo()
+        if cause := self.log.obstacle or (recorder.rows.uses_gpu and "it runs on the GPU"):
+            raise Stuck(cause)
+
+    def _take(
+        self, step: Step, values: list[Any], hidden: list[Tensor], effects: PythonEffects
+    ) -> tuple[tuple[list[Any], Any] | None, Exception | None]:
+        """Run the step on the `values` of its carry and of `hidden`. What it gave, or raised."""
+        log, first_hidden, taken = self.log, len(values) - len(hidden), None
+        self.recorder.steps.append(log)
         try:
-            recorder.steps.append(log)
-            for tensor, value in zip(hidden, values[len(carry) :], strict=True):
+            for tensor, value in zip(hidden, values[first_hidden:], strict=True):
                 write("loop", tensor, value, from_target=True)
             with effects:
-                taken = step(values[: len(carry)], self.slices)
-            self._note(*taken, hidden, kinds)
+                taken = step(values[:first_hidden], self.slices)
+            self._note(*taken, hidden)
         except Abandoned:
             pass
-        except Exception as raised:
-            error, log.obstacle = raised, log.obstacle or f"its step raised {type(raised).__name__}"
+        except Exception as error:
+            log.obstacle = log.obstacle or f"its step raised {type(error).__name__}"
+            return taken, error
         finally:
-            recorder.steps.pop()
-        if change := effects.change([each.array for each in log.written]):
-            log.obstacle, log.is_reversible = change, False
-        if not log.is_reversible and not is_speculative:
-            raise error or Stuck(str(log.obstacle), taken)
-        views, rows = recorder.rows.views, zip(inputs, self.input_rows, strict=True)
+            self.recorder.steps.pop()
+        return taken, None
+
+    def _undo(self, inputs: list[Tensor]) -> None:
+        """Take back the step's writes, after noting what they did to its inputs and to versions."""
+        views, rows = self.recorder.rows.views, zip(inputs, self.input_rows, strict=True)
         self._has_lost_input = any(
             views.get(x._storage.whole.serial, (0,))[0] != row for x, row in rows
         )
-        self._versions = {base: base.version for base in log.written}
-        log.undo()
-        if change:
-            effects.undo()
-        if cause := log.obstacle or (recorder.rows.uses_gpu and "it runs on the GPU"):
-            raise Stuck(cause)
+        self._versions = {base: base.version for base in self.log.written}
+        self.log.undo()
 
-    def _note(self, carry: list[Any], ys: Any, hidden: list[Tensor], kinds: Any) -> None:
+    def _note(self, carry: list[Any], ys: Any, hidden: list[Tensor]) -> None:
         carry = [*carry, *(p.clone(each, param="C") for each in hidden)]
-        self.carry = [as_tensor(leaf) if at in kinds else leaf for at, leaf in enumerate(carry)]
+        self.carry = [
+            as_tensor(leaf) if at in self.given else leaf for at, leaf in enumerate(carry)
+        ]
         self.ys, self.stacked = ys, [as_tensor(leaf) for leaf in leaves(ys)]
         for leaf in *self.carry, *self.stacked:
             if isinstance(leaf, Tensor):
