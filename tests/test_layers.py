@@ -22,8 +22,8 @@ LAYERS = [
     {"nn"},
     {"func", "optim", "distributions"},
     {"interop", "utils"},
-    {"numpy", "scipy"},
     {"__init__"},
+    {"numpy", "scipy"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 

@@ -32,7 +32,10 @@ def is_dataclass(value: Any) -> bool:
         return False
     names = {*kind.__dataclass_fields__, *getattr(value, "__dict__", ())}
     members = [vars(base)[name] for base in kind.__mro__ for name in names.intersection(vars(base))]
-    return not any(base.__module__.startswith("fastad.") for base in kind.__mro__) and not any(
+    homes = (base.__module__ for base in kind.__mro__)  # of fastad's own, only a solver's result is
+    return not any(
+        x.startswith("fastad.") and not x.startswith("fastad.scipy.") for x in homes
+    ) and not any(
         hasattr(each, "__set__") and type(each) is not MemberDescriptorType for each in members
     )
 

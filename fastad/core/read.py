@@ -39,6 +39,16 @@ def everywhere(holds: Tensor) -> bool:
     return bool(peek(holds).all())
 
 
+def may_happen(event: Tensor) -> bool:
+    """Whether to run code that does no harm unless the event happens, in any element or example.
+
+    A tape leaves that code out, behind a guard, if it can be recorded again when it is needed.
+    """
+    if peek(event).any() or (mode.recorder and mode.recorder.must_be_ready()):
+        return True
+    return not everywhere(~event)
+
+
 def require(holds: Tensor, error: Callable[[], Exception]) -> None:
     """Check values. A replay in which the check fails hands over to Python, which raises."""
     if not everywhere(holds):

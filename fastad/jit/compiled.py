@@ -85,6 +85,7 @@ class Compiled(Transform, Generic[_P, _R]):
         self._given_up: Miss | None = None
         self._has_warned = False
         self._rolls = True  # its loops, until it is seen to use the GPU
+        self._is_native = False
         self._history: deque[str] = deque(maxlen=_HISTORY)
         self._opening = Opening(function)
         self._lock = Lock()
@@ -143,8 +144,15 @@ class Compiled(Transform, Generic[_P, _R]):
         """
         from fastad.jit.native.function import Native  # Numba is slow to import
 
-        fitting = partial(self._fitting, "native", kwargs={}, undoes_writes=True)
-        return Native(self, fitting, examples)
+        return Native(self, self._standing_alone, examples)
+
+    def _standing_alone(self, args: Any) -> tuple[Recording, list[np.ndarray]]:
+        recording, inputs = self._fitting("native", args, {}, undoes_writes=True)
+        if not recording.is_provisional:
+            return recording, inputs
+        own: Compiled[..., Any] = Compiled(self.__wrapped__)  # whose tape no call from Python finds
+        own._is_native = True
+        return own._fitting("native", args, {}, undoes_writes=True)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """The time of each kernel for these arguments, with its source lines. Print the result.
@@ -227,7 +235,9 @@ class Compiled(Transform, Generic[_P, _R]):
         return run_eagerly(self.__wrapped__, args, kwargs, self._opening.instances((args, kwargs)))
 
     def _run(self, args: Any, kwargs: Any) -> Run:
-        attempt = partial(Run, self.__wrapped__, args, kwargs, self._opening.keeps, self._rolls)
+        attempt = partial(
+            Run, self.__wrapped__, args, kwargs, self._opening.keeps, self._rolls, self._is_native
+        )
         run = self._opening.run((args, kwargs), attempt)
         self._rolls &= not run.rows.uses_gpu
         return run

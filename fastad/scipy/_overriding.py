@@ -25,35 +25,47 @@ def either(name: str, scipys: Function, entry: Entry, args: Any, kwargs: dict[st
     return dispatch(name, scipys, compute, args, kwargs)
 
 
-def overrides(scipys: Function, arrays: int = 1) -> Callable[[Function], Function]:
-    """Decorate the form for tensors of a SciPy function, whose first few parameters are `arrays`.
+class Override:
+    """Calls `compute` with SciPy's arguments, by the names that `formula` has for those it covers.
 
-    It names those of SciPy's parameters that it covers. Any other must be left at its default.
+    Any other must be left at its default.
     """
-    signature = inspect.signature(scipys)
+
+    def __init__(self, scipys: Function, formula: Function, compute: Function) -> None:
+        self.name = ".".join([*scipys.__module__.split(".")[:2], formula.__name__])
+        self.signature, self._formula, self._compute = inspect.signature(scipys), formula, compute
+        self._covered = inspect.signature(formula).parameters
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        positional, named = list[Any](), dict[str, Any]()
+        for key, value in self.signature.bind(*args, **kwargs).arguments.items():
+            kind = self.signature.parameters[key].kind
+            if kind is inspect.Parameter.VAR_POSITIONAL:
+                positional += value
+            else:
+                named.update(value if kind is inspect.Parameter.VAR_KEYWORD else {key: value})
+        for key in named.keys() - self._covered.keys():
+            parameter, value = self.signature.parameters.get(key), named.pop(key)
+            if not parameter or not _is_default(value, parameter.default):
+                raise Unsupported(f"is not supported with {key}={value!r}")
+        return self._compute(*positional, **named)
+
+    def named(self, function: Function) -> Function:
+        """`function`, with the formula's name and docstring, and SciPy's signature."""
+        names = "__module__", "__name__", "__qualname__", "__doc__"
+        vars(wraps(self._formula, names)(function))["__signature__"] = self.signature
+        return function
+
+
+def overrides(scipys: Function, arrays: int = 1) -> Callable[[Function], Function]:
+    """Decorate the form for tensors of a SciPy function, whose first parameters are `arrays`."""
 
     def decorate(formula: Function) -> Function:
-        name = ".".join([*scipys.__module__.split(".")[:2], formula.__name__])
-        covered, entry = inspect.signature(formula).parameters, Entry(formula, arrays)
-
-        def by_name(*args: Any, **kwargs: Any) -> Any:
-            positional, named = [], {}
-            for key, value in signature.bind(*args, **kwargs).arguments.items():
-                parameter = signature.parameters[key]
-                if parameter.kind is parameter.VAR_POSITIONAL:
-                    positional += value
-                elif key in covered:
-                    named[key] = value
-                elif not _is_default(value, parameter.default):
-                    raise Unsupported(f"is not supported with {key}={value!r}")
-            return entry(*positional, **named)
-
-        @wraps(formula, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
-        def function(*args: Any, **kwargs: Any) -> Any:
-            return either(name, scipys, Entry(by_name, arrays=0), args, kwargs)
-
-        vars(function)["__signature__"] = signature
-        return function
+        override = Override(scipys, formula, Entry(formula, arrays).__call__)
+        entry = Entry(override.__call__, arrays=0)
+        return override.named(
+            lambda *args, **kwargs: either(override.name, scipys, entry, args, kwargs)
+        )
 
     return decorate
 

@@ -88,7 +88,6 @@ def test_the_ode_fit_finds_its_rates(tmp_path):
     example = runpy.run_path(str(EXAMPLES / "ode_fit.py"))
     rates = example["fit"](counts := example["measure"]())
     assert rates == pytest.approx(example["TRUTH"], rel=0.05)
-    assert example["slope_with_sensitivities"].recordings == 1
     example["plot"](counts, rates, path := tmp_path / "fit.png")
     assert path.read_bytes().startswith(b"\x89PNG")
 

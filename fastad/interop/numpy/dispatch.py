@@ -172,7 +172,7 @@ def dispatch(
         except LinAlgError as error:
             raise np.linalg.LinAlgError(str(error)) from None
         except Unsupported as error:
-            if any(map(_is_beyond_numpy, tensors)):
+            if any(map(is_beyond_numpy, tensors)):
                 if not prefers_tensors and any(map(_has_own_override, leaves((args, kwargs)))):
                     return NotImplemented  # NumPy then asks that type
                 raise Unsupported(
@@ -207,10 +207,10 @@ def _needs_tensors(tensors: Any) -> bool:
     else:
         has_stand_in = any(isinstance(each, StandIn) for each in tensors)
         is_followed = bool(mode.call and (has_stand_in or mode.observer))
-    return is_followed or any(map(_is_beyond_numpy, tensors))
+    return is_followed or any(map(is_beyond_numpy, tensors))
 
 
-def _is_beyond_numpy(tensor: Tensor) -> bool:
+def is_beyond_numpy(tensor: Tensor) -> bool:
     needs_grad = mode.grad_enabled and tensor.requires_grad
     return needs_grad or bool(levels_of([tensor])) or tensor.device != CPU
 

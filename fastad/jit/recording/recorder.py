@@ -27,13 +27,14 @@ from fastad.jit.recording.rows import Rows
 from fastad.jit.recording.steps import StepLog
 from fastad.jit.state.watch import Watch
 
+_NATIVE_ROOM = 16
 _OVERFLOWS = p.add, p.sub, p.mul, p.power, p.left_shift
 
 
 class Recorder:
     """Records one run of a function, whose Python state `watch` follows."""
 
-    def __init__(self, watch: Watch, rolls: bool = True) -> None:
+    def __init__(self, watch: Watch, rolls: bool = True, is_native: bool = False) -> None:
         self.rows = rows = Rows()
         self.outer = outer = OuterTensors(rows)
         self.arrays = NumpyOperands(rows, watch)
@@ -41,7 +42,9 @@ class Recorder:
         self.start, self.refuse, self.watch = rows.start, rows.refuse, watch
         self.reads_grad = outer.reads_grad
         self.steps: list[StepLog] = []  # that are being tried, the innermost last
-        self.rolls, self.room = rolls, 1  # `room` multiplies what a `while_loop` may save
+        self.rolls, self._is_native = rolls, is_native
+        self.room = _NATIVE_ROOM if is_native else 1  # multiplies what a `while_loop` may save
+        self.is_provisional = False  # it counts on Python for a case that may well arise
         self.unrolled: dict[str, None] = {}  # says which loops were, and why
         self.line: Line | None = None
         self.locks: list[Lock] = []
@@ -167,6 +170,15 @@ class Recorder:
         operands = self.row(holds._storage), tape.add_constant(on_host(holds._storage.array))
         if not self.functions.is_in_callback:
             tape.append(p.guard, operands, None, (), BOOL, users_line())
+
+    def stands_alone(self) -> bool:
+        """Whether no Python can take over from this tape. If it can, the caller counts on that."""
+        self.is_provisional = True
+        return self._is_native
+
+    def must_be_ready(self) -> bool:
+        """Whether a rare case must be on the tape. In a loop, a guard against it would unroll."""
+        return bool(self.steps) or self.stands_alone()
 
     def calls(self, function: Any, args: Any) -> Any:
         """Run a method of a user's Function."""

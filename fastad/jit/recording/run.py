@@ -75,6 +75,7 @@ class Run:
         kwargs: dict[str, Any],
         keeps: Keeps,
         rolls: bool = True,
+        is_native: bool = False,
     ) -> None:
         self.args, self.kwargs, self.grad_enabled = args, kwargs, mode.grad_enabled
         imported("numpy.random:")  # as watching its generators would, unknown to a fork
@@ -86,7 +87,7 @@ class Run:
         )
         self.watch = Watch.over(function, [root for each in named for root in roots_of(*each)])
         self.watch.opened.update(map(type, instances))
-        self.recorder = recorder = Recorder(self.watch, rolls)
+        self.recorder = recorder = Recorder(self.watch, rolls, is_native)
         self.rows = recorder.rows
         self.bound: list[Storage] = []  # of the live arguments, in order
         before = mode.observer, mode.recorder

@@ -49,7 +49,10 @@ class Recording:
     ) -> None:
         self.arrays, self.signature = arrays, signature
         self.tape, self.template = run.rows.tape, template
-        self.unrolled = list(run.recorder.unrolled)
+        self.unrolled, self.is_provisional = (
+            list(run.recorder.unrolled),
+            run.recorder.is_provisional,
+        )
         self.executable = _executable(run, siblings)
         self.shapes = (
             len(self.tape),

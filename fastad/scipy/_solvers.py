@@ -1,0 +1,87 @@
+"""What the solvers share: the way in from SciPy's signature, the user's function, and failures."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastad.autograd.function import Function as OwnFunction
+from fastad.common.dtypes import FLOAT64
+from fastad.core.arguments import ArrayTensor
+from fastad.core.lines import warn
+from fastad.core.mode import mode
+from fastad.core.read import everywhere
+from fastad.core.tensor import Tensor, constant
+from fastad.interop.numpy.dispatch import dispatch, is_beyond_numpy
+from fastad.interop.numpy.table import array, tensors_in
+from fastad.scipy._overriding import Function, Override
+
+
+class _GaveTensor(Exception):
+    """Stops SciPy's solver, whose function has turned out to capture a tensor."""
+
+
+def solver(scipys: Function) -> Callable[[Function], Function]:
+    """Decorate the form for tensors of a SciPy solver, whose first parameter is a function."""
+
+    def decorate(formula: Function) -> Function:
+        override = Override(scipys, formula, formula)
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            recorder: Any = mode.recorder
+            if not tensors_in((args, kwargs)) and (not recorder or recorder.functions.scope):
+                bound = override.signature.bind(*args, **kwargs)
+                with suppress(_GaveTensor):
+                    users, *rest = bound.args
+                    return scipys(partial(_without_tensors, users), *rest, **bound.kwargs)
+            return dispatch(override.name, scipys, override, args, kwargs, prefers_tensors=True)
+
+        return override.named(function)
+
+    return decorate
+
+
+def _without_tensors(function: Function, *args: Any) -> Any:
+    if any(map(is_beyond_numpy, tensors_in(result := function(*args)))):
+        raise _GaveTensor
+    return result
+
+
+def doubles(value: Any) -> Tensor:
+    """A new tensor of float64, in which SciPy solves."""
+    return array(value, FLOAT64).clone()
+
+
+def on_tensors(function: Function, args: Any) -> Callable[..., Tensor]:
+    """The user's function, which gets arrays of its own, and may return a list or a buffer."""
+    return lambda *given: doubles(function(*(ArrayTensor(each.clone()) for each in given), *args))
+
+
+def warn_unless(holds: Tensor, message: str, category: type[Warning]) -> None:
+    """Warn in each call in which it fails, replays too. Native code cannot, and goes on."""
+    if not (mode.recorder and mode.recorder.stands_alone()) and not everywhere(holds):
+        _Warning.apply(message, category, constant(np.array(True)))
+
+
+class _Warning(OwnFunction):
+    """It reads a value, and so a replay calls it again."""
+
+    @staticmethod
+    def forward(ctx: Any, message: str, category: type[Warning], has_failed: Tensor) -> Tensor:
+        if has_failed:
+            warn(message, category)
+        return has_failed
+
+
+class Result:
+    """A dataclass that can be indexed by name too, as SciPy's results can."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def keys(self) -> list[str]:
+        """The names of its fields."""
+        return [field.name for field in fields(self)]  # type: ignore[arg-type]
