@@ -5,9 +5,10 @@ their objects that have no leading underscore. Editors and type checkers read `_
 """
 
 # ruff: noqa: F405
+import typing as _typing
 from math import e, inf, nan, pi
 
-from fastad import autograd, backends, cuda, func, jit, linalg, special, utils
+from fastad import autograd, backends, cuda, func, linalg, special, utils
 from fastad.autograd.modes import (
     enable_grad,
     inference_mode,
@@ -23,13 +24,12 @@ from fastad.core.tensor import Tensor
 from fastad.errors import GuardError, ReplayError, ReplayWarning
 from fastad.func import grad, value_and_grad, vmap
 from fastad.interop import from_dlpack, load, save
-from fastad.jit.decorators import compile
-from fastad.jit.loops.branches import cond, while_loop
-from fastad.jit.loops.scans import scan
-from fastad.jit.record import Tape, record
 from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
 from fastad.ops import exports as _exports
 from fastad.ops.exports import *  # noqa: F403
+
+if _typing.TYPE_CHECKING:  # some editors look for them here
+    from fastad.jit.exports import Tape, compile, cond, record, scan, while_loop
 
 bool, uint8, int8 = _dtype("bool"), _dtype("uint8"), _dtype("int8")
 int16 = short = _dtype("int16")
@@ -51,15 +51,17 @@ __all__ = [
 ]  # fmt: skip
 __all__ += _exports.__all__
 
-_LATE = "distributions", "nn", "numpy", "optim", "scipy", "testing"
+_LATE = "distributions", "jit", "nn", "numpy", "optim", "scipy", "testing"
+_COMPILING = "Tape", "compile", "cond", "record", "scan", "while_loop"
 _LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"
 _lazy.answer_other_names(
     __name__,
     **{name: f"fastad.{name}:" for name in _LATE},
+    **{name: f"fastad.jit.exports:{name}" for name in _COMPILING},
     **{name: f"fastad.nn.functional:{name}" for name in _LAYERS},
 )
 _pickles.publish(__name__)
-_pickles.keep_released_names()
+_pickles.keep_released_names(in_jit=False)
 
 
 def __dir__() -> list[str]:

@@ -105,7 +105,9 @@ def test_only_the_engine_knows_how_a_tensor_is_stored(path):
 def test_importing_fastad_loads_no_compiler_and_no_torch():
     script = "import sys, fastad; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=PACKAGE.parent, text=True)
-    assert not {"torch", "numba", "llvmlite", "scipy", "fastad.nn"} & set(loaded.split())
+    assert not {"torch", "numba", "llvmlite", "scipy", "fastad.nn", "fastad.jit"} & set(
+        loaded.split()
+    )
 
 
 def test_a_late_import_inside_a_recording_is_kept():

@@ -41,7 +41,11 @@ def publish(module: str) -> None:
     """
     _published.add(module)
     names = vars(sys.modules[module])
-    listed = {name: names[name] for name in names.get("__all__", ()) if name in names}
+    publish_names(module, {name: names[name] for name in names.get("__all__", ()) if name in names})
+
+
+def publish_names(module: str, listed: dict[str, Any]) -> None:
+    """As `publish`, for names that the module will only import on first use."""
     # Of several names for one thing, its own comes first.
     for name in sorted(listed, key=lambda name: getattr(listed[name], "__name__", "") != name):
         rehome(listed[name], module, name)
@@ -62,8 +66,11 @@ def rehome(value: Any, module: str, name: str) -> None:
         value.__module__, value.__qualname__ = module, name
 
 
-def keep_released_names() -> None:
+def keep_released_names(in_jit: bool) -> None:
+    """Those in `jit` wait for its import, which pickle asks for before it looks for them."""
     for old, places in _MOVED.items():
+        if old.startswith("jit.") != in_jit:
+            continue
         later: dict[str, str] = {}
         for place, names in places.items():
             found = dir(imported(place)) if names == "*" else names.split()

@@ -1,7 +1,6 @@
 """Whose code a module is, which decides how closely its state is watched."""
 
 import functools
-import importlib.metadata
 import site
 import sys
 import sysconfig
@@ -11,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from fastad.common.lazy import imported
 from fastad.core.lines import PACKAGE
 
 # Their objects change as they are used, and no result depends on that.
@@ -88,6 +88,6 @@ def _is_large(top: Path) -> bool:
 @functools.cache
 def _installed_in(folder: Path) -> frozenset[str]:
     """The packages that an installer has put in a folder, as `pip install --target` does."""
-    found = importlib.metadata.distributions(path=[str(folder)])
+    found = imported("importlib.metadata:distributions")(path=[str(folder)])  # which takes 15 ms
     lines = (line for each in found for line in (each.read_text("RECORD") or "").splitlines())
     return frozenset(line.partition("/")[0].partition(".")[0] for line in lines)
