@@ -29,7 +29,8 @@ class Body:
     Its outputs are the next carries, and then values to stack. What is sliced or stacked has a
     first axis of `length`, of which a loop of n steps uses the first n places, in order or in
     `reverse`. If it `stops`, the first carry is a truth value, and no step starts once it is false.
-    The checks of one that `is_moot` matter only if its results are read.
+    The checks of one that `is_moot` matter only if its results are read. One that `is_gradient`
+    belongs to a backward pass, in which the sign of a zero need not be kept.
     """
 
     tape: FlatTape
@@ -39,13 +40,14 @@ class Body:
     reverse: bool = False
     stops: bool = False
     is_moot: bool = False
+    is_gradient: bool = False
 
     @cached_property
     def digest(self) -> str:
         """Of all that a step does. Neither its lines nor the length count."""
         tape = self.tape
         kinds = [(a, getattr(b, "identity", b), *rest) for a, b, *rest, _ in tape.distinct_kinds()]
-        traits = self.carries, self.slices, self.reverse, self.stops, self.is_moot
+        traits = self.carries, self.slices, self.reverse, self.stops, self.is_moot, self.is_gradient
         parts: Any = tape.kinds, tape.operands, *tape.constants
         content = [
             repr((kinds, tape.outputs, traits)).encode(),

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from fastad.graph.loops import result
+from fastad.graph.loops import loop, result
 from fastad.graph.passes.builder import OVERWRITES
 from fastad.graph.passes.scalars import scalar_step
 from fastad.graph.passes.uses import Uses
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import convolve, spread
 from fastad.graph.primitives.primitive import CALLBACK, Family, Window
-from fastad.graph.program import Opcode
+from fastad.graph.program import REGISTER_BYTES, Opcode
 from fastad.graph.statements import (
     Assignment,
     Buffer,
@@ -38,18 +38,22 @@ from fastad.graph.tasks import Callback, Lookup, Nonzero, Product, Repeat, Routi
 # Work of at most this cost is done again rather than stored.
 RECOMPUTE_COST = 8
 _INLINE_COST, _INLINE_REGIONS = 64, 8
+_WRITERS = *OVERWRITES, loop
 _PACK_ONCE_FROM = 4  # products
 _COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
 
 Value = Expression | Region
 
 
-def lower(tape: FlatTape, strides: Mapping[int, Shape] | None = None) -> list[Statement]:
+def lower(
+    tape: FlatTape, strides: Mapping[int, Shape] | None = None, is_safe: bool = True
+) -> list[Statement]:
     """The statements of a simplified tape. Its ports are its inputs and then its outputs.
 
-    They are contiguous, except for the inputs that have `strides`.
+    They are contiguous, except for the inputs that have `strides`. Unless it `is_safe`, the inputs
+    that the tape writes may be changed before a guard fails.
     """
-    return _Lowering(tape, strides or {}).run()
+    return _Lowering(tape, strides or {}, is_safe).run()
 
 
 def _regions(value: Value) -> list[Region]:
@@ -75,14 +79,15 @@ def _product(dtype: np.dtype, left: Region, right: Region) -> Product:
 class _Lowering:
     """Visits the rows in order. Each family of primitives has the method of its name."""
 
-    def __init__(self, tape: FlatTape, strides: Mapping[int, Shape]) -> None:
+    def __init__(self, tape: FlatTape, strides: Mapping[int, Shape], is_safe: bool) -> None:
         self.tape, self.rows, self.strides = tape, tape.rows(), strides
+        self.free_ports = () if is_safe else tape.writes  # which may be overwritten
         self.values: list[Value] = []
         self.statements: list[Statement] = []
         self.line = NOWHERE
         self.writer: dict[Buffer, Statement] = {}
         # Readers and borrowers matter only if some row writes over memory that is in use.
-        self.overwrites = any(row.primitive in OVERWRITES for row in self.rows)
+        self.overwrites = any(row.primitive in _WRITERS for row in self.rows)
         self.readers: dict[Buffer, list[Statement]] = defaultdict(list)
         self.borrowers: dict[Buffer, list[int]] = defaultdict(list)  # rows that point into it
         self.uses = Uses(self.rows, (*tape.outputs, *tape.writes.values()))
@@ -90,6 +95,7 @@ class _Lowering:
         self.ordered: list[Statement] = []  # the last callback, and the guards since
         self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
         self.as_right = Counter(row.operands[1] for row in self.rows if row.primitive is p.matmul)
+        self.ports: dict[int, Region] = {}  # of the inputs
         self.packed: dict[int, Region] = {}
         self.results: dict[int, list[Region]] = {}  # of each loop
 
@@ -114,9 +120,11 @@ class _Lowering:
         for position, number in self.tape.writes.items():
             if 0 not in self.rows[number].shape:
                 source = self.contiguous(number)
+                target = self.ports[position]
+                if position in self.free_ports and source.buffer is target.buffer:
+                    continue
                 if source.buffer.port in self.tape.writes:
                     source = self.copy(number)
-                target = self.region(self.tape.inputs[position])
                 step = Step(Opcode.COPY, [target, source], None, [NOWHERE])
                 commits.append(Unfused(target, [source], [step]))
         # Being last, they are scheduled last: after every guard and every read of an input.
@@ -189,26 +197,29 @@ class _Lowering:
     def contiguous(self, number: int) -> Region:
         return self.region(number) if self.region(number).is_contiguous else self.copy(number)
 
-    def overwritable(self, number: int, row: Row) -> Region:
-        """The row's first operand in memory that it may change: in place, if that copies less."""
-        base = self.region(row.operands[0])
+    def overwritable(self, number: int, row: Row, at: int = 0) -> Region:
+        """One of the row's operands in memory that it may change: in place, if that copies less."""
+        base = self.region(row.operands[at])
         # An update is a loop, which takes any order of axes. A lookup needs contiguous rows.
-        if (base.in_memory_order() if row.primitive is p.update else base).is_whole_temporary:
+        whole = base.in_memory_order() if row.primitive is p.update else base
+        is_free = base.buffer.is_temporary or base.buffer.port in self.free_ports
+        if is_free and whole.size == base.buffer.size and whole.is_contiguous:
             borrowers = self.borrowers[base.buffer]
-            last, others = self.uses.last, row.operands[1:]
+            last, others = self.uses.last, row.operands[:at] + row.operands[at + 1 :]
             borrowers[:] = {i for i in borrowers if last[i] > number or i in others}
             if sum(math.prod(self.rows[i].shape) for i in borrowers) < base.size:
                 for borrower in self.borrowers.pop(base.buffer):
                     self.values[borrower] = moved = self.copy(borrower)
                     self.borrowers[moved.buffer].append(borrower)
                 return base
-        return self.copy(row.operands[0])
+        return self.copy(row.operands[at])
 
     def leaf(self, number: int, row: Row) -> Region:
         region = self.allocate(row)
         if row.primitive is p.argument:
             region.buffer.port = row.param
             region = region._replace(strides=self.strides.get(row.param, region.strides))
+            self.ports[row.param] = region
         else:
             region.buffer.constant = self.tape.constants[row.param]
         return region
@@ -368,7 +379,7 @@ class _Lowering:
         if row.primitive is result:
             return self.results[row.operands[0]][row.param]
         body, (count, *inputs) = row.param, row.operands
-        ports = [self.copy(operand) for operand in inputs[: body.carries]]
+        ports = [self.carry(number, row, 1 + at) for at in range(body.carries)]
         stacks = [
             self.allocate(row._replace(shape=shape, dtype=dtype)) for shape, dtype in body.stacks
         ]
@@ -386,9 +397,15 @@ class _Lowering:
         steps, reads = self.allocate(row), [self.region(count), *ports]
         task = Repeat(body.digest, advances, strides, body)
         step = Step(Opcode.REPEAT, [steps, *reads, *stacks], task, [self.line])
-        self.ordered.append(statement := self.add(Unfused(steps, reads, [step])))
+        earlier = [each for region in written for each in self.readers.pop(region.buffer, ())]
+        self.ordered.append(statement := self.add(Unfused(steps, reads, [step], after=earlier)))
         self.writer.update((region.buffer, statement) for region in written)
         return steps
+
+    def carry(self, number: int, row: Row, at: int) -> Region:
+        """Memory for a loop to update. Copying a small carry is free, as it goes to registers."""
+        is_small = self.region(row.operands[at]).buffer.nbytes <= REGISTER_BYTES
+        return self.copy(row.operands[at]) if is_small else self.overwritable(number, row, at)
 
     def guard(self, number: int, row: Row) -> Region:
         value, expected = map(self.contiguous, row.operands)

@@ -8,6 +8,7 @@ import numpy as np
 from fastad.graph.passes.encode import encode_program
 from fastad.graph.passes.fuse import fuse
 from fastad.graph.passes.in_place import write_in_place
+from fastad.graph.passes.loops.sparse import with_sparse_sums
 from fastad.graph.passes.lower import lower
 from fastad.graph.passes.memory import CACHE_LINE
 from fastad.graph.passes.parallel import parallelise
@@ -26,7 +27,8 @@ def build_program(recorded: FlatTape) -> Program:
 
 
 def _steps(tape: FlatTape, strides: dict[int, Shape], is_safe: bool) -> list[Step]:
-    steps = list(parallelise(write_in_place(fuse(lower(tape, strides)), tape.writes, is_safe)))
+    fused = fuse(lower(tape, strides, is_safe))
+    steps = list(parallelise(write_in_place(fused, tape.writes, is_safe)))
     programs: dict[Repeat, Program] = {}
     for step in steps:
         if isinstance(task := step.task, Repeat):
@@ -43,7 +45,11 @@ def _step_program(task: Repeat) -> Program:
 
     Each then has memory of its own, which a back end can keep in registers.
     """
-    tape, carries = copy(task.body.tape), task.body.carries
+    body = task.body
+    tape, carries = (
+        copy(with_sparse_sums(body.tape) if body.is_gradient else body.tape),
+        body.carries,
+    )
     tape.outputs, tape.writes = tape.outputs[carries:], dict(enumerate(tape.outputs[:carries]))
     tape = simplify(tape, is_step=True)
     steps = _steps(tape, dict(enumerate(task.strides)), is_safe=False)

@@ -66,9 +66,8 @@ def _rolled(recorder: Recorder, holds: Tensor, functions: Any, operands: tuple[A
             def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], Any]:
                 return [], opened(function(*operands))
 
-            return Trial(
-                recorder, step, (function, *objects), [], kinds, [], hidden, is_speculative
-            )
+            users = function, *objects
+            return Trial(recorder, step, users, [], kinds, [], hidden, is_speculative, True)
 
         # The chosen branch goes first, since the other need not run at all if that cannot roll.
         return [branch(0), branch(1)] if is_true else [branch(1), branch(0)][::-1]
@@ -128,10 +127,9 @@ def while_loop(
         taken = None
         if recorder and steps < limit and (isinstance(carry[0], Tensor) or carry[0]):
             first = 0 if as_tensor(carry[0])._storage.array else None
+            course = Course(limit - steps, None, has_begun=steps > 0)
             try:
-                carry, _ = try_rolling(
-                    recorder, step, users, carry, [], Course(limit - steps, None), first
-                )
+                carry, _ = try_rolling(recorder, step, users, carry, [], course, first)
             except Stuck as stuck:
                 taken = stuck.taken
                 if not stuck.may_settle or steps > len(carry):

@@ -107,6 +107,7 @@ class Kind(NamedTuple):
     dress: tuple[Any, ...]  # the class of a stand-in, and its other arguments
     levels: Levels
     needs_grad: bool
+    is_scratch: bool = False  # the step writes to it, and gives another tensor in its place
 
     @staticmethod
     def of(tensor: Tensor) -> "Kind":
@@ -129,7 +130,8 @@ class Kind(NamedTuple):
         ):
             return None
         levels = tuple(sorted({*self.levels, *later.levels}, key=attrgetter("serial")))
-        return chosen._replace(levels=levels, needs_grad=self.needs_grad or later.needs_grad)
+        needs_grad = self.needs_grad or later.needs_grad
+        return chosen._replace(levels=levels, needs_grad=needs_grad, is_scratch=self.is_scratch)
 
     def widened(self, tensor: Tensor) -> Tensor:
         """A plain tensor, in this dtype and with these levels."""

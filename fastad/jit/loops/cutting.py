@@ -41,6 +41,8 @@ class Course:
     count: Count
     length: int | None
     reverse: bool = False
+    is_gradient: bool = False
+    has_begun: bool = False  # with steps that were not rolled
 
 
 class Cut:
@@ -136,6 +138,7 @@ class Cut:
             course.length or 2,
             course.reverse,
             stops=course.length is None,
+            is_gradient=course.is_gradient,
         )
         if (found := self._record(body, course.count)) is None:
             return None

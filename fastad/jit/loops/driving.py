@@ -14,6 +14,7 @@ from fastad.jit.loops.trial import Step, Stuck, Trial, active_recorder
 from fastad.jit.recording.recorder import Recorder
 from fastad.ops.joining import cat
 
+_GRADIENT = "the gradient of a loop"
 _UNEVEN = "every step must give the same structure and shapes to stack"
 
 
@@ -69,11 +70,10 @@ def take_steps(
     for place in places:
         if recorder:
             rest = slice(place + 1) if reverse else slice(place, None)
-            left, count = (
-                [each[rest] for each in tensors] if given else tensors,
-                length - len(given),
-            )
-            course, first = Course(count, count, reverse), count - 1 if reverse else 0
+            left = [each[rest] for each in tensors] if given else tensors
+            count = length - len(given)
+            course = Course(count, count, reverse, name == _GRADIENT, has_begun=bool(given))
+            first = count - 1 if reverse else 0
             try:
                 carry, ys = try_rolling(recorder, step, users, carry, left, course, first)
                 return carry, joined(_stack(name, given, reverse), ys, reverse) if given else ys
@@ -119,16 +119,15 @@ def run_backward(
     count: Tensor | None,
 ) -> tuple[list[Any], list[Any]]:
     """A loop's backward pass. If only `count` of its steps were taken, it takes as many."""
-    name, taken = "the gradient of a loop", None
+    name, taken = _GRADIENT, None
     if count is None:
         return take_steps(name, step, users, carry, xs, length, reverse)
     if recorder := rolling_recorder(name):
         now = int(count._storage.array)
         first = None if now == 0 else now - 1 if reverse else 0
+        course = Course(count, length, reverse, is_gradient=True)
         try:
-            return try_rolling(
-                recorder, step, users, carry, xs, Course(count, length, reverse), first
-            )
+            return try_rolling(recorder, step, users, carry, xs, course, first)
         except Stuck as stuck:
             note_unrolled(recorder, name, stuck)
             taken = stuck.taken

@@ -54,7 +54,7 @@ def roll_loop(
     try:
         for growth in _GROWTH:
             recorder.room = room * growth
-            (trial,), kinds, firsts, _ = settled = _settle(attempt, carry)
+            (trial,), kinds, firsts, _ = settled = _settle(attempt, carry, course.has_begun)
             if any(each is not None and not isinstance(each, Tensor) for each in trial.stacked):
                 raise Stuck("its step gives something to stack that no tensor can hold")
             ys = [each for each in trial.stacked if each is not None]
@@ -86,9 +86,7 @@ def roll_branches(attempt: Try, pred: Tensor, run_backward: Callable[..., Any]) 
     except (TypeError, ValueError) as error:
         raise Stuck(str(error)) from None
     plain = zip(leaves(tree), matching_leaves("", tree, settled.trials[1].ys, ""), strict=True)
-    varying = [
-        at for at, pair in enumerate(plain) if isinstance(pair[0], Tensor) or not same(*pair)
-    ]
+    varying = [at for at, pair in enumerate(plain) if not _are_one(*pair)]
     kinds = {at: _either(*(each[at] for each in ordered)) for at in varying}
     zeros = (constant(np.zeros((), kind.dtype)) for kind in kinds.values())
     carries = [
@@ -105,7 +103,13 @@ def roll_branches(attempt: Try, pred: Tensor, run_backward: Callable[..., Any]) 
     chosen = {
         at: kind.dressed(each) for (at, kind), each in zip(kinds.items(), results, strict=False)
     }
-    return refilled(tree, (chosen.get(at, leaf) for at, leaf in enumerate(leaves(tree))))
+    places = enumerate(leaves(tree))
+    return refilled(tree, (chosen[at] if at in chosen else copied(leaf) for at, leaf in places))
+
+
+def _are_one(first: Any, second: Any) -> bool:
+    """Whether both branches give equal Python objects, or the same tensor from outside."""
+    return first is second if isinstance(first, Tensor) else same(first, second)
 
 
 def _either(first: Any, second: Any) -> Kind:
@@ -117,11 +121,14 @@ def _either(first: Any, second: Any) -> Kind:
     return kind
 
 
-def _settle(attempt: Try, carry: list[Any]) -> _Settled:
+def _settle(attempt: Try, carry: list[Any], has_begun: bool = False) -> _Settled:
     start, hidden, first = list(map(as_tensor, carry)), list[Tensor](), None
     kinds = {at: Kind.of(leaf) for at, leaf in enumerate(start) if isinstance(leaf, Tensor)}
     for _ in range(2 * len(carry) + 4):
-        trials, later = attempt(start, kinds, hidden), dict(kinds)
+        trials = attempt(start, kinds, hidden)
+        if (later := _with_scratch(kinds, trials[0], len(carry), has_begun)) != kinds:
+            kinds = later
+            continue
         first = first or trials[0]
         for trial in trials:
             _widen(later, trial, start)
@@ -137,12 +144,25 @@ def _settle(attempt: Try, carry: list[Any]) -> _Settled:
         kinds = later
     else:
         raise Stuck("the kinds of its carry do not settle")
-    if any(map(_shows_its_writes, trials)):
+    if any(trial.shows_its_writes() for trial in trials):
         raise Stuck("it writes to a slice, or to a tensor that it also gives in another place")
     if carry and trials[0] is not first and not _agree(first, trials[0], kinds):
         raise Stuck("its first step differs from the others", may_settle=True)
     values = [*start, *(p.clone(each, param="C") for each in hidden)]
     return _Settled(trials, kinds, [kind.widened(values[at]) for at, kind in kinds.items()], hidden)
+
+
+def _with_scratch(
+    kinds: dict[int, Kind], trial: Trial, leaves: int, has_begun: bool
+) -> dict[int, Kind]:
+    """The kinds, marked where a step writes to one of the carry's `leaves` and gives another.
+
+    The first step writes to the caller's tensor. Only the later ones can do with a copy.
+    """
+    scratch = [at for at in kinds if at < leaves and trial.overwrites(at)]
+    if scratch and not has_begun:
+        raise Stuck("it writes to a carry that it does not give back", may_settle=True)
+    return kinds | {at: kinds[at]._replace(is_scratch=True) for at in scratch}
 
 
 def _widen(kinds: dict[int, Kind], trial: Trial, start: list[Any]) -> None:
@@ -154,13 +174,6 @@ def _widen(kinds: dict[int, Kind], trial: Trial, start: list[Any]) -> None:
             kinds[at] = kind
         elif at in trial.given or not same(leaf, start[at]):
             raise Stuck("its carry holds a Python object that changes", may_settle=True)
-
-
-def _shows_its_writes(trial: Trial) -> bool:
-    """Whether memory that the step writes to is also among what it takes or gives."""
-    nexts = (trial.carry[at] for at in trial.given)
-    seen = *trial.given.values(), *trial.slices, *trial.stacked, *nexts
-    return trial.shares_written_memory([each._storage for each in seen if isinstance(each, Tensor)])
 
 
 def _agree(first: Trial, last: Trial, kinds: dict[int, Kind]) -> bool:

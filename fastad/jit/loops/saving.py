@@ -1,6 +1,7 @@
 """Which of the values that a step saved are stacked, and which its backward pass computes again."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastad.graph.passes.lower import RECOMPUTE_COST
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family
 from fastad.graph.tape import Row
+from fastad.graph.tasks import Shape
 from fastad.jit.loops.running import is_speculative, recorded, run_natively, untaken
 from fastad.jit.loops.trial import active_recorder
 
@@ -35,7 +37,7 @@ class Saving:
     ) -> None:
         inputs = {*carries, *slices, *captured}
         order = sorted(ancestors(rows, saved, inputs) - inputs)
-        wanted, never_kept = _wanted(rows, order, saved)
+        wanted, never_kept = _wanted(rows, order, saved, _recurrent(rows, order, carries))
         never_kept |= _shared(rows, order, captured, is_repeated)
         costs, kept = dict.fromkeys(inputs, 0.0), set()
         for number in order:
@@ -70,20 +72,45 @@ class Saving:
         return values
 
 
-def _wanted(rows: Any, order: list[int], saved: set[int]) -> tuple[set[int], set[int]]:
+def _recurrent(rows: Any, order: list[int], carries: list[int]) -> set[int]:
+    """The rows that depend on a carry, which a backward pass has only if something is stacked."""
+    found = set(carries)
+    for number in order:
+        if not found.isdisjoint(rows[number].operands):
+            found.add(number)
+    return found
+
+
+def _wanted(
+    rows: Any, order: list[int], saved: set[int], recurrent: set[int]
+) -> tuple[set[int], set[int]]:
     """The rows that the backward pass needs, and those of them that it makes from their operands.
 
-    Those are views, and the stacks of an inner loop, which is what makes `checkpoint` save memory.
+    Those are views, and the stacks of an inner loop if they are larger than what it would need to
+    run again. That is what makes `checkpoint` save memory.
     """
+
+    def runs_again(inner: Row) -> bool:
+        needs = (rows[each][3:5] for each in recurrent.intersection(inner.operands))
+        return _nbytes(inner.param.stacks) > _nbytes(needs)
+
     wanted, remade = set(saved), set()
     for number in reversed(order):
-        primitive, operands, param, *_ = rows[number]
-        is_stack = primitive is result and param >= rows[operands[0]].param.carries
-        is_view = primitive.family is Family.VIEW and primitive is not p.window
-        if number in wanted and (is_stack or is_view or primitive is loop):
+        primitive, operands, param, *_ = row = rows[number]
+        if primitive is result:
+            is_remade = param >= rows[operands[0]].param.carries and runs_again(rows[operands[0]])
+        elif primitive is loop:
+            is_remade = runs_again(row)
+        else:
+            is_remade = primitive.family is Family.VIEW and primitive is not p.window
+        if number in wanted and is_remade:
             remade.add(number)
             wanted.update(operands)
     return wanted, remade
+
+
+def _nbytes(types: Iterable[tuple[Shape, np.dtype]]) -> int:
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
 
 
 def _shared(rows: Any, order: list[int], captured: set[int], is_repeated: bool) -> set[int]:

@@ -10,7 +10,7 @@ from fastad.core.tensor import Tensor, undressed, wrap
 from fastad.core.trees import leaves
 from fastad.core.write import write
 from fastad.graph.primitives import basic as p
-from fastad.jit.loops.carries import Kind, as_tensor
+from fastad.jit.loops.carries import Kind, as_tensor, copied
 from fastad.jit.loops.effects import PythonEffects
 from fastad.jit.recording.recorder import Recorder
 from fastad.jit.recording.steps import Abandoned, StepLog
@@ -56,8 +56,9 @@ class Trial:
         slices: list[Tensor],
         hidden: list[Tensor],
         is_speculative: bool,
+        is_branch: bool = False,
     ) -> None:
-        self.recorder, first_node = recorder, next_serial()
+        self.recorder, self._is_branch, first_node = recorder, is_branch, next_serial()
         values = [*carry, *(p.clone(each, param="C") for each in hidden)]
         self.given = {at: stand_in(values[at], kind) for at, kind in kinds.items()}
         self.slices = [stand_in(each, Kind.of(each)) for each in slices]
@@ -70,6 +71,7 @@ class Trial:
         if is_speculative and users and effects.are_beyond_undoing:
             raise Stuck("a step that is not taken might draw from a generator or an iterator")
         values = [self.given.get(at, leaf) for at, leaf in enumerate(values)]
+        self._scratch = [at for at, kind in kinds.items() if kind.is_scratch]
         taken, error = self._take(step, values, hidden, effects)
         if change := effects.change([each.array for each in self.log.written]):
             self.log.obstacle, self.log.is_reversible = change, False
@@ -87,9 +89,13 @@ class Trial:
         """Run the step on the `values` of its carry and of `hidden`. What it gave, or raised."""
         log, first_hidden, taken = self.log, len(values) - len(hidden), None
         self.recorder.steps.append(log)
+        self.recorder.holds_ints = True
         try:
             for tensor, value in zip(hidden, values[first_hidden:], strict=True):
                 write("loop", tensor, value, from_target=True)
+            for at in self._scratch:
+                values[at] = copied(values[at])
+            self._own_serials_from = next_serial()
             with effects:
                 taken = step(values[:first_hidden], self.slices)
             self._note(*taken, hidden)
@@ -117,6 +123,8 @@ class Trial:
             as_tensor(leaf) if at in self.given else leaf for at, leaf in enumerate(carry)
         ]
         self.ys, self.stacked = ys, [as_tensor(leaf) for leaf in leaves(ys)]
+        if self._is_branch:  # no later step could write to what it gives
+            self.stacked = list(map(copied, self.stacked))
         for leaf in *self.carry, *self.stacked:
             if isinstance(leaf, Tensor):
                 self.recorder.row(leaf._storage.whole)
@@ -139,6 +147,23 @@ class Trial:
     def shares_written_memory(self, storages: list[Storage]) -> bool:
         clocks = {base.clock for base in self.log.written}
         return self._has_lost_input or any(each.clock in clocks for each in storages)
+
+    def overwrites(self, at: int) -> bool:
+        """Whether the step wrote to a leaf of its carry that it does not give back."""
+        clock = self.given[at]._storage.clock
+        return not self.returns_own(at) and any(base.clock is clock for base in self.log.written)
+
+    def shows_its_writes(self) -> bool:
+        """Whether what this step or the next writes to can also be seen in another place."""
+        nexts = (self.carry[at] for at in self.given)
+        gives = [each._storage for each in (*nexts, *self.stacked) if isinstance(each, Tensor)]
+        clocks = [each.clock for each in gives]
+        for storage in (self.carry[at]._storage for at in self._scratch):
+            is_new = storage.lineage()[-1].serial > self._own_serials_from
+            if not is_new or clocks.count(storage.clock) > 1:
+                return True
+        takes = [each._storage for each in (*self.given.values(), *self.slices)]
+        return self.shares_written_memory(takes + gives)
 
     def returns_own(self, at: int) -> bool:
         return undressed(self.carry[at]) is undressed(self.given[at])

@@ -45,6 +45,7 @@ class Recorder:
         self.rolls, self._is_native = rolls, is_native
         self.room = _NATIVE_ROOM if is_native else 1  # multiplies what a `while_loop` may save
         self.is_provisional = False  # it counts on Python for a case that may well arise
+        self.holds_ints = False  # a loop or a branch may have put Python's ints in tensors
         self.unrolled: dict[str, None] = {}  # says which loops were, and why
         self.line: Line | None = None
         self.locks: list[Lock] = []
@@ -107,8 +108,7 @@ class Recorder:
     def meet(self, tensor: Tensor) -> None:
         self.outer.meet(tensor)
         for step in self.steps if tensor._base is not None else ():
-            if tensor._storage.serial < step.start:
-                step.views.add(tensor)
+            step.meets_view(tensor)
 
     # What the function does
 
@@ -127,18 +127,33 @@ class Recorder:
         else:
             row = rows.tape.append(primitive, sources, param, array.shape, array.dtype, line)
         rows.values[result.serial] = row
-        if self.steps and array.dtype == INT64 and primitive in _OVERFLOWS and is_weak(operands):
+        if (
+            self.holds_ints
+            and array.dtype == INT64
+            and primitive in _OVERFLOWS
+            and is_weak(operands)
+        ):
             self._check_range(primitive, operands)
         return line
 
     def _check_range(self, primitive: Primitive, operands: Any) -> None:
-        """A carry may stand for a Python int, which unlike a tensor never overflows."""
+        """A tensor may stand for a Python int, which never overflows, and has negative powers."""
         first, second = (as_dtype(each, FLOAT64) for each in operands)
         estimate = first * 2.0**second if primitive is p.left_shift else primitive(first, second)
-        fits = wrap((abs(estimate) < 2.0**62)._storage.whole).all()
+        holds = abs(estimate) < 2.0**62
+        if primitive in (p.power, p.left_shift):
+            holds = holds & (second >= 0)
+        fits = wrap(holds._storage.whole).all()
         self.checks(fits)
-        if not fits._storage.array:
-            self.block(f"an int outgrows 64 bits at {users_line()}", is_reversible=True)
+        if fits._storage.array:
+            return
+        cause = f"arithmetic on ints at {users_line()} gives what no 64-bit int can hold"
+        if not self.steps:
+            raise OverflowError(
+                f"{cause}; in a recording, a tensor stands for an int that a loop or `cond` gives, "
+                "so write 2.0 ** n for 2 ** n, or read it with int(n)"
+            )
+        self.block(cause, is_reversible=True)
 
     def block(self, cause: str, is_reversible: bool) -> None:
         """The step that does this cannot roll. If it is undone, an outer one sees it done again."""

@@ -52,7 +52,7 @@ class StepLog:
         self.captured: dict[int, Storage] = {}  # the older values that it reads, by their rows
         self.written: dict[Storage, _Before] = {}
         self.relinked: dict[Tensor, tuple[Node | None, Any]] = {}  # with the old node and hooks
-        self.views: set[Tensor] = set()  # older ones, whose nodes a write makes it derive again
+        self.views: dict[Tensor, tuple[Node | None, int, Any]] = {}  # older ones, as they were
         self.obstacle: str | None = None
         self.is_reversible = True
         self.needs_room = False  # for the saved values of a `while_loop` inside it
@@ -90,6 +90,11 @@ class StepLog:
         if tensor._storage.lineage()[-1].serial < self.start:
             self.relinked.setdefault(tensor, (tensor._node, tensor._hooks and {**tensor._hooks}))
 
+    def meets_view(self, view: Tensor) -> None:
+        """A write to its base would give it another node. An outer step knows it by this one."""
+        if view._storage.serial < self.start:
+            self.views.setdefault(view, (view._node, view._synced, view._hooks))
+
     def changes(self, tensor: Tensor, what: str) -> None:
         if tensor._storage.serial < self.start:
             self.block(f"it sets {what} of a tensor from outside, at {users_line()}", False)
@@ -114,8 +119,8 @@ class StepLog:
                     del tape.writes[position]
         for tensor, history in self.relinked.items():
             tensor._node, tensor._hooks = history
-        for view in self.views:
-            view._synced = -1 if self.written else view._synced
+        for view, state in self.views.items():
+            view._node, view._synced, view._hooks = state
         for number in range(self._first_row, len(tape)):
             row = self.rows[number]
             if is_check(row.primitive, row.param):

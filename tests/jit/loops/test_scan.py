@@ -236,6 +236,22 @@ def test_an_integer_carry_grows_as_pythons_does():
     assert fastad.compile(power)(1.0) == 1e27
 
 
+def test_a_counter_has_negative_powers():
+    def halves(xs):
+        return scan(lambda count, x: (count + 1, x * 2**-count), 0, xs)[1]
+
+    assert_close(fastad.compile(halves)(vector()), vector() * [1, 0.5, 0.25])
+
+
+@pytest.mark.parametrize("formula", [lambda n: 2**-n, lambda n: 10 ** (10 * n)])
+def test_a_count_that_outgrows_an_int_after_its_loop_raises(formula):
+    def scaled(xs):
+        return xs * formula(scan(lambda count, _: (count + 1, None), 0, xs)[0])
+
+    with pytest.raises(OverflowError, match=r"write 2.0 \*\* n"):
+        fastad.compile(scaled)(vector())
+
+
 def test_a_step_may_take_a_gradient():
     def descend(target):
         slope = fastad.grad(lambda w: ((w - target) ** 4).sum())

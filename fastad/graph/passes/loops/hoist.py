@@ -6,9 +6,7 @@ steps at once. A scalar `log` thus becomes a vector's, and a weight's gradient o
 """
 
 import math
-from collections import defaultdict
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 from fastad.common.dtypes import INT64
@@ -21,7 +19,7 @@ from fastad.graph.passes.loops.steps_at_once import (
     before_rearranging,
     factors,
 )
-from fastad.graph.passes.loops.sums import RunningSum, addends_of, is_filled
+from fastad.graph.passes.loops.sums import addends_of, is_filled, readers_of
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family
 from fastad.graph.tape import Row
@@ -67,12 +65,7 @@ class _Hoisting:
         self.operands = dict(zip(tape.inputs, operands, strict=True))
         self.carries, self.nexts = tape.inputs[: body.carries], tape.outputs[: body.carries]
         self.stacked = tape.outputs[body.carries :]
-        self.readers: dict[int, list[int | None]] = defaultdict(list)  # None is an output
-        for number, each in enumerate(rows):
-            for operand in each.operands:
-                self.readers[operand].append(number)
-        for number in tape.outputs:
-            self.readers[number].append(None)
+        self.readers = readers_of(rows, tape.outputs)
         self._classify()
         pairs = zip(self.carries, self.nexts, strict=True)
         self.sums = {
@@ -192,15 +185,13 @@ class _Hoisting:
 
     def _next(self, carry: int, following: int) -> int:
         """The row of a carry's next value, without what is added after the loop."""
-        if carry not in self.sums:
+        addends = self.sums.get(carry, [])
+        if self.late.isdisjoint(each.row for each in addends):
             return following
-        start = self.b.rows[self.operands[carry]]
-        first = self.b.values.get(
-            start.operands[0] if start.primitive is p.expand else self.operands[carry]
-        )
-        starts_at_zero = first is not None and not any(first.tobytes())
-        addends = [each for each in self.sums[carry] if each.row not in self.late]
-        total = RunningSum(self.rows, self.tape.constants, starts_at_zero)
-        if addends == self.sums[carry] and not any(map(total.is_sparse, addends)):
-            return following
-        return reduce(total.extended, addends, carry)
+        total = carry
+        for number, sign in addends:
+            if number not in self.late:
+                row = self.rows[following]._replace(primitive=sign, operands=(total, number))
+                total = len(self.rows)
+                self.rows.append(row)
+        return total
