@@ -105,7 +105,8 @@ def test_a_captured_tensor_gets_its_gradient_eagerly(method):
 def test_the_last_state_needs_no_tape_for_each_number_of_steps():
     def last(p):
         solution = solve_ivp(lambda t, y: -p[0] * y, (p[1], p[2]), [1], **TIGHT)
-        return solution.y[0][-1] + solution.y[:, -1].sum() + solution.t[-1]
+        (y,) = solution.y
+        return solution.y[0][-1] + (solution.y.T[-1, 0] + y[..., -1]) / 2 + solution.t[-1]
 
     compiled = fastad.compile(fastad.grad(last))
     for rate, start, end in [0.3, 0, 1], [2, -1, 1.5], [1, 1, 0.5], [1, 2, 2.001]:
@@ -140,6 +141,22 @@ def test_derivatives_of_a_solution_at_rest(method, rate):
 
     found = fastad.compile(func.jacfwd(dosed))(0.0)
     assert_allclose(found[0], (1 - np.exp(-rate * np.array([0.1, 50]))) / rate, 1e-5)
+
+
+def test_a_gradient_where_stability_bounds_the_steps():
+    def last(rate):
+        return solve_ivp(lambda t, y: rate * (np.cos(t) - y), (0, 10), [0], t_eval=[10]).y[0, 0]
+
+    assert_allclose(fastad.compile(fastad.grad(last))(1e3), -np.sin(10) / 1e6, 1e-2)
+
+
+def test_a_step_costs_nothing_for_each_time_to_read():
+    times = np.linspace(0, 1, 5000)
+    compiled = fastad.compile(fastad.grad(lambda k: odeint(lambda y, t: -k * y, 1, times).sum()))
+    assert_allclose(compiled(1.0), -times @ np.exp(-times), 1e-6)
+    loops = [task for task in compiled._tapes[0].executable.program.tasks if hasattr(task, "body")]
+    sizes = [np.prod(getattr(task, "shape", 1)) for each in loops for task in each.program.tasks]
+    assert len(loops) == 2 and max(sizes) < 100
 
 
 def test_a_rejected_step_that_overflows_leaves_no_nan():

@@ -11,7 +11,7 @@ class History(NamedTuple):
     """A table with a slot for each step or, if the `times` to read are known, for each of those.
 
     A step then takes the slot of the first time that it may cover, and a later step takes it over
-    if it did not. A slot with a size of zero is empty.
+    if it did not. A slot with a size of zero is empty, and a spare one takes what is not needed.
     """
 
     starts: Tensor
@@ -22,7 +22,7 @@ class History(NamedTuple):
 
     @staticmethod
     def empty(at: Point, times: Tensor | int) -> "History":
-        slots = times if isinstance(times, int) else max(len(times), 1)
+        slots = (times if isinstance(times, int) else len(times)) + 1
         columns = (each.expand(slots, *each.shape) for each in (at.t, at.size, at.piece))
         starts, sizes, pieces = columns
         return History(starts, sizes, pieces, at.size.long(), at.size.long())
@@ -34,14 +34,10 @@ class History(NamedTuple):
         slot, sign = self.steps, problem.direction
         if isinstance(times, Tensor):
             slot = fa.searchsorted(sign * times, sign * start)
-        # A step that no slot needs must not replace the last.
-        is_kept, index = is_accepted & (slot < len(self.sizes)), slot.clamp(max=len(self.sizes) - 1)
-
-        def written(column: Tensor, value: Tensor) -> Tensor:
-            old = column.index_select(0, index[None])
-            return column.index_copy(0, index[None], fa.where(is_kept, value, old))
-
-        starts, sizes, pieces = map(written, self[:3], (start, to.size, to.piece))
+        spare = len(self.sizes) - 1
+        index = fa.where(is_accepted, slot.clamp(max=spare), spare)[None]
+        columns = zip(self[:3], (start, to.size, to.piece), strict=True)
+        starts, sizes, pieces = (column.index_copy(0, index, new[None]) for column, new in columns)
         return History(starts, sizes, pieces, slot, self.steps + is_accepted), slot != self.slot
 
     def at_own_times(self, times: Tensor) -> Tensor:
@@ -53,7 +49,7 @@ class History(NamedTuple):
     def at_any_times(self, times: Tensor, sign: Tensor) -> Tensor:
         """If it has a slot for each step. Beyond both ends it extrapolates."""
         edges = fa.where(self.sizes != 0, sign * self.starts, fa.inf)
-        return self._states(fa.searchsorted(edges[1:], sign * times), times)
+        return self._states(fa.searchsorted(edges[1:-1], sign * times), times)
 
     def _states(self, slots: Tensor, times: Tensor) -> Tensor:
         sizes = fa.where(self.sizes != 0, self.sizes, 1)[slots]

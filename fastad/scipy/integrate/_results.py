@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import fastad as fa
@@ -12,6 +11,8 @@ from fastad.autograd.implicit import doubted
 from fastad.core.arguments import ArrayTensor
 from fastad.core.read import require
 from fastad.scipy._solvers import Result, doubles
+from fastad.scipy.integrate._each_step import EachStep
+from fastad.scipy.integrate._history import History
 from fastad.scipy.integrate._problem import Problem
 from fastad.scipy.integrate._stepping import Failure, Progress
 
@@ -68,40 +69,6 @@ class Report(Result):
         return _MESSAGES[failure] if failure else "Integration successful."
 
 
-class _EachStep(ArrayTensor):
-    """An array with a last axis of steps, whose number Python learns only if it has to.
-
-    That would take a tape for each number, and most code wants only the `last`.
-    """
-
-    _last: Tensor
-    _whole: Callable[[], Tensor]
-
-    def __new__(cls, *args: Any) -> Any:
-        return ArrayTensor(*args)  # for what is computed from one
-
-    @classmethod
-    def of(cls, last: Tensor, whole: Callable[[], Tensor]) -> "_EachStep":
-        self = object.__new__(cls)
-        self._last, self._whole = last, whole
-        self._is_array, self._place, self._unsigned = True, None, None
-        return self
-
-    @cached_property
-    def _plain(self) -> Tensor:  # type: ignore[override]
-        return self._whole()
-
-    def __getitem__(self, index: Any) -> Any:
-        parts = index if isinstance(index, tuple) else (index,)
-        is_basic = all(type(part) in (int, slice) for part in parts)
-        if "_plain" not in vars(self) and is_basic and len(parts) <= self._last.ndim + 1:
-            if len(parts) <= self._last.ndim:
-                return self.of(self._last[parts], lambda: self._plain[parts])
-            if parts[-1] == -1:
-                return ArrayTensor(self._last[parts[:-1]].clone())
-        return super().__getitem__(index)
-
-
 def all_steps(done: Progress) -> tuple[Tensor, Tensor]:
     """The times and the states at which the steps began, and at which the last one ended."""
     history, is_solved = done.history, done.failure == Failure.NONE
@@ -110,18 +77,18 @@ def all_steps(done: Progress) -> tuple[Tensor, Tensor]:
     def each(column: Tensor, last: Tensor) -> Tensor:
         def whole() -> Tensor:
             with fa.set_grad_enabled(keeps_graph):
+                _require_room(history)
                 return fa.cat([column[: int(history.steps)], last[None]]).movedim(0, -1)
 
         column, last = doubted(column, is_solved), doubted(last, is_solved)
-        return _EachStep.of(last, whole)
+        return EachStep.of(last, whole)
 
     return each(history.starts, done.at.t), each(history.pieces[:, 0], done.at.y)
 
 
 def dense_solution(problem: Problem, done: Progress) -> Callable[[Any], Tensor]:
     history, sign = done.history, problem.direction
-    message = "solve_ivp: a solve inside a loop took far more steps than the first one did"
-    require(history.steps <= len(history.sizes), lambda: RuntimeError(message))
+    _require_room(history)
 
     def solution(t: Any) -> Tensor:
         """The state at a time, or a column for each of a vector of times."""
@@ -132,6 +99,12 @@ def dense_solution(problem: Problem, done: Progress) -> Callable[[Any], Tensor]:
         )
 
     return solution
+
+
+def _require_room(history: History) -> None:
+    """A replay that has run out of it hands over to Python, which makes more."""
+    message = "solve_ivp: there was no room for all steps"
+    require(history.steps < len(history.sizes), lambda: RuntimeError(message))
 
 
 def nan_unless(is_reached: Tensor, states: Tensor, done: Progress) -> Tensor:

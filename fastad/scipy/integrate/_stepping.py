@@ -15,7 +15,9 @@ from fastad.scipy.integrate._starting import Rest, first_size
 
 MOST_STEPS = 1_000_000
 # An explicit method has met stiffness if its stability has bounded this many steps, of many to go.
-_STIFF_STEPS, _NEARLY_UNSTABLE, _MANY_STEPS = 15, 2.5, 1000
+_STIFF_STEPS, _NEARLY_UNSTABLE, _MANY_STEPS = 15, 2.0, 1000
+# At the edge of stability, errors stay in bounds but their derivatives add up. So those stay inside.
+_WELL_DAMPED = 2.5
 
 
 class Failure(IntEnum):
@@ -97,7 +99,10 @@ class _Run(NamedTuple):
         reached = Point(t, tried.y, tried.slope, h, tried.piece)
         history, is_new = now.history.extended(at.t, reached, is_accepted, self.times, problem)
 
-        growth = tried.growth.nan_to_num(0).clamp(0.2, 10)
+        growth = tried.growth.nan_to_num(0)
+        if self.rest and tried.stiffness is not None:
+            growth = fa.fmin(growth, _WELL_DAMPED / tried.stiffness)
+        growth = growth.clamp(0.2, 10)
         size = abs(h.detach()) * fa.where(now.is_retry, growth.clamp(max=1), growth)
         attempts, tries = now.attempts + 1, fa.where(is_new, 1, now.tries + 1)
         is_late = (attempts >= MOST_STEPS) | (tries >= self.most_tries)

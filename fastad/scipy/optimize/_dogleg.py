@@ -1,6 +1,5 @@
 """Powell's dogleg for a system of equations: Newton's step, bent downhill to fit a trust region."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ _MESSAGES = {
     _EXHAUSTED: "The number of calls to function has reached its limit.",
     _STALLED: "The iteration is not making good progress.",
 }
+_SLOW_GAIN, _MOST_SLOW_STEPS = 1e-3, 25  # of the sum of squares
 _IGNORED = {"band", "col_deriv", "eps"}  # they are about Jacobians that are not exact
 
 
@@ -50,6 +50,7 @@ class _Search(NamedTuple):
     radius: Tensor
     status: Tensor
     calls: Tensor
+    slow_steps: Tensor  # in a row
 
 
 @solver(scipy.optimize.root)
@@ -83,7 +84,7 @@ def root(
 
     with fa.no_grad():
         zero = x0.new_zeros(())
-        start = _Search(x0, function(x0), x0 * 0, zero, zero.long(), zero.long() + 1)
+        start = _Search(x0, function(x0), x0 * 0, zero, zero.long(), zero.long() + 1, zero.long())
         (now,) = fa.while_loop(
             lambda now: now.status == _RUNNING,
             lambda now: (_improved(function, now, xtol, factor, most_calls),),
@@ -111,16 +112,17 @@ def _improved(
 
     before = now.value.norm()
     promised = 1 - ((now.value + jacobian @ step).norm() / before) ** 2
-    ratio = (1 - (value.norm() / before) ** 2) / promised
+    ratio = (gained := 1 - (value.norm() / before) ** 2) / promised
     is_better, size = (promised > 0) & (ratio > 1e-4), step.norm()
     radius = fa.where(ratio > 0.5, fa.maximum(radius, 2 * size), radius)
     radius = fa.where(is_better & (ratio > 0.1), radius, fa.fmin(radius, size) / 2)
     is_close = newton.norm() <= xtol * (length + xtol * unit.norm())
     status = fa.where(now.calls + 1 >= most_calls, _EXHAUSTED, now.status)
-    status = fa.where(radius > math.ulp(1) * (length + xtol * unit.norm()), status, _STALLED)
+    slow_steps = fa.where(gained > _SLOW_GAIN, 0, now.slow_steps + 1)
+    status = fa.where(slow_steps < _MOST_SLOW_STEPS, status, _STALLED)
     status = fa.where(is_close | (before == 0), _CONVERGED, status)
     x, value = fa.where(is_better, x, now.x), fa.where(is_better, value, now.value)
-    return _Search(x, value, scale, radius, status, now.calls + 1)
+    return _Search(x, value, scale, radius, status, now.calls + 1, slow_steps)
 
 
 def _dogleg(jacobian: Tensor, value: Tensor, newton: Tensor, radius: Tensor) -> Tensor:
