@@ -172,6 +172,7 @@ class Cut:
         found = recorded(self.recorder, body, count, self.operands, results)
         if is_cramped:
             everywhere(~found[0])  # running out fails a replay, and the next recording has more
+            self.recorder.is_provisional = True
             for step in self.recorder.steps:
                 step.needs_room = True
         return body, found

@@ -16,7 +16,7 @@ from fastad.scipy.integrate._starting import Rest, first_size
 MOST_STEPS = 1_000_000
 # An explicit method has met stiffness if its stability has bounded this many steps, of many to go.
 _STIFF_STEPS, _NEARLY_UNSTABLE, _MANY_STEPS = 15, 2.0, 1000
-# At the edge of stability, errors stay in bounds but their derivatives add up. So those stay inside.
+# At the edge of stability, errors stay in bounds but their derivatives add up.
 _WELL_DAMPED = 2.5
 
 
