@@ -6,7 +6,7 @@ That is safe once no guard can fail any more, and nothing else needs the old val
 from collections.abc import Collection
 
 from fastad.graph.program import ARITHMETIC, CAN_FAIL, Opcode
-from fastad.graph.statements import Buffer, Step
+from fastad.graph.statements import Buffer, Region, Step
 from fastad.graph.tasks import Loop
 
 
@@ -23,7 +23,7 @@ def write_in_place(steps: list[Step], written: Collection[int], is_safe: bool = 
     last_guard, guards, copy = -1, CAN_FAIL if is_safe else (), Opcode.COPY
     for position, step in enumerate(steps):
         last_guard = position if step.opcode in guards else last_guard
-        is_commit = step.opcode == copy and step.operands[0].buffer.port in written
+        is_commit = step.opcode == copy and _fills(step.operands[0], written)
         commits += [position] if is_commit else []
         for region in step.operands[is_commit:]:
             first_use.setdefault(region.buffer, position)
@@ -42,6 +42,11 @@ def write_in_place(steps: list[Step], written: Collection[int], is_safe: bool = 
             if start == end and _only_copies(steps[start]):  # as before a write to a few elements
                 dropped.add(start)
     return [step for position, step in enumerate(steps) if position not in dropped]
+
+
+def _fills(target: Region, ports: Collection[int]) -> bool:
+    """A loop's step may also have written a few elements of a carry already."""
+    return target.buffer.port in ports and target.size == target.buffer.size
 
 
 def _reads_each_point_first(step: Step, old: Buffer, new: Buffer) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from fastad.graph.passes.encode import encode_program
 from fastad.graph.passes.fuse import fuse
 from fastad.graph.passes.in_place import write_in_place
+from fastad.graph.passes.loops.elements import with_direct_lookups
 from fastad.graph.passes.loops.sparse import with_sparse_sums
 from fastad.graph.passes.lower import lower
 from fastad.graph.passes.memory import CACHE_LINE
@@ -45,11 +46,7 @@ def _step_program(task: Repeat) -> Program:
 
     Each then has memory of its own, which a back end can keep in registers.
     """
-    body = task.body
-    tape, carries = (
-        copy(with_sparse_sums(body.tape) if body.is_gradient else body.tape),
-        body.carries,
-    )
+    tape, carries = copy(_for_tables(task)), task.body.carries
     tape.outputs, tape.writes = tape.outputs[carries:], dict(enumerate(tape.outputs[:carries]))
     tape = simplify(tape, is_step=True)
     steps = _steps(tape, dict(enumerate(task.strides)), is_safe=False)
@@ -61,3 +58,15 @@ def _step_program(task: Repeat) -> Program:
                 small.append(Port((buffer.size,), buffer.dtype, False))
     program = encode_program(tape, steps)
     return replace(program, outputs=program.outputs + small)
+
+
+def _for_tables(task: Repeat) -> FlatTape:
+    """The step, rewritten so that its cost does not grow with the tables that it indexes."""
+    tape = with_sparse_sums(task.body.tape) if task.body.is_gradient else task.body.tape
+    inputs = enumerate(zip(tape.types(tape.inputs), task.strides, strict=True))
+    strided = [
+        at
+        for at, ((shape, dtype), strides) in inputs
+        if not Region(Buffer(dtype, 0), 0, shape, strides).is_contiguous
+    ]
+    return with_direct_lookups(tape, strided)

@@ -8,9 +8,9 @@ from replay_checks import assert_close, tensor
 
 import fastad
 from fastad.graph.program import Opcode
-from fastad.graph.tasks import Loop, Repeat
+from fastad.graph.tasks import Lookup, Loop, Repeat
 
-ROWS, STEPS = 60, 9
+ROWS, STEPS = 40, 9
 
 
 def steps(lib, step, carry, xs):
@@ -27,7 +27,7 @@ def steps(lib, step, carry, xs):
 
 def filled_in_order(lib, table, xs):
     def step(table, x, i):
-        table[i + 1] = table[i].clone().sin() * x + table[i // 2]
+        table[i + 1, 2] = table[i, 2].clone().sin() * x + table[i // 2, i]
         return table, x
 
     return steps(lib, step, table.clone(), xs)
@@ -57,7 +57,7 @@ def written_in_a_branch(lib, table, xs):
 def given_by_both_branches(lib, table, xs):
     def step(table, x, i):
         def write():
-            table[i] += x * table[i - 1].clone()
+            table[i, :3] += x * table[i - 1, 1:4].clone()
             return table
 
         return lib.cond(x > 1, write, lambda: table, ()), x
@@ -88,15 +88,17 @@ TABLES = [
 
 
 def arguments(seed):
-    return tensor(seed, (ROWS, 3)), tensor(seed + 5, STEPS)
+    return tensor(seed, (ROWS, ROWS)), tensor(seed + 5, STEPS)
 
 
 def widest(program, is_step=False):
-    """The most elements that a loop or a copy within any step goes through."""
-    copies = [z // 8 for opcode, _, _, z in program.instructions.tolist() if opcode == Opcode.COPY]
-    loops = [math.prod(task.shape) for task in program.tasks if isinstance(task, Loop)]
-    inner = [widest(task.program, True) for task in program.tasks if isinstance(task, Repeat)]
-    return max(inner + (copies + loops if is_step else []), default=0)
+    """The most elements that a loop, a lookup or a copy goes through in any repeated step."""
+    sizes = [z // 8 for opcode, _, _, z in program.instructions.tolist() if opcode == Opcode.COPY]
+    sizes += [math.prod(task.shape) for task in program.tasks if isinstance(task, Loop)]
+    sizes += [task.width * task.tables for task in program.tasks if isinstance(task, Lookup)]
+    loops = [task for task in program.tasks if isinstance(task, Repeat)]
+    inner = [widest(task.program, is_step or task.body.length > 1) for task in loops]
+    return max(inner + (sizes if is_step else []), default=0)
 
 
 @pytest.mark.parametrize("loss", TABLES)
@@ -106,7 +108,8 @@ def test_a_gradient_through_a_table_costs_no_table_in_each_step(loss):
         assert_close(compiled(*args), fastad.value_and_grad(loss, (1, 2))(PYTHON, *args))
     assert compiled.recordings == 1 and "unrolled" not in compiled.explain()
     program = compiled._tapes[0].executable.program
-    assert program.arena_bytes < (STEPS - 1) * ROWS * 3 * 8
+    assert widest(program) < 32
+    assert program.arena_bytes < (STEPS - 1) * ROWS**2 * 8
 
 
 def test_a_second_derivative_through_a_branch_that_writes():
@@ -133,3 +136,16 @@ def test_a_step_may_write_to_its_carry_and_give_another(is_stacked):
         args = tensor(seed, 4), tensor(seed, STEPS)
         assert_close(compiled(*args), fastad.value_and_grad(diffuse, (1, 2))(PYTHON, *args))
     assert ("unrolled" in compiled.explain()) == is_stacked
+
+
+def test_a_step_may_write_single_elements_of_its_carry():
+    def relax(lib, start, xs):
+        def step(state, x, _):
+            state[2] = state[0] * x
+            state[1] = state[2] - x
+            return state, x
+
+        return steps(lib, step, start.clone(), xs)
+
+    args = tensor(0, 4), tensor(1, STEPS)
+    assert_close(fastad.compile(lambda *args: relax(fastad, *args))(*args), relax(PYTHON, *args))

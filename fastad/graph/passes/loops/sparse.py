@@ -4,97 +4,91 @@ The gradient of a lookup is such a term, which would otherwise cost a whole tabl
 Leaving out `+ 0` can keep a -0 that would have become +0, so other loops are left alone.
 """
 
-from typing import Any
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from fastad.graph.loops import Body, excerpt, is_check, result
-from fastad.graph.passes import patches
+from fastad.graph.loops import Body, result
+from fastad.graph.passes.loops.editing import Editor
 from fastad.graph.passes.loops.sums import addends_of, is_filled, readers_of
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import Primitive, window_shape
+from fastad.graph.primitives.primitive import window_shape
 from fastad.graph.tape import FlatTape, Row
 from fastad.graph.tasks import Shape
 
+_MOST_WINDOWS = 16
+
+
+class _Part(NamedTuple):
+    """Of a table: a window, or the places that the row `index` names on an axis."""
+
+    table: Shape
+    param: Any
+    index: tuple[int, ...] = ()
+
 
 def with_sparse_sums(tape: FlatTape) -> FlatTape:
-    return _SparseSums(tape).rewritten()
+    return _SparseSums(tape).run()
 
 
-class _SparseSums:
-    """New rows are appended to `rows`. Each has a place, by which they are put in order again."""
-
+class _SparseSums(Editor):
     def __init__(self, tape: FlatTape) -> None:
-        self.tape, self.rows = tape, tape.rows()
+        super().__init__(tape)
+        for number, row in enumerate(tape.rows()):
+            if row.primitive is p.assemble:
+                self._split(number, row)
         self.readers = readers_of(self.rows, tape.outputs)
-        self.places = list(range(len(self.rows)))
         self.absorbed: set[int] = set()  # additions within a larger sum
 
-    def rewritten(self) -> FlatTape:
-        rows, tape, sums = self.rows, self.tape, {}
-        for number in reversed(range(len(rows))):
-            if rows[number].shape and number not in self.absorbed and self._is_sum(number):
-                sums[number] = self._terms(number)
-        changed = [self._rewrite(number, terms) for number, terms in reversed(sums.items())]
-        if not any(changed):
-            return tape
-        order = sorted(range(len(rows)), key=self.places.__getitem__)
-        new = {number: at for at, number in enumerate(order)}
-        ordered = [
-            rows[number]._replace(operands=tuple(new[each] for each in rows[number].operands))
-            for number in order
-        ]
-        checks = [at for at, row in enumerate(ordered) if is_check(row.primitive, row.param)]
-        inputs, outputs = ([new[each] for each in ends] for ends in (tape.inputs, tape.outputs))
-        return excerpt(ordered, tape.constants, inputs, outputs, checks)[0]
+    def _split(self, number: int, row: Row) -> None:
+        """Make a sum of the piece of an `assemble` that fills it, if it has one, and the rest."""
+        shape, windows, _ = row.param
+        if (whole := tuple(map(range, shape))) in windows and len(windows) > 1:
+            at, pieces, self.line = windows.index(whole), row.operands, row.line
+            param = shape, windows[:at] + windows[at + 1 :], False
+            rest = self.emit(p.assemble, pieces[:at] + pieces[at + 1 :], param, shape)
+            self.rows[number] = row._replace(
+                primitive=p.add, operands=(pieces[at], rest), param=None
+            )
+
+    def run(self) -> FlatTape:
+        for number, row in reversed(list(enumerate(self.rows))):
+            if row.shape and number not in self.absorbed and self._is_sum(number):
+                terms, self.line = self._terms(row.operands), row.line
+                if any(self._is_zero(each) or self._is_sparse(each) for each in terms):
+                    self.replace(number, self._sum(terms, row.shape))
+        return self.edited()
 
     def _is_sum(self, number: int) -> bool:
         """Whether a row adds floats without broadcasting any but zeros."""
         primitive, operands, _, shape, dtype, _ = self.rows[number]
         if primitive is not p.add or dtype.kind != "f":
             return False
-        return all(self.rows[each].shape == shape or self._is_zero(each) for each in operands)
+        varying = [each for each in operands if not self._is_zero(each)]
+        return bool(varying) and all(self.rows[each].shape == shape for each in varying)
 
     def _is_zero(self, number: int) -> bool:
         if not is_filled(self.rows, number):
             return False
         row = self.rows[number]
         constant = self.rows[row.operands[0]] if row.operands else row
-        return not self.tape.constants[constant.param].any()
+        return not self.constants[constant.param].any()
 
-    def _terms(self, root: int) -> list[int]:
-        """What a row adds up, through the additions and reshapes that nothing else reads."""
-        terms, pending = [], list(self.rows[root].operands)
-        while pending:
-            row = self.rows[number := pending.pop()]
-            is_alone = len(self.readers[number]) == 1
-            if is_alone and (row.primitive is p.reshape or self._is_sum(number)):
-                self.absorbed.add(number)
-                pending += row.operands
-            else:
-                terms.append(number)
-        return sorted(terms)
-
-    def _rewrite(self, root: int, terms: list[int]) -> bool:
-        kept = [each for each in terms if not self._is_zero(each)]
-        sparse = [each for each in kept if self._is_sparse(each) or self._is_inner_sum(each)]
-        if not kept or (not sparse and kept == terms):
-            return False
-        self.model = model = self.rows[root]
-        total, *others = [each for each in kept if each not in sparse] + sparse
-        for term in others:
-            total = self._extended(self._reshaped(total, self.rows[term].shape), term)
-        self.rows[root] = model._replace(primitive=p.reshape, operands=(total,), param=model.shape)
-        return True
+    def _is_alone(self, number: int) -> bool:
+        return len(self.readers[number]) == 1
 
     def _is_sparse(self, number: int) -> bool:
         primitive, operands, param, shape, _, _ = self.rows[number]
         if primitive is p.assemble:
-            return patches.is_sparse(param[1], shape)
-        return primitive is p.put_add and self._is_zero(operands[0])
+            sizes = [math.prod(window_shape(window)) for window in param[1]]
+            return len(sizes) <= _MOST_WINDOWS and 2 * sum(sizes) <= math.prod(shape)
+        return self._is_zero(operands[0]) if primitive is p.put_add else self._is_inner_sum(number)
 
     def _is_inner_sum(self, number: int) -> bool:
         """Whether a row is what an inner loop or a branch has added to zeros, for one reader."""
         row = self.rows[number]
-        if row.primitive is not result or len(self.readers[number]) != 1:
+        if row.primitive is not result or not self._is_alone(number):
             return False
         inner, at = self.rows[row.operands[0]], row.param
         body: Body = inner.param
@@ -103,31 +97,74 @@ class _SparseSums:
         rows, inputs, outputs = body.tape.rows(), body.tape.inputs, body.tape.outputs
         return bool(addends_of(rows, readers_of(rows, outputs), inputs[at], outputs[at]))
 
-    def _extended(self, total: int, term: int) -> int:
-        primitive, operands, param, shape, _, _ = self.rows[term]
-        if self._is_inner_sum(term) and self.places[total] < operands[0]:
-            inner = self.rows[operands[0]]  # which starts from the total instead
-            starts = *inner.operands[: 1 + param], total, *inner.operands[2 + param :]
-            self.rows[operands[0]] = inner._replace(operands=starts)
-            return term
-        if not self._is_sparse(term):
-            return self._emit(p.add, (total, term), None, shape)
-        if primitive is p.put_add:
-            return self._emit(primitive, (total, *operands[1:]), param, shape, term)
-        for piece, window in zip(operands, param[1], strict=True):
-            old = self._emit(p.window, (total,), window, window_shape(window), term)
-            new = self._emit(p.add, (old, piece), None, window_shape(window))
-            total = self._emit(p.update, (total, new), window, shape)
-        return total
+    def _terms(self, numbers: Iterable[int]) -> list[int]:
+        """What some rows add up to, through the additions and reshapes that nothing else reads."""
+        terms, pending = [], list(numbers)
+        while pending:
+            row = self.rows[number := pending.pop()]
+            if self._is_alone(number) and (row.primitive is p.reshape or self._is_sum(number)):
+                self.absorbed.add(number)
+                pending += row.operands
+            else:
+                terms.append(number)
+        return sorted(terms)
 
-    def _reshaped(self, number: int, shape: Shape) -> int:
-        is_same = self.rows[number].shape == shape
-        return number if is_same else self._emit(p.reshape, (number,), shape, shape)
+    def _sum(self, terms: list[int], shape: Shape) -> int:
+        """The dense terms are added first, and then the others where they lie."""
+        total, *others = sorted(
+            [each for each in terms if not self._is_zero(each)] or terms[:1], key=self._is_sparse
+        )
+        if self._is_zero(total):
+            return self.emit(p.expand, (self.reshaped(self._number(total), ()),), shape, shape)
+        pieces: dict[_Part, list[int]] = defaultdict(list)
+        for term in others:
+            primitive, operands, param, table, _, _ = self.rows[term]
+            if not self._is_sparse(term) or primitive is result:
+                total = self._plus(self.reshaped(total, table), term)
+                continue
+            if primitive is p.put_add:
+                pieces[_Part(table, param, operands[1:2])].append(operands[2])
+            else:
+                for piece, window in zip(operands, param[1], strict=True):
+                    pieces[_Part(table, window)].append(piece)
+            for piece in operands if not self._is_alone(term) else ():
+                self.readers[piece].append(None)  # the term may live on, and so must its pieces
+        written = self._written_part(total)
+        for part in sorted(pieces, key=lambda part: part != written):
+            total = self._plus_part(total, part, pieces[part])
+        return self.reshaped(total, shape)
 
-    def _emit(
-        self, primitive: Primitive, operands: tuple[int, ...], param: Any, shape: Shape, at: int = 0
-    ) -> int:
-        """A row that stands just after its last operand, and not before the place `at`."""
-        self.rows.append(Row(primitive, operands, param, shape, *self.model[-2:]))
-        self.places.append(max(at, *map(self.places.__getitem__, operands)))
-        return len(self.rows) - 1
+    def _number(self, filled: int) -> int:
+        return (self.rows[filled].operands or (filled,))[0]
+
+    def _plus(self, total: int, term: int) -> int:
+        _, operands, at, shape, _, _ = self.rows[term]
+        if not self._is_inner_sum(term) or self.places[total] >= operands[0]:
+            return self.emit(p.add, (total, term), None, shape)
+        inner = self.rows[operands[0]]  # which starts from the total instead
+        starts = *inner.operands[: 1 + at], total, *inner.operands[2 + at :]
+        self.rows[operands[0]] = inner._replace(operands=starts)
+        return term
+
+    def _written_part(self, total: int) -> _Part | None:
+        """What a row overwrites, as the gradient of a write does with zeros."""
+        primitive, operands, param, shape, _, _ = self.rows[total]
+        if not self._is_alone(total) or primitive not in (p.put, p.update):
+            return None
+        return _Part(shape, param, operands[1:-1])
+
+    def _plus_part(self, total: int, part: _Part, pieces: list[int]) -> int:
+        table, param, index = part
+        shape, terms = self.rows[pieces[0]].shape, self._terms(pieces)
+        is_written = part == self._written_part(total)
+        may_repeat = index and self.rows[index[0]].shape != (1,)
+        if may_repeat or (index and not is_written and not any(map(self._is_sparse, terms))):
+            operands = self.reshaped(total, table), *index, self._sum(terms, shape)
+            return self.emit(p.put_add, operands, param, table)
+        if is_written:
+            base, *_, old = self.rows[total].operands
+        else:
+            base = self.reshaped(total, table)
+            old = self.emit(p.take if index else p.window, (base, *index), param, shape)
+        new = self._sum([old, *terms], shape)
+        return self.emit(p.put if index else p.update, (base, *index, new), param, table)
