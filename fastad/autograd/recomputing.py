@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from fastad.autograd.engine import already_freed, propagate, reachable, spoiled
 from fastad.common.dtypes import FLOAT64
 from fastad.core.arguments import dressed_like
@@ -11,7 +13,9 @@ from fastad.core.node import Joint, Leaf, Node
 from fastad.core.tensor import Tensor, wrap
 from fastad.core.trees import closed, leaves, opened, replaced
 from fastad.graph.primitives import basic as p
-from fastad.ops.generator import get_rng_state, set_rng_state
+from fastad.ops.generator import default_generator, get_rng_state, set_rng_state
+
+_SAMPLED = 16  # elements of each result
 
 
 def _run(function: Callable[[], Any]) -> tuple[Any, list[Tensor], list[Node], int]:
@@ -26,20 +30,50 @@ def _run(function: Callable[[], Any]) -> tuple[Any, list[Tensor], list[Node], in
     return results, outputs, reachable(filter(None, (x._edge() for x in outputs)), start), start
 
 
-def recomputed(function: Callable[[], Any], repeats_draws: bool = True) -> Any:
-    """What `function` gives. A tape chooses for itself what to keep, and `vmap` cannot resume."""
+def _sample(outputs: list[Tensor]) -> np.ndarray:
+    """A few of their values, by which to tell a run that went otherwise."""
+    arrays = [each._storage.array for each in outputs if not each._storage.is_on_gpu]
+    return np.concatenate([np.zeros(0), *(each.flat[-_SAMPLED:] for each in arrays)])
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> bool:
+    """By more than rounding, as between a compiled function's first call and its replays."""
+    scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+    return first.shape != second.shape or not np.allclose(first, second, 0, 1e-3 * scale, True)
+
+
+def _run_noting_writes(function: Callable[[], Any]) -> tuple[Any, bool]:
+    """What `_run` gives, and whether it wrote to an older tensor other than the generator's."""
+    outer, written = mode.written, set[int]()
+    with switched(written=written):
+        ran = _run(function)
+    if outer is not None:
+        outer |= written
+    own = {each._storage.serial for each in (default_generator._key, default_generator._counter)}
+    return ran, any(serial < ran[-1] for serial in written - own)
+
+
+def recomputed(
+    function: Callable[[], Any], repeats_draws: bool = True, is_exact: bool = False
+) -> Any:
+    """What `function` gives. A tape chooses for itself what to keep, and `vmap` cannot resume.
+
+    If it `is_exact`, a second run must change nothing: one that writes to older tensors keeps its
+    graph, and one that then gives other values raises.
+    """
     if not mode.grad_enabled or mode.recorder or mode.levels or mode.saves_copies:
         return function()
     state = get_rng_state() if repeats_draws else None
-    results, outputs, nodes, start = _run(function)
+    (results, outputs, nodes, start), has_written = _run_noting_writes(function)
+    if is_exact and has_written:
+        return closed(results)
     ends = [node for node in nodes if node.serial < start]
     values = (each for node in nodes[len(ends) :] for each in (node.saved or {}).values())
     older = [
         each for each in values if type(each) is tuple and each[0].lineage()[-1].serial < start
     ]
-    node = _Recomputed(
-        p.argument, ends, (function, state), (), FLOAT64, {-1: 0, **dict(enumerate(older))}
-    )
+    param = function, state, _sample(outputs) if is_exact else None
+    node = _Recomputed(p.argument, ends, param, (), FLOAT64, {-1: 0, **dict(enumerate(older))})
     new = {
         id(x): dressed_like(x, wrap(x._storage, node.result(at, x._storage.array), x._weak))
         for at, x in enumerate(outputs)
@@ -61,7 +95,8 @@ class _Recomputed(Joint):
         for storage, version in (each for each in self.saved.values() if each):
             if storage.version != version:
                 raise spoiled(self.name, storage)
-        (function, state), present, create_graph = self.param, get_rng_state(), mode.grad_enabled
+        function, state, sample = self.param
+        present, create_graph = get_rng_state(), mode.grad_enabled
         try:
             set_rng_state(present if state is None else state)
             with switched(grad_enabled=True):
@@ -69,6 +104,11 @@ class _Recomputed(Joint):
         finally:
             if state is not None:
                 set_rng_state(present)
+        if sample is not None and _differ(sample, _sample(outputs)):
+            raise RuntimeError(
+                "checkpoint: run again, the steps gave other values; they must not depend on "
+                "Python state that changes, such as NumPy's generator"
+            )
         seeds: list[Any] = [
             (outputs[at]._edge(), g) for at, g in cotangents.items() if at < len(outputs)
         ]

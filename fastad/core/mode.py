@@ -76,6 +76,7 @@ class _Mode(threading.local):
         self.differentiating = False  # a function is running for a transform to differentiate it
         self.floats_read = 0  # a count of the floating tensors whose values Python has read
         self.saves_copies = False  # so that no write can spoil a saved value
+        self.written: set[int] | None = None  # if wanted, the serials of the bases written to
         self.transposing = False  # a backward pass is run only to be differentiated; see `Tangents`
         # Runs a function with NumPy's warnings off, twenty times faster than `np.errstate` can.
         self.quietly = contextvars.Context().run

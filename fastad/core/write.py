@@ -70,6 +70,8 @@ def _store(operation: str, target: Tensor, value: Tensor) -> None:
     _check_writable(operation, storage)
     if mode.observer:
         mode.observer.will_write(target, value)
+    if mode.written is not None:
+        mode.written.add(storage.lineage()[-1].serial)
     if recorders:
         tell_other_threads(storage, is_write=True)
     if storage.is_on_gpu:

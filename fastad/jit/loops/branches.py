@@ -39,9 +39,9 @@ def cond(
     holds, given = _truth("cond", "pred", pred), _unpacked("cond", "operands", operands)
     if _is_batched(holds):
         with _only(holds):
-            tree = opened(true_fn(*given))
+            tree = opened(true_fn(*_with_own_containers(given)))
         with _only(~holds):
-            other = opened(false_fn(*given))
+            other = opened(false_fn(*_with_own_containers(given)))
         problem = "cond: under vmap, the branches must give the same structure and shapes"
         pairs = zip(leaves(tree), matching_leaves(problem, tree, other, "result"), strict=True)
         return closed(refilled(tree, (_chosen("cond", holds, *pair) for pair in pairs)))
@@ -56,8 +56,13 @@ def cond(
     return closed(tree_map(copied, taken[1] if taken else opened(chosen(*given))))
 
 
+def _with_own_containers(operands: tuple[Any, ...]) -> Any:
+    """So that what one branch stores in a list, a dict or a dataclass does not reach the other."""
+    return closed(tree_map(lambda leaf: leaf, opened(operands)))
+
+
 def _rolled(recorder: Recorder, holds: Tensor, functions: Any, operands: tuple[Any, ...]) -> Any:
-    is_true, objects = bool(holds._storage.array), objects_in(leaves(operands))
+    is_true = bool(holds._storage.array)
 
     def attempt(start: list[Any], kinds: dict[int, Kind], hidden: list[Tensor]) -> list[Trial]:
         def branch(position: int) -> Trial:
@@ -66,7 +71,7 @@ def _rolled(recorder: Recorder, holds: Tensor, functions: Any, operands: tuple[A
             def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], Any]:
                 return [], opened(function(*operands))
 
-            users = function, *objects
+            users = function, operands  # a branch may change a list or a dict among them
             return Trial(recorder, step, users, [], kinds, [], hidden, is_speculative, True)
 
         # The chosen branch goes first, since the other need not run at all if that cannot roll.

@@ -25,7 +25,7 @@ class PythonEffects:
 
     def __init__(self, outer: Watch, users: Sequence[Any], is_speculative: bool) -> None:
         self._outer, self._users, self._is_speculative = outer, users, is_speculative
-        roots = [(getattr(each, "__name__", "the carry"), each) for each in users]
+        roots = [(getattr(each, "__name__", "arguments"), each) for each in users]
         self._watch = Watch(Reach(roots, outer.reach.own)) if users else None
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._random_state = draws.global_state() if users and is_speculative else b""

@@ -88,7 +88,8 @@ def _in_blocks(
     """A loop over loops, which keeps only its own carries. What is left over is a last loop."""
 
     def block(carry: list[Any], xs: list[Any], size: int = size) -> tuple[list[Any], Any]:
-        return recomputed(partial(take_steps, "scan", step, users, carry, xs, size, reverse))
+        steps = partial(take_steps, "scan", step, users, carry, xs, size, reverse)
+        return recomputed(steps, is_exact=True)
 
     count, left = divmod(length, size)
     whole, rest = (

@@ -201,3 +201,15 @@ def test_branches_may_differ_in_shape():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_branch_may_change_a_dict_that_it_is_given():
+    def doubled(state):
+        state["x"] = state["x"] * 2
+        return state
+
+    def double_positive(x):
+        return cond(x > 0, doubled, lambda state: state, ({"x": x},))["x"]
+
+    compiled, xs = fastad.compile(double_positive), fastad.tensor([-1.0, 3.0])
+    assert [compiled(x).item() for x in xs] == func.vmap(double_positive)(xs).tolist() == [-1, 6]

@@ -311,6 +311,27 @@ def test_a_checkpoint_keeps_few_steps():
     assert whole >= 2500 * 800 and blocked <= 3 * (50 + 50) * 800
 
 
+def test_a_checkpoint_does_not_write_twice():
+    def loss(rate, xs, checkpoint):
+        average = fastad.zeros((), dtype=fastad.float64)
+
+        def step(level, x):
+            average.mul_(0.9).add_(x)
+            return (level * rate + average).sin(), None
+
+        return scan(step, rate, xs, checkpoint=checkpoint)[0], average
+
+    slope = fastad.grad(loss, has_aux=True)
+    assert_close(slope(tensor(0, ()), tensor(1, 7), 3), slope(tensor(0, ()), tensor(1, 7), None))
+
+
+def test_a_checkpoint_refuses_steps_that_it_cannot_repeat():
+    rng = np.random.default_rng(0)
+    last, _ = scan(lambda x, _: (x * rng.random(), None), parameter(0, ()), length=4, checkpoint=2)
+    with pytest.raises(RuntimeError, match="gave other values"):
+        last.backward()
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, fastad.compile])
 @pytest.mark.parametrize(
     ("following", "error", "message"),

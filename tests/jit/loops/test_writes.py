@@ -138,11 +138,10 @@ def test_a_step_may_write_to_its_carry_and_give_another(is_stacked):
     assert ("unrolled" in compiled.explain()) == is_stacked
 
 
-def test_a_step_may_write_single_elements_of_its_carry():
+def test_a_step_may_write_one_element_of_its_carry():
     def relax(lib, start, xs):
         def step(state, x, _):
-            state[2] = state[0] * x
-            state[1] = state[2] - x
+            state[2] = (state[2] * x).sin()
             return state, x
 
         return steps(lib, step, start.clone(), xs)

@@ -21,11 +21,11 @@ _MOST_WINDOWS = 16
 
 
 class _Part(NamedTuple):
-    """Of a table: a window, or the places that the row `index` names on an axis."""
+    """Of a table: a window, or the places that the one row in `indices` names on an axis."""
 
     table: Shape
     param: Any
-    index: tuple[int, ...] = ()
+    indices: tuple[int, ...] = ()
 
 
 def with_sparse_sums(tape: FlatTape) -> FlatTape:
