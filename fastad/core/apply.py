@@ -141,7 +141,7 @@ def scaled(primitive: Primitive, tensor: Tensor, factor: Any) -> Tensor:
 
 
 def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
-    arguments, edges, linked, observer = [], [], False, mode.observer
+    arguments, edges, has_edge, observer = [], [], False, mode.observer
     recorder = mode.recorder if observer else None
     for operand in operands:
         if isinstance(operand, Tensor):
@@ -151,7 +151,7 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
             # The common case of `_edge`, spelled out because every operation comes through here.
             is_current = operand._base is None and (not recorder or storage.serial > recorder.start)
             edges.append(edge := operand._node if is_current else operand._edge())
-            linked = linked or edge is not None
+            has_edge = has_edge or edge is not None
         else:
             arguments.append(operand)
             edges.append(None)
@@ -167,10 +167,20 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
         array = array.copy()
     storage, node = Storage(array), None
     line = observer.applied(primitive, operands, param, storage) if observer else None
-    if linked and mode.grad_enabled and array.dtype.kind == "f":
+    if has_edge and mode.grad_enabled and array.dtype.kind == "f":
         saved = _saved_values(primitive, operands, edges, storage)
         node = Node(primitive, edges, param, array.shape, array.dtype, saved, line)
     return wrap(storage, node)
+
+
+def linked(primitive: Primitive, operands: tuple[Any, ...], param: Any, result: Storage) -> Tensor:
+    """The tensor for a result that was computed some other way, on the CPU and from tensors."""
+    edges, array, node = [each._edge() for each in operands], result.array, None
+    line = mode.observer.applied(primitive, operands, param, result) if mode.observer else None
+    if any(edges) and mode.grad_enabled and array.dtype.kind == "f":
+        saved = _saved_values(primitive, operands, edges, result)
+        node = Node(primitive, edges, param, array.shape, array.dtype, saved, line)
+    return wrap(result, node)
 
 
 def _ignores_layout(primitive: Primitive, source: Any) -> bool:

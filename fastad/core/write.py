@@ -6,6 +6,7 @@ from fastad.core.batched import shared_edge, spread
 from fastad.core.devices import moved
 from fastad.core.mode import mode, recorders, tell_other_threads
 from fastad.core.node import Leaf, Node, view_node
+from fastad.core.rows_in_place import PendingRows
 from fastad.core.storage import Storage, Unversioned
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
@@ -78,6 +79,8 @@ def _store(operation: str, target: Tensor, value: Tensor) -> None:
         from fastad.kernels.cuda.eager import store
 
         store(storage.array, value._storage.array)
+    elif isinstance(pending := value._storage.lineage()[-1], PendingRows):
+        pending.store()
     else:
         # Between vectors that overlap, as a row and a column do, NumPy may read what it wrote.
         source = value._storage.array

@@ -18,13 +18,13 @@ from fastad.core.batched import levels_of
 from fastad.core.devices import moved
 from fastad.core.promotion import Operand
 from fastad.core.read import peek
+from fastad.core.rows_in_place import to_overwrite
 from fastad.core.tensor import StandIn, Tensor, constant, method
 from fastad.core.write import write
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tasks import Shape
 from fastad.ops.conversion import as_tensor
-from fastad.ops.lookup import checked_index, take_on, true_positions
+from fastad.ops.lookup import checked_index, replace_rows, take_on, true_positions
 from fastad.ops.views import out_of_bounds
 from fastad.ops.writing import assign, fitted
 
@@ -195,8 +195,8 @@ def set_items(target: Tensor, index: Any, value: Operand, as_numpy: bool = False
     view, picks = _apply_scalar_picks(*_apply_basic(target, index, as_numpy))
     if picks:
         may_repeat = as_numpy and not all(pick.is_mask for pick in picks)
-        put = _put_last if may_repeat else p.put
-        write("setitem", *_replaced("setitem", view, picks, value, put), True)
+        put = _put_last if may_repeat else replace_rows
+        write("setitem", *_replaced("setitem", to_overwrite(view), picks, value, put), True)
     elif not _is_same_view(view, value):
         assign("setitem", view, value)
 
@@ -211,14 +211,14 @@ def _put_last(table: Tensor, positions: Tensor, value: Tensor, param: int) -> Te
             latest = p.put(positions.new_zeros(table.shape[param]), positions, turns, param=0)
             is_last = p.take(latest, positions, param=0) == turns
         value = p.where(is_last.reshape(-1, *[1] * (value.ndim - 1 - param)), value, value.detach())
-    return p.put(table, positions, value, param=param)
+    return replace_rows(table, positions, value, param=param)
 
 
 def _replaced(
     operation: str, view: Tensor, picks: list[_Pick], value: Any, put: Callable[..., Tensor]
 ) -> tuple[Tensor, Tensor]:
     """The view, perhaps with its axes in another order, and its new value in that order."""
-    if put is p.put and len(picks) == 1 and picks[0].is_mask and not np.ndim(value):
+    if put is replace_rows and len(picks) == 1 and picks[0].is_mask and not np.ndim(value):
         # This needs no count of the mask, so one tape serves every mask.
         ((_, mask),), trailing = picks, view.ndim - picks[0].axes.stop
         mask = mask.reshape(mask.shape + (1,) * trailing)
@@ -231,7 +231,9 @@ def _replaced(
     return rows.view, p.reshape(table, param=rows.view.shape)
 
 
-def with_picked(operation: str, x: Tensor, indices: Any, value: Tensor, put: Primitive) -> Tensor:
+def with_picked(
+    operation: str, x: Tensor, indices: Any, value: Tensor, put: Callable[..., Tensor]
+) -> Tensor:
     """A copy of `x`, with `value` put where tensors that index its leading axes say."""
     return _replaced(operation, *_apply_basic(x, indices), value, put)[1].reshape(x.shape)
 

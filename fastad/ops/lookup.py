@@ -1,5 +1,6 @@
 """Reading elements at positions that are themselves tensors."""
 
+from functools import partial
 from typing import Literal, overload
 
 import numpy as np
@@ -8,12 +9,15 @@ from fastad.common.dtypes import BOOL, INT64
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.mode import mode
 from fastad.core.read import peek, require
+from fastad.core.rows_in_place import put_rows
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Shape
 from fastad.ops.naming import axis_method
 from fastad.ops.views import broadcast, out_of_bounds, with_an_axis, with_axis
+
+replace_rows, add_rows = partial(put_rows, p.put), partial(put_rows, p.put_add)
 
 
 def checked_index(

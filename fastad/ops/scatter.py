@@ -16,12 +16,14 @@ from fastad.ops.declaring import export_in_place
 from fastad.ops.indexing import with_picked
 from fastad.ops.joining import cat
 from fastad.ops.lookup import (
+    add_rows,
     bool_mask,
     checked_grid,
     checked_index,
     checked_vector,
     flat_positions,
     integer_index,
+    replace_rows,
     take_on,
 )
 from fastad.ops.naming import axis_method
@@ -87,13 +89,13 @@ def scatter(
         raise TypeError("scatter: expected either src or value")
     if reduce not in (None, "add"):
         raise NotImplementedError(f"scatter: reduce={reduce!r} is not supported; only 'add' is")
-    return _scattered("scatter", p.put_add if reduce else p.put, input, dim, index, given)
+    return _scattered("scatter", add_rows if reduce else replace_rows, input, dim, index, given)
 
 
 @axis_method
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `src` added at the positions along `dim` that `index` holds."""
-    return _scattered("scatter_add", p.put_add, input, dim, index, to_tensor("scatter_add", src))
+    return _scattered("scatter_add", add_rows, input, dim, index, to_tensor("scatter_add", src))
 
 
 def _reducing(operation: str, reduce: str, include_self: bool, known: Sequence[str]) -> Put:
@@ -136,7 +138,7 @@ def index_add(
     source = to_tensor("index_add", source)
     if type(alpha) is not int or alpha != 1:
         source = source * number_as("index_add", alpha, dtype_of(source))
-    return _with_rows("index_add", p.put_add, input, dim, index, source)
+    return _with_rows("index_add", add_rows, input, dim, index, source)
 
 
 @axis_method
@@ -160,7 +162,7 @@ def index_reduce(
 @axis_method
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy with `source` in place of the slices along `dim` that `index` lists."""
-    return _with_rows("index_copy", p.put, input, dim, index, source)
+    return _with_rows("index_copy", replace_rows, input, dim, index, source)
 
 
 @axis_method
@@ -170,6 +172,11 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
     positions = checked_vector("index_fill", index, axis, x.shape[axis], from_end=True)
     if (value := number_as("index_fill", value, dtype_of(x))).ndim:
         raise RuntimeError("index_fill: the value must be a number or a 0-dim tensor")
+    if not value.requires_grad:
+        rows = broadcast(
+            "index_fill", value, (*x.shape[:axis], len(positions), *x.shape[axis + 1 :])
+        )
+        return replace_rows(x, positions, rows, param=axis).reshape(input.shape)
     # With a mask, a position that is repeated counts once in the value's gradient.
     unmarked = positions.new_zeros(x.shape[axis], dtype="bool")
     mask = p.put(unmarked, positions, unmarked.new_ones(len(positions)), param=0)
@@ -188,7 +195,7 @@ def index_put(
         raise TypeError("index_put: indices must be a non-empty tuple of tensors")
     picks = tuple(to_tensor("index_put", index) for index in indices)
     values = _source_for("index_put", x, values)
-    return with_picked("index_put", x, picks, values, p.put_add if accumulate else p.put)
+    return with_picked("index_put", x, picks, values, add_rows if accumulate else replace_rows)
 
 
 @method
@@ -198,7 +205,7 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
     positions = checked_index("put", integer_index("put", index).flatten(), 0, x.numel())
     if (values := _source_for("put", x, source).flatten()).shape != positions.shape:
         raise IndexError(f"put: got {len(positions)} positions, but {len(values)} values")
-    placing = p.put_add if accumulate else p.put
+    placing = add_rows if accumulate else replace_rows
     return placing(x.flatten(), positions, values, param=0).reshape(x.shape)
 
 
@@ -258,17 +265,9 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return p.where(mask, take_on(cat([values.new_zeros(1), values]), 0, counts), x)
 
 
-for _put in (
-    scatter,
-    scatter_add,
-    index_add,
-    index_copy,
-    index_fill,
-    index_put,
-    masked_scatter,
-    put,
-):
-    attach_in_place(_put, saves_nothing=True)
+for _put in scatter, scatter_add, index_add, index_copy, index_fill, index_put, put:
+    attach_in_place(_put, saves_nothing=True, puts_rows=True)
+attach_in_place(masked_scatter, saves_nothing=True)
 attach_in_place(scatter_reduce)
 attach_in_place(index_reduce)
 export_in_place(globals(), "index_put")

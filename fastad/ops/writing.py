@@ -9,6 +9,7 @@ from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.mode import mode
 from fastad.core.promotion import Operand
+from fastad.core.rows_in_place import to_overwrite
 from fastad.core.tensor import Tensor, method
 from fastad.core.write import write
 from fastad.ops.conversion import number_as
@@ -52,7 +53,9 @@ def zero_(self: Tensor) -> Tensor:
     return assign("zero_", self, 0)
 
 
-def attach_in_place(function: Callable[..., Tensor], saves_nothing: bool = False) -> None:
+def attach_in_place(
+    function: Callable[..., Tensor], saves_nothing: bool = False, puts_rows: bool = False
+) -> None:
     """Give Tensor the method that stores a function's result in its first argument."""
     name = f"{function.__name__}_"
 
@@ -60,7 +63,8 @@ def attach_in_place(function: Callable[..., Tensor], saves_nothing: bool = False
     def in_place(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         # The derivative may need the old value, which the write is about to destroy.
         old = self if saves_nothing or not mode.grad_enabled else self.clone()
-        result = function(old, *(old if each is self else each for each in args), **kwargs)
+        first = to_overwrite(old) if puts_rows else old
+        result = function(first, *(old if each is self else each for each in args), **kwargs)
         dtype = dtype_of(self)
         if result.shape != self.shape:
             raise RuntimeError(

@@ -17,8 +17,8 @@ from fastad.scipy._overriding import overrides
 
 def test_other_names_and_modules_are_scipys_own():
     import fastad.scipy.sparse.linalg
-    from fastad.scipy.optimize import minimize
 
+    from fastad.scipy.optimize import minimize
     from fastad.scipy.special import cython_special, gammaln
 
     assert minimize is scipy.optimize.minimize

@@ -1,8 +1,9 @@
 """Builds a tape whose rows are distinct, folded and rewritten. The rewrites are `simplify`'s."""
 
 import math
-from collections.abc import Callable, Mapping
-from itertools import compress, count
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from itertools import compress, count, takewhile
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Builder:
         self.numbers: dict[int, float] = {}  # of those with one element
         self.signed_zeros: dict[int, tuple[Window, ...]] = {}  # rows with no -0 outside these
         self.line = NOWHERE
+        self.written: Collection[int] = ()  # the inputs that may change only after the last guard
         self._known: dict[tuple[Any, ...], int] = {}
         self._copied_for_writes = 0
 
@@ -135,6 +137,8 @@ class Builder:
         """The tape of the inputs and of whatever the guards, outputs and writes depend on."""
         live = self._live([*outputs, *writes.values()])
         order = _reads_before_writes(self.rows, batch_scalars(self.rows, live, is_step))
+        if self.written:
+            order = _input_writes_last(self.rows, order, outputs, writes)
         tape, renamed = FlatTape(), [0] * len(self.rows)
         for number in order:
             primitive, operands, param, shape, dtype, line = self.rows[number]
@@ -176,3 +180,25 @@ def _reads_before_writes(rows: list[Row], order: list[int]) -> list[int]:
             place = first_write[operands[0]] - 1
         places[number] = place
     return sorted(order, key=places.__getitem__)
+
+
+def _input_writes_last(
+    rows: list[Row], order: list[int], outputs: list[int], writes: dict[int, int]
+) -> list[int]:
+    """The order with the writes to parts of inputs at its end, where they need no copy."""
+    chains = {}
+    for position, number in writes.items():
+        chain = []
+        while rows[number].primitive in (*OVERWRITES, p.reshape):
+            chain.append(number)
+            number = rows[number].operands[0]
+        if chain and rows[number][:3] == (p.argument, (), position):
+            chains[position] = chain
+    if not chains:
+        return order
+    readers = Counter(each for number in order for each in rows[number].operands)
+    readers.update((*outputs, *writes.values()))
+    last = {
+        each for chain in chains.values() for each in takewhile(lambda i: readers[i] == 1, chain)
+    }
+    return sorted(order, key=last.__contains__)

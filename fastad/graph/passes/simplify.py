@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from fastad.common.dtypes import FLOAT32, FLOAT64
-from fastad.graph.passes import patches
+from fastad.graph.passes import patches, tables
 from fastad.graph.passes.builder import COMMUTATIVE, Builder, Rewrite
 from fastad.graph.passes.loops.hoist import add_loop
 from fastad.graph.passes.loops.prune import prune
@@ -29,6 +29,7 @@ def simplify(tape: FlatTape, widens_sums: bool = True, is_step: bool = False) ->
     """
     rewrites = _BY_FAMILY if widens_sums else _BY_FAMILY | {Family.REDUCTION: _reduction}
     b = Builder(rewrites, add_loop)
+    b.written = () if is_step else tape.writes
     with np.errstate(all="ignore"):
         renamed = b.add_tape(tape := prune(tape), {})
     writes = {position: renamed[row] for position, row in tape.writes.items()}
@@ -150,6 +151,8 @@ def _view(b: Builder, row: Row) -> int | None:
     elif primitive is p.window:
         if param == tuple(map(range, source.shape)):
             return operand
+        if b.written and (found := tables.window(b, row)) is not None:
+            return found
     elif shape == source.shape:
         return operand
     elif primitive is source.primitive:
@@ -164,7 +167,7 @@ def _view(b: Builder, row: Row) -> int | None:
 def _placement(b: Builder, row: Row) -> int | None:
     primitive, operands, param, shape, dtype, _ = row
     if primitive is p.update:
-        return patches.update(b, row)
+        return tables.update(b, row) or patches.update(b, row)
     kept = [i for i, operand in enumerate(operands) if 0 not in b.rows[operand].shape]
     if len(operands) == 1 and param[2] and param[1][0] == tuple(map(range, shape)):
         return operands[0]
@@ -179,6 +182,8 @@ def _placement(b: Builder, row: Row) -> int | None:
 def _index(b: Builder, row: Row) -> int | None:
     if row.primitive in (p.put, p.put_add) and 0 in b.rows[row.operands[1]].shape:
         return row.operands[0]
+    if row.primitive is p.take:
+        return tables.take(b, row)
     return patches.put(b, row) if row.primitive is p.put else None
 
 

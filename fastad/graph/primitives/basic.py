@@ -233,7 +233,7 @@ update = Primitive("update", Family.PLACEMENT, reference.update,
                    lambda g, param: window(g, param=param))
 
 # These index axis `param` of `a` with the vector `b`, which the caller has checked.
-take = Primitive("take", Family.INDEX, np.ndarray.take,
+take = Primitive("take", Family.INDEX, reference.take,
                  lambda g, b, param, shape: put_add(g.new_zeros(shape), b, g, param=param), None)
 put = Primitive("put", Family.INDEX, reference.put, _unless_overwritten, None, _taken)
 put_add = Primitive("put_add", Family.INDEX, reference.put_add, lambda g: g, None, _taken)

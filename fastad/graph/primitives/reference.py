@@ -144,17 +144,23 @@ def update(base: Array, value: Array, window: Window) -> Array:
     return result
 
 
-def _on_axis(index: Array, axis: int) -> Any:
+def on_axis(index: Array, axis: int) -> Any:
     return (slice(None),) * axis + (index,)
+
+
+def take(table: Array, index: Array, axis: int) -> Array:
+    if table.flags.c_contiguous:
+        return table.take(index, axis)
+    return np.ascontiguousarray(table[on_axis(index, axis)])  # `take` would copy the whole table
 
 
 def put(table: Array, index: Array, values: Array, axis: int) -> Array:
     result = table.copy()
-    result[_on_axis(index, axis)] = values
+    result[on_axis(index, axis)] = values
     return result
 
 
 def put_add(table: Array, index: Array, values: Array, axis: int) -> Array:
     result = table.copy()
-    np.add.at(result, _on_axis(index, axis), values)
+    np.add.at(result, on_axis(index, axis), values)
     return result
