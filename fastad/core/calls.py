@@ -236,7 +236,9 @@ class Call:
         def convert(value: Any) -> Any:
             if isinstance(value, ArrayResult):
                 array = value.tensor._storage.array
-                return value.tensor if mode.recorder else array.item() if value.is_number else array
+                return (
+                    value.tensor if mode.recorder else array.tolist() if value.is_number else array
+                )
             if isinstance(value, InstanceResult):
                 return self.instances[value]
             return value._storage.array if as_arrays and isinstance(value, Tensor) else value
@@ -250,7 +252,7 @@ def _stands_in(value: Any) -> bool:
 
 
 class ArrayResult:
-    """A NumPy array or a number among the results, which stays one whatever the others become."""
+    """A NumPy array among the results, or Python's numbers, whatever the others become."""
 
     def __init__(self, tensor: Tensor, is_number: bool = False) -> None:
         self.tensor, self.is_number = tensor, is_number

@@ -1,6 +1,8 @@
 """The one door for values that leave for Python. While recording, each read becomes a guard."""
 
+import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,11 @@ def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
     if recorders:
         tell_other_threads(tensor._storage, is_write=False)
     return on_host(tensor._storage.array)
+
+
+def given(maker: str, tensor: Tensor, value: Any) -> Any:
+    """What a method has just read from it, which needs no guard if Python only hands it on."""
+    return mode.recorder.gives(value, maker, tensor, sys._getframe(2)) if mode.recorder else value
 
 
 def peek(tensor: Tensor) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Writes by a tensor index that cost the rows written, and not the whole table.
 
-To autograd and to a tape, such a write is a `put` and then a write of its whole result. Only NumPy's
-part is cut short: the result stands over the table's own memory, and `write` stores the rows there.
+To autograd and to a tape, such a write is a `put` and then a write of its whole result. But
+that result stands over the table's own memory, and `write` stores only the rows there.
 """
 
 import numpy as np

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from fastad.jit.native.function import Native
 
 MAX_FRUITLESS_RECORDINGS = 32
+# After this many in a row that change the same state, it runs eagerly until the last of those.
+MAX_SAME_CHANGES = 4
 MAX_UNPAID_RECORDINGS = 64
 # A first pass over a data set records each size once, so a new size counts as this much of one.
 NEW_SIZE = 1 / 64
@@ -82,6 +84,8 @@ class Compiled(Transform, Generic[_P, _R]):
         self._fruitless = 0.0  # recordings in a row, with no replay between
         self._debt = 0.0  # the recordings that replays have not yet paid for
         self._refusal: Miss | None = None  # of the last recording
+        self._same_changes = 0  # recordings in a row that had that refusal, for changing state
+        self._pause = 0  # calls that are to run eagerly before it records again
         self._given_up: Miss | None = None
         self._has_warned = False
         self._rolls = True  # its loops, until it is seen to use the GPU
@@ -197,6 +201,8 @@ class Compiled(Transform, Generic[_P, _R]):
             return kept, inputs
 
     def _after_miss(self, args: Any, kwargs: Any, tried: Any, miss: Miss) -> Any:
+        if self._given_up and not (self._kept or self._strict or mode.observer):
+            return self._eagerly(args, kwargs)
         if mode.observer:
             results = self._eagerly(args, kwargs)
             if listening := detector():
@@ -220,7 +226,9 @@ class Compiled(Transform, Generic[_P, _R]):
                 if result.kind > nearest.kind or nearest is _FIRST_CALL:
                     nearest = result
         is_mapped = mode.levels or levels_of(leaves((args, kwargs)))
-        if nearest.kind is not Kind.LAYOUT and not is_mapped:
+        if self._pause:
+            self._pause -= 1
+        elif nearest.kind is not Kind.LAYOUT and not is_mapped:
             with self._lock.inner:
                 if self._kept.added != added:  # another thread has just recorded
                     return self._after_miss(args, kwargs, None, _FIRST_CALL)
@@ -257,7 +265,9 @@ class Compiled(Transform, Generic[_P, _R]):
         sizes, share = sizes_of((*args, *kwargs.values())), 1.0
         run = self._run(args, kwargs)
         kept = finish(run, self._lock, partial(_backward, self._siblings), doubted, self._siblings)
-        self._refusal = kept if isinstance(kept, Miss) else None
+        before, self._refusal = self._refusal, kept if isinstance(kept, Miss) else None
+        is_same = before and self._refusal and before.cause == self._refusal.cause
+        self._same_changes = (self._same_changes + 1 if is_same else 1) if run.changes_state else 0
         if kept not in doubted:
             self._recordings += 1
             outcome = f"not kept, since {kept.cause}" if isinstance(kept, Miss) else reason.cause
@@ -270,6 +280,8 @@ class Compiled(Transform, Generic[_P, _R]):
         # Confirming that an array is live grows ever rarer, so it is no cost to worry about.
         if kept not in doubted or reason.kind is Kind.SUSPECT:
             self._count_cost(self._refusal or reason, share)
+        if self._same_changes >= MAX_SAME_CHANGES and not (self._strict or self._given_up):
+            self._start_pause()
         return run, kept
 
     def _count_cost(self, reason: Miss, share: float) -> None:
@@ -280,6 +292,14 @@ class Compiled(Transform, Generic[_P, _R]):
         if self._debt > MAX_UNPAID_RECORDINGS and not self._has_warned:
             self._warn(f"records so often that it is slower than it would be eagerly: {reason}")
 
+    def _start_pause(self) -> None:
+        """The change may end with a warm-up, so there is one more try before it gives up."""
+        if self._fruitless < MAX_FRUITLESS_RECORDINGS:
+            self._pause = MAX_FRUITLESS_RECORDINGS - MAX_SAME_CHANGES - 1
+            self._fruitless += self._pause
+        if self._same_changes == MAX_SAME_CHANGES:
+            self._warn(f"stops recording and runs eagerly where no tape fits: {self._refusal}")
+
     def _warn(self, message: str) -> None:
         self._has_warned = True
         warnings.warn_explicit(f"{self._name} {message}", ReplayWarning, *users_line())
@@ -288,7 +308,7 @@ class Compiled(Transform, Generic[_P, _R]):
         is_news, self._given_up = not self._given_up, self._given_up or reason
         if self._strict:
             raise ReplayError(f"{self._name} cannot be replayed: {self._given_up}")
-        if is_news:
+        if is_news and self._same_changes < MAX_SAME_CHANGES:
             self._warn(f"stops recording and runs eagerly where no tape fits: {reason}")
 
     def _checked(self, recording: Recording, args: Any, kwargs: Any) -> Any:

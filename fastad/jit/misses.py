@@ -34,8 +34,15 @@ class Miss(NamedTuple):
 _CURES = {
     Kind.ARGUMENT: "pad it to a few shapes, or pass a changing number as a float or a tensor",
     Kind.STATE: "pass it as an argument, or keep it in a tensor and update that in place",
-    Kind.VALUE: "stay in tensors: `where` for `if`, fastad for NumPy or `math`, no `.item()`",
+    Kind.VALUE: (
+        "stay in tensors: `where` for `if`, fastad for NumPy or `math`, and no `.item()` other "
+        "than to return or log the number"
+    ),
     Kind.LAYOUT: "pass separate, writable arrays",
     Kind.REFUSED: "move that out of the compiled function",
-    Kind.RANDOM: "draw with fastad.rand or fastad.randn, or pass the draws as arguments",
+    Kind.RANDOM: (
+        "draw with fastad.rand or fastad.randn, or pass the draws as arguments: write "
+        "`fastad.randint(n, (size,))` for `rng.integers(n, size=size)`, or `step(buffer.sample())` "
+        "for a `step()` that samples"
+    ),
 }

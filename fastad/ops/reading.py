@@ -13,7 +13,7 @@ from fastad.core.apply import cast
 from fastad.core.batched import levels_of
 from fastad.core.escapes import is_differentiated, refuse, refuse_examples, report, report_number
 from fastad.core.mode import mode
-from fastad.core.read import peek, read
+from fastad.core.read import given, peek, read
 from fastad.core.tensor import Tensor, method
 from fastad.ops.conversion import tensor
 
@@ -26,17 +26,21 @@ def _single(operation: str, tensor: Tensor, error: type[Exception]) -> Tensor:
     return tensor
 
 
+def only_element(tensor: Tensor) -> Any:
+    return read(_single("item", tensor, RuntimeError)).item()
+
+
 @method
 def item(self: Tensor) -> Any:
-    """The only element, as a Python number. A tape serves only calls in which it is the same."""
-    return read(_single("item", self, RuntimeError)).item()
+    """The only element, as a Python number. A tape guards it, unless it is only handed on."""
+    return given("item", self, only_element(self))
 
 
 @method
 def tolist(self: Tensor) -> Any:
     """The elements, as nested lists of Python's numbers."""
     report(self, "tolist", "use list(x)")
-    return read(self).tolist()
+    return given("tolist", self, read(self).tolist())
 
 
 @method
@@ -46,7 +50,7 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy() instead")
     if self.device is not CPU and not force:
         raise TypeError(f"numpy: the tensor is on {self.device}; copy it with .cpu() first")
-    return read(self, exported=self.device is CPU).view()
+    return given("numpy", self, read(self, exported=self.device is CPU).view())
 
 
 @method
@@ -69,7 +73,7 @@ def __bool__(self: Tensor) -> bool:
 def __float__(self: Tensor) -> float:
     if is_differentiated(_single("float", self, ValueError)):
         report_number()
-    return float(read(self).item())
+    return given("float", self, float(read(self).item()))
 
 
 @method

@@ -47,7 +47,7 @@ def _take(b: Builder, table: int, positions: int, axis: int = 0) -> int:
 def _in_whole_rows(
     b: Builder, view: Row, positions: int, axis: int
 ) -> tuple[int, int, Window] | None:
-    """For positions in a window: those in its base, their axis, and the window within those rows."""
+    """For positions in a window: those in its base, their axis, and the window in those rows."""
     if view.primitive is not p.window or not _input_below(b, view.operands[0]):
         return None
     window, base, (count,) = view.param, b.rows[view.operands[0]], b.rows[positions].shape

@@ -17,17 +17,20 @@ from fastad.core.access import is_older, writes_to
 from fastad.core.arguments import ArgumentTensor, ArrayTensor, NumberTensor, dressed_like
 from fastad.core.lines import warn
 from fastad.core.mode import next_serial
+from fastad.core.read import given
 from fastad.core.tensor import StandIn, Tensor, forward_attribute, undressed
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.dispatch import computed, dispatch
 from fastad.interop.numpy.making import writable
 from fastad.interop.numpy.operators import setitem
 from fastad.interop.numpy.table import FUNCTIONS, Entry, Unsupported
+from fastad.ops.reading import only_element
 
 _SAME_AS_FUNCTIONS = """all any argmax argmin argsort astype clip cumprod cumsum diagonal dot max
     mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
     choose put"""
 _TORCHS_KEYWORDS = {"dim", "keepdim", "correction", "unbiased", "descending", "as_tuple"}
+_READERS = {"item", "tolist", "numpy"}  # a recording follows their results, from their caller on
 _NUMPYS_KEYWORDS = {"axis", "keepdims", "ddof"}
 
 
@@ -158,9 +161,8 @@ def _view(self: ArrayTensor, *args: Any, **kwargs: Any) -> Any:
 
 
 def _item(self: ArrayTensor, *place: Any) -> Any:
-    return undressed(
-        self.ravel()[place] if len(place) == 1 else self[place] if place else self
-    ).item()
+    element = undressed(self.ravel()[place] if len(place) == 1 else self[place] if place else self)
+    return given("item", element, only_element(element))
 
 
 def _array(self: ArrayTensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -221,7 +223,7 @@ def _data(self: ArrayTensor) -> Tensor:
 for _name, _attribute in vars(Tensor).items():
     if isinstance(_attribute, property):
         forward_attribute(_name)
-    elif isinstance(_attribute, FunctionType) and not _name.startswith("_"):
+    elif isinstance(_attribute, FunctionType) and _name[0] != "_" and _name not in _READERS:
         setattr(StandIn, _name, _of_the_tensor(_name))
 for _name, _entry in {
     **{name: FUNCTIONS[getattr(np, name)] for name in _SAME_AS_FUNCTIONS.split()},

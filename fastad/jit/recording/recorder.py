@@ -1,6 +1,7 @@
 """The observer that writes a tape. Each kind of event goes to the part that deals with it."""
 
 from functools import cached_property
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tape import Line
 from fastad.jit.recording.functions import FunctionCalls
+from fastad.jit.recording.handing import Handing
 from fastad.jit.recording.operands import NumpyOperands
 from fastad.jit.recording.outer import OuterTensors
 from fastad.jit.recording.rows import Rows
@@ -39,6 +41,7 @@ class Recorder:
         self.outer = outer = OuterTensors(rows)
         self.arrays = NumpyOperands(rows, watch)
         self.functions = FunctionCalls(rows, watch)
+        self.handing = Handing(rows, outer, watch)
         self.start, self.refuse, self.watch = rows.start, rows.refuse, watch
         self.reads_grad = outer.reads_grad
         self.steps: list[StepLog] = []  # that are being tried, the innermost last
@@ -177,6 +180,12 @@ class Recorder:
         self.checks(tensor)
         if exported and not self.functions.scope:
             self.arrays.exports(tensor._storage.array)
+
+    def gives(self, value: Any, maker: str, tensor: Tensor, frame: FrameType) -> Any:
+        """What a frame is to get for a value that was just read, and that it may only hand on."""
+        if self.steps or self.functions.scope:
+            return value
+        return self.handing.gives(value, maker, tensor, frame)
 
     def checks(self, holds: Tensor) -> None:
         """A replay must find the value that the tensor has now."""

@@ -26,6 +26,7 @@ from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.outer import OuterTensor
 from fastad.jit.recording.recorder import Recorder
 from fastad.jit.state.contents import ATOMS
+from fastad.jit.state.places import Place
 from fastad.jit.state.watch import Watch
 
 
@@ -89,6 +90,7 @@ class Run:
         self.watch.opened.update(map(type, instances))
         self.recorder = recorder = Recorder(self.watch, rolls, is_native)
         self.rows = recorder.rows
+        self.effects: list[tuple[Place, Any]] = []  # the values that it leaves in Python's state
         self.bound: list[Storage] = []  # of the live arguments, in order
         before = mode.observer, mode.recorder
         try:
@@ -98,6 +100,8 @@ class Run:
                 Call(args, kwargs, self._bind, instances),
                 Entries(self.watch.entered),
             )
+            handing = recorder.handing
+            handing.call = self.call
             try:
                 results = entries.during(self.call.run, function)
             except Exception as error:
@@ -106,7 +110,7 @@ class Run:
                 self.watch.finish()
                 raise FailedRun(self, error) from None
             self.results = self.call.fresh(
-                results, lambda each: id(each) in self.watch.reach.objects
+                handing.with_outputs(results), lambda each: id(each) in self.watch.reach.objects
             )
             if instances and self._may_read_any_field():
                 for fields in dataclasses_in(self.arguments):
@@ -117,7 +121,9 @@ class Run:
             calls = recorder.functions
             if calls.has_callbacks and not calls.has_inlined and not calls.has_read_outside:
                 self.watch.reach = self.watch.outside
-            self.watch.finish()
+            may_repeat = not (calls.has_callbacks or self.watch.uses_threads)
+            self.watch.finish(handing.finish(self.call, may_repeat))
+            self.effects = handing.effects
             self.modes = self.watch.switched_modes()
             self._collect_effects()
         finally:
@@ -130,9 +136,9 @@ class Run:
                 if tensor._base is None:
                     tensor._storage = outer.storage if is_back else Storage(tensor._storage.array)
         self.gives_arrays = self.call.gives_arrays(self.results)
-        self.refusal = (
-            self.watch.draws() or self.watch.refusal or self._changed_state() or self.rows.refusal
-        )
+        seen = self.watch.draws() or self.watch.refusal
+        change = None if seen else self._changed_state()
+        self.refusal, self.changes_state = seen or change or self.rows.refusal, bool(change)
 
     def _may_read_any_field(self) -> bool:
         """By reflection, by a second way to the same instance, or in a later backward pass."""
@@ -179,7 +185,7 @@ class Run:
             recorder.refuse("it leaves the grad mode changed", "use set_grad_enabled in a `with`")
         computed = [grad for grad in self.new_grads.values() if isinstance(grad, Tensor)]
         outputs = []
-        for leaf in (*leaves(self.results), *computed, *self.new_data.values()):
+        for leaf in (*leaves(self.handed_on), *computed, *self.new_data.values()):
             if isinstance(leaf, Tensor | ArrayResult):
                 outputs.append(leaf if isinstance(leaf, Tensor) else leaf.tensor)
             elif (
@@ -201,6 +207,7 @@ class Run:
         tensors += [
             each.tensor._grad for each, copy in self.new_grads.items() if isinstance(copy, Tensor)
         ]
+        tensors += [tensor for tensor, _ in self.recorder.handing.kept.values()]
         by_base = defaultdict(list)
         for tensor in tensors:
             by_base[tensor._storage.lineage()[-1]].append(tensor._storage.layout)
@@ -210,7 +217,8 @@ class Run:
                 np.shares_memory(*two) for two in itertools.combinations(arrays, 2)
             ):
                 self.recorder.refuse(
-                    "it sets a `.grad` or `.data` that shares memory", "assign a clone"
+                    "it sets a `.grad` or `.data`, or keeps a tensor, that shares memory",
+                    "assign a clone",
                 )
         for outer, data in self.new_data.items():
             if not data._storage.is_like(outer.storage):
@@ -221,11 +229,7 @@ class Run:
     def _changed_state(self) -> Miss | None:
         written = [self.rows.inputs[at].storage.layout for at in self.rows.tape.writes]
         if path := self.watch.changed(written):
-            return Miss(
-                Kind.REFUSED,
-                f"it changes `{path}`",
-                "keep that in a tensor and update it in place, or change it outside",
-            )
+            return Miss(Kind.REFUSED, f"it changes `{path}`", self._rewrite_of(path))
         if self.call.changed_a_container:
             return Miss(Kind.REFUSED, "it changes a list, dict or dataclass among its arguments")
         if self.watch.reach.iterators:
@@ -233,6 +237,23 @@ class Run:
                 Kind.REFUSED, f"it may advance the iterator `{self.watch.reach.iterators[0]}`"
             )
         return None
+
+    def _rewrite_of(self, path: str) -> str:
+        old = next((check.value for check in self.watch.checks if check.path == path), None)
+        cure = "keep that in a tensor and update it in place, or change it outside"
+        if type(old) in (int, float):
+            return f"{cure}: set `{path} = fastad.tensor({old})` once, and write `{path}.add_(1)`"
+        if isinstance(old, Tensor):
+            return f"{cure}: write `{path}.copy_(new)` for `{path} = new`"
+        return (
+            f"{cure}. A replay repeats `log.append(loss.item())` or `self.last = loss.detach()` "
+            "only if no code in the function reads that name, or computes with that number"
+        )
+
+    @property
+    def handed_on(self) -> Any:
+        """Its results, and what it leaves in Python's state."""
+        return self.results, [value for _, value in self.effects]
 
     @property
     def has_effects(self) -> bool:
@@ -242,6 +263,7 @@ class Run:
             self.new_data,
             self.switched,
             self.modes,
+            self.effects,
         )
         return any(changes) or self.recorder.functions.has_callbacks
 
@@ -268,6 +290,7 @@ class Run:
         has_history = any(each.tensor._edge() is not each.edge for each in outer.values())
         if (
             is_tangled
+            or self.effects
             or has_history
             or watch.reach.iterators
             or watch.draws()

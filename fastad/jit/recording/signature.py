@@ -37,8 +37,8 @@ class Signature(NamedTuple):
 def signature_of(run: Run) -> Signature:
     """It must be taken before a backward pass adds its residuals to the tape."""
     tape, digest = run.rows.tape, hashlib.sha256()
-    if run.recorder.functions.has_callbacks:  # whose dead rows hold the values of this call
-        tape = simplify(tape)
+    if run.recorder.functions.has_callbacks or run.recorder.handing.has_lifted_guards:
+        tape = simplify(tape)  # since dead rows hold the values of this call
     kinds: dict[Any, int] = {}  # without their lines, of which the caller's may be one
     numbers = [kinds.setdefault(kind[:-1], len(kinds)) for kind in tape.distinct_kinds()]
     for part in np.take(numbers, tape.kinds), np.array(tape.operands), *tape.constants:
@@ -71,8 +71,9 @@ def signature_of(run: Run) -> Signature:
         outer,
         [grad is None for grad in run.new_grads.values()],
         modes,
+        [place.key for place, _ in run.effects],
     )
-    rest = digest.digest(), sources, rows, effects, _comparable(run.results, outputs), _graph(run)
+    rest = digest.digest(), sources, rows, effects, _comparable(run.handed_on, outputs), _graph(run)
     return Signature(_guards(run.rows.tape), frozenset(run.watch.reach.entered.values()), rest)
 
 
@@ -80,7 +81,8 @@ def _guards(tape: FlatTape) -> list[bytes]:
     if all(kind[0] is not p.guard for kind in tape.distinct_kinds()):
         return []
     rows = tape.rows()
-    expected = (rows[row.operands[1]] for row in rows if row.primitive is p.guard)
+    guards = (row.operands for row in rows if row.primitive is p.guard)
+    expected = (rows[second] for first, second in guards if first != second)
     return [tape.constants[row.param].tobytes() for row in expected]
 
 

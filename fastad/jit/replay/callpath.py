@@ -145,7 +145,9 @@ class _CallPath:
             script.lines.append(f"{self.names[outer]}._grad = {made}")
         for outer, data in run.new_data.items():
             script.lines.append(f"{self.names[outer]}.data = {self.results[data]}")
-        script.lines.append(f"return {self.result(run.results)}")
+        for place, value in run.effects:
+            script.lines.append(place.statement(script, self.result(value, as_arrays=False)))
+        script.lines.append(f"return {self.result(run.results, run.gives_arrays)}")
 
     def gradient(self, output: Tensor) -> str:
         """Most are never looked at, so one with no history stays an array until it is."""
@@ -157,16 +159,16 @@ class _CallPath:
         made = self.script.call(wrap, storage, self.edges.get(output, "None"))
         return f"{made}.requires_grad_()" if isinstance(output._edge(), Leaf) else made
 
-    def result(self, value: Any) -> str:
+    def result(self, value: Any, as_arrays: bool) -> str:
         if isinstance(value, ArrayResult):
-            return self.results[value.tensor] + ".item()" * value.is_number
+            return self.results[value.tensor] + ".tolist()" * value.is_number
         if isinstance(value, InstanceResult):
             return self.instances[id(self.run.call.instances[value])]
         if isinstance(value, Tensor):
-            return self.results[value] if self.run.gives_arrays else self.tensor(value)
+            return self.results[value] if as_arrays else self.tensor(value)
         if not is_container(value):
             return self.script.name(value)
-        parts = [self.result(child) for child in children(value)]
+        parts = [self.result(child, as_arrays) for child in children(value)]
         if type(value) in (tuple, list):
             return tuple_of(parts) if type(value) is tuple else f"[{', '.join(parts)}]"
         if isinstance(value, Fields):

@@ -44,6 +44,8 @@ def _needs_python(run: Run) -> str | None:
             "it sets `.grad`, `.data` or `requires_grad` of a tensor from outside; use "
             "fastad.grad, and update tensors in place"
         )
+    if run.effects:
+        return f"it changes `{run.effects[0][0].path}`; return the value instead"
     if run.modes:
         return "it switches a module between `train` and `eval`; do that outside"
     if any(output.requires_grad for output in run.outputs):

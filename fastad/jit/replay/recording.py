@@ -71,7 +71,7 @@ class Recording:
         self.ports = Ports(run)
         self._output_count = len(run.outputs)
         self._statics = tree_map(
-            lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.results
+            lambda leaf: Tensor if isinstance(leaf, Tensor | ArrayResult) else leaf, run.handed_on
         )
 
     def _held_bytes(self) -> int:

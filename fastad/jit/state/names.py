@@ -7,17 +7,31 @@ import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from itertools import pairwise
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
+
+from fastad.jit.state.instructions import listing_of
 
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
 _GLOBALS |= {"LOAD_FROM_DICT_OR_GLOBALS"}
+_CELLS = {"LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 _PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _BY_NAME = {"getattr", "setattr", "hasattr", "delattr"}
 _REFLECTION = {"vars", "__dict__", "__getattribute__", "__reduce_ex__", "attrgetter", "dumps"}
 _DOTTED_NAME = re.compile(r"[\w.]{1,200}")
 WHOLE = object()  # among the keys of a name: its value is used other than as `name[constant]`
+
+
+class Write(NamedTuple):
+    """Among the keys of a name, a use that learns nothing: of `name[key]`, or of the `WHOLE`."""
+
+    key: Any
+    appends: bool  # or else assigns
+
+
+STORED, APPENDED = Write(WHOLE, appends=False), Write(WHOLE, appends=True)
 
 
 @dataclass
@@ -49,37 +63,66 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 def usage_of(code: CodeType) -> Usage:
     """Of the code alone: a function nested in it counts once it runs."""
     usage, listed = Usage(), _instructions(code)
+    extended = _extended(code, listed)
     for position, this in enumerate(listed):
-        if this.opname == "IMPORT_NAME":
+        if this.offset in extended:
+            usage.keys.add((this.argval, APPENDED))
+            if this.opname not in _CELLS:
+                (usage.globals if this.opname in _GLOBALS else usage.attributes).add(this.argval)
+        elif this.opname == "IMPORT_NAME":
             usage.imports.add((this.argval, listed[position - 2].argval))
         elif this.opname == "MATCH_CLASS":
             usage.reflects = True
         elif this.opname == "IS_OP":
             usage.compares_identity |= listed[position - 1].opname not in _CONSTANTS
-        elif this.opcode in dis.hasname or this.opname == "LOAD_DEREF":
-            _note_name(usage, this, [*listed[position + 1 : position + 8], this, this])
+        elif this.opcode in dis.hasname or this.opname in _CELLS:
+            _note_name(usage, this, [*listed[position + 1 : position + 8], *[this] * 3])
     texts = [each for each in code.co_consts if isinstance(each, str)]
     if "__import__" in usage.globals or {"sys", "modules"} <= {*code.co_names}:
         usage.looks_up_modules = True
         usage.imports.update((text, 0) for text in texts)
     if usage.attributes & {"format", "format_map"}:  # as in `"{0.rate}".format(options)`
-        usage.attributes.update(name for text in texts for name in re.findall(r"\.(\w+)", text))
+        spelled = {name for text in texts for name in re.findall(r"\.(\w+)", text)}
+        usage.absorb(Usage(attributes=spelled, keys={(name, WHOLE) for name in spelled}))
     return usage
 
 
+def _extended(code: CodeType, listed: list[dis.Instruction]) -> set[int]:
+    """The offsets at which each `name += [item]` spells its name, unless that is a local one."""
+    if not any((a.opname, b.argrepr) == ("BUILD_LIST", "+=") for a, b in pairwise(listed)):
+        return set()
+    listing = listing_of(code)
+    found = {at for each in range(len(listing.items)) for at in listing.extension(each) or ()}
+    named = (each for each in listed if each.opcode in dis.hasname or each.opname in _CELLS)
+    return {each.offset for each in named if listing.at(each.offset) in found}
+
+
 def _note_name(usage: Usage, this: dis.Instruction, following: list[dis.Instruction]) -> None:
-    name, (first, second, *_) = this.argval, following
-    if this.opname != "LOAD_DEREF":
+    name = this.argval
+    if this.opname not in _CELLS:
         (usage.globals if this.opname in _GLOBALS else usage.attributes).add(name)
-    is_key = first.opname in _CONSTANTS and isinstance(first.argval, str | int)
-    is_item = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
-    usage.keys.add((name, first.argval if is_key and is_item else WHOLE))
+    usage.keys.add((name, STORED if this.opname.startswith("STORE_") else _use(*following[:3])))
     arguments = _plain_arguments(following) if name in _BY_NAME else []
     if arguments[1:] and (spelled := arguments[1][0]).opname in _CONSTANTS:
         usage.attributes.add(spelled.argval)  # as in `getattr(self, "beta")`
         usage.keys.add((spelled.argval, WHOLE))
     else:
         usage.reflects |= name in _BY_NAME or name in _REFLECTION
+
+
+def _use(first: dis.Instruction, second: dis.Instruction, third: dis.Instruction) -> Any:
+    """What the next instructions do with a value that was just loaded."""
+    if _is_append(first):
+        return APPENDED
+    if first.opname not in _CONSTANTS or not isinstance(key := first.argval, str | int):
+        return WHOLE
+    if second.opname == "BINARY_SUBSCR" or second.argrepr == "[]":
+        return Write(key, appends=True) if _is_append(third) else key
+    return Write(key, appends=False) if second.opname == "STORE_SUBSCR" else WHOLE
+
+
+def _is_append(this: dis.Instruction) -> bool:
+    return this.opname in ("LOAD_ATTR", "LOAD_METHOD") and this.argval == "append"
 
 
 def _plain_arguments(following: list[dis.Instruction]) -> list[list[dis.Instruction]]:

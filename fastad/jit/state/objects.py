@@ -9,7 +9,7 @@ import re
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextvars import ContextVar
 from itertools import chain
@@ -34,8 +34,9 @@ from fastad.jit.state import contents
 from fastad.jit.state.arrays import Snapshot, owner
 from fastad.jit.state.draws import is_generator, state_of
 from fastad.jit.state.models import is_model_class, model_attributes
-from fastad.jit.state.names import WHOLE, Usage, names_in
+from fastad.jit.state.names import APPENDED, STORED, WHOLE, Usage, Write, names_in
 from fastad.jit.state.packages import Origin, origin_of, package_of
+from fastad.jit.state.places import Log
 from fastad.jit.state.spaces import HOLDS, MISSING, Space, Watched
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -67,9 +68,14 @@ def _package_of_class(kind: type) -> str:
 
 
 class Objects(ABC):
-    """The package `own` counts as the user's. The `skipped` objects are left out."""
+    """The package `own` counts as the user's. The `skipped` objects are left out.
 
-    def __init__(self, own: str, skipped: Mapping[int, Any]) -> None:
+    If it `spares_writes`, it does not look into what code only overwrites or appends to.
+    """
+
+    def __init__(self, own: str, skipped: Mapping[int, Any], spares_writes: bool) -> None:
+        self._spares_writes = spares_writes
+        self.logs: dict[int, Log] = {}  # those lists, by their identities
         self.usage = Usage()
         self.objects: dict[int, Any] = {}
         self.tensors: dict[Tensor, Storage] = {}  # with their storages, which may be replaced
@@ -88,7 +94,7 @@ class Objects(ABC):
         self._checks: list[Watched] = []
         self._spaces: dict[tuple[int, str], Space] = {}  # by an object, and which of its spaces
         self._with_attributes: list[tuple[int, str]] = []
-        self._keyed: list[tuple[str, dict[Any, Any], str]] = []  # dicts used as `name[constant]`
+        self._keyed: list[tuple[str, Any, str]] = []  # values that code uses only in part, so far
         self._keys: dict[str, frozenset[Any]] = {}
         self._pending: deque[tuple[str, Any, str | None]] = deque()
 
@@ -135,11 +141,18 @@ class Objects(ABC):
         self._absorb(Usage(attributes=names, keys={(name, WHOLE) for name in names}))
         self._walk()
 
+    def _read_unseen(self, space: Space, names: Iterable[str]) -> None:
+        """Code whose names are not collected reads these."""
+        space.uses.update(names)
+        if keys := {(name, WHOLE) for name in names if name in space.entries} - self.usage.keys:
+            self._absorb(Usage(keys=keys))
+
     def expose(self, values: Iterable[Any], names: set[str], wholly: bool) -> None:
         """Watch these attributes of these objects alone, or if `wholly`, all of their data."""
         for value in values:
             for kind in "attributes", "slots":
                 if space := self._spaces.get((id(value), kind)):
+                    self._read_unseen(space, names)
                     self._name(space, names)
                     if wholly:
                         self._name_all(space)
@@ -209,13 +222,41 @@ class Objects(ABC):
                 self.named_arrays += [(each, value) for each in ([name] if name else keys)]
             if id(value) in self.objects or id(value) in self._skipped:
                 continue
-            used = self._keys.get(name or "", {WHOLE})
-            if name and type(value) is dict and WHOLE not in used and not self.usage.reflects:
+            if name and not self.usage.reflects and self._visit_in_part(path, value, name):
                 self._keyed.append((path, value, name))
-                self._name(self._space(value, "items", path + "[{}]", value), used, whole=True)
             else:
                 self.objects[id(value)] = value
                 self._visit(path, value)
+
+    def _visit_in_part(self, path: str, value: Any, name: str) -> bool:
+        """Watch just what the uses of a name can learn of its value, if that is not everything."""
+        uses = self._keys.get(name, {WHOLE})
+        if not self._spares_writes:
+            uses = {use.key if type(use) is Write else use for use in uses}
+        if uses == {STORED}:
+            return type(value) in (Tensor, np.ndarray, tuple, list, dict)
+        if uses == {APPENDED}:
+            return self._is_taken_as_log(path, value)
+        only_writes = type(value) is defaultdict and all(type(use) is Write for use in uses)
+        if not (type(value) is dict or only_writes) or uses & {WHOLE, STORED, APPENDED}:
+            return False
+        space = self._space(value, "items", path + "[{}]", value)
+        for use in sorted(uses - space.uses, key=str):
+            key = use.key if type(use) is Write else use
+            self._checks += [check for _, check in space.watch([key])]
+            item, _ = space.found.get(key, (MISSING, False))
+            is_log = use == Write(key, appends=True) and self._is_taken_as_log(
+                space.path(key), item
+            )
+            if not is_log and use != Write(key, appends=False):
+                self._follow(space.path(key), item)
+        space.uses |= uses
+        return True
+
+    def _is_taken_as_log(self, path: str, value: Any) -> bool:
+        if type(value) in (list, deque) and id(value) not in self.logs:
+            self.logs[id(value)] = Log(path, value)
+        return id(value) in self.logs
 
     def _widen(self) -> bool:
         """Name what installed objects have, if it may be read unseen. Whether that led anywhere."""
@@ -327,6 +368,7 @@ class Objects(ABC):
             self._checks.append(Watched(path, "{}.__dict__", (value,), own))
             space = self._add_space(value, "attributes", path, own)
             if names := model_attributes(kind):  # and weights may have computed names
+                self._read_unseen(space, names)
                 self._name(
                     space, names | {key for key, item in own.items() if isinstance(item, Tensor)}
                 )

@@ -9,12 +9,14 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.util import resolve_name
+from operator import attrgetter
 from types import CodeType, FunctionType
 from typing import Any
 
-from fastad.jit.state.names import WHOLE, names_in, usage_of
+from fastad.jit.state.names import STORED, WHOLE, Write, names_in, usage_of
 from fastad.jit.state.objects import Objects
 from fastad.jit.state.packages import Origin
+from fastad.jit.state.places import Cell, Entry, Place, without_checks_of
 from fastad.jit.state.spaces import MISSING, Watched
 
 
@@ -25,13 +27,23 @@ def _cell_contents(cell: Any) -> Any:
         return MISSING
 
 
+def _only_stored(uses: set[Any]) -> set[Any]:
+    stored = {use for use in uses if type(use) is Write and not use.appends}
+    others = {use.key if type(use) is Write else use for use in uses - stored}
+    return {use.key for use in stored} - others
+
+
 class Reach(Objects):
     """Starts from `roots`, each with its path. It leaves out what a search `beyond` it found."""
 
     def __init__(
-        self, roots: Iterable[tuple[str, Any]], own: str = "", beyond: "Reach | None" = None
+        self,
+        roots: Iterable[tuple[str, Any]],
+        own: str = "",
+        beyond: "Reach | None" = None,
+        spares_writes: bool = False,
     ) -> None:
-        super().__init__(own, beyond.objects if beyond else {})
+        super().__init__(own, beyond.objects if beyond else {}, spares_writes)
         self.entered: dict[int, CodeType] = {}
         self._functions: dict[int, tuple[tuple[str, FunctionType], ...]] = {}  # by their code
         self._nested: set[int] = set()  # code of which a running function makes functions
@@ -49,6 +61,36 @@ class Reach(Objects):
         twin._installed = {key: [*spaces] for key, spaces in self._installed.items()}
         twin._spaces = {key: copy.copy(space) for key, space in self._spaces.items()}
         return twin
+
+    def places(self) -> list[Place]:
+        """All that the code which has been entered may write, but cannot read."""
+        if self.usage.reflects or self.usage.globals & {"globals", "eval", "exec"}:
+            return []
+        stored = {name for name, uses in self._keys.items() if uses == {STORED}}
+        found: list[Place] = [log for key, log in self.logs.items() if key not in self.objects]
+        for path, template, objects, value in self._checks:
+            if template == "{}.cell_contents" and path in stored:
+                found.append(Cell(path, objects[0], value))
+        exposed = {id(space.entries) for space in self._spaces.values() if space.is_whole}
+        entries: dict[Any, Entry] = {}
+        for (_, kind), space in self._spaces.items():
+            is_hidden = id(space.entries) not in exposed and id(space.entries) not in self.objects
+            if is_hidden and space.owner is None and isinstance(space.entries, dict):
+                named = (stored & space.named) - space.uses
+                for name in _only_stored(space.uses) if kind == "items" else named:
+                    before = space.found.get(name, (MISSING, False))
+                    entry = Entry(space.path(name), space.entries, name, *before)
+                    entries.setdefault(entry.key, entry)
+        return [*found, *sorted(entries.values(), key=attrgetter("path"))]
+
+    def checks_but_for(self, places: list[Place]) -> list[Watched]:
+        if not places:
+            return self.checks()
+        keys = {each.key for each in places}
+        for space in self._spaces.values():  # so that a new entry may appear there
+            space.named -= {name for name in space.named if (id(space.entries), name) in keys}
+        lists = [each for each in self.objects.values() if type(each) is list]
+        return without_checks_of(places, self.checks(), lists)
 
     def enter(self, code: CodeType, module: dict[str, Any]) -> None:
         """Watch what some code names, among its globals and on all objects."""
@@ -111,7 +153,9 @@ class Reach(Objects):
         if id(module) not in self._evaluated or id(code) in self._functions:
             space = self._space(module, "globals", "{}", module, data_only=data_only)
             if names & {"globals", "eval"}:
-                self._name(space, [name for name in module if not name.startswith("_")], whole=True)
+                public = [name for name in module if not name.startswith("_")]
+                self._read_unseen(space, public)
+                self._name(space, public, whole=True)
             self._name(space, names)
 
     def _function(self, path: str, function: FunctionType) -> None:

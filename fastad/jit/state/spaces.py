@@ -1,11 +1,21 @@
 """Namespaces, of which only the entries that code names are watched."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 MISSING = object()
 HOLDS = object()  # in place of a value: the expression must stay true
+
+
+def _references(holder: Any, key: Any) -> int:
+    return sys.getrefcount(holder[key])
+
+
+def is_alone(holder: Any, key: Any) -> bool:
+    """Whether nothing else refers to an item, so that no code could have it from elsewhere."""
+    return _references(holder, key) == _references([object()], 0)
 
 
 class Watched(NamedTuple):
@@ -31,13 +41,15 @@ class Space:
     data_only: bool = False
     is_whole: bool = False
     named: set[Any] = field(default_factory=set)
+    uses: set[Any] = field(default_factory=set)  # of items as in `Usage.keys`, or unseen reads
+    found: dict[Any, tuple[Any, bool]] = field(default_factory=dict)  # and whether it was alone
 
     def __post_init__(self) -> None:
         self._present = frozenset(self.entries)
 
     def __copy__(self) -> "Space":
         twin = object.__new__(Space)
-        vars(twin).update(vars(self), named=set(self.named))
+        vars(twin).update(vars(self), named={*self.named}, uses={*self.uses}, found={**self.found})
         return twin
 
     def path(self, name: Any) -> str:
@@ -50,7 +62,8 @@ class Space:
         self.named |= fresh
         for name in sorted(self._present & fresh, key=str):
             if self.owner is None:
-                value = self.entries.get(name, MISSING)
+                was_alone = name in self.entries and is_alone(self.entries, name)
+                self.found[name] = (value := self.entries.get(name, MISSING)), was_alone
                 yield name, Watched(self.path(name), "{}[{}]", (self.entries, name), value)
             else:
                 call = getattr, self.owner, name, MISSING

@@ -27,6 +27,7 @@ from fastad.jit.state.arrays import owner
 from fastad.jit.state.mentions import READS_NO_VALUES
 from fastad.jit.state.names import names_in, usage_of
 from fastad.jit.state.packages import Origin, is_large, origin_of, package_of
+from fastad.jit.state.places import Place
 from fastad.jit.state.reach import Reach
 from fastad.jit.state.spaces import HOLDS, Watched
 
@@ -70,7 +71,8 @@ class Watch:
         # A library that compiles its own functions is the user here.
         package = str(getattr(own, "__module__", "")).partition(".")[0]
         package = "" if is_large(getattr(sys.modules.get(package), "__dict__", {})) else package
-        return cls(Reach([(getattr(own, "__name__", "self"), function), *roots], package))
+        roots = [(getattr(own, "__name__", "self"), function), *roots]
+        return cls(Reach(roots, package, spares_writes=True))
 
     # What runs
 
@@ -174,9 +176,10 @@ class Watch:
 
     # What it has done
 
-    def finish(self) -> None:
-        """The function has returned."""
-        self.checks = self.reach.checks()
+    def finish(self, repeated: Sequence[Place] = ()) -> None:
+        """The function has returned. A replay will make its writes to the `repeated` places."""
+        self.checks = self.reach.checks_but_for([*repeated])
+        self._logs = [log for log in self.reach.logs.values() if log not in repeated]
         for path, cache in self.reach.caches:
             self.checks.append(contents.still_cached(path, cache))
             added = (
@@ -203,6 +206,9 @@ class Watch:
         """The path of something that differs from its snapshot, other than in `written`."""
         if miss := self.first_change():
             return miss.cause
+        for log in self._logs:
+            if log.new_values() != []:
+                return log.path
         for each in self.reach.arrays.values():
             if each.has_changed() and not shares_memory(each.array, written):
                 return each.path
