@@ -280,8 +280,10 @@ class Compiled(Transform, Generic[_P, _R]):
         # Confirming that an array is live grows ever rarer, so it is no cost to worry about.
         if kept not in doubted or reason.kind is Kind.SUSPECT:
             self._count_cost(self._refusal or reason, share)
-        if self._same_changes >= MAX_SAME_CHANGES and not (self._strict or self._given_up):
-            self._start_pause()
+        if self._same_changes >= MAX_SAME_CHANGES and self._fruitless < MAX_FRUITLESS_RECORDINGS:
+            # The change may end with a warm-up, so there is one more try before it gives up.
+            self._pause = MAX_FRUITLESS_RECORDINGS - MAX_SAME_CHANGES - 1
+            self._fruitless += self._pause
         return run, kept
 
     def _count_cost(self, reason: Miss, share: float) -> None:
@@ -292,14 +294,6 @@ class Compiled(Transform, Generic[_P, _R]):
         if self._debt > MAX_UNPAID_RECORDINGS and not self._has_warned:
             self._warn(f"records so often that it is slower than it would be eagerly: {reason}")
 
-    def _start_pause(self) -> None:
-        """The change may end with a warm-up, so there is one more try before it gives up."""
-        if self._fruitless < MAX_FRUITLESS_RECORDINGS:
-            self._pause = MAX_FRUITLESS_RECORDINGS - MAX_SAME_CHANGES - 1
-            self._fruitless += self._pause
-        if self._same_changes == MAX_SAME_CHANGES:
-            self._warn(f"stops recording and runs eagerly where no tape fits: {self._refusal}")
-
     def _warn(self, message: str) -> None:
         self._has_warned = True
         warnings.warn_explicit(f"{self._name} {message}", ReplayWarning, *users_line())
@@ -308,7 +302,7 @@ class Compiled(Transform, Generic[_P, _R]):
         is_news, self._given_up = not self._given_up, self._given_up or reason
         if self._strict:
             raise ReplayError(f"{self._name} cannot be replayed: {self._given_up}")
-        if is_news and self._same_changes < MAX_SAME_CHANGES:
+        if is_news:
             self._warn(f"stops recording and runs eagerly where no tape fits: {reason}")
 
     def _checked(self, recording: Recording, args: Any, kwargs: Any) -> Any:

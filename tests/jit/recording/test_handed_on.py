@@ -226,8 +226,7 @@ def test_a_step_replays_once_its_warm_up_is_over():
         agent.steps = min(agent.steps + 1, 10)
         return x * agent.steps
 
-    with pytest.warns(fastad.ReplayWarning):
-        assert [step(fastad.ones(())).item() for _ in range(40)][9:] == [10] * 31
+    assert [step(fastad.ones(())).item() for _ in range(40)][9:] == [10] * 31
     assert len(step._tapes) == 1
 
 
