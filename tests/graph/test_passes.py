@@ -350,3 +350,29 @@ def test_only_the_last_write_to_an_index_has_a_gradient(size):
         return y.sum()
 
     assert fastad.compile(fastad.grad(overwritten))(np.ones(3)).tolist() == [0, 1, 1]
+
+
+def test_an_outer_product_is_stored_as_it_is_read():
+    gradient = fastad.grad(lambda w, x: (x @ w.T).sin().sum())
+    w, x = np.linspace(0, 1, 6000).reshape(100, 60), np.linspace(-1, 2, 60)[None]
+    assert program_of(gradient, w, x).arena_bytes < w.nbytes / 4
+    np.testing.assert_allclose(fastad.compile(gradient)(w, x), np.cos(w @ x.T) @ x, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("shape", "first", "second"),
+    [((20_000,), np.s_[2:], np.s_[:-2]), ((150, 1, 130), np.s_[1:, :, 1:], np.s_[:-1, :, :-1])],
+)
+def test_overlapping_slices_get_their_gradient_in_one_pass(shape, first, second):
+    gradient, x = fastad.grad(lambda x, w: ((x[first] - 2 * x[second]) * w).sum()), np.ones(shape)
+    w = np.random.default_rng(0).normal(size=x[first].shape)
+    np.testing.assert_array_equal(fastad.compile(gradient)(x, w), gradient(x, w))
+    assert work(program_of(gradient, x, w)) <= 1.1 * x.size
+
+
+def test_narrow_rows_are_taken_from_many_tables_at_once():
+    def taken(x, index):
+        return (x.sin()[:, :, index] * 2).reshape(9, -1).T
+
+    x, index = np.random.default_rng(0).normal(size=(3, 3, 5, 2)), np.array([4, 0, 0, 3, 1, 4])
+    np.testing.assert_allclose(fastad.compile(taken)(x, index), taken(fastad.tensor(x), index))

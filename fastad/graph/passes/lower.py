@@ -14,11 +14,12 @@ import numpy as np
 
 from fastad.graph.loops import loop, result
 from fastad.graph.passes.builder import OVERWRITES
+from fastad.graph.passes.cells import Cell, cells_of
 from fastad.graph.passes.scalars import scalar_step
 from fastad.graph.passes.uses import Uses
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import convolve, spread
-from fastad.graph.primitives.primitive import CALLBACK, Family, Window
+from fastad.graph.primitives.primitive import CALLBACK, Family, Window, window_shape
 from fastad.graph.program import REGISTER_BYTES, Opcode
 from fastad.graph.statements import (
     Assignment,
@@ -40,6 +41,7 @@ RECOMPUTE_COST = 8
 _INLINE_COST, _INLINE_REGIONS = 64, 8
 _WRITERS = *OVERWRITES, loop
 _PACK_ONCE_FROM = 4  # products
+_NARROW = 8  # elements, which fill no vector
 _COMBINERS = {p.total: "add", p.amax: "maximum", p.amin: "minimum"}
 
 Value = Expression | Region
@@ -69,6 +71,16 @@ def _expression(name: str, dtype: np.dtype, cost: int, arguments: list[Value]) -
             if region not in regions:
                 regions.append(region)
     return Expression(name, dtype, arguments, cost, regions)
+
+
+def _sliced(value: Value, shape: Shape, window: Window) -> Value:
+    """A window of the points of `shape`."""
+    if isinstance(value, Region):
+        own = tuple(part for part, size in zip(window, shape, strict=True) if size != 1)
+        return value.sliced(own).squeezed()
+    arguments = [_sliced(each, shape, window) for each in value.arguments]
+    own_cost = value.cost - sum(x.cost for x in value.arguments if isinstance(x, Expression))
+    return _expression(value.name, value.dtype, own_cost, arguments)
 
 
 def _product(dtype: np.dtype, left: Region, right: Region) -> Product:
@@ -161,15 +173,21 @@ class _Lowering:
     def allocate(self, row: Row) -> Region:
         return Region.whole(Buffer(row.dtype, math.prod(row.shape)), row.shape)
 
-    def allocate_for(self, number: int, value: Value, window: Window | None = None) -> Region:
-        """Memory for a row that gets `value` (in `window`), with the axes of any image it reads.
+    def allocate_for(
+        self, number: int, values: list[Value], window: Window | None = None
+    ) -> Region:
+        """Memory for a row that gets `values` (the first in `window`), in a good order of axes.
 
         An image is a convolution's result, which has its channels last. Values that follow suit are
         read in whole vectors by pools and norms, and in place by the next convolution. A result of
-        the tape is always contiguous.
+        the tape is always contiguous. What is made of broadcasts alone, such as an outer product,
+        can be written in any order, and so takes its reader's.
         """
-        row = self.rows[number]
-        for model in _regions(value) if self.images and not self.uses.is_result(number) else ():
+        row, reader = self.rows[number], self.uses.sole_reader(number)
+        is_permuted = reader is not None and (view := self.rows[reader]).primitive is p.permute
+        if is_permuted and not any(all(x.strides) for value in values for x in _regions(value)):
+            return self.allocate(view).permuted(p.inverse_order(view.param))
+        for model in _regions(values[0]) if self.images and not self.uses.is_result(number) else ():
             if model.buffer in self.images and all(model.strides):
                 window = tuple(map(range, row.shape)) if window is None else window
                 target = model.like(row.dtype, row.shape, window)
@@ -237,7 +255,7 @@ class _Lowering:
                     return value
             elif value.cost <= RECOMPUTE_COST and sum(all(r.strides) for r in value.regions) <= 1:
                 return value
-        target = self.allocate_for(number, value)
+        target = self.allocate_for(number, [value])
         self.assign(target, value)
         return target
 
@@ -300,24 +318,35 @@ class _Lowering:
             self.assign(target.sliced(row.param), self.points(row.operands[1]))
             return target
         _, windows, disjoint = row.param
-        target = self.allocate_for(number, self.points(row.operands[0]), windows[0])
+        pieces = list(map(self.points, row.operands))
+        target = self.allocate_for(number, pieces, windows[0])
+        zero = Region.whole(Buffer(row.dtype, 1, constant=np.zeros((), row.dtype)), ())
+        if not disjoint and (cells := cells_of(row.shape, windows)):
+            pieces = [self.sum_in(cell, row, zero) for cell in cells]
+            windows, disjoint = [window for window, _ in cells], True
         parts = [target.sliced(window).squeezed() for window in windows]
         if not disjoint or sum(part.size for part in parts) < target.size:
-            zero = Buffer(row.dtype, 1, constant=np.zeros((), row.dtype))
-            self.assign(target, Region.whole(zero, ()).expanded(row.shape).squeezed())
-        pieces = zip(parts, map(self.points, row.operands), strict=True)
+            self.assign(target, zero.expanded(row.shape).squeezed())
         if not disjoint:
-            for part, piece in pieces:
+            for part, piece in zip(parts, pieces, strict=True):
                 self.assign(part, _expression("add", row.dtype, 1, [part, piece]))
             return target
         # Disjoint pieces wait only for the zeros, so that one loop can store several.
         zeros, assignments = self.writer.pop(target.buffer, None), []
-        for part, piece in pieces:
+        for part, piece in zip(parts, pieces, strict=True):
             assignments.append(self.assign(part, piece))
             assignments[-1].after += [zeros] if zeros else []
             del self.writer[target.buffer]
         self.add(Join(target, [], after=assignments))
         return target
+
+    def sum_in(self, cell: Cell, row: Row, zero: Region) -> Value:
+        total: Value = zero.expanded(window_shape(cell[0])).squeezed()
+        for at, window in cell[1].items():
+            operand = row.operands[at]
+            part = _sliced(self.points(operand), self.rows[operand].shape, window)
+            total = _expression("add", row.dtype, 1, [total, part])
+        return total
 
     def index(self, number: int, row: Row) -> Region:
         source = self.rows[row.operands[0]]
@@ -327,10 +356,25 @@ class _Lowering:
         (count,), shape, axis = self.rows[row.operands[1]].shape, source.shape, row.param
         tables, width = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         lookup = Lookup(row.primitive.name, row.dtype, shape[axis], count, width, tables)
+        if row.primitive is p.take and width < _NARROW <= tables and count >= shape[axis]:
+            return self.take_from_all(row, replace(lookup, width=width * tables, tables=1))
         if row.primitive is p.take:
             return self.call(lookup, self.allocate(row), *map(self.contiguous, row.operands))
         table = self.overwritable(number, row)
         return self.call(lookup, table, *map(self.contiguous, row.operands[1:]))
+
+    def take_from_all(self, row: Row, lookup: Lookup) -> Region:
+        """Narrow rows of many tables, as in a Jacobian. With those last, each index is one copy."""
+        order = *range(row.param, len(row.shape)), *range(row.param)
+        back = p.inverse_order(order)
+
+        def allocate(like: Row) -> Region:
+            return self.allocate(like._replace(shape=tuple(like.shape[axis] for axis in order)))
+
+        table, target = allocate(self.rows[row.operands[0]]), allocate(row)
+        self.assign(table.permuted(back), self.points(row.operands[0]))
+        self.images.add(target.buffer)
+        return self.call(lookup, target, table, self.contiguous(row.operands[1])).permuted(back)
 
     def product(self, number: int, row: Row) -> Region:
         left, right = self.region(row.operands[0]), self.right_operand(row.operands[1])
