@@ -9,8 +9,8 @@ import importlib as _importlib
 from fastad.common import lazy
 
 _FILES = """
-    activations classification convolution dropping encoding losses normalisation padding pooling
-    products resizing
+    activations attention classification convolution dropping encoding losses normalisation padding
+    pooling products resizing
 """
 _HELPERS = "borders_for chosen_reduction is_class reduced stored with_borders with_floor"
 

@@ -593,7 +593,8 @@ def scaled_dot_product_attention(
     """`softmax(query @ key.mT * scale) @ value`, by default with a scale of `1 / sqrt(width)`.
 
     `attn_mask` is added to the scores, or is True where attending is allowed. A query that may
-    attend to no key gets zeros. Unlike in torch, `is_causal` works beside a mask.
+    attend to no key gets zeros. Unlike in torch, `is_causal` works beside a mask. On the CPU, its
+    memory is linear in the length, in a gradient too.
     """
 
 def selu(input: Tensor | np.ndarray, inplace: bool = False) -> Tensor:
