@@ -32,6 +32,7 @@ from fastad.jit.decorators import compile
 from fastad.jit.loops.branches import cond, while_loop
 from fastad.jit.loops.scans import scan
 from fastad.jit.record import Tape, record
+from fastad.kernels.runtime.subnormals import set_flush_denormal
 from fastad.kernels.runtime.threads import get_num_threads, set_num_threads
 from fastad.nn.functional.arguments import Sizes
 from fastad.ops.arguments import Dims
@@ -93,16 +94,17 @@ __all__ = [
     "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "round_", "rsqrt",
     "rsqrt_", "rsub", "save", "scalar_tensor", "scan", "scatter", "scatter_add", "scatter_reduce",
     "searchsorted", "seed", "select", "select_scatter", "selu", "set_default_device",
-    "set_default_dtype", "set_grad_enabled", "set_num_threads", "set_rng_state", "sgn", "short",
-    "sigmoid", "sigmoid_", "sign", "signbit", "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_",
-    "slice_scatter", "slogdet", "softmax", "sort", "special", "split", "split_with_sizes", "sqrt",
-    "sqrt_", "square", "square_", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum",
-    "svd", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_",
-    "tensor", "tensor_split", "tensordot", "testing", "tile", "topk", "trace", "transpose",
-    "trapezoid", "trapz", "triangular_solve", "tril", "tril_indices", "triu", "triu_indices",
-    "true_divide", "trunc", "trunc_", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
-    "utils", "value_and_grad", "var", "var_mean", "vdot", "vmap", "vsplit", "vstack", "where",
-    "while_loop", "xlogy", "xlogy_", "zeros", "zeros_like",
+    "set_default_dtype", "set_flush_denormal", "set_grad_enabled", "set_num_threads",
+    "set_rng_state", "sgn", "short", "sigmoid", "sigmoid_", "sign", "signbit", "sin", "sin_",
+    "sinc", "sinc_", "sinh", "sinh_", "slice_scatter", "slogdet", "softmax", "sort", "special",
+    "split", "split_with_sizes", "sqrt", "sqrt_", "square", "square_", "squeeze", "stack", "std",
+    "std_mean", "sub", "subtract", "sum", "svd", "swapaxes", "swapdims", "t", "take",
+    "take_along_dim", "tan", "tan_", "tanh", "tanh_", "tensor", "tensor_split", "tensordot",
+    "testing", "tile", "topk", "trace", "transpose", "trapezoid", "trapz", "triangular_solve",
+    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "trunc_", "uint8",
+    "unbind", "unflatten", "unique", "unsqueeze", "utils", "value_and_grad", "var", "var_mean",
+    "vdot", "vmap", "vsplit", "vstack", "where", "while_loop", "xlogy", "xlogy_", "zeros",
+    "zeros_like",
 ]
 
 class BoolTensor(Tensor):

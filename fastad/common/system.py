@@ -1,11 +1,13 @@
-"""Everything that differs between operating systems. It is imported with the package."""
+"""All that differs between operating systems and processors. It is imported with the package."""
 
 import ctypes
 import os
 import sys
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 _IS_WINDOWS = sys.platform == "win32"
 
@@ -30,6 +32,44 @@ def clock() -> tuple[str, str, tuple[float, float]]:
         return "QueryPerformanceCounter", "", (1 / rate.value, 0)
     # On macOS, CLOCK_MONOTONIC counts only whole microseconds.
     return "clock_gettime", f"i32 {time.CLOCK_MONOTONIC_RAW}, ", (1, 1e-9)
+
+
+class FloatControl(NamedTuple):
+    """LLVM IR that reads the floating point control register into `%old`, and writes `%new` to it.
+
+    Its bits `flush` make subnormals zero. Its bits `met` are set once there has been one.
+    """
+
+    declarations: str
+    read: str
+    write: str
+    flush: int
+    met: int
+
+
+@cache
+def float_control() -> FloatControl | None:
+    import platform  # which is slow, and seldom needed
+
+    machine = platform.machine().lower()
+    if machine in ("x86_64", "amd64"):
+        return FloatControl(
+            "declare void @llvm.x86.sse.stmxcsr(ptr)\ndeclare void @llvm.x86.sse.ldmxcsr(ptr)",
+            "%cell = alloca i64\nstore i64 0, ptr %cell\n"
+            "call void @llvm.x86.sse.stmxcsr(ptr %cell)\n%old = load i64, ptr %cell",
+            "store i64 %new, ptr %cell\ncall void @llvm.x86.sse.ldmxcsr(ptr %cell)",
+            flush=0x8040,
+            met=0x12,
+        )
+    if machine in ("aarch64", "arm64"):
+        return FloatControl(
+            "declare i64 @llvm.aarch64.get.fpcr()\ndeclare void @llvm.aarch64.set.fpcr(i64)",
+            "%old = call i64 @llvm.aarch64.get.fpcr()",
+            "call void @llvm.aarch64.set.fpcr(i64 %new)",
+            flush=1 << 24,
+            met=0,
+        )
+    return None
 
 
 def core_count() -> int:

@@ -21,9 +21,10 @@ from fastad.jit.inspect.explain import SCALARS, labels, loops_by_label
 from fastad.jit.recording.callbacks import CallbackScope
 from fastad.jit.replay.recording import Recording
 from fastad.kernels.runtime.executable import CpuExecutable
-from fastad.kernels.runtime.timing import time_parts, time_whole
+from fastad.kernels.runtime.timing import time_flushed, time_parts, time_whole
 
 _MOST_ROWS, _MOST_LINES = 40, 8
+_SUBNORMALS = " (slowed by subnormal numbers; see fastad.set_flush_denormal)"
 
 
 class Row(NamedTuple):
@@ -109,16 +110,22 @@ def _rows(title: str, executable: CpuExecutable, inputs: list[np.ndarray]) -> li
     ]
     parts = [list(part) for _, part in groupby(range(len(keys)), keys.__getitem__)]
     times = time_parts(executable, inputs, [part[0] for part in parts])
+    flushed = time_flushed(executable, inputs, [part[0] for part in parts])
+    savings = 0 * times if flushed is None else times - flushed
     positions: dict[Any, list[int]] = defaultdict(list)
-    seconds: dict[Any, float] = defaultdict(float)
-    for part, time in zip(parts, times.tolist(), strict=True):
+    seconds, saved = defaultdict[Any, float](float), defaultdict[Any, float](float)
+    for part, time, saving in zip(parts, times.tolist(), savings.tolist(), strict=True):
+        saved[keys[part[0]]] += saving
         positions[keys[part[0]]] += part
         seconds[keys[part[0]]] += time
     rows, loops = [], loops_by_label(executable.program)
     for key, own in positions.items():
         places = {line for position in own for line in lines[position]} - {NOWHERE}
         row = Row(title, key[0], len(own), seconds[key], tuple(sorted(places)))
-        rows += (row.kernel in loops and _inside(row, loops[row.kernel].body)) or [row]
+        found = (row.kernel in loops and _inside(row, loops[row.kernel].body)) or [row]
+        if saved[key] > max(seconds[key] / 3, times.sum() / 50):
+            found = [each._replace(kernel=each.kernel + _SUBNORMALS) for each in found]
+        rows += found
     return sorted(rows, key=lambda row: -row.seconds)
 
 

@@ -2,11 +2,13 @@
 
 import ctypes
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from fastad.graph.tasks import Callback
+from fastad.kernels.runtime import subnormals
 
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.c_int64)
 
@@ -28,7 +30,8 @@ class PythonKernel:
                 np.ndarray(shape, dtype, memory.from_address(operands[position]))
                 for position, (shape, dtype, memory) in enumerate(kinds)
             ]
-            task.param(*arrays)
+            with subnormals.switched(False) if subnormals.setting[0] else nullcontext():
+                task.param(*arrays)
 
         self._function = _KERNEL(run)
         self.address = ctypes.cast(self._function, ctypes.c_void_p).value

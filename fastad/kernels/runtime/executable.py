@@ -144,7 +144,7 @@ class CpuExecutable(Executable):
         if self.wants_threads and (threads := get_num_threads()) > 1:
             threads = min(threads, self.program.parallel_work // _WORK_PER_THREAD)
             interpret = partial(self.interpret, frame.address, id(arrays))
-            return thread_pool().run_with(threads, interpret)
+            return thread_pool().run_with(threads, frame.tables[Field.FLUSHING], interpret)
         return self.interpret(frame.address, id(arrays), 0)
 
     def _promote(self) -> None:

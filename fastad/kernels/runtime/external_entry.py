@@ -9,7 +9,7 @@ from fastad.kernels.executable import Status
 from fastad.kernels.runtime.external import View
 from fastad.kernels.runtime.frame import Field
 from fastad.kernels.runtime.interpreter import execute, overlap
-from fastad.kernels.runtime.raw_memory import exchange, jitted, move, read, word, write
+from fastad.kernels.runtime.raw_memory import exchange, jitted, move, read, release, word, write
 
 _VIEW_BYTES = 8 * View.COUNT.value
 _SCRAMBLE = 0x9E3779B1
@@ -24,7 +24,7 @@ def entry(table: int, views: int, count: int) -> int:
     """The table has a number of frames, and then the address of a lock and of a frame for each."""
     # The views are on the caller's stack, so each thread tends to keep to a frame of its own.
     frames = word(table, 0)
-    slot = ((views >> 16) * _SCRAMBLE >> 16) % frames
+    slot = ((views >> 16) * _SCRAMBLE >> 16 & 0xFFFF) * frames >> 16
     while exchange(word(table, 1 + 2 * slot), 1):
         slot = (slot + 1) % frames
         if slot == 0:
@@ -33,7 +33,7 @@ def entry(table: int, views: int, count: int) -> int:
     status = _bind(frame, views, end)
     if not status:
         status = Status.OVERLAP.value if overlap(frame) else _run(frame, views, end)
-    exchange(word(table, 1 + 2 * slot), 0)
+    release(word(table, 1 + 2 * slot))
     return status
 
 

@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from fastad.graph.program import ARENA, CALLS, CONSTANTS, FIRST_PORT, Port, Program
+from fastad.kernels.runtime import subnormals
 from fastad.kernels.runtime.siblings import Arena
 
 
@@ -20,6 +21,7 @@ class Field(IntEnum):
     IS_BUSY, REPLAYS_LEFT = 12, 13
     PORTS = 14  # the kind, itemsize, ndim and sizes of each, one after another
     LOCK = 15  # of the arena, which frames may share
+    FLUSHING, SAVED_CONTROL = 16, 17  # see `subnormals.py`
 
 
 def _described(port: Port) -> tuple[int, ...]:
@@ -43,6 +45,7 @@ class Frame:
             Field.CODE: program.instructions,
             Field.OPERANDS: program.operands,
             Field.KERNELS: kernels,
+            Field.FLUSHING: subnormals.setting,
             Field.MEMORIES: memories,
             Field.PORTS: np.array([word for port in ports for word in _described(port)], np.int64),
             Field.SIZES: np.array(sizes, np.int64),

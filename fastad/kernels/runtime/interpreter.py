@@ -11,7 +11,16 @@ from numba import types
 from fastad.graph.program import ARITHMETIC, CALLS, FIRST_PORT, Opcode, decode_address
 from fastad.kernels.executable import Status
 from fastad.kernels.runtime.frame import Field
-from fastad.kernels.runtime.raw_memory import call, exchange, jitted, move, read, word, write
+from fastad.kernels.runtime.raw_memory import (
+    call,
+    exchange,
+    jitted,
+    move,
+    read,
+    release,
+    word,
+    write,
+)
 
 _FLOAT32, _FLOAT64, _ADD, _SUB, _MUL, _DIV = (
     tuple(opcode for opcode, (name, dtype) in ARITHMETIC.items() if wanted in (name, dtype.name))
@@ -103,12 +112,24 @@ def entry(frame: int, arrays: int, pool: int) -> int:
     status = Status.HOT.value if replays_left == 0 else _bind(frame, arrays)
     if not status:
         status = Status.OVERLAP.value if overlap(frame) else execute(frame, pool)
-    exchange(word(frame, Field.LOCK.value), 0)
+    release(word(frame, Field.LOCK.value))
     return status
 
 
 @jitted
 def execute(frame: int, pool: int) -> int:
+    setting, saved = word(frame, Field.FLUSHING.value), frame + 8 * Field.SAVED_CONTROL.value
+    switch = word(setting, 0)
+    if switch:
+        call(switch, saved, -1, word(setting, 1))
+    status = _instructions(frame, pool)
+    if switch:
+        call(switch, saved, 0, word(saved, 0))
+    return status
+
+
+@jitted
+def _instructions(frame: int, pool: int) -> int:
     code, memories = word(frame, Field.CODE.value), word(frame, Field.MEMORIES.value)
     kernels, pointers = word(frame, Field.KERNELS.value), word(frame, Field.POINTERS.value)
     position, count = 0, word(frame, Field.CODE_COUNT.value)

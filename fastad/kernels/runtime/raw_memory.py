@@ -68,6 +68,15 @@ def exchange(typing: Any, address: Any, value: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
+@intrinsic
+def release(typing: Any, lock: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word = builder.inttoptr(arguments[0], _WORD.as_pointer())
+        builder.store_atomic(_WORD(0), word, "release", 8)
+
+    return types.void(types.int64), generate
+
+
 def as_source(function: Any) -> str:
     """The LLVM IR of a `jitted` function of three integers, with a kernel's entry point."""
     signature = (types.int64,) * 3

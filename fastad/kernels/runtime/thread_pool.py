@@ -33,13 +33,17 @@ class ThreadPool:
         self._is_shut_down = False
         atexit.register(self._shut_down)
 
-    def run_with(self, threads: int, run: Callable[[int], int]) -> int:
-        """Call `run` with the pool's address, or with zero if another replay has the pool."""
+    def run_with(self, threads: int, setting: np.ndarray, run: Callable[[int], int]) -> int:
+        """Call `run` with the pool's address, or with zero if another replay has the pool.
+
+        The workers treat subnormal numbers by `setting`.
+        """
         if self._is_shut_down or not self._in_use.acquire(blocking=False):
             return run(0)
         try:
             threads = min(threads, _MOST_THREADS)
             self._state[PoolField.PARTS] = threads * max(1, _PARTS // threads)
+            self._state[PoolField.SWITCH : PoolField.FLUSH_BITS + 1] = setting
             self._state[PoolField.IS_REPLAYING] = 1
             while len(self._workers) < threads - 1:
                 self._start_worker()

@@ -17,6 +17,7 @@ class PoolField(IntEnum):
 
     SHARE = 0  # the address of the code below, where the interpreter looks for it
     KERNEL, OPERANDS, PARTS, IS_REPLAYING = range(1, 5)
+    SWITCH, FLUSH_BITS = 5, 6  # see `subnormals.py`
     UNCLAIMED, UNFINISHED = 8, 16
     COUNT = 24
 
@@ -32,6 +33,7 @@ declare i32 @{YIELD}()
 
 define internal void @take_parts(ptr %pool) nounwind {{
   {_ADDRESSES}
+  %saved = alloca i64
   br label %look
 look:
   %left = load atomic i64, ptr %unclaimed monotonic, align 8
@@ -47,7 +49,20 @@ run:
   %pointers = load ptr, ptr %operands
   %total = load i64, ptr %parts
   %part = sub i64 %total, %left
+  %change = load ptr, ptr %switch
+  %is_exact = icmp eq ptr %change, null
+  br i1 %is_exact, label %exactly, label %flushing
+exactly:
   call void %function(ptr %pointers, i64 %part, i64 %total)
+  br label %ran
+flushing:
+  %bits = load i64, ptr %flush_bits
+  call void %change(ptr %saved, i64 -1, i64 %bits)
+  call void %function(ptr %pointers, i64 %part, i64 %total)
+  %control = load i64, ptr %saved
+  call void %change(ptr %saved, i64 0, i64 %control)
+  br label %ran
+ran:
   atomicrmw sub ptr %unfinished, i64 1 release
   br label %look
 done:

@@ -10,6 +10,7 @@ from fastad.common import system
 from fastad.graph.program import Opcode
 from fastad.kernels.cpu.emitter import ENTRY
 from fastad.kernels.cpu.loading import load_source
+from fastad.kernels.runtime import subnormals
 from fastad.kernels.runtime.executable import CpuExecutable
 from fastad.kernels.runtime.frame import Field, Frame
 
@@ -28,7 +29,10 @@ define void @{ENTRY}(ptr %memories, ptr %kernels, ptr %time) nounwind {{
 
 
 def time_parts(
-    executable: CpuExecutable, inputs: list[np.ndarray], starts: list[int]
+    executable: CpuExecutable,
+    inputs: list[np.ndarray],
+    starts: list[int],
+    setting: np.ndarray = subnormals.setting,
 ) -> np.ndarray:
     """The seconds from each of the instructions `starts` to the next. The first must be 0."""
     clock, code = load_source(_CLOCK), executable.program.instructions
@@ -42,6 +46,7 @@ def time_parts(
     frame = executable.hot_frame()
     frame.use_code(np.insert(code, places, readings, axis=0))
     frame.header[Field.CODE_COUNT] += len(places)
+    frame.tables[Field.FLUSHING], frame.header[Field.FLUSHING] = setting, setting.ctypes.data
 
     def gaps(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
         executable.run_in(frame, arrays)
@@ -49,6 +54,18 @@ def time_parts(
 
     seconds = _typical(executable, inputs, gaps)
     return np.maximum(seconds[1:] - seconds[0], 0)
+
+
+def time_flushed(
+    executable: CpuExecutable, inputs: list[np.ndarray], starts: list[int]
+) -> np.ndarray | None:
+    """The times of the parts if subnormal numbers were zero. None if the program meets none."""
+    frame, arrays = executable.hot_frame(), executable.scratch_arrays(inputs)
+    with subnormals.switched(False) as has_met_one:
+        executable.interpret(frame.address, id(arrays), 0)
+        if subnormals.setting[0] or not has_met_one():
+            return None
+    return time_parts(executable, inputs, starts, subnormals.flushing())
 
 
 def time_whole(executable: CpuExecutable, inputs: list[np.ndarray]) -> float:
