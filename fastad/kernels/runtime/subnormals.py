@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastad.common.system import float_control
-from fastad.kernels.cpu.emitter import ENTRY
 
 # The address of the switch while it is wanted, and else zero; then its bits.
 setting = np.zeros(2, np.int64)
@@ -18,7 +17,8 @@ setting = np.zeros(2, np.int64)
 @cache
 def _switch() -> tuple[Any, Callable[..., None]]:
     """`switch(saved, kept, added)` saves the register, keeps some of its bits, and sets others."""
-    from fastad.kernels.cpu.loading import load_source  # LLVM is slow to import
+    from fastad.kernels.cpu.emitter import ENTRY  # LLVM is slow to import
+    from fastad.kernels.cpu.loading import load_source
 
     control = float_control()
     assert control
