@@ -33,8 +33,8 @@ def cond(
 ) -> _Result:
     """`true_fn(*operands) if pred else false_fn(*operands)`, with copies of the tensors it gives.
 
-    One recording serves both branches, and a replay runs only the chosen one. Unlike in torch, the
-    branches may write to tensors, and give numbers.
+    One recording serves both branches, and a replay skips the other unless it is very cheap. Unlike
+    in torch, the branches may write to tensors, and give numbers.
     """
     holds, given = _truth("cond", "pred", pred), _unpacked("cond", "operands", operands)
     if _is_batched(holds):

@@ -21,7 +21,7 @@ from fastad.graph.program import (
     Program,
     decode_address,
 )
-from fastad.graph.tasks import Loop, Repeat, Task
+from fastad.graph.tasks import Lookup, Loop, Repeat, Task
 from fastad.kernels.cpu import signals
 from fastad.kernels.cpu.elementwise import ELEMENTWISE
 from fastad.kernels.cpu.emitter import (
@@ -34,6 +34,7 @@ from fastad.kernels.cpu.emitter import (
     global_bytes,
 )
 from fastad.kernels.cpu.extent import I64
+from fastad.kernels.cpu.lookup import emit_lookup
 from fastad.kernels.cpu.loop import emit_loop
 from fastad.kernels.cpu.vector import I32, Vector, call
 
@@ -44,6 +45,8 @@ _FUEL, _WORK_PER_INSTRUCTION = 1 << 27, 16
 
 
 def _is_inlined(task: Task) -> bool:
+    if isinstance(task, Lookup):
+        return task.tables * task.count * task.width <= _INLINE_POINTS
     if not isinstance(task, Loop) or len(task.shape) > 1:
         return isinstance(task, Repeat)
     points = math.prod(task.shape)
@@ -164,7 +167,8 @@ class _RepeatKernel:
             self.repeat(task, operands)
         elif _is_inlined(task):
             self.emitter.inlined_operands = operands
-            emit_loop(self.emitter, task)
+            emit: Any = emit_lookup if isinstance(task, Lookup) else emit_loop
+            emit(self.emitter, task)
         else:
             if len(operands) not in self.tables:
                 self.tables[len(operands)] = self.room(8 * len(operands))

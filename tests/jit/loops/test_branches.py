@@ -213,3 +213,9 @@ def test_a_branch_may_change_a_dict_that_it_is_given():
 
     compiled, xs = fastad.compile(double_positive), fastad.tensor([-1.0, 3.0])
     assert [compiled(x).item() for x in xs] == func.vmap(double_positive)(xs).tolist() == [-1, 6]
+
+
+def test_a_cheap_branch_needs_no_jump():
+    compiled = fastad.compile(fastad.value_and_grad(huber))
+    assert [compiled(x) for x in (0.5, -3.0)] == [(0.125, 0.5), (2.5, -1.0)]
+    assert compiled.recordings == 1 and "rolled loop" not in compiled.explain()

@@ -13,6 +13,7 @@ from fastad.common.dtypes import INT64
 from fastad.graph.loops import Body, ancestors, checks_in, excerpt, loop, result
 from fastad.graph.passes.builder import Builder
 from fastad.graph.passes.loops.prune import prune
+from fastad.graph.passes.loops.selecting import add_selected, is_cheap_branch
 from fastad.graph.passes.loops.steps_at_once import (
     FAMILIES,
     StepsAtOnce,
@@ -32,6 +33,8 @@ _SPARE_BYTES = 1 << 25
 
 def add_loop(b: Builder, row: Row) -> list[int]:
     body, operands = _simplified(b, row.param, row.operands[1:])
+    if is_cheap_branch(body):
+        return add_selected(b, body, row.operands[0], operands)
     return _Hoisting(b, row, body, operands).add()
 
 
