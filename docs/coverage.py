@@ -35,8 +35,8 @@ def scipy_ufuncs():
 
 
 def scipy_modules():
-    names = sorted(each.name for each in pkgutil.iter_modules(fastad.scipy.__path__))
-    return [import_module(f"fastad.scipy.{name}") for name in names if not name.startswith("_")]
+    found = pkgutil.walk_packages(fastad.scipy.__path__, "fastad.scipy.")
+    return [import_module(name) for name in sorted(x.name for x in found) if "._" not in name]
 
 
 def text():

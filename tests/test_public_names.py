@@ -33,7 +33,8 @@ def test_names_are_torchs_or_documented():
     assert public(fastad.ones(1)) - public(torch.Tensor) == {"astype", "copy"}  # NumPy's
     for module in map(attrgetter, MODULES.split()):
         extra = set(module(fastad).__all__) - public(module(torch))
-        assert extra <= own | {"GradcheckError", "batch_jacobian", "ravel"}
+        sparse = {"sparse_hessian", "sparse_jacobian"}
+        assert extra <= own | sparse | {"GradcheckError", "batch_jacobian", "ravel"}
 
 
 @pytest.mark.parametrize(

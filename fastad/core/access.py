@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastad.core.mode import mode
+from fastad.core.node import Node
 from fastad.core.storage import viewed
 from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
@@ -74,6 +75,11 @@ def is_older(tensor: Tensor, serial: int, in_memory: bool = False) -> bool:
 def without_history(tensor: Tensor, versioned: bool = True, kind: type[Tensor] = Tensor) -> Tensor:
     """Another tensor over the same memory. Unless `versioned`, autograd overlooks its writes."""
     return wrap(tensor._storage.alias(versioned), None, tensor._weak, kind)
+
+
+def with_history(tensor: Tensor, node: Node) -> Tensor:
+    """Another tensor over the same memory, whose gradient goes to `node`."""
+    return wrap(tensor._storage.alias(), node)
 
 
 def strided_view(

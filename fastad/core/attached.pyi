@@ -1255,7 +1255,7 @@ class Attached:
         """Whether each element is positive infinity."""
 
     def item(self) -> Any:
-        """The only element, as a Python number. A tape serves only calls in which it is the same."""
+        """The only element, as a Python number. A tape guards it, unless it is only handed on."""
 
     def kron(self, other: Tensor | np.ndarray) -> Tensor:
         """The Kronecker product: a block for each element of `input`, which scales `other`."""

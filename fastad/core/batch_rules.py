@@ -34,7 +34,8 @@ def _reduction(primitive: Primitive, operands: Any, param: Any, levels: Levels) 
 
 
 def _routine(primitive: Primitive, operands: Any, param: Any, levels: Levels) -> Tensor:
-    return primitive(*(spread(each, levels) for each in operands), param=param)
+    lifted = aligned if primitive.broadcasts else spread
+    return primitive(*(lifted(each, levels) for each in operands), param=param)
 
 
 def _placement(primitive: Primitive, operands: Any, param: Any, levels: Levels) -> Tensor:

@@ -10,6 +10,7 @@ from fastad.core.tensor import Tensor
 
 _HAS_NO_GRADIENT = ("isnan", "isinf", "isfinite", "isclose", "floor", "ceil")
 _NO_STORE = "make the array with fastad.numpy's zeros or array, or with np.zeros(shape, like=x)"
+SPARSE_CURE = "for the sparse matrix S, use fastad.scipy.sparse.csr_array(S), which takes tensors"
 _CURES = {
     "numpy": (
         "after `import fastad.numpy as np`, np.array([a, b]), np.asarray(x), np.r_[a, b] and "
@@ -18,7 +19,7 @@ _CURES = {
     ),
     "scipy": (
         "import it from fastad.scipy, if docs/science.md lists it; or else write it with NumPy's "
-        "functions or as an autograd.Function, and for a sparse matrix use S.toarray()"
+        "functions or as an autograd.Function"
     ),
     "pandas": "convert the Series or DataFrame with .to_numpy(), and compute with that",
 }
@@ -38,6 +39,8 @@ def _culprit() -> tuple[str, str]:
     name, library, is_store = callee()
     if is_store:
         return "storing in a NumPy array", _NO_STORE
+    if "_spbase." in name:  # the base of SciPy's sparse matrices
+        return name, SPARSE_CURE
     return name or "NumPy", _CURES.get(library, _CURES["numpy"])
 
 

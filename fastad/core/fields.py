@@ -23,8 +23,20 @@ class Fields(dict[str, Any]):
         return f"{self.kind.__name__}({items})"
 
 
+class Openable:
+    """One of fastad's own objects that is opened as a dataclass is, such as a sparse matrix."""
+
+    __slots__ = ()
+
+    def _closed(self) -> Any:
+        """What stands for it, now that it has been put together again."""
+        return self
+
+
 def is_dataclass(value: Any) -> bool:
     """Whether this is a dataclass that a copy of its attributes can stand for. A Module is not."""
+    if isinstance(value, Openable):
+        return True
     kind: Any = type(value)
     if not hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__del__"):
         return False
@@ -59,7 +71,7 @@ def instance_of(kind: type, names: Iterable[str], values: Iterable[Any]) -> Any:
     instance: Any = object.__new__(kind)
     for name, value in zip(names, values, strict=True):
         object.__setattr__(instance, name, value)
-    return instance
+    return instance._closed() if isinstance(instance, Openable) else instance
 
 
 def set_attributes(instance: Any, attributes: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastad.core.fields import Openable
 from fastad.core.tensor import Tensor
 from fastad.core.trees import dataclasses_in, leaves, marked_leaves, refilled
 
@@ -9,6 +10,8 @@ from fastad.core.trees import dataclasses_in, leaves, marked_leaves, refilled
 def check_underived(operation: str, tree: Any, harmless: tuple[type, ...] = ()) -> None:
     """An attribute besides the fields may have been computed from them, and would not follow."""
     for fields in dataclasses_in(tree):
+        if issubclass(fields.kind, Openable):
+            continue
         for name in fields.keys() - fields.kind.__dataclass_fields__.keys() - {"__orig_class__"}:
             if not all(isinstance(leaf, harmless) for leaf in leaves(fields[name])):
                 raise TypeError(
@@ -21,6 +24,11 @@ def floats_of(operation: str, tree: Any) -> Any:
     """The tree with None for what is not floating point in a dataclass, such as a size."""
     check_underived(operation, tree, harmless=(int, str, type(None)))
     for fields in dataclasses_in(tree):
+        if issubclass(fields.kind, Openable):
+            raise TypeError(
+                f"{operation}: a sparse matrix cannot be the argument that varies; pass its "
+                "`.data`, and make the matrix inside the function"
+            )
         for name, field in fields.kind.__dataclass_fields__.items():
             if type(value := fields.get(name)) is int and field.type in (float, "float"):
                 raise TypeError(

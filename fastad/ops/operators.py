@@ -7,6 +7,7 @@ import numpy as np
 
 from fastad.core.access import stands_for_number
 from fastad.core.apply import cast
+from fastad.core.escapes import SPARSE_CURE
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -37,6 +38,8 @@ def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | N
             return function(self, other)
         if isinstance(other, np.ndarray):
             return function(self, _beside(name, self, other))
+        if name == "matmul" and type(other).__module__.startswith("scipy.sparse._"):
+            raise TypeError(f"matmul: SciPy's own matrices do not take tensors; {SPARSE_CURE}")
         return NotImplemented
 
     def reflected(self: Tensor, other: Operand) -> Tensor:

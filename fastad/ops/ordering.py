@@ -91,7 +91,7 @@ def _first_extreme(
     x = source.reshape(-1) if dim is None or not source.ndim else source
     axis = 0 if dim is None else to_axis(operation, dim, x.ndim)
     wins = p.eq(x, kept(_extreme(operation, primitive, x, (axis,)), x, (axis,))) | p.ne(x, x)
-    first = p.amin(p.where(wins, positions_along(x, axis), x.shape[axis]), param=(axis,))
+    first = p.amin(p.where(wins, positions_along(x, axis), x.shape[axis] - 1), param=(axis,))
     return kept(first, source, to_axes(operation, dim, source.ndim), keepdim)
 
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.optimize
-import scipy.sparse.linalg
+import scipy.sparse.csgraph
 import scipy.special
 
 import fastad
@@ -16,7 +16,7 @@ from fastad.scipy._overriding import overrides
 
 
 def test_other_names_and_modules_are_scipys_own():
-    import fastad.scipy.sparse.linalg
+    import fastad.scipy.sparse.csgraph
 
     from fastad.scipy.optimize import minimize
     from fastad.scipy.special import cython_special, gammaln
@@ -24,7 +24,7 @@ def test_other_names_and_modules_are_scipys_own():
     assert minimize is scipy.optimize.minimize
     assert gammaln is scipy.special.gammaln
     assert cython_special is sys.modules["scipy.special.cython_special"]
-    assert fastad.scipy.sparse.linalg is sys.modules["scipy.sparse.linalg"]
+    assert fastad.scipy.sparse.csgraph is sys.modules["scipy.sparse.csgraph"]
     assert fastad.scipy.__version__ == scipy.__version__
     assert set(scipy.special.__all__) <= set(special.__all__)
     with pytest.raises(ModuleNotFoundError, match=r"fastad\.scipy\.nothing"):

@@ -11,6 +11,7 @@ from functools import cache
 
 from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.primitives.primitive import COSTS
+from fastad.graph.primitives.sparse import BY_ROWS
 from fastad.graph.program import Opcode
 from fastad.graph.statements import Buffer, Region, Step
 from fastad.graph.tasks import Blocks, Loop, Product, Result, Routine, Task, Term
@@ -18,6 +19,7 @@ from fastad.graph.tasks import Blocks, Loop, Product, Result, Routine, Task, Ter
 # In operations on one float32. This many take about ten microseconds.
 PARALLEL_WORK = 1 << 19
 _MAX_BLOCKS = 64
+_ENTRY_WORK = 16  # of a sparse matrix, whose entries are found one by one
 _WORK_PER_PARTIAL = 256  # so that combining partial results stays a small part of the work
 # A long axis is cut no finer than this, so that its blocks can still be vectorised.
 _LONG_AXIS, _SHORTEST_RUN = 256, 64
@@ -31,6 +33,9 @@ def work(task: Task) -> int:
         image, _, responses = (task.shapes[role] for role in ROLES[task.name])
         patch = image[-1] * math.prod(axis.taps for axis in task.param)
         return math.prod(responses) * patch * task.dtypes[0].itemsize // 4
+    if isinstance(task, Routine) and task.name in BY_ROWS and not task.param:
+        entries = task.shapes[-1][-1] * math.prod(task.shapes[0][: len(task.shapes[-1]) - 1])
+        return entries * (_ENTRY_WORK + task.shapes[2][-1] * task.dtypes[0].itemsize // 4)
     if isinstance(task, Loop):
         costs = (COSTS.get(term.name, 1) * max(term.dtype.itemsize, 4) for term in task.terms)
         return math.prod(task.shape) * sum(costs) // 4

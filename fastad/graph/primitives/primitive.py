@@ -60,6 +60,7 @@ class Primitive:
     `cost` is roughly its number of vector instructions; a cheap primitive rounds exactly.
     `masks` says that its rules leave zeros that must stay zero (see `where`).
     `selects` says that its rules only choose or negate cotangents, so they keep zeros anyway.
+    `broadcasts` says that a routine's operands may have size one on the leading axes.
     """
 
     # The tensor layer installs `apply` here, so that rules can call primitives from below it.
@@ -75,11 +76,12 @@ class Primitive:
         cost: int = 1,
         masks: bool = False,
         selects: bool = False,
+        broadcasts: bool = False,
     ) -> None:
         self.name, self.family, self.compute = name, family, compute
         self.rules = tuple(rule and Rule(rule) for rule in rules)
         self.dtypes, self.cost, self.masks, self.selects = dtypes, cost, masks, selects
-        self.opcode = len(PRIMITIVES)
+        self.broadcasts, self.opcode = broadcasts, len(PRIMITIVES)
         PRIMITIVES.append(self)
         COSTS[name] = cost
 

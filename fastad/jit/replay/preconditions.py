@@ -11,7 +11,7 @@ from fastad.common.defaults import defaults
 from fastad.common.dtypes import SUPPORTED
 from fastad.core.arguments import argument_array
 from fastad.core.calls import is_live
-from fastad.core.fields import Fields, slots_of
+from fastad.core.fields import Fields, Openable, slots_of
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
 from fastad.core.trees import children, is_container, leaves
@@ -153,7 +153,8 @@ class Preconditions:
             cause = f"{label} is now one that the function also has"
             self.require(f"id({variable}) not in {script.name(named)}", cause)
         with script.block("try", f"except AttributeError: return {script.name(changed)}"):
-            read = (name for name in fields if name in reach.usage.attributes)
+            is_ours = issubclass(fields.kind, Openable)  # and so read by code that is not watched
+            read = (name for name in fields if is_ours or name in reach.usage.attributes)
             parts = {name: script.let(script.attribute(variable, name)) for name in read}
         for name, child in fields.items():
             if name in parts:

@@ -26,6 +26,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.core.fields import Openable, attributes_of
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, undressed
 from fastad.core.transform import Transform, own_attributes
@@ -298,6 +299,8 @@ class Objects(ABC):
             self._follow(path, value.__wrapped__)
             if names := own_attributes(value):
                 self._add_space(value, "attributes", path, dict.fromkeys(names), owner=value)
+        elif isinstance(value, Openable):  # which never changes, but holds tensors
+            self._parts((path, each) for each in attributes_of(value).values())
         elif isinstance(value, attrgetter | methodcaller) or value is getattr:
             self._absorb(Usage(reflects=True))
         elif isinstance(value, weakref.ref):
