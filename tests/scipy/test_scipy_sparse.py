@@ -33,6 +33,7 @@ s.diags_array(x); s.diags_array([y, x, x[0]], offsets=[-1, 0, 2]); s.csr_array(n
 s.diags_array([x[0], -2, x[1]], offsets=[-1, 0, 1], shape=(3, 5), format="csc", dtype=float)
 s.csr_array((v, [4, 0, 0, 2, 1, 3], [0, 3, 3, 6])) @ x; s.csc_array((v, COLUMNS, [0, 2, 6]), (7, 2))
 s.csr_array((v[:0], ([], [])), shape=(4, 5)) @ x + y; A @ WIDE[:, :0]
+(B := A.T.tocoo()).data * x[B.row] * y[B.col]
 """
 
 
@@ -155,6 +156,7 @@ def test_without_tensors_a_matrix_is_scipys():
         ("y @ PLAIN", RuntimeError, r"fastad\.scipy\.sparse\.csr_array\(S\)"),
         ("y.detach() @ PLAIN", TypeError, r"fastad\.scipy\.sparse\.csr_array\(S\)"),
         ("fastad.grad(lambda m: m.sum())(A)", TypeError, "pass its `.data`"),
+        ("s.csr_array(1j * PLAIN) @ x", NotImplementedError, "complex sparse matrix"),
         ("A @ y", ValueError, "dimension mismatch"),
         ("A + A.T", ValueError, "inconsistent shapes"),
         ("A + 1", NotImplementedError, "adding a scalar"),

@@ -44,6 +44,8 @@ def as_matrix(matrix: Any) -> "TensorArray":
         return matrix
     if matrix.ndim != 2:
         raise Unsupported(f"a sparse array with {matrix.ndim} axes cannot meet a tensor")
+    if matrix.dtype.kind == "c":
+        raise Unsupported("a complex sparse matrix cannot meet a tensor; use its .real and .imag")
     if mode.recorder:
         mode.recorder.reads_attributes(_STATE)
     if matrix.format not in ("csr", "csc"):
@@ -128,10 +130,14 @@ class TensorArray(Openable):
     def __repr__(self) -> str:
         return f"<{self._format}_array of shape {self.shape}, with a tensor of {self.nnz} values>"
 
-    def _coords(self) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def coords(self) -> tuple[np.ndarray, np.ndarray]:
         layout = Layout.of(self._layout)
         major, minor = layout.rows(), layout.indices.astype(np.int64)
         return (major, minor) if self._format == "csr" else (minor, major)
+
+    row = property(lambda self: self.coords[0])
+    col = property(lambda self: self.coords[1])
 
     def _with(self, values: Tensor, *given: Any) -> "TensorArray":
         return TensorArray.of(dressed(values, self._data, *given), self._layout, self._format)
@@ -165,20 +171,24 @@ class TensorArray(Openable):
     def tocsr(self, copy: bool = False) -> "TensorArray":
         if self._format == "csr":
             return self.copy() if copy else self
-        return from_entries(self._data, *self._coords(), self.shape, self._data)
+        return from_entries(self._data, *self.coords, self.shape, self._data)
 
     def tocsc(self, copy: bool = False) -> "TensorArray":
         return self.transpose().tocsr(copy).transpose()
 
+    def tocoo(self, copy: bool = False) -> "TensorArray":
+        """Itself, since its `row` and `col` are in the order of its `data`."""
+        return self.copy() if copy else self
+
     def toarray(self) -> Tensor:
-        (rows, columns), (height, width) = self._coords(), self.shape
+        (rows, columns), (height, width) = self.coords, self.shape
         flat = added_up(undressed(self._data), rows * width + columns, height * width)
         return dressed(flat.reshape(height, width).clone(), self._data)
 
     todense = toarray
 
     def diagonal(self, k: int = 0) -> Tensor:
-        (rows, columns), (height, width) = self._coords(), self.shape
+        (rows, columns), (height, width) = self.coords, self.shape
         found = np.flatnonzero(columns - rows == k)
         size = max(min(height + min(k, 0), width - max(k, 0)), 0)
         values = taken(undressed(self._data), found)
@@ -224,7 +234,7 @@ class TensorArray(Openable):
     def _times_sparse(self, other: "TensorArray") -> "TensorArray":
         if self.shape[1] != other.shape[0]:
             raise ValueError(f"matmul: dimension mismatch between {self.shape} and {other.shape}")
-        (rows, inner), (others_inner, columns) = self._coords(), other._coords()
+        (rows, inner), (others_inner, columns) = self.coords, other.coords
         ours, theirs = matches(inner, others_inner)
         shape = self.shape[0], other.shape[1]
         return self._of_pairs(other, ours, theirs, rows[ours], columns[theirs], shape)
@@ -249,7 +259,7 @@ class TensorArray(Openable):
             raise ValueError(f"{name}: inconsistent shapes {self.shape} and {other.shape}")
         if other.numel() == 1:
             return [values, other.reshape(())]
-        (rows, columns), (height, width) = self._coords(), (1, *other.shape)[-2:]
+        (rows, columns), (height, width) = self.coords, (1, *other.shape)[-2:]
         places = rows * (height > 1) * width + columns * (width > 1)
         return [values, taken(other.reshape(-1), places)]
 
@@ -257,7 +267,7 @@ class TensorArray(Openable):
         if not is_sparse(other):
             return self._with(operator.mul(*self._at_entries("multiply", other)), other)
         other, width = self._same_shape("multiply", other), self.shape[1]
-        (rows, columns), (others_rows, others_columns) = self._coords(), other._coords()
+        (rows, columns), (others_rows, others_columns) = self.coords, other.coords
         ours, theirs = matches(rows * width + columns, others_rows * width + others_columns)
         return self._of_pairs(other, ours, theirs, rows[ours], columns[ours], self.shape)
 
@@ -283,7 +293,7 @@ class TensorArray(Openable):
         values = promoted(self._data, other._data)
         if (self._layout, self._format) == (other._layout, other._format):
             return self._with(operator.add(*values), other._data)
-        rows, columns = np.concatenate([self._coords(), other._coords()], 1)
+        rows, columns = np.concatenate([self.coords, other.coords], 1)
         return from_entries(cat(values), rows, columns, self.shape, self._data, other._data)
 
     __radd__ = __add__
