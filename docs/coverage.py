@@ -11,8 +11,9 @@ from fastad.interop.numpy.ufuncs import _SCIPY
 PAGE = Path(__file__).with_suffix(".md")
 MODULES = """
     autograd autograd.function autograd.functional func jit linalg special nn nn.functional nn.init
-    nn.utils nn.utils.rnn optim optim.lr_scheduler distributions distributions.constraints
-    distributions.transforms cuda backends testing utils.dlpack utils.hooks
+    nn.parallel nn.utils nn.utils.rnn optim optim.lr_scheduler distributions
+    distributions.constraints distributions.transforms cuda accelerator backends multiprocessing
+    testing utils.data utils.dlpack utils.hooks
 """
 INTRODUCTION = """# What is covered
 
@@ -52,6 +53,7 @@ def text():
             section(f"`{name}`", import_module(f"fastad.{name}").__all__)
             for name in MODULES.split()
         ),
+        section("`utils.tensorboard`, with the extra `tensorboard`", ["SummaryWriter"]),
         section("`numpy`, beside NumPy's own names", fastad.numpy._covered),
         section("Ufuncs of `scipy.special` that take tensors", scipy_ufuncs()),
         *(section(f"`{each.__name__}`", each._covered) for each in scipy_modules()),

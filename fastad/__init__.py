@@ -18,6 +18,7 @@ from fastad.autograd.modes import (
 )
 from fastad.common import lazy as _lazy
 from fastad.common import pickles as _pickles
+from fastad.common import version as _version
 from fastad.common.dtypes import DType as dtype
 from fastad.common.dtypes import public_dtype as _dtype
 from fastad.core.tensor import Tensor
@@ -30,7 +31,10 @@ from fastad.ops import exports as _exports
 from fastad.ops.exports import *  # noqa: F403
 
 if _typing.TYPE_CHECKING:  # some editors look for them here
+    from fastad.interop.aliasing import alias_as_torch
     from fastad.jit.exports import Tape, compile, cond, record, scan, while_loop
+
+__version__ = _version.Version(_version.VERSION)
 
 bool, uint8, int8 = _dtype("bool"), _dtype("uint8"), _dtype("int8")
 int16 = short = _dtype("int16")
@@ -104,13 +108,17 @@ __all__ = [
     "vmap",
     "while_loop",
 ]  # fmt: skip
-__all__ += _exports.__all__
+__all__ += ["accelerator", "alias_as_torch", "multiprocessing", *_exports.__all__]
 
-_LATE = "distributions", "jit", "nn", "numpy", "optim", "scipy", "testing"
+_LATE = (
+    "_C", "accelerator", "distributions", "jit", "multiprocessing", "nn", "numpy", "optim", "scipy",
+    "testing",
+)  # fmt: skip
 _COMPILING = "Tape", "compile", "cond", "record", "scan", "while_loop"
 _LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"
 _lazy.answer_other_names(
     __name__,
+    alias_as_torch="fastad.interop.aliasing:alias_as_torch",
     **{name: f"fastad.{name}:" for name in _LATE},
     **{name: f"fastad.jit.exports:{name}" for name in _COMPILING},
     **{name: f"fastad.nn.functional:{name}" for name in _LAYERS},

@@ -11,7 +11,8 @@ import builtins
 import numpy as np
 from collections.abc import Sequence
 from fastad import (
-    autograd, backends, cuda, distributions, func, jit, linalg, nn, optim, special, testing, utils,
+    accelerator, autograd, backends, cuda, distributions, func, jit, linalg, multiprocessing, nn,
+    optim, special, testing, utils,
 )
 from fastad.autograd.modes import (
     enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled,
@@ -26,6 +27,7 @@ from fastad.errors import GuardError, ReplayError, ReplayWarning
 from fastad.func.gradients import grad, value_and_grad
 from fastad.func.mapping import vmap
 from fastad.graph.tasks import Shape
+from fastad.interop.aliasing import alias_as_torch
 from fastad.interop.dlpack import from_dlpack
 from fastad.interop.files import load, save
 from fastad.jit.decorators import compile
@@ -39,7 +41,7 @@ from fastad.ops.arguments import Dims
 from fastad.ops.environment import finfo, iinfo
 from fastad.ops.exponents import Frexp
 from fastad.ops.generator import Generator, Source
-from fastad.ops.lu import PLU
+from fastad.ops.lu import LUFactors, PLU
 from fastad.ops.matrices import SignedLogarithm, TriangularSolution
 from fastad.ops.ordering import Extremes, Selection
 from fastad.ops.spectral import QR, SingularVectors
@@ -48,32 +50,33 @@ from typing import Any, Literal, overload
 __all__ = [
     "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "Generator",
     "GuardError", "HalfTensor", "IntTensor", "LongTensor", "ReplayError", "ReplayWarning",
-    "ShortTensor", "Size", "Tape", "Tensor", "abs", "abs_", "absolute", "acos", "acos_", "acosh",
-    "acosh_", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "all", "allclose",
-    "amax", "amin", "aminmax", "any", "arange", "arccos", "arccos_", "arccosh", "arccosh_",
-    "arcsin", "arcsin_", "arcsinh", "arcsinh_", "arctan", "arctan2", "arctan_", "arctanh",
-    "arctanh_", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin", "asin_", "asinh",
-    "asinh_", "atan", "atan2", "atan_", "atanh", "atanh_", "atleast_1d", "atleast_2d", "atleast_3d",
-    "autograd", "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and",
-    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "block_diag", "bmm", "bool", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
-    "bucketize", "can_cast", "cartesian_prod", "cat", "cdist", "ceil", "ceil_", "channels_last",
-    "cholesky", "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max",
-    "clamp_max_", "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack",
-    "combinations", "compile", "complex128", "complex64", "concat", "concatenate", "cond",
-    "contiguous_format", "conv1d", "conv2d", "copysign", "corrcoef", "cos", "cos_", "cosh", "cosh_",
-    "cosine_similarity", "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod",
-    "cumsum", "cumulative_trapezoid", "default_generator", "deg2rad", "deg2rad_", "det", "detach",
-    "device", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "diff", "digamma",
-    "dist", "distributions", "div", "divide", "dot", "double", "dsplit", "dstack", "dtype", "e",
-    "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erf_", "erfc", "erfc_",
-    "erfinv", "exp", "exp2", "exp2_", "exp_", "expm1", "expm1_", "eye", "finfo", "fix", "fix_",
-    "flatten", "flip", "fliplr", "flipud", "float", "float16", "float32", "float64", "float_power",
-    "floor", "floor_", "floor_divide", "fmax", "fmin", "fmod", "frac", "frac_", "frexp",
-    "from_dlpack", "from_numpy", "full", "full_like", "func", "gather", "ge", "get_default_device",
-    "get_default_dtype", "get_num_threads", "get_rng_state", "grad", "gradient", "greater",
-    "greater_equal", "gt", "half", "heaviside", "hsplit", "hstack", "hypot", "i0", "i0_", "iinfo",
-    "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_reduce",
+    "ShortTensor", "Size", "Tape", "Tensor", "abs", "abs_", "absolute", "accelerator", "acos",
+    "acos_", "acosh", "acosh_", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr",
+    "alias_as_torch", "all", "allclose", "amax", "amin", "aminmax", "any", "arange", "arccos",
+    "arccos_", "arccosh", "arccosh_", "arcsin", "arcsin_", "arcsinh", "arcsinh_", "arctan",
+    "arctan2", "arctan_", "arctanh", "arctanh_", "argmax", "argmin", "argsort", "argwhere",
+    "as_strided", "as_tensor", "asin", "asin_", "asinh", "asinh_", "atan", "atan2", "atan_",
+    "atanh", "atanh_", "atleast_1d", "atleast_2d", "atleast_3d", "autograd", "backends", "baddbmm",
+    "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift", "bitwise_not",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool",
+    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "can_cast",
+    "cartesian_prod", "cat", "cdist", "ceil", "ceil_", "channels_last", "cholesky",
+    "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max", "clamp_max_",
+    "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack", "combinations", "compile",
+    "complex128", "complex64", "concat", "concatenate", "cond", "contiguous_format", "conv1d",
+    "conv2d", "copysign", "corrcoef", "cos", "cos_", "cosh", "cosh_", "cosine_similarity",
+    "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
+    "cumulative_trapezoid", "default_generator", "deg2rad", "deg2rad_", "det", "detach", "device",
+    "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "diff", "digamma", "dist",
+    "distributions", "div", "divide", "dot", "double", "dsplit", "dstack", "dtype", "e", "einsum",
+    "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erf_", "erfc", "erfc_", "erfinv",
+    "exp", "exp2", "exp2_", "exp_", "expm1", "expm1_", "eye", "finfo", "fix", "fix_", "flatten",
+    "flip", "fliplr", "flipud", "float", "float16", "float32", "float64", "float_power", "floor",
+    "floor_", "floor_divide", "fmax", "fmin", "fmod", "frac", "frac_", "frexp", "from_dlpack",
+    "from_numpy", "full", "full_like", "func", "gather", "ge", "ger", "get_default_device",
+    "get_default_dtype", "get_device", "get_num_threads", "get_rng_state", "grad", "gradient",
+    "greater", "greater_equal", "gt", "half", "heaviside", "hsplit", "hstack", "hypot", "i0", "i0_",
+    "iinfo", "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_reduce",
     "index_select", "inf", "inference_mode", "initial_seed", "inner", "int", "int16", "int32",
     "int64", "int8", "inverse", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor",
     "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "jit", "kron", "kthvalue",
@@ -81,30 +84,30 @@ __all__ = [
     "linspace", "load", "log", "log10", "log10_", "log1p", "log1p_", "log2", "log2_", "log_",
     "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and",
     "logical_not", "logical_or", "logical_xor", "logit", "logit_", "logspace", "logsumexp", "long",
-    "lt", "lu_solve", "lu_unpack", "manual_seed", "masked_fill", "masked_scatter", "masked_select",
-    "matmul", "matrix_exp", "matrix_power", "max", "max_pool2d", "maximum", "mean", "median",
-    "meshgrid", "min", "minimum", "mm", "mode", "moveaxis", "movedim", "msort", "mul",
-    "multinomial", "multiply", "mv", "mvlgamma", "nan", "nan_to_num", "nan_to_num_", "nanmean",
-    "nanmedian", "nanquantile", "nansum", "narrow", "ne", "neg", "neg_", "negative", "negative_",
-    "nextafter", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones",
-    "ones_like", "optim", "outer", "permute", "pi", "pinverse", "poisson", "polygamma", "positive",
-    "pow", "preserve_format", "prod", "promote_types", "put", "qr", "quantile", "rad2deg",
-    "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm",
-    "ravel", "reciprocal", "reciprocal_", "record", "relu", "relu_", "remainder", "renorm",
-    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "round_", "rsqrt",
-    "rsqrt_", "rsub", "save", "scalar_tensor", "scan", "scatter", "scatter_add", "scatter_reduce",
-    "searchsorted", "seed", "select", "select_scatter", "selu", "set_default_device",
-    "set_default_dtype", "set_flush_denormal", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "sgn", "short", "sigmoid", "sigmoid_", "sign", "signbit", "sin", "sin_",
-    "sinc", "sinc_", "sinh", "sinh_", "slice_scatter", "slogdet", "softmax", "sort", "special",
-    "split", "split_with_sizes", "sqrt", "sqrt_", "square", "square_", "squeeze", "stack", "std",
-    "std_mean", "sub", "subtract", "sum", "svd", "swapaxes", "swapdims", "t", "take",
-    "take_along_dim", "tan", "tan_", "tanh", "tanh_", "tensor", "tensor_split", "tensordot",
-    "testing", "tile", "topk", "trace", "transpose", "trapezoid", "trapz", "triangular_solve",
-    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "trunc_", "uint8",
-    "unbind", "unflatten", "unique", "unsqueeze", "utils", "value_and_grad", "var", "var_mean",
-    "vdot", "vmap", "vsplit", "vstack", "where", "while_loop", "xlogy", "xlogy_", "zeros",
-    "zeros_like",
+    "lt", "lu", "lu_solve", "lu_unpack", "manual_seed", "masked_fill", "masked_scatter",
+    "masked_select", "matmul", "matrix_exp", "matrix_power", "max", "max_pool2d", "maximum", "mean",
+    "median", "meshgrid", "min", "minimum", "mm", "mode", "moveaxis", "movedim", "msort", "mul",
+    "multinomial", "multiply", "multiprocessing", "mv", "mvlgamma", "nan", "nan_to_num",
+    "nan_to_num_", "nanmean", "nanmedian", "nanquantile", "nansum", "narrow", "ne", "neg", "neg_",
+    "negative", "negative_", "nextafter", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal",
+    "numel", "ones", "ones_like", "optim", "outer", "permute", "pi", "pinverse", "poisson",
+    "polygamma", "positive", "pow", "preserve_format", "prod", "promote_types", "put", "qr",
+    "quantile", "rad2deg", "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn",
+    "randn_like", "randperm", "ravel", "reciprocal", "reciprocal_", "record", "relu", "relu_",
+    "remainder", "renorm", "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round",
+    "round_", "rsqrt", "rsqrt_", "rsub", "save", "scalar_tensor", "scan", "scatter", "scatter_add",
+    "scatter_reduce", "searchsorted", "seed", "select", "select_scatter", "selu",
+    "set_default_device", "set_default_dtype", "set_default_tensor_type", "set_flush_denormal",
+    "set_grad_enabled", "set_num_threads", "set_rng_state", "sgn", "short", "sigmoid", "sigmoid_",
+    "sign", "signbit", "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_", "slice_scatter", "slogdet",
+    "softmax", "sort", "special", "split", "split_with_sizes", "sqrt", "sqrt_", "square", "square_",
+    "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "svd", "swapaxes", "swapdims",
+    "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_", "tensor", "tensor_split",
+    "tensordot", "testing", "tile", "topk", "trace", "transpose", "trapezoid", "trapz",
+    "triangular_solve", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc",
+    "trunc_", "uint8", "unbind", "unflatten", "unique", "unsqueeze", "utils", "value_and_grad",
+    "var", "var_mean", "vdot", "vmap", "vsplit", "vstack", "where", "while_loop", "xlogy", "xlogy_",
+    "zeros", "zeros_like",
 ]
 
 class BoolTensor(Tensor):
@@ -155,7 +158,7 @@ def acosh(input: Operand) -> Tensor:
 def acosh_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `acosh`."""
 
-def add(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+def add(input: Operand, other: Operand, *older: Operand, alpha: Any = 1) -> Tensor:
     """`input + alpha * other`."""
 
 def addbmm(
@@ -168,10 +171,14 @@ def addbmm(
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
 
-def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+def addcdiv(
+    input: Operand, tensor1: Operand, tensor2: Operand, *older: Operand, value: Any = 1
+) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
 
-def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+def addcmul(
+    input: Operand, tensor1: Operand, tensor2: Operand, *older: Operand, value: Any = 1
+) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
 
 def addmm(
@@ -345,6 +352,17 @@ def argsort(
 
 def argwhere(input: Tensor | np.ndarray) -> Tensor:
     """The indices of the nonzero elements, with a row for each."""
+
+def as_strided(
+    input: Tensor | np.ndarray,
+    size: Sequence[builtins.int],
+    stride: Sequence[builtins.int],
+    storage_offset: None = None,
+) -> Tensor:
+    """A view of a contiguous tensor with the given sizes and strides, from its first element.
+
+    Unlike torch's, it cannot reach beyond the tensor. Slice that in place of a `storage_offset`.
+    """
 
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """`data` itself, or a tensor over its memory, if its dtype allows; otherwise a copy."""
@@ -944,11 +962,17 @@ def gather(
 def ge(input: Operand, other: Operand) -> Tensor:
     """Whether each element is at least that of `other`."""
 
+def ger(input: Tensor | np.ndarray, vec2: Tensor | np.ndarray) -> Tensor:
+    """The matrix of products of each element of `input` with each of `vec2`."""
+
 def get_default_device() -> device:
     """The device on which `zeros`, `tensor` and their kin put a tensor."""
 
 def get_default_dtype() -> DType:
     """The dtype of Python's floats in a tensor, and of `zeros` and its kin."""
+
+def get_device(input: Tensor | np.ndarray) -> builtins.int:
+    """The index of the tensor's GPU, or -1 on the CPU."""
 
 def get_rng_state() -> Tensor:
     """The default generator's state, in 16 bytes that torch cannot use."""
@@ -1338,6 +1362,9 @@ long: DType
 
 def lt(input: Operand, other: Operand) -> Tensor:
     """Whether each element is less than that of `other`."""
+
+def lu(A: Tensor | np.ndarray, pivot: builtins.bool = True) -> LUFactors:
+    """Torch's older `linalg.lu_factor`, which also takes a singular matrix."""
 
 def lu_solve(
     input: Tensor | np.ndarray, LU_data: Tensor | np.ndarray, LU_pivots: Tensor | np.ndarray
@@ -2041,6 +2068,9 @@ def set_default_device(device: Any) -> None:
 def set_default_dtype(d: Any) -> None:
     """Choose the dtype of Python's floats in a tensor, and of `zeros` and its kin."""
 
+def set_default_tensor_type(t: Any) -> None:
+    """Choose the default dtype and device by a type such as `DoubleTensor`, or by its name."""
+
 def set_rng_state(new_state: Tensor | np.ndarray) -> None:
     """Put the default generator back in a state that `get_rng_state` gave."""
 
@@ -2173,10 +2203,10 @@ def std_mean(
 ) -> tuple[Tensor, Tensor]:
     """The standard deviation and the mean over `dim`, dividing squares by n - `correction`, which is 1 by default."""
 
-def sub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+def sub(input: Operand, other: Operand, *older: Operand, alpha: Any = 1) -> Tensor:
     """`input - alpha * other`."""
 
-def subtract(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+def subtract(input: Operand, other: Operand, *older: Operand, alpha: Any = 1) -> Tensor:
     """`input - alpha * other`."""
 
 def sum(
@@ -2233,8 +2263,7 @@ def tensor(
 ) -> Tensor:
     """A copy of `data`, with no history. Arrays keep their dtype, and floats get the default.
 
-    Tensors in a list are stacked with their axes, where torch reads those of one element as
-    numbers.
+    Tensors in a list are read as numbers if each has one element, as in torch, or else stacked.
     """
 
 def tensor_split(

@@ -7,12 +7,23 @@ from fastad.core.devices import checked_device
 from fastad.kernels.cuda import gpu as _gpu
 from fastad.kernels.cuda.memory import OutOfMemoryError, pool
 from fastad.ops.generator import manual_seed as _seed
+from fastad.ops.typed import tensor_type
 
 __all__ = [
-    "OutOfMemoryError", "current_device", "device_count", "empty_cache", "is_available",
-    "manual_seed", "manual_seed_all", "synchronize",
+    "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor",
+    "IntTensor", "LongTensor", "OutOfMemoryError", "ShortTensor", "current_device", "device_count",
+    "empty_cache", "is_available", "manual_seed", "manual_seed_all", "synchronize",
 ]  # fmt: skip
 answer_other_names(__name__)
+
+
+def _on_gpu(name: str) -> Any:
+    return tensor_type(name, is_cuda=True)
+
+
+BoolTensor, ByteTensor, CharTensor = map(_on_gpu, ("BoolTensor", "ByteTensor", "CharTensor"))
+ShortTensor, IntTensor, LongTensor = map(_on_gpu, ("ShortTensor", "IntTensor", "LongTensor"))
+HalfTensor, FloatTensor, DoubleTensor = map(_on_gpu, ("HalfTensor", "FloatTensor", "DoubleTensor"))
 
 
 def device_count() -> int:

@@ -3,8 +3,9 @@
 from fastad.common.lazy import answer_other_names
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.ops.einsum import multi_dot
+from fastad.ops.lu import linalg_lu as lu
 from fastad.ops.lu import linalg_lu_solve as lu_solve
-from fastad.ops.lu import lu, lu_factor
+from fastad.ops.lu import lu_factor
 from fastad.ops.matrices import (
     LinAlgError,
     cholesky_ex,

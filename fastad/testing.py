@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastad.common.dtypes import FLOAT16, FLOAT32, FLOAT64
+from fastad.core.access import dtype_of
 from fastad.core.tensor import Tensor
+from fastad.ops.conversion import tensor
 
-__all__ = ["assert_close"]
+__all__ = ["assert_allclose", "assert_close"]
 
 _TOLERANCES = {FLOAT16: (1e-3, 1e-5), FLOAT32: (1.3e-6, 1e-5), FLOAT64: (1e-7, 1e-7)}
+_OLDER_TOLERANCES = {FLOAT16: (1e-3, 1e-3), FLOAT32: (1e-4, 1e-5), FLOAT64: (1e-5, 1e-8)}
 _VALUES = (Tensor, np.ndarray, np.number, np.bool, int, float)
 
 
@@ -42,6 +45,21 @@ def assert_close(
         if fault := fault or _far(_array(ours), _array(theirs), tolerances, equal_nan):
             text = f"{fault}\n\nThe failure occurred for item {path}" if path else fault
             raise AssertionError(text if msg is None else msg(text) if callable(msg) else msg)
+
+
+def assert_allclose(
+    actual: Any, expected: Any, rtol: float | None = None, atol: float | None = None,
+    equal_nan: bool = True, msg: str = "",
+) -> None:  # fmt: skip
+    """Torch's older `assert_close`, which has wider tolerances and ignores dtypes."""
+    __tracebackhide__ = True
+    actual = actual if isinstance(actual, Tensor) else tensor(actual)
+    expected = expected if isinstance(expected, Tensor) else tensor(expected, actual.dtype)
+    if rtol is None and atol is None:
+        pairs = (_OLDER_TOLERANCES.get(dtype_of(each), (0, 0)) for each in (actual, expected))
+        rtol, atol = map(max, *pairs)
+    options: dict[str, Any] = {"rtol": rtol, "atol": atol, "msg": msg or None}
+    assert_close(actual, expected, equal_nan=equal_nan, check_dtype=False, **options)
 
 
 def _is_sequence(value: Any) -> bool:

@@ -18,12 +18,12 @@ LAYERS = [
     {"core"},
     {"ops", "autograd"},
     {"jit"},
-    {"linalg", "special", "cuda", "testing", "backends"},
+    {"linalg", "special", "cuda", "accelerator", "testing", "backends", "multiprocessing", "_C"},
     {"nn"},
     {"func", "optim", "distributions"},
     {"interop", "utils"},
     {"__init__"},
-    {"numpy", "scipy"},
+    {"numpy", "scipy", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 

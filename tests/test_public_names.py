@@ -9,8 +9,9 @@ import torch
 import fastad
 
 MODULES = """
-    autograd autograd.function autograd.functional cuda distributions func jit linalg nn
+    accelerator autograd autograd.function autograd.functional cuda distributions func jit linalg nn
     nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler special testing
+    multiprocessing nn.parallel utils.data
 """
 
 
@@ -24,6 +25,7 @@ def test_names_are_torchs_or_documented():
         "ReplayError",
         "ReplayWarning",
         "Tape",
+        "alias_as_torch",
         "grad",
         "record",
         "scan",
@@ -70,7 +72,7 @@ def test_writing_to_what_a_tape_shows_changes_nothing():
     assert (tape.forward(3.0), tape.backward()) == (6, (2,))
 
 
-@pytest.mark.parametrize("name", ["fft", "nn.Conv4d", "nn.functional.grid_sample", "optim.LBFGS"])
+@pytest.mark.parametrize("name", ["fft", "nn.Conv4d", "nn.functional.grid_sample", "optim.Muon"])
 def test_an_unsupported_name_says_so(name):
     with pytest.raises(AttributeError, match=f"fastad.{name} is not supported"):
         attrgetter(name)(fastad)

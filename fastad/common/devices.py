@@ -1,15 +1,21 @@
 """The names of devices."""
 
 import re
+from collections.abc import Callable
 from typing import ClassVar
 
 DEVICE_NAME = re.compile(r"(cpu|cuda|mps|meta|xpu|xla)(:(0|[1-9]\d*))?")
 
 
 class device(str):
-    """The name of a device, such as "cpu" or "cuda:0", which it also equals."""
+    """The name of a device, such as "cpu" or "cuda:0", which it also equals.
+
+    In a `with` block, it is the default device.
+    """
 
     __slots__ = ()
+    __enter__: Callable[[], "device"]  # makes it the default; see `ops.environment`
+    __exit__: Callable[..., None]
     _known: ClassVar[dict[str, "device"]] = {}  # one object a name, so that guards on it hold
 
     def __new__(cls, type: str | int, index: int | None = None) -> "device":

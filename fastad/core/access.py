@@ -17,6 +17,11 @@ def dtype_of(tensor: Tensor) -> np.dtype:
     return tensor._storage.array.dtype
 
 
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    """A plain tuple, which is faster to index and to slice than a `Size`."""
+    return tensor._storage.array.shape
+
+
 def stands_for_number(value: Any) -> bool:
     """Whether `value` is a tensor in place of a Python number, which promotes as one."""
     return isinstance(value, Tensor) and value._weak
@@ -91,16 +96,22 @@ def strided_view(
     """A view that NumPy cannot make by the `steps` of a tape, but does by `select`.
 
     `select` also gets the leading axes of `vmap`. A step that is not the last is never read, so it
-    needs no strides. A `take` has its position in `index`.
+    needs no strides. A `take` has its positions in `index`.
     """
     whole = tensor._storage.whole.array
     examples = whole.shape[: whole.ndim - tensor.ndim]
     for position, (primitive, param) in enumerate(steps, 1):
         if position < len(steps):
-            shape = window_shape(param) if primitive is p.window else param
+            shape = _shape_after(tensor, primitive, param, index)
             array = np.broadcast_to(np.zeros((), whole.dtype), (*examples, *shape))
         else:
             array = viewed(whole, select)
-        at = None if index is None else index._storage
+        at = index._storage if index is not None and primitive is p.take else None
         tensor = tensor._viewed_as(tensor._storage.view(primitive, param, array, at))
     return tensor
+
+
+def _shape_after(tensor: Tensor, primitive: Primitive, param: Any, index: Any) -> tuple[int, ...]:
+    if primitive is p.take:
+        return (*tensor.shape[:param], len(index), *tensor.shape[param + 1 :])
+    return window_shape(param) if primitive is p.window else param

@@ -284,10 +284,10 @@ class Attached:
     def acosh_(self) -> Self:
         """This tensor, overwritten with its `acosh`."""
 
-    def add(self, other: Operand, *, alpha: Any = 1) -> Tensor:
+    def add(self, other: Operand, *older: Operand, alpha: Any = 1) -> Tensor:
         """`input + alpha * other`."""
 
-    def add_(self, other: Operand, *, alpha: Any = 1) -> Self:
+    def add_(self, other: Operand, *older: Operand, alpha: Any = 1) -> Self:
         """This tensor, overwritten with its `add`."""
 
     def addbmm(
@@ -310,16 +310,20 @@ class Attached:
     ) -> Self:
         """This tensor, overwritten with its `addbmm`."""
 
-    def addcdiv(self, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+    def addcdiv(
+        self, tensor1: Operand, tensor2: Operand, *older: Operand, value: Any = 1
+    ) -> Tensor:
         """`input + value * tensor1 / tensor2`."""
 
-    def addcdiv_(self, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Self:
+    def addcdiv_(self, tensor1: Operand, tensor2: Operand, *older: Operand, value: Any = 1) -> Self:
         """This tensor, overwritten with its `addcdiv`."""
 
-    def addcmul(self, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+    def addcmul(
+        self, tensor1: Operand, tensor2: Operand, *older: Operand, value: Any = 1
+    ) -> Tensor:
         """`input + value * tensor1 * tensor2`."""
 
-    def addcmul_(self, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Self:
+    def addcmul_(self, tensor1: Operand, tensor2: Operand, *older: Operand, value: Any = 1) -> Self:
         """This tensor, overwritten with its `addcmul`."""
 
     def addmm(
@@ -481,6 +485,17 @@ class Attached:
 
     def argwhere(self) -> Tensor:
         """The indices of the nonzero elements, with a row for each."""
+
+    def as_strided(
+        self,
+        size: Sequence[builtins.int],
+        stride: Sequence[builtins.int],
+        storage_offset: None = None,
+    ) -> Tensor:
+        """A view of a contiguous tensor with the given sizes and strides, from its first element.
+
+        Unlike torch's, it cannot reach beyond the tensor. Slice that in place of a `storage_offset`.
+        """
 
     def asin(self) -> Tensor:
         """The inverse sine of each element, in radians."""
@@ -1005,6 +1020,12 @@ class Attached:
     def geometric_(self, p: Any, *, generator: Source = None) -> Self:
         """This tensor, filled with counts of trials up to and including the first success."""
 
+    def ger(self, vec2: Tensor | np.ndarray) -> Tensor:
+        """The matrix of products of each element of `input` with each of `vec2`."""
+
+    def get_device(self) -> builtins.int:
+        """The index of the tensor's GPU, or -1 on the CPU."""
+
     def greater(self, other: Operand) -> Tensor:
         """Whether each element is greater than that of `other`."""
 
@@ -1229,6 +1250,13 @@ class Attached:
 
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is float16, float32 or float64."""
+
+    @property
+    def is_mps(self) -> builtins.bool:
+        """False, since fastad cannot use Apple's GPUs."""
+
+    def is_shared(self) -> builtins.bool:
+        """Whether the tensor is in memory that child processes share."""
 
     @property
     def is_sparse(self) -> builtins.bool:
@@ -2053,6 +2081,12 @@ class Attached:
     def sgn_(self) -> Self:
         """This tensor, overwritten with its `sign`."""
 
+    def share_memory_(self) -> Self:
+        """This tensor, moved with its views to memory that child processes share. Arrays stay behind.
+
+        It looks through all of Python's objects for those views. A tensor on the GPU is left alone.
+        """
+
     def short(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype int16: itself if it is so already, or else a copy."""
 
@@ -2191,16 +2225,16 @@ class Attached:
     def stride(self, dim: builtins.int) -> builtins.int:
         """How many elements apart neighbours lie in memory, on each axis or on `dim`."""
 
-    def sub(self, other: Operand, *, alpha: Any = 1) -> Tensor:
+    def sub(self, other: Operand, *older: Operand, alpha: Any = 1) -> Tensor:
         """`input - alpha * other`."""
 
-    def sub_(self, other: Operand, *, alpha: Any = 1) -> Self:
+    def sub_(self, other: Operand, *older: Operand, alpha: Any = 1) -> Self:
         """This tensor, overwritten with its `sub`."""
 
-    def subtract(self, other: Operand, *, alpha: Any = 1) -> Tensor:
+    def subtract(self, other: Operand, *older: Operand, alpha: Any = 1) -> Tensor:
         """`input - alpha * other`."""
 
-    def subtract_(self, other: Operand, *, alpha: Any = 1) -> Self:
+    def subtract_(self, other: Operand, *older: Operand, alpha: Any = 1) -> Self:
         """This tensor, overwritten with its `sub`."""
 
     def sum(
@@ -2352,10 +2386,7 @@ class Attached:
         """A view with one axis split into several, of the given `sizes`."""
 
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
-        """The windows of `size` elements, `step` apart, along an axis, in a new last axis.
-
-        It is a copy, where torch's windows are views that overlap.
-        """
+        """A view of the windows of `size` elements, `step` apart, along an axis, in a new last axis."""
 
     def uniform_(
         self, low: Any = 0.0, /, to: Any = 1.0, *, generator: Source = None, **keywords: Any

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastad.core.apply import linked
 from fastad.core.mode import mode
+from fastad.core.repeats import is_repeating_view
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
@@ -43,6 +44,8 @@ def to_overwrite(target: Tensor) -> Tensor:
     """`target`, for a caller that will only reshape a `put_rows` of it, and `write` that to it."""
     storage = target._storage
     if not storage.is_plain or mode.active or mode.observer is not mode.recorder:
+        return target
+    if is_repeating_view(storage):  # `write` computes with the value that it is given for one
         return target
     return target._viewed_as(_Overwritten(storage.array, storage, p.reshape, storage.array.shape))
 

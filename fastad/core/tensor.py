@@ -10,10 +10,10 @@ import numpy as np
 
 from fastad.common.devices import device
 from fastad.common.dtypes import SUPPORTED, DType, checked_dtype, public_dtype
+from fastad.common.size import SIZES, Size
 from fastad.core.mode import mode
 from fastad.core.node import RETAINS_GRAD, GradFn, Hooks, Leaf, Node, view_node
 from fastad.core.storage import Storage
-from fastad.graph.tasks import Shape
 
 if TYPE_CHECKING:
     from fastad.core.attached import Attached
@@ -38,9 +38,9 @@ class Tensor(Attached):
     _weak: bool  # stands for a Python number, and promotes as one
 
     @property
-    def shape(self) -> Shape:
-        """The size of each axis, in a plain tuple. `size()` gives torch's `Size`."""
-        return self._storage.array.shape
+    def shape(self) -> Size:
+        """The size of each axis."""
+        return SIZES[self._storage.array.shape]
 
     @property
     def ndim(self) -> int:
@@ -165,6 +165,11 @@ class StandIn(Tensor):
         self = object.__new__(cls)
         self._plain = plain
         return self
+
+    @property
+    def shape(self) -> Any:
+        """The size of each axis, in a plain tuple as an array has it."""
+        return self._plain._storage.array.shape
 
 
 def forward_attribute(name: str) -> None:

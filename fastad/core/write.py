@@ -6,6 +6,7 @@ from fastad.core.batched import shared_edge, spread
 from fastad.core.devices import moved
 from fastad.core.mode import mode, recorders, tell_other_threads
 from fastad.core.node import Leaf, Node, view_node
+from fastad.core.repeats import as_write_to_parent, is_repeating_view, repeats_error
 from fastad.core.rows_in_place import PendingRows
 from fastad.core.storage import Storage, Unversioned
 from fastad.core.tensor import Tensor
@@ -19,6 +20,9 @@ def write(operation: str, target: Tensor, value: Tensor, from_target: bool = Fal
     through it. Otherwise the old value's gradient is zero.
     """
     storage = target._storage
+    if is_repeating_view(storage):
+        write(operation, *as_write_to_parent(operation, target, value), from_target=True)
+        return target
     levels = storage.levels
     if not (storage.is_plain and value._storage.is_plain):
         value = moved(value, target.device)
@@ -95,11 +99,8 @@ def _check_writable(operation: str, storage: Storage) -> None:
     repeats = any(
         size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)
     )
-    if (repeats and array.size) or any(view.primitive is p.expand for view in storage.lineage()):
-        raise RuntimeError(
-            f"{operation}: more than one element of an expanded tensor refers to a single memory "
-            "location; clone() it before writing"
-        )
+    if repeats and array.size:
+        raise repeats_error(operation)
     if not array.flags.writeable:
         raise RuntimeError(f"{operation}: the tensor's NumPy array is read-only; write to a clone")
 

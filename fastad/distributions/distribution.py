@@ -216,7 +216,7 @@ class Distribution:
     def __repr__(self) -> str:
         given = {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
         fields = ", ".join(
-            f"{name}: {value if value.numel() == 1 else Size(value.shape)}"
+            f"{name}: {value if value.numel() == 1 else repr(Size(value.shape))}"
             for name, value in given.items()
         )
         return f"{type(self).__name__}({fields})"

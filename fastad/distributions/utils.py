@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from fastad.autograd.modes import enable_grad
 from fastad.core.access import as_number, stands_for_number
 from fastad.core.apply import broadcast_shapes
 from fastad.core.promotion import to_operand
@@ -14,7 +15,13 @@ from fastad.ops.environment import finfo, get_default_dtype, result_type
 
 __all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
 
-lazy_property = functools.cached_property
+
+class lazy_property(functools.cached_property):
+    """A property that is computed once, with its gradient even if first read under `no_grad`."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        with enable_grad():
+            return super().__get__(instance, owner)
 
 
 class Revision:

@@ -1,14 +1,14 @@
 """The tape: a computation as single-assignment rows, in flat integer arrays."""
 
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastad.common.size import as_tuples
 from fastad.errors import ReplayError
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
@@ -45,6 +45,14 @@ as_row: Callable[[tuple[Any, ...]], Row] = partial(tuple.__new__, Row)  # twice 
 _Kind = tuple[Primitive, Any, Shape, np.dtype, Line]
 
 
+class _KindNumbers(dict[_Kind, int]):
+    """Numbers each new kind. Its shapes become plain tuples, which passes and kernels expect."""
+
+    def __missing__(self, kind: _Kind) -> int:
+        primitive, param, shape, dtype, line = kind
+        return self.setdefault((primitive, as_tuples(param), tuple(shape), dtype, line), len(self))
+
+
 class FlatTape:
     """A computation as a list of rows, which refer to earlier rows by number.
 
@@ -57,7 +65,7 @@ class FlatTape:
         self.kinds = array("i")
         self.operands = array("i")
         self.operand_ends = array("i")
-        self._kind_numbers: dict[_Kind, int] = defaultdict(count().__next__)
+        self._kind_numbers: dict[_Kind, int] = _KindNumbers()
         self.constants: list[np.ndarray] = []
         self.inputs: list[int] = []
         self.outputs: list[int] = []

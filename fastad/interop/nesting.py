@@ -14,6 +14,7 @@ import numpy as np
 from fastad.common.devices import CPU, device
 from fastad.common.dtypes import DType, public_dtype
 from fastad.common.size import Size
+from fastad.common.version import Version
 from fastad.core.read import read
 from fastad.core.tensor import Tensor
 
@@ -54,7 +55,7 @@ def flatten(state: Any) -> tuple[Any, dict[str, np.ndarray]]:
         if isinstance(value, Tensor):
             name = stored(read(value.detach().cpu()), path)
             return {"tensor": name, "requires_grad": value.requires_grad, "device": value.device}
-        if isinstance(value, np.str_):
+        if isinstance(value, np.str_ | Version):
             return str(value)
         is_numpys = isinstance(value, np.ndarray | np.generic) and not hasattr(value, "mask")
         if is_numpys and value.dtype.kind in "biuf" and value.itemsize <= 8:

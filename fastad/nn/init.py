@@ -43,6 +43,14 @@ def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     return inputs * math.prod(window), outputs * math.prod(window)
 
 
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    """One of those two, also by torch's private name."""
+    fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor), strict=True))
+    if mode.lower() not in fans:
+        raise ValueError(f"the mode must be 'fan_in' or 'fan_out', not {mode!r}")
+    return fans[mode.lower()]
+
+
 @no_grad
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill the tensor with `val`, and return it."""
@@ -155,10 +163,8 @@ def kaiming_normal_(
 
 
 def _kaiming_std(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
-    fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor), strict=True))
-    if mode.lower() not in fans:
-        raise ValueError(f"the mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    return calculate_gain(nonlinearity, slope) / math.sqrt(max(fans[mode.lower()], 1))
+    fan = _calculate_correct_fan(tensor, mode)
+    return calculate_gain(nonlinearity, slope) / math.sqrt(max(fan, 1))
 
 
 @no_grad

@@ -16,11 +16,10 @@ from fastad.core.apply import cast
 from fastad.core.batched import levels_of
 from fastad.core.devices import checked_device, moved, settled
 from fastad.core.escapes import report
-from fastad.core.lines import warn
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type, to_operand
 from fastad.core.storage import Storage
-from fastad.core.tensor import Tensor, attribute, constant, method, to_tensor, wrap
+from fastad.core.tensor import StandIn, Tensor, attribute, constant, method, to_tensor, wrap
 from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import memory_order
 from fastad.ops.joining import stack
@@ -51,8 +50,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
 def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A copy of `data`, with no history. Arrays keep their dtype, and floats get the default.
 
-    Tensors in a list are stacked with their axes, where torch reads those of one element as
-    numbers.
+    Tensors in a list are read as numbers if each has one element, as in torch, or else stacked.
     """
     wanted = None if dtype is None else checked_dtype("tensor", dtype)
     converted = _convert("tensor", data, wanted)
@@ -76,12 +74,9 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
         kinds = {_leaf_dtype(operation, leaf) for leaf in leaves}
         dtype = reduce(promote_types, kinds) if kinds else defaults.float
     if any(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves):
-        if any(isinstance(part, Tensor) and part.ndim and part.numel() == 1 for part in data):
-            warn(
-                f"{operation}: tensors of one element in a list keep their axes, where torch reads "
-                "them as numbers; use cat(tensors) for torch's result, or stack(tensors) for this"
-            )
         parts = [_convert(operation, part, dtype) for part in data]
+        if all(map(_reads_as_number, data)):
+            parts = [part.reshape(()) for part in parts]
         for part in parts:
             report(part, f"{operation} of a list of tensors", "use stack(tensors)")
         # Stacking keeps them live on a tape, where reading their values would guard them.
@@ -92,6 +87,13 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
         raise RuntimeError(f"{operation}: a value would overflow {dtype}: {error}") from None
     except ValueError as error:
         raise ValueError(f"{operation}: the data does not form an array: {error}") from None
+
+
+def _reads_as_number(item: Any) -> bool:
+    """Of an item in a list. An array keeps its axes, and so does a tensor that stands for one."""
+    if isinstance(item, Tensor) and not isinstance(item, StandIn):
+        return item.numel() == 1
+    return not isinstance(item, Sequence) and not getattr(item, "ndim", 0)
 
 
 def _over_gpu_memory(source: Any) -> Tensor:

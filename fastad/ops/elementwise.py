@@ -158,15 +158,28 @@ def _times_alpha(operation: str, input: Operand, other: Operand, alpha: Any) -> 
     )
 
 
+def _factor_first(operation: str, keyword: Any, *given: Any, count: int) -> tuple[Any, ...]:
+    """The arguments in torch's old order, as in `x.add_(alpha, other)`: a factor, then tensors."""
+    factor, *tensors = given
+    are_tensors = len(tensors) == count and all(isinstance(each, Tensor) for each in tensors)
+    if not are_tensors or getattr(factor, "shape", None) or keyword != 1:
+        raise TypeError(f"{operation}: too many positional arguments; give the factor by keyword")
+    return given
+
+
 @method
-def add(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+def add(input: Operand, other: Operand, *older: Operand, alpha: Any = 1) -> Tensor:
     """`input + alpha * other`."""
+    if older:
+        alpha, other = _factor_first("add", alpha, other, *older, count=1)
     return p.add(input, _times_alpha("add", input, other, alpha))
 
 
 @method
-def sub(input: Operand, other: Operand, *, alpha: Any = 1) -> Tensor:
+def sub(input: Operand, other: Operand, *older: Operand, alpha: Any = 1) -> Tensor:
     """`input - alpha * other`."""
+    if older:
+        alpha, other = _factor_first("sub", alpha, other, *older, count=1)
     return p.sub(input, _times_alpha("sub", input, other, alpha))
 
 
@@ -189,14 +202,22 @@ def _add_scaled(operation: str, primitive: Primitive, value: Any, *tensors: Oper
 
 
 @method
-def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+def addcmul(
+    input: Operand, tensor1: Operand, tensor2: Operand, *older: Operand, value: Any = 1
+) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
+    if older:
+        value, tensor1, tensor2 = _factor_first("addcmul", value, tensor1, tensor2, *older, count=2)
     return _add_scaled("addcmul", p.mul, value, input, tensor1, tensor2)
 
 
 @method
-def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: Any = 1) -> Tensor:
+def addcdiv(
+    input: Operand, tensor1: Operand, tensor2: Operand, *older: Operand, value: Any = 1
+) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
+    if older:
+        value, tensor1, tensor2 = _factor_first("addcdiv", value, tensor1, tensor2, *older, count=2)
     if result_type(to_tensor("addcdiv", tensor1), to_tensor("addcdiv", tensor2)).kind != "f":
         raise RuntimeError("addcdiv: integer division is not supported; cast an operand to a float")
     return _add_scaled("addcdiv", p.div, value, input, tensor1, tensor2)

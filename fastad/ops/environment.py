@@ -13,7 +13,7 @@ from fastad.common.symbols import Symbol
 from fastad.core import promotion
 from fastad.core.devices import checked_device
 from fastad.core.mode import mode
-from fastad.core.tensor import Tensor, attribute, method
+from fastad.core.tensor import Tensor, attribute, method, to_tensor
 
 __all__ = [
     "Size", "bfloat16", "can_cast", "channels_last", "complex64", "complex128", "contiguous_format",
@@ -103,10 +103,34 @@ def _choose(dtype: np.dtype, device: device) -> None:
     defaults.choose(dtype, device)
 
 
+_outer_devices: list[device] = []
+
+
+def _enter(self: device) -> device:
+    """A recording may do this, since the block puts the default back."""
+    chosen = checked_device("device", self)
+    _outer_devices.append(defaults.device)
+    defaults.choose(defaults.float, chosen)
+    return self
+
+
+def _exit(self: device, *error: Any) -> None:
+    defaults.choose(defaults.float, _outer_devices.pop())
+
+
+device.__enter__, device.__exit__ = _enter, _exit  # type: ignore[assignment]
+
+
 @method
 def element_size(self: Tensor) -> int:
     """The number of bytes in one element."""
     return self.dtype.itemsize
+
+
+@method
+def get_device(input: Tensor) -> int:
+    """The index of the tensor's GPU, or -1 on the CPU."""
+    return -1 if to_tensor("get_device", input).device is CPU else 0
 
 
 @attribute
@@ -119,6 +143,32 @@ def is_cpu(self: Tensor) -> bool:
 def is_cuda(self: Tensor) -> bool:
     """Whether the tensor is on the GPU."""
     return self.device is not CPU
+
+
+@method
+def share_memory_(self: Tensor) -> Tensor:
+    """This tensor, moved with its views to memory that child processes share. Arrays stay behind.
+
+    It looks through all of Python's objects for those views. A tensor on the GPU is left alone.
+    """
+    from fastad.core.sharing import share
+
+    share([self])
+    return self
+
+
+@method
+def is_shared(self: Tensor) -> bool:
+    """Whether the tensor is in memory that child processes share."""
+    from fastad.core import sharing
+
+    return sharing.is_shared(self)
+
+
+@attribute
+def is_mps(self: Tensor) -> bool:
+    """False, since fastad cannot use Apple's GPUs."""
+    return False
 
 
 @attribute

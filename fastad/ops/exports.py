@@ -48,7 +48,7 @@ from fastad.ops.elementwise import (
 )
 from fastad.ops.environment import (
     Size, bfloat16, can_cast, channels_last, complex128, complex64, contiguous_format, device,
-    finfo, get_default_device, get_default_dtype, iinfo, preserve_format, promote_types,
+    finfo, get_default_device, get_default_dtype, get_device, iinfo, preserve_format, promote_types,
     result_type, set_default_device, set_default_dtype,
 )
 from fastad.ops.exponents import frexp, ldexp, ldexp_, nextafter
@@ -64,7 +64,7 @@ from fastad.ops.joining import (
 from fastad.ops.lookup import (
     argwhere, gather, index_select, masked_select, nonzero, take, take_along_dim,
 )
-from fastad.ops.lu import lu_solve, lu_unpack
+from fastad.ops.lu import lu, lu_solve, lu_unpack
 from fastad.ops.matrices import (
     cholesky, cholesky_inverse, cholesky_solve, det, inverse, logdet, matrix_power, slogdet,
     triangular_solve,
@@ -78,7 +78,7 @@ from fastad.ops.ordering import (
     searchsorted, sort, topk,
 )
 from fastad.ops.products import (
-    addbmm, addmm, addmv, addr, baddbmm, bmm, cross, dot, kron, matmul, mm, mv, outer, vdot,
+    addbmm, addmm, addmv, addr, baddbmm, bmm, cross, dot, ger, kron, matmul, mm, mv, outer, vdot,
 )
 from fastad.ops.random import (
     bernoulli, normal, rand, rand_like, randint, randint_like, randn, randn_like,
@@ -109,13 +109,14 @@ import fastad.ops.stirling
 from fastad.ops.structured import block_diag, cartesian_prod, combinations, diagflat
 from fastad.ops.typed import (
     BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor,
-    LongTensor, ShortTensor,
+    LongTensor, ShortTensor, set_default_tensor_type,
 )
 from fastad.ops.views import (
     broadcast_shapes, broadcast_tensors, broadcast_to, flatten, moveaxis, movedim, narrow, numel,
     permute, ravel, reshape, select, squeeze, swapaxes, swapdims, t, transpose, unbind, unflatten,
     unsqueeze,
 )
+from fastad.ops.windows import as_strided
 import fastad.ops.writing
 
 __all__ = [
@@ -124,31 +125,32 @@ __all__ = [
     "acos", "acos_", "acosh", "acosh_", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv",
     "addr", "all", "allclose", "amax", "amin", "aminmax", "any", "arange", "arccos", "arccos_",
     "arccosh", "arccosh_", "arcsin", "arcsin_", "arcsinh", "arcsinh_", "arctan", "arctan2",
-    "arctan_", "arctanh", "arctanh_", "argmax", "argmin", "argsort", "argwhere", "as_tensor",
-    "asin", "asin_", "asinh", "asinh_", "atan", "atan2", "atan_", "atanh", "atanh_", "atleast_1d",
-    "atleast_2d", "atleast_3d", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and",
-    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "block_diag", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize",
-    "can_cast", "cartesian_prod", "cat", "cdist", "ceil", "ceil_", "channels_last", "cholesky",
-    "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max", "clamp_max_",
-    "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack", "combinations",
-    "complex128", "complex64", "concat", "concatenate", "contiguous_format", "copysign", "corrcoef",
-    "cos", "cos_", "cosh", "cosh_", "count_nonzero", "cov", "cross", "cummax", "cummin", "cumprod",
-    "cumsum", "cumulative_trapezoid", "default_generator", "deg2rad", "deg2rad_", "det", "detach",
-    "device", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "diff", "digamma",
-    "dist", "div", "divide", "dot", "dsplit", "dstack", "einsum", "empty", "empty_like", "eq",
-    "equal", "erf", "erf_", "erfc", "erfc_", "erfinv", "exp", "exp2", "exp2_", "exp_", "expm1",
-    "expm1_", "eye", "finfo", "fix", "fix_", "flatten", "flip", "fliplr", "flipud", "float_power",
-    "floor", "floor_", "floor_divide", "fmax", "fmin", "fmod", "frac", "frac_", "frexp",
-    "from_numpy", "full", "full_like", "gather", "ge", "get_default_device", "get_default_dtype",
-    "get_rng_state", "gradient", "greater", "greater_equal", "gt", "heaviside", "hsplit", "hstack",
-    "hypot", "i0", "i0_", "iinfo", "index_add", "index_copy", "index_fill", "index_put",
-    "index_put_", "index_reduce", "index_select", "initial_seed", "inner", "inverse", "is_complex",
-    "is_floating_point", "is_tensor", "isclose", "isfinite", "isinf", "isnan", "isneginf",
-    "isposinf", "kron", "kthvalue", "ldexp", "ldexp_", "le", "lerp", "less", "less_equal", "lgamma",
-    "linspace", "log", "log10", "log10_", "log1p", "log1p_", "log2", "log2_", "log_", "log_softmax",
-    "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logit", "logit_", "logspace", "logsumexp", "lt", "lu_solve", "lu_unpack",
+    "arctan_", "arctanh", "arctanh_", "argmax", "argmin", "argsort", "argwhere", "as_strided",
+    "as_tensor", "asin", "asin_", "asinh", "asinh_", "atan", "atan2", "atan_", "atanh", "atanh_",
+    "atleast_1d", "atleast_2d", "atleast_3d", "baddbmm", "bernoulli", "bfloat16", "bincount",
+    "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "block_diag", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
+    "bucketize", "can_cast", "cartesian_prod", "cat", "cdist", "ceil", "ceil_", "channels_last",
+    "cholesky", "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max",
+    "clamp_max_", "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack",
+    "combinations", "complex128", "complex64", "concat", "concatenate", "contiguous_format",
+    "copysign", "corrcoef", "cos", "cos_", "cosh", "cosh_", "count_nonzero", "cov", "cross",
+    "cummax", "cummin", "cumprod", "cumsum", "cumulative_trapezoid", "default_generator", "deg2rad",
+    "deg2rad_", "det", "detach", "device", "diag", "diag_embed", "diagflat", "diagonal",
+    "diagonal_scatter", "diff", "digamma", "dist", "div", "divide", "dot", "dsplit", "dstack",
+    "einsum", "empty", "empty_like", "eq", "equal", "erf", "erf_", "erfc", "erfc_", "erfinv", "exp",
+    "exp2", "exp2_", "exp_", "expm1", "expm1_", "eye", "finfo", "fix", "fix_", "flatten", "flip",
+    "fliplr", "flipud", "float_power", "floor", "floor_", "floor_divide", "fmax", "fmin", "fmod",
+    "frac", "frac_", "frexp", "from_numpy", "full", "full_like", "gather", "ge", "ger",
+    "get_default_device", "get_default_dtype", "get_device", "get_rng_state", "gradient", "greater",
+    "greater_equal", "gt", "heaviside", "hsplit", "hstack", "hypot", "i0", "i0_", "iinfo",
+    "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_reduce",
+    "index_select", "initial_seed", "inner", "inverse", "is_complex", "is_floating_point",
+    "is_tensor", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "kron",
+    "kthvalue", "ldexp", "ldexp_", "le", "lerp", "less", "less_equal", "lgamma", "linspace", "log",
+    "log10", "log10_", "log1p", "log1p_", "log2", "log2_", "log_", "log_softmax", "logaddexp",
+    "logaddexp2", "logcumsumexp", "logdet", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logit", "logit_", "logspace", "logsumexp", "lt", "lu", "lu_solve", "lu_unpack",
     "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "matrix_exp",
     "matrix_power", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "mode",
     "moveaxis", "movedim", "msort", "mul", "multinomial", "multiply", "mv", "mvlgamma",
@@ -160,13 +162,14 @@ __all__ = [
     "randperm", "ravel", "reciprocal", "reciprocal_", "relu", "relu_", "remainder", "renorm",
     "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "round_", "rsqrt",
     "rsqrt_", "rsub", "scalar_tensor", "scatter", "scatter_add", "scatter_reduce", "searchsorted",
-    "seed", "select", "select_scatter", "set_default_device", "set_default_dtype", "set_rng_state",
-    "sgn", "sigmoid", "sigmoid_", "sign", "signbit", "sin", "sin_", "sinc", "sinc_", "sinh",
-    "sinh_", "slice_scatter", "slogdet", "softmax", "sort", "split", "split_with_sizes", "sqrt",
-    "sqrt_", "square", "square_", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum",
-    "svd", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_",
-    "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "trapezoid",
-    "trapz", "triangular_solve", "tril", "tril_indices", "triu", "triu_indices", "true_divide",
-    "trunc", "trunc_", "unbind", "unflatten", "unique", "unsqueeze", "var", "var_mean", "vdot",
-    "vsplit", "vstack", "where", "xlogy", "xlogy_", "zeros", "zeros_like",
+    "seed", "select", "select_scatter", "set_default_device", "set_default_dtype",
+    "set_default_tensor_type", "set_rng_state", "sgn", "sigmoid", "sigmoid_", "sign", "signbit",
+    "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_", "slice_scatter", "slogdet", "softmax", "sort",
+    "split", "split_with_sizes", "sqrt", "sqrt_", "square", "square_", "squeeze", "stack", "std",
+    "std_mean", "sub", "subtract", "sum", "svd", "swapaxes", "swapdims", "t", "take",
+    "take_along_dim", "tan", "tan_", "tanh", "tanh_", "tensor", "tensor_split", "tensordot", "tile",
+    "topk", "trace", "transpose", "trapezoid", "trapz", "triangular_solve", "tril", "tril_indices",
+    "triu", "triu_indices", "true_divide", "trunc", "trunc_", "unbind", "unflatten", "unique",
+    "unsqueeze", "var", "var_mean", "vdot", "vsplit", "vstack", "where", "xlogy", "xlogy_", "zeros",
+    "zeros_like",
 ]

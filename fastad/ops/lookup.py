@@ -6,6 +6,7 @@ from typing import Literal, overload
 import numpy as np
 
 from fastad.common.dtypes import BOOL, INT64
+from fastad.core.access import shape_of
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.mode import mode
 from fastad.core.read import peek, require
@@ -45,7 +46,8 @@ def checked_index(
 def take_on(table: Tensor, axis: int, positions: Tensor) -> Tensor:
     """`table` indexed on one axis, by positions that are known to be in range."""
     rows = p.take(table, p.reshape(positions, param=(positions.numel(),)), param=axis)
-    return p.reshape(rows, param=(*table.shape[:axis], *positions.shape, *table.shape[axis + 1 :]))
+    shape = shape_of(table)
+    return p.reshape(rows, param=(*shape[:axis], *positions.shape, *shape[axis + 1 :]))
 
 
 def positions_along(x: Tensor, axis: int) -> Tensor:

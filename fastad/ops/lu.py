@@ -14,7 +14,7 @@ from fastad.ops.joining import cat
 from fastad.ops.lookup import positions_along
 from fastad.ops.matrices import SINGULAR, identity_for, require_each, solved, to_matrices
 
-__all__ = ["lu_unpack"]
+__all__ = ["lu", "lu_unpack"]
 
 
 class LUFactors(NamedTuple):
@@ -75,7 +75,14 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> LUFactors:
     return LUFactors(both, pivots + 1)
 
 
-def lu(A: Tensor, *, pivot: bool = True) -> PLU:
+def lu(A: Tensor, pivot: bool = True) -> LUFactors:
+    """Torch's older `linalg.lu_factor`, which also takes a singular matrix."""
+    _check_pivoting("lu", pivot)
+    both, pivots = factorised(to_matrices("lu", A, square=False))
+    return LUFactors(both, pivots + 1)
+
+
+def linalg_lu(A: Tensor, *, pivot: bool = True) -> PLU:
     """A permutation `P`, a lower triangle `L` with ones on its diagonal, and an upper one `U`."""
     _check_pivoting("linalg.lu", pivot)
     both, pivots = factorised(to_matrices("linalg.lu", A, square=False))

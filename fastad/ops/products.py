@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fastad.core.access import dtype_of
+from fastad.core.access import dtype_of, shape_of
 from fastad.core.apply import broadcast_shapes, cast, narrowed
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, method, to_tensor
@@ -11,6 +11,7 @@ from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_axis
 from fastad.ops.conversion import number_as
 from fastad.ops.joining import stack
+from fastad.ops.naming import alias
 from fastad.ops.views import broadcast
 from fastad.ops.writing import attach_in_place
 
@@ -33,23 +34,24 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 def checked_product(operation: str, input: Tensor, other: Tensor, *ndims: int) -> Tensor:
     a, b = to_tensor(operation, input), to_tensor(operation, other)
-    shapes = f"shapes {a.shape} and {b.shape}"
+    left, right = shape_of(a), shape_of(b)
+    shapes = f"shapes {left} and {right}"
     if 0 in (a.ndim, b.ndim) or (ndims and (a.ndim, b.ndim) != ndims):
         wanted = "{} and {}".format(*ndims) if ndims else "at least 1"
         raise RuntimeError(
             f"{operation}: expected tensors of {wanted} dimensions, but got {shapes}"
         )
     a, b = in_one_dtype(operation, a, b)
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
-    if (inner := a.shape[-1]) != b.shape[-2 if columns else 0]:
+    rows, columns = left[-2:-1], right[-1:] if b.ndim > 1 else ()
+    if (inner := left[-1]) != right[-2 if columns else 0]:
         raise RuntimeError(f"{operation}: {shapes} cannot be multiplied; their inner sizes differ")
     if b.ndim <= 2:
         # One tall product is faster than a batch of them, and so is its derivative.
-        batch = a.shape[:-2]
-        a = reshaped(a, (math.prod(a.shape[:-1]), inner))
+        batch = left[:-2]
+        a = reshaped(a, (math.prod(left[:-1]), inner))
         b = reshaped(b, (inner, math.prod(columns)))
     else:
-        batch = broadcast_shapes(operation, a.shape[:-2], b.shape[:-2])
+        batch = broadcast_shapes(operation, left[:-2], right[:-2])
         a = broadcast(operation, a, (*batch, math.prod(rows), inner))
         b = broadcast(operation, b, (*batch, inner, *columns))
     return reshaped(p.matmul(a, b), (*batch, *rows, *columns))
@@ -111,6 +113,9 @@ def _outer_product(operation: str, input: Tensor, other: Tensor) -> Tensor:
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of products of each element of `input` with each of `vec2`."""
     return _outer_product("outer", input, vec2)
+
+
+ger = alias("ger", outer)
 
 
 def _weighted(operation: str, tensor: Tensor, weight: Any) -> Tensor:

@@ -9,14 +9,14 @@ from fastad.common.dtypes import INT64
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.read import require
-from fastad.core.tensor import Tensor, constant, method, to_tensor
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import Dims, to_axes, to_int, to_ints, to_shape, to_sizes
 from fastad.ops.joining import cat
 from fastad.ops.lookup import integer_index, take_on
 from fastad.ops.naming import axis_method
-from fastad.ops.views import along, broadcast, with_an_axis, with_axis
+from fastad.ops.views import along, broadcast, with_axis
 
 __all__ = ["meshgrid"]
 
@@ -143,22 +143,6 @@ def _owners(repeats: Tensor, size: int, output_size: int | None) -> Tensor:
     zeros, ones = counts.new_zeros(total + 1), counts.new_ones(size)
     endings = p.put_add(zeros, counts.cumsum(0), ones, param=0)
     return along(endings, 0, range(total)).cumsum(0)
-
-
-@method
-def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """The windows of `size` elements, `step` apart, along an axis, in a new last axis.
-
-    It is a copy, where torch's windows are views that overlap.
-    """
-    x, axis = with_an_axis("unfold", self, dimension)
-    size, step, length = to_int("unfold", size), to_int("unfold", step), x.shape[axis]
-    if not 0 <= size <= length or step <= 0:
-        raise RuntimeError(
-            f"unfold: size must be from 0 to {length} and step positive, but got {size} and {step}"
-        )
-    starts = np.arange(0, length - size + 1, step)[:, None] if self.ndim else 0
-    return take_on(x, axis, constant(starts + np.arange(size))).movedim(axis + bool(self.ndim), -1)
 
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype
-from fastad.core.access import dtype_of
+from fastad.core.access import dtype_of, shape_of
 from fastad.core.apply import cast, scaled
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -35,7 +35,7 @@ def kept(result: Tensor, x: Tensor, axes: Axes, keepdim: bool = True) -> Tensor:
 
 
 def count_of(x: Tensor, axes: Axes) -> int:
-    return math.prod(map(x.shape.__getitem__, axes))
+    return math.prod(map(shape_of(x).__getitem__, axes))
 
 
 def accumulable(x: Tensor, dtype: Any) -> Tensor:

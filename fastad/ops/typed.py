@@ -7,17 +7,11 @@ import numpy as np
 from fastad.common.defaults import defaults
 from fastad.common.dtypes import DType, public_dtype
 from fastad.common.size import Size
-from fastad.core.lines import warn
 from fastad.core.tensor import Tensor, method
 from fastad.ops.conversion import as_tensor, to
 from fastad.ops.creation import zeros
+from fastad.ops.environment import set_default_device, set_default_dtype
 from fastad.ops.naming import attach
-
-
-def _may_be_a_shape(data: Any) -> bool:
-    """`shape` is a plain tuple. A longer one is far more likely to be a batch."""
-    is_short = type(data) is tuple and 0 < len(data) <= 5
-    return is_short and all(type(each) is int and each > 0 for each in data)
 
 
 def _from_sizes_or_data(given: tuple[Any, ...], dtype: Any, device: Any) -> Tensor:
@@ -27,11 +21,6 @@ def _from_sizes_or_data(given: tuple[Any, ...], dtype: Any, device: Any) -> Tens
     if isinstance(data, Size):
         return zeros(data, dtype=dtype, device=device)
     converted = as_tensor(data, dtype, device)
-    if converted.is_floating_point() and _may_be_a_shape(data):
-        warn(
-            f"{data} is read as values, also if it is a tensor's `shape`; pass `x.size()` for a "
-            "shape, or a list for values"
-        )
     return converted.view(converted.shape) if converted is data else converted
 
 
@@ -55,17 +44,23 @@ class TensorType(type):
     """Calling one makes a tensor of its dtype, and every such tensor is an instance of it."""
 
     dtype: DType
+    is_cuda: bool
 
     def __call__(cls, *given: Any, device: Any = None) -> Tensor:
-        return _from_sizes_or_data(given, cls.dtype, device)
+        return _from_sizes_or_data(given, cls.dtype, "cuda" if cls.is_cuda else device)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+        is_of_dtype = isinstance(instance, Tensor) and instance.dtype is cls.dtype
+        return is_of_dtype and (instance.is_cuda or not cls.is_cuda)
 
 
-def _tensor_type(name: str, dtype: str) -> TensorType:
-    doc = f"A {dtype} tensor of the given data or sizes. Every {dtype} tensor is an instance of it."
-    return TensorType(name, (), {"dtype": public_dtype(dtype), "__doc__": doc})
+def tensor_type(name: str, is_cuda: bool = False) -> TensorType:
+    dtype = public_dtype(_DTYPES[name])
+    kind = f"{dtype.name} tensor{' on the GPU' * is_cuda}"
+    doc = f"A {kind} of the given data or sizes. Every {kind} is an instance of it."
+    home = "fastad.cuda" if is_cuda else "fastad"
+    members = {"dtype": dtype, "is_cuda": is_cuda, "__doc__": doc, "__module__": home}
+    return TensorType(name, (), members)
 
 
 _DTYPES = {
@@ -73,9 +68,24 @@ _DTYPES = {
     "IntTensor": "int32", "LongTensor": "int64", "HalfTensor": "float16", "FloatTensor": "float32",
     "DoubleTensor": "float64",
 }  # fmt: skip
-_TYPES = {f"torch.{name}": _tensor_type(name, dtype) for name, dtype in _DTYPES.items()}
+_TYPES = {f"torch.{name}": tensor_type(name) for name in _DTYPES}
 globals().update({kind.__name__: kind for kind in _TYPES.values()})
-__all__ = list(_DTYPES)
+__all__ = [*_DTYPES, "set_default_tensor_type"]
+
+
+def set_default_tensor_type(t: Any) -> None:
+    """Choose the default dtype and device by a type such as `DoubleTensor`, or by its name."""
+    if not isinstance(kind := _named(t), TensorType):
+        raise TypeError(f"set_default_tensor_type: expected a type such as FloatTensor, not {t!r}")
+    set_default_device("cuda" if kind.is_cuda else "cpu")
+    set_default_dtype(kind.dtype)
+
+
+def _named(kind: Any) -> Any:
+    """The type that a name such as "torch.cuda.FloatTensor" stands for. Anything else stays."""
+    if isinstance(kind, str) and (name := kind.removeprefix("torch.cuda.")) in _DTYPES:
+        return tensor_type(name, is_cuda=name != kind)
+    return _TYPES.get(kind, kind)
 
 
 @overload
@@ -88,8 +98,9 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         return next(name for name, kind in _TYPES.items() if isinstance(self, kind))
     if dtype is Tensor:
         return to(self, dtype=defaults.float)
-    kind = _TYPES.get(dtype, dtype)
-    return to(self, dtype=kind.dtype if isinstance(kind, TensorType) else kind)
+    if not isinstance(kind := _named(dtype), TensorType):
+        return to(self, dtype=kind)
+    return to(self, dtype=kind.dtype, device="cuda" if kind.is_cuda else None)
 
 
 attach("type", _type)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
-from fastad.common.size import Size
+from fastad.common.size import SIZES, Size
 from fastad.core.access import layout_of, raw_array, view_or_copy
 from fastad.core.apply import broadcast_shapes as common_shape
 from fastad.core.apply import can_view, in_order
@@ -38,7 +38,8 @@ def size(self: Tensor, dim: int | None = None) -> Any:
     """
     if dim is not None and self.ndim == 0:
         raise IndexError(f"size: dimension {dim} was given, but the tensor has no dimensions")
-    return Size(self.shape) if dim is None else self.shape[to_axis("size", dim, self.ndim)]
+    shape = raw_array(self).shape
+    return SIZES[shape] if dim is None else shape[to_axis("size", dim, len(shape))]
 
 
 class Count(int):

@@ -23,6 +23,10 @@ class _Elementwise(Optimizer):
         name = type(self).__name__
         for key in ("lr", "weight_decay", *never_negative):
             _check_range(name, key, defaults[key])
+        if "betas" in defaults:
+            betas = defaults["betas"] = (defaults["betas"][0], defaults["betas"][1])
+            for index, beta in enumerate(betas):
+                _check_range(name, f"betas[{index}]", beta, below=1)
         if defaults["foreach"] and defaults.get("fused"):
             raise RuntimeError(f"{name}: fused and foreach cannot both be True")
         super().__init__(params, defaults)
@@ -50,10 +54,14 @@ class _Elementwise(Optimizer):
         """Advances the parameter's state, and returns its new value."""
         raise NotImplementedError
 
-    def _count_step(self, param: Tensor) -> Scalar:
+    def _number(self, param: Tensor, name: str, start: float) -> Tensor:
         state = self.state[param]
-        if not isinstance(count := state.get("step", 0), Tensor):
-            count = state["step"] = tensor(count, FLOAT64, "cpu")
+        if not isinstance(number := state.get(name, start), Tensor):
+            number = state[name] = tensor(number, FLOAT64, "cpu")
+        return number
+
+    def _count_step(self, param: Tensor) -> Scalar:
+        count = self._number(param, "step", 0)
         return scalar(count.copy_(scalar(count) + 1))
 
     def _buffer(self, param: Tensor, name: str) -> Tensor:
@@ -109,18 +117,11 @@ class Adam(_Elementwise):
         differentiable: bool = False, fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:  # fmt: skip
-        betas = (betas[0], betas[1])
-        for index, beta in enumerate(betas):
-            _check_range(type(self).__name__, f"betas[{index}]", beta, below=1)
         super().__init__(params, _options(Adam, locals()), "eps")
 
     def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
-        lr, (beta1, beta2), start = group["lr"], group["betas"], param
-        count = self._count_step(param)
-        if group.get("decoupled_weight_decay"):
-            start = param * (1 - lr * group["weight_decay"])
-        else:
-            grad = _with_decay(grad, param, group["weight_decay"])
+        lr, (beta1, beta2), count = group["lr"], group["betas"], self._count_step(param)
+        start, grad = _decayed(param, grad, group)
         mean = self._average(param, "exp_avg", beta1, grad)
         square = self._average(param, "exp_avg_sq", beta2, grad, grad)
         if group["amsgrad"]:
@@ -146,6 +147,98 @@ class AdamW(Adam):
         super().__setstate__(state)
         for group in self.param_groups:  # the state dict may be an Adam's
             group["decoupled_weight_decay"] = True
+
+
+class RAdam(_Elementwise):
+    """Adam that trusts its running squares only once enough steps have gone into them."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 1e-3, betas: Sequence[Scalar] = (0.9, 0.999),
+        eps: float = 1e-8, weight_decay: float = 0, decoupled_weight_decay: bool = False, *,
+        foreach: bool | None = None, maximize: bool = False, capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(params, _options(RAdam, locals()), "eps")
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        (beta1, beta2), count = group["betas"], self._count_step(param)
+        start, grad = _decayed(param, grad, group)
+        mean = self._average(param, "exp_avg", beta1, grad)
+        square = self._average(param, "exp_avg_sq", beta2, grad, grad)
+        # The length of the plain average that the running one is worth: in the end, and now.
+        final, filled = 2 / (1 - beta2) - 1, 1 - beta2**count
+        length = final - 2 * count * beta2**count / filled
+        step = mean * (group["lr"] / (1 - beta1**count))
+        if not isinstance(length, Tensor) and length <= 5:
+            return start - step
+        trust = (length - 4) * (length - 2) * final / ((final - 4) * (final - 2) * length)
+        adapted = step * (trust * filled) ** 0.5 / (square.sqrt() + group["eps"])
+        return start - _unless_zero(length > 5, adapted, step)
+
+
+class NAdam(_Elementwise):
+    """Adam with Nesterov's momentum, which rises slowly towards `betas[0]`."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 2e-3, betas: Sequence[Scalar] = (0.9, 0.999),
+        eps: float = 1e-8, weight_decay: float = 0, momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False, *, foreach: bool | None = None,
+        maximize: bool = False, capturable: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(params, _options(NAdam, locals()), "eps", "momentum_decay")
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        lr, (beta1, beta2), count = group["lr"], group["betas"], self._count_step(param)
+        start, grad = _decayed(param, grad, group)
+        now, then = (
+            beta1 * (1 - 0.5 * 0.96 ** (step * group["momentum_decay"]))
+            for step in (count, count + 1)
+        )
+        stored = self._number(param, "mu_product", 1)
+        product = scalar(stored.copy_(scalar(stored) * now))
+        mean = self._average(param, "exp_avg", beta1, grad)
+        square = self._average(param, "exp_avg_sq", beta2, grad, grad)
+        ahead = grad * (lr * (1 - now) / (1 - product)) + mean * (lr * then / (1 - product * then))
+        return start - ahead / ((square / (1 - beta2**count)).sqrt() + group["eps"])
+
+
+class Adamax(_Elementwise):
+    """Adam that divides by a slowly falling maximum of the gradient's size."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 2e-3, betas: Sequence[Scalar] = (0.9, 0.999),
+        eps: float = 1e-8, weight_decay: float = 0, foreach: bool | None = None, *,
+        maximize: bool = False, differentiable: bool = False, capturable: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(params, _options(Adamax, locals()), "eps")
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        (beta1, beta2), count = group["betas"], self._count_step(param)
+        grad = _with_decay(grad, param, group["weight_decay"])
+        mean, peak = self._average(param, "exp_avg", beta1, grad), self._buffer(param, "exp_inf")
+        peak.copy_(p.maximum(peak * beta2, grad.abs() + group["eps"]))
+        return param - mean * (group["lr"] / (1 - beta1**count)) / peak
+
+
+class Adadelta(_Elementwise):
+    """An optimiser that scales the gradient by the size of past steps over that of past slopes."""
+
+    def __init__(
+        self, params: Params, lr: Scalar = 1.0, rho: float = 0.9, eps: float = 1e-6,
+        weight_decay: float = 0, foreach: bool | None = None, *, capturable: bool = False,
+        maximize: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        if rho > 1:
+            raise ValueError(f"Adadelta: invalid rho: {rho} is above 1")
+        super().__init__(params, _options(Adadelta, locals()), "rho", "eps")
+
+    def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        grad, rho, eps = _with_decay(grad, param, group["weight_decay"]), group["rho"], group["eps"]
+        self._count_step(param)
+        square = self._average(param, "square_avg", rho, grad, grad)
+        step = (self._buffer(param, "acc_delta") + eps).sqrt() / (square + eps).sqrt() * grad
+        self._average(param, "acc_delta", rho, step, step)
+        return param - step * group["lr"]
 
 
 class RMSprop(_Elementwise):
@@ -224,3 +317,10 @@ def _with_decay(grad: Tensor, param: Tensor, decay: Scalar) -> Tensor:
     if not isinstance(decay, Tensor) and decay == 0:
         return grad
     return grad + p.zero_wins(decay, param)  # no decay must leave an infinite parameter alone
+
+
+def _decayed(param: Tensor, grad: Tensor, group: Group) -> tuple[Tensor, Tensor]:
+    """The parameter and its gradient, one of which takes the weight decay."""
+    if group.get("decoupled_weight_decay"):
+        return param * (1 - group["lr"] * group["weight_decay"]), grad
+    return param, _with_decay(grad, param, group["weight_decay"])

@@ -14,6 +14,7 @@ from fastad.core.access import are_alike
 from fastad.core.tensor import Tensor
 from fastad.ops.conversion import tensor
 from fastad.optim.groups import ParamGroup
+from fastad.optim.resuming import note_loaded
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
 
@@ -107,6 +108,7 @@ class Optimizer:
                 del group[key]
             _update(group, {key: _copied(saved[key]) for key in saved if key != "params"})
         self.__setstate__({"state": self.state, "param_groups": self.param_groups})
+        note_loaded(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Runs after loading and unpickling, so a subclass can bring old state up to date."""
@@ -153,7 +155,7 @@ def _copied(value: Any, param: Tensor | None = None, name: Any = None) -> Any:
         return copy.deepcopy(value)
     if param is None:
         return tensor(value, device=value.device if isinstance(value, Tensor) else None)
-    if name == "step":  # a narrower count would stop growing
+    if name in ("step", "mu_product"):  # plain numbers. A narrower count would stop growing
         return tensor(value, FLOAT64, "cpu")
     return tensor(value, param.dtype if param.is_floating_point() else None, param.device)
 

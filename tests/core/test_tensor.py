@@ -38,23 +38,19 @@ def test_tensors_and_arrays_can_be_nested_in_lists():
     assert_same(fastad.tensor(nested), np.array([[1, 2], [3, 4]], np.float32))
 
 
+@pytest.mark.filterwarnings("ignore:Creating a tensor from a list")
 @pytest.mark.parametrize("maker", ["tensor", "as_tensor", "FloatTensor"])
-def test_tensors_of_one_element_in_a_list_keep_their_axes_with_a_warning(maker):
-    parts = list(fastad.tensor([[1.0], [2.0]]))
-    with pytest.warns(UserWarning, match="use cat") as caught:
-        assert_same(getattr(fastad, maker)(parts), np.array([[1], [2]], np.float32))
-    assert caught[0].filename == __file__
-    assert_same(fastad.cat(parts), torch.tensor(list(torch.tensor([[1.0], [2.0]]))))
+def test_tensors_of_one_element_in_a_list_are_numbers_but_arrays_keep_their_axes(maker):
+    for parts in (lambda t: list(t.tensor([[1.0], [2.0]]))), lambda t: [np.ones(1, np.float32)] * 2:
+        assert_same(getattr(fastad, maker)(parts(fastad)), getattr(torch, maker)(parts(torch)))
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_shape_that_is_read_as_values_gives_a_warning():
+def test_a_shape_is_read_as_sizes_and_a_tuple_as_values():
     x = fastad.ones(2, 3)
     for make in fastad.Tensor, fastad.FloatTensor, x.new:
-        with pytest.warns(UserWarning, match=r"x\.size\(\)"):
-            assert make(x.shape).tolist() == [2, 3]
-        assert make(x.size()).shape == (2, 3)
-        assert make([2, 3]).tolist() == make((2.0, 3.0)).tolist() == [2, 3]
+        assert make(x.shape).shape == make(x.size()).shape == (2, 3)
+        assert make([2, 3]).tolist() == make((2, 3)).tolist() == [2, 3]
 
 
 def test_float64_keeps_every_digit_of_a_python_float():

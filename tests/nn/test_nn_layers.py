@@ -96,6 +96,7 @@ def test_layer(source):
 
 def test_every_module_is_tested():
     elsewhere = ("Module", "Parameter", "Buffer", "RNN", "GRU", "LSTM", "Multihead", "Transformer")
+    elsewhere += ("DataParallel",)
     names = {name for name in nn.__all__ if name[0].isupper() and not name.startswith(elsewhere)}
     assert names == {source.partition("(")[0] for source in LAYERS}
 

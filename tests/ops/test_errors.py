@@ -230,8 +230,9 @@ def gradients_after(disturb, row, library):
 # Where fastad needs a saved value that torch happens to have copied, or does without.
 STRICTER = {
     spoil_inputs: r"cube\[:, None\], cube.mT|attention\(cube, matrix\[None\]|kron",
-    differentiate_early: r"mean|alpha|%|cube\[k\]|tri[lu]|unfold|interpolate|t\.gradient|"
-    r"(select|diagonal)_scatter",
+    spoil_results: r"unfold|strided",  # torch writes to overlapping windows, in no set order
+    differentiate_early: r"mean|alpha|%|cube\[k\]|tri[lu]|unfold|strided|interpolate|t\.gradient|"
+    r"(select|diagonal)_scatter|\bz.*expand",
 }
 
 

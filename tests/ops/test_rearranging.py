@@ -39,7 +39,7 @@ def test_a_diagonal_of_what_cannot_be_written_cannot_be_either():
     with pytest.raises(RuntimeError, match="read-only"):
         fastad.from_numpy(frozen).T.diagonal().add_(1)
     with pytest.raises(RuntimeError, match="single memory location"):
-        fastad.ones(3).expand(3, 3).diagonal().add_(1)
+        fastad.ones(1).expand(3, 3).diagonal().add_(1)
 
 
 @pytest.mark.parametrize(

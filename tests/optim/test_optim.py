@@ -27,8 +27,15 @@ CONFIGURATIONS = [
     ("RMSprop", {"momentum": 0.5, "centered": True}),
     ("Adagrad", {}),
     ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("RAdam", {}),
+    ("RAdam", {"betas": (0.5, 0.8), "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("NAdam", {"momentum_decay": 0.1, "weight_decay": 0.1}),
+    ("Adamax", {"betas": (0.5, 0.6), "eps": 1e-3, "weight_decay": 0.1, "maximize": True}),
+    ("Adadelta", {"rho": 0.5, "eps": 1e-3, "weight_decay": 0.1}),
 ]
 SCHEDULES = [
+    ("ConstantLR", {"factor": 0.4, "total_iters": 7}),
+    ("CosineAnnealingWarmRestarts", {"T_0": 4, "T_mult": 2, "eta_min": 1e-3}),
     ("StepLR", {"step_size": 3, "gamma": 0.5}),
     ("MultiStepLR", {"milestones": [2, 5, 5, 11], "gamma": 0.5}),
     ("ExponentialLR", {"gamma": 0.9}),
@@ -40,6 +47,14 @@ SCHEDULES = [
 each_optimizer = pytest.mark.parametrize(("name", "options"), CONFIGURATIONS, ids=str)
 each_schedule = pytest.mark.parametrize(("name", "options"), SCHEDULES, ids=dict(SCHEDULES))
 eager_and_compiled = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+
+
+@pytest.fixture(autouse=True)
+def exact_counts_in_torch():
+    """It keeps NAdam's product of momenta in the default dtype."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 class Fit:
@@ -390,6 +405,18 @@ def test_no_decay_leaves_an_infinite_parameter_infinite(compiled):
         lambda optim, w: optim.AdamW([w], weight_decay=-1),
         lambda optim, w: optim.RMSprop([w], alpha=-1),
         lambda optim, w: optim.Adagrad([w], lr_decay=-1),
+        lambda optim, w: optim.RAdam([w], betas=(1.0, 0.9)),
+        lambda optim, w: optim.NAdam([w], momentum_decay=-1),
+        lambda optim, w: optim.Adamax([w], eps=-1),
+        lambda optim, w: optim.Adadelta([w], rho=1.5),
+        lambda optim, w: optim.LBFGS([w], lr=-1),
+        lambda optim, w: optim.LBFGS([{"params": w}, {"params": w.detach()}]),
+        lambda optim, w: optim.lr_scheduler.ConstantLR(optim.SGD([w]), 2),
+        lambda optim, w: optim.lr_scheduler.CosineAnnealingWarmRestarts(optim.SGD([w]), 0),
+        lambda optim, w: optim.lr_scheduler.OneCycleLR(optim.SGD([w]), 1.0, epochs=3),
+        lambda optim, w: optim.lr_scheduler.OneCycleLR(optim.SGD([w]), [1.0, 2.0], 9),
+        lambda optim, w: optim.lr_scheduler.OneCycleLR(optim.Adagrad([w]), 1.0, 9),
+        lambda optim, w: optim.lr_scheduler.SequentialLR(optim.SGD([w]), [], []),
         lambda optim, w: optim.Optimizer([w], {}).step(),
         lambda optim, w: optim.SGD([w]).load_state_dict(optim.SGD([w, w.detach()]).state_dict()),
         lambda optim, w: optim.lr_scheduler.StepLR(w, 1),
@@ -488,3 +515,100 @@ def test_a_schedule_stepped_inside_a_compiled_function_is_right():
     assert_same(ours.params, theirs.params)
     assert schedules[0].last_epoch == 40
     assert [warning.category for warning in caught] == [fastad.ReplayWarning]
+
+
+def one_cycle(**options):
+    return lambda schedules, optimizer, **more: schedules.OneCycleLR(
+        optimizer, [0.1, 0.2], STEPS, **options, **more
+    )
+
+
+def warm_up_then_restarts(schedules, optimizer, **more):
+    parts = [
+        schedules.LinearLR(optimizer, 0.1, total_iters=3),
+        schedules.StepLR(optimizer, 2, 0.5),
+        schedules.CosineAnnealingWarmRestarts(optimizer, 3),
+    ]
+    return schedules.SequentialLR(optimizer, parts, [3, 9], **more)
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("SGD", one_cycle(anneal_strategy="linear", three_phase=True)),
+        ("Adam", one_cycle(pct_start=0.45, base_momentum=[0.5, 0.6])),
+        ("SGD", warm_up_then_restarts),
+    ],
+)
+def test_a_schedule_of_several_phases_follows_torch_and_records_nothing(name, make):
+    race = Race(True, name)
+    ours, theirs = (make(fit.library.optim.lr_scheduler, fit.optimizer) for fit in race.fits)
+    for epoch in range(STEPS):
+        race.run(1)
+        ours.step(), theirs.step()
+        assert_same(ours.get_last_lr(), theirs.get_last_lr())
+        if epoch == 5:
+            ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
+    race.assert_recordings(2)
+
+
+def test_warm_restarts_take_fractional_epochs():
+    def rates(library):
+        schedule = schedule_of(Fit(library), "CosineAnnealingWarmRestarts", {"T_0": 2, "T_mult": 2})
+        for epoch in np.arange(0, 16, 0.75):
+            schedule.step(epoch)
+            yield schedule.get_last_lr()
+
+    assert_same(list(rates(fastad)), list(rates(torch)))
+
+
+def two_at_once(schedules, optimizer):
+    return [schedules.LinearLR(optimizer, 0.1, total_iters=8), schedules.ConstantLR(optimizer, 0.5)]
+
+
+def settings_for(epochs, optimizer, schedules):
+    found = []
+    for _ in range(epochs):
+        found.append([(group["lr"], group["betas"]) for group in optimizer.param_groups])
+        for schedule in schedules:
+            schedule.step()
+    return found
+
+
+@pytest.mark.parametrize("loads_first", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [two_at_once, lambda *a: [one_cycle()(*a)], lambda *a: [warm_up_then_restarts(*a)]],
+    ids=["two", "cycle", "sequence"],
+)
+def test_a_checkpoint_resumes_whether_the_schedule_is_made_before_or_after_loading(
+    make, loads_first
+):
+    first, second = (Fit(fastad).optimizer for _ in range(2))
+    schedules = make(fastad.optim.lr_scheduler, first)
+    settings_for(4, first, schedules)
+    if loads_first:
+        second.load_state_dict(first.state_dict())
+    resumed = make(fastad.optim.lr_scheduler, second)
+    if not loads_first:
+        second.load_state_dict(first.state_dict())
+    for new, old in zip(resumed, schedules, strict=True):
+        new.load_state_dict(old.state_dict())
+    assert_same(settings_for(9, second, resumed), settings_for(9, first, schedules))
+
+
+@pytest.mark.parametrize("steps", [4, 5], ids=["saved before the step", "saved after it"])
+def test_resuming_by_last_epoch_on_a_milestone_decays_once(steps):
+    first, second = Fit(fastad), Fit(fastad)
+    settings_for(steps, first.optimizer, [schedule_of(first, "StepLR", {"step_size": 5})])
+    second.optimizer.load_state_dict(first.optimizer.state_dict())
+    resumed = schedule_of(second, "StepLR", {"step_size": 5}, last_epoch=4)
+    assert_same(resumed.get_last_lr(), [0.005, 0.002])
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+def test_a_negative_metric_that_stays_the_same_is_a_plateau(mode):
+    schedule = schedule_of(Fit(fastad), "ReduceLROnPlateau", {"mode": mode, "patience": 2})
+    for _ in range(7):
+        schedule.step(-5.0)
+    assert_same(schedule.get_last_lr(), [5e-4, 2e-4])

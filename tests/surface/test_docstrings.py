@@ -1,6 +1,7 @@
 """Every public function, class, method and property says what it is."""
 
 import inspect
+import multiprocessing
 import runpy
 from functools import cached_property
 from importlib import import_module
@@ -37,6 +38,8 @@ def test_every_public_name_has_a_docstring(module):
     missing = []
     for name in module.__all__:
         value = getattr(module, name)
+        if value is getattr(multiprocessing, name, None):  # Python's own
+            continue
         if (callable(value) or inspect.ismodule(value)) and not is_described(value):
             missing.append(name)
         if inspect.isclass(value):

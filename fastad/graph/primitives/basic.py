@@ -106,7 +106,7 @@ def _unless_overwritten(g: Any, b: Any, param: int) -> Any:
 
 def sum_to(g: Any, shape: tuple[int, ...]) -> Any:
     """Undo a broadcast from `shape`."""
-    padded = (1,) * (g.ndim - len(shape)) + shape
+    padded = (1,) * (g.ndim - len(shape)) + tuple(shape)
     if axes := tuple(i for i, size in enumerate(g.shape) if size != padded[i]):
         g = total(g, param=axes)
     return g if g.shape == shape else reshape(g, param=shape)

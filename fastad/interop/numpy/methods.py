@@ -221,7 +221,7 @@ def _data(self: ArrayTensor) -> Tensor:
 
 
 for _name, _attribute in vars(Tensor).items():
-    if isinstance(_attribute, property):
+    if isinstance(_attribute, property) and _name not in vars(StandIn):
         forward_attribute(_name)
     elif isinstance(_attribute, FunctionType) and _name[0] != "_" and _name not in _READERS:
         setattr(StandIn, _name, _of_the_tensor(_name))

@@ -11,7 +11,10 @@ from itertools import pairwise
 from types import CodeType
 from typing import Any
 
-_PACKAGES = ("fastad.nn.", "fastad.optim.", "fastad.distributions.", "fastad.autograd.")
+_PACKAGES = (
+    "fastad.nn.", "fastad.optim.", "fastad.distributions.", "fastad.autograd.",
+    "fastad.utils.data.",
+)  # fmt: skip
 
 
 def is_model_class(kind: type) -> bool:
@@ -19,8 +22,9 @@ def is_model_class(kind: type) -> bool:
 
 
 def model_attributes(kind: type) -> frozenset[str]:
-    """The names that fastad's code may look up on an instance of `kind`."""
-    return frozenset().union(*(_own(base) for base in kind.__mro__ if is_model_class(base)))
+    """The names that fastad's code may look up on an instance of `kind`, in a recording."""
+    names = frozenset[str]().union(*(_own(base) for base in kind.__mro__ if is_model_class(base)))
+    return names.difference(getattr(kind, "_never_recorded", ()))
 
 
 @functools.cache

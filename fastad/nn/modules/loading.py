@@ -1,4 +1,4 @@
-"""Loading a state dict. Everything is checked before anything is written."""
+"""Loading a state dict. Everything is checked first, unless a module loads in its own way."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from fastad.nn.parameter import Parameter
 from fastad.ops.conversion import as_tensor
 
 EXTRA_STATE = "_extra_state"
+_ASSIGN = "assign_to_params_buffers"  # torch's key in the metadata
 
 
 class IncompatibleKeys(NamedTuple):
@@ -35,38 +36,91 @@ def compare_keys(expected: Mapping[str, Any], given: Mapping[str, Any]) -> Incom
     return IncompatibleKeys(missing, [key for key in given if key not in expected])
 
 
-def load(root: Registry, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
-    if not isinstance(state, Mapping):
-        raise TypeError(f"load_state_dict: expected a dict, not {type(state).__name__}")
-    places = {
-        joined(prefix, name): (module, name, held)
-        for prefix, module in root.named_modules(remove_duplicate=False)
-        for name, held in module._own_state().items()
-    }
-    keys = compare_keys(places, state)
-    problems = keys.problems() if strict else []
-    accepted = []
+class _Entry(NamedTuple):
+    """A checked value, and where it goes."""
+
+    module: Any
+    name: str
+    value: Any
+
+    def write(self, assign: bool) -> None:
+        if self.name == EXTRA_STATE:
+            self.module.set_extra_state(self.value)
+        elif assign:
+            setattr(self.module, self.name, self.value)
+        else:
+            with no_grad():
+                self.module._table_of(self.name)[self.name].copy_(self.value)
+
+
+Places = dict[str, tuple[Any, str, Any]]  # by key: a module, a name in it, and what that holds
+
+
+def _places(module: Any, prefix: str) -> Places:
+    return {prefix + name: (module, name, held) for name, held in module._own_state().items()}
+
+
+def _checked(
+    places: Places, state: Mapping[str, Any], assign: bool, problems: list[str]
+) -> list[_Entry]:
+    entries = []
     for key, (module, name, held) in places.items():
         if key in state:
             try:
                 value = state[key] if name == EXTRA_STATE else _fitted(key, state[key], held)
                 if assign and isinstance(held, Parameter):
                     value = Parameter(value, held.requires_grad)
-                accepted.append((module, name, held, value))
+                entries.append(_Entry(module, name, value))
             except (TypeError, RuntimeError) as problem:
                 problems.append(str(problem))
-    if problems:
+    return entries
+
+
+def load(root: Registry, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"load_state_dict: expected a dict, not {type(state).__name__}")
+    modules = list(root.named_modules(remove_duplicate=False))
+    problems: list[str] = []
+    if any(type(module)._load_from_state_dict is not load_own for _, module in modules):
+        keys, entries = IncompatibleKeys([], []), []
+        _load_in_turn(root, dict(state), "", assign, (*keys, problems))
+    else:
+        places: Places = {}
+        for path, module in modules:
+            places |= _places(module, joined(path, ""))
+        keys, entries = compare_keys(places, state), _checked(places, state, assign, problems)
+    if problems := [*(keys.problems() if strict else ()), *problems]:
         heading = f"Error(s) in loading state_dict for {type(root).__name__}:"
         raise RuntimeError("\n\t".join([heading, *problems]))
-    with no_grad():
-        for module, name, held, value in accepted:
-            if name == EXTRA_STATE:
-                module.set_extra_state(value)
-            elif assign:
-                setattr(module, name, value)
-            else:
-                held.copy_(value)
+    for entry in entries:
+        entry.write(assign)
     return keys
+
+
+def _load_in_turn(
+    module: Any, state: dict[str, Any], prefix: str, assign: bool, reports: tuple[list[str], ...]
+) -> None:
+    """As torch does, for the sake of an override that edits the state or reads what was loaded."""
+    module._load_from_state_dict(state, prefix, {_ASSIGN: assign}, True, *reports)
+    for name, child in module._all_children():
+        inner = f"{prefix}{name}."
+        part = {key: value for key, value in state.items() if key.startswith(inner)}
+        _load_in_turn(child, part, inner, assign, reports)
+
+
+def load_own(
+    self: Any, state_dict: Mapping[str, Any], prefix: str, local_metadata: Mapping[str, Any],
+    strict: bool, missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
+) -> None:  # fmt: skip
+    """Load a module's own entries at once, and add what is amiss to the three lists."""
+    places, assign = _places(self, prefix), local_metadata.get(_ASSIGN, False)
+    for entry in _checked(places, state_dict, assign, error_msgs):
+        entry.write(assign)
+    if strict:
+        inner = tuple(f"{prefix}{name}." for name, _ in self._all_children())
+        own = [key for key in state_dict if key.startswith(prefix) and not key.startswith(inner)]
+        missing_keys += [key for key in places if key not in state_dict]
+        unexpected_keys += [key for key in own if key not in places]
 
 
 def _fitted(key: str, value: Any, held: Tensor) -> Tensor:

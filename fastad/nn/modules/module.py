@@ -8,7 +8,7 @@ from fastad.autograd.modes import no_grad
 from fastad.core.tensor import Tensor
 from fastad.nn.conversions import Convertible
 from fastad.nn.modules.hooks import Hook, Hooked, Output, RemovableHandle, add_hook, call_with_hooks
-from fastad.nn.modules.loading import EXTRA_STATE, IncompatibleKeys, load
+from fastad.nn.modules.loading import EXTRA_STATE, IncompatibleKeys, load, load_own
 from fastad.nn.modules.registry import Registry, uncompiled
 from fastad.ops.creation import empty
 
@@ -110,14 +110,20 @@ class Module(Registry, Convertible):
             state[EXTRA_STATE] = self.get_extra_state()
         return state
 
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Add this module's own entries. As in torch, a subclass may override it."""
+        for name, value in self._own_state().items():
+            is_kept = keep_vars or name == EXTRA_STATE
+            destination[prefix + name] = value if is_kept else value.detach()
+
+    _load_from_state_dict = load_own  # likewise
+
     def state_dict(
         self, destination: Any = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by name. They share the module's memory."""
         destination = OrderedDict() if destination is None else destination
-        for name, value in self._own_state().items():
-            is_kept = keep_vars or name == EXTRA_STATE
-            destination[prefix + name] = value if is_kept else value.detach()
+        self._save_to_state_dict(destination, prefix, keep_vars)
         for name, child in self._all_children():
             inner = f"{prefix}{name}."
             child.state_dict(destination=destination, prefix=inner, keep_vars=keep_vars)
@@ -128,7 +134,8 @@ class Module(Registry, Convertible):
     ) -> IncompatibleKeys:
         """Copy tensors or arrays in, or with `assign` adopt them, and return the unmatched keys.
 
-        With `strict` those raise. Unlike in torch, an error changes nothing.
+        With `strict` those raise. Unlike in torch, an error changes nothing, unless a module has
+        its own `_load_from_state_dict`.
         """
         return load(self, state_dict, strict, assign)
 
@@ -166,6 +173,13 @@ class Module(Registry, Convertible):
     def type(self, dst_type: Any) -> Self:
         """Cast every parameter and buffer in place, integers too, and return this module."""
         return self._apply(lambda each: each.type(dst_type))
+
+    def share_memory(self) -> Self:
+        """Move the parameters and buffers to memory that child processes share, and return this."""
+        from fastad.core.sharing import share
+
+        share([*self.parameters(), *self.buffers()])
+        return self
 
     # Showing
 

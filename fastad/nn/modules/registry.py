@@ -30,7 +30,8 @@ def is_module(value: Any) -> bool:
 class Registry:
     """The tables of a module's parameters, buffers and children, which read as attributes.
 
-    Every replay checks a module's attributes, so there are few, and `forward` changes none.
+    Every replay checks a module's attributes, so there are few, and `forward` changes none. A
+    normalised weight is therefore computed as it is read, by its function in `_computed`.
     """
 
     def __init__(self) -> None:
@@ -49,10 +50,17 @@ class Registry:
     def __getattr__(self, name: str) -> Any:
         if (table := self._table_of(name)) is not None:
             return table[name]
+        if (compute := self.__dict__.get("_computed", {}).get(name)) is not None:
+            return compute(self)
         hint = "" if "_modules" in self.__dict__ else "; has it called super().__init__()?"
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'{hint}")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__.get("_computed", ()):
+            raise AttributeError(
+                f"cannot assign '{name}', which is computed from other parameters; assign those, "
+                "or first call remove_weight_norm or remove_spectral_norm"
+            )
         table = self._table_of(name)
         if isinstance(value, Parameter) or (table is not None and table is self._parameters):
             if value is not self.__dict__.get("_parameters", {}).get(name, NotImplemented):

@@ -4,7 +4,8 @@ ELSEWHERE = """
     Generator default_generator seed initial_seed get_rng_state set_rng_state Size finfo iinfo
     result_type promote_types can_cast get_default_dtype set_default_dtype get_default_device
     set_default_device bfloat16 complex64 complex128 channels_last log_normal_ exponential_ cauchy_
-    geometric_
+    geometric_ set_default_tensor_type share_memory_ is_shared alias_as_torch accelerator
+    multiprocessing
 """
 
 # fmt: off
@@ -29,7 +30,9 @@ ROWS = [
     "t.FloatTensor(2, 3).shape, t.Tensor(t.Size([2])).shape, x.new(2).zero_(), x.new([1, 0])",
     "x.type(t.DoubleTensor), x.type('torch.FloatTensor'), mask.type(x.type()), x.type(t.double)",
     "x.to(device=t.device('cpu'), non_blocking=True), x.element_size(), x.is_cuda, x.is_cpu",
-    "x + 1, x.is_sparse",
+    "x + 1, x.is_sparse, x.is_mps, t.get_device(x)",
+    "x + 1, x.shape.numel(), t.Tensor(cube.shape[1:]).shape",
+    "t.tensor([s.detach(), v.detach()[:1]]), t.tensor([[column.detach()[:1]]])",
     "t.is_complex(x), t.ones_like(x, memory_format=t.preserve_format)",
     "x.T.clone(memory_format=t.contiguous_format).view(-1)",
     # Draws whose outcome is certain

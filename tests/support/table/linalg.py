@@ -60,7 +60,7 @@ ROWS = [
     "t.linalg.cond(slim), t.linalg.cond(regular.detach(), 'fro')",
     "t.matrix_exp(regulars.double() / 2), t.linalg.matrix_exp((regular - regular.T).double() * 4)",
     # LU factors
-    "t.linalg.lu(slim)", "t.lu_unpack(*t.linalg.lu_factor(slim.mT))",
+    "t.lu(regular)", "t.linalg.lu(slim)", "t.lu_unpack(*t.linalg.lu_factor(slim.mT))",
     "t.linalg.lu_solve(*t.linalg.lu_factor(regulars), small, left=False)",
     "t.lu_solve(cube / 4, *t.linalg.lu_factor(regular))",
 ]

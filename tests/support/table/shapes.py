@@ -26,6 +26,11 @@ ROWS = [
     "t.fliplr(x), t.flipud(x), reversed(v)", "t.roll(x, 2)", "cube.roll((-1, 5), (1, 2))",
     "x.repeat(2, 1, 2)", "t.tile(x, (2,))", "t.repeat_interleave(x, 2, 0)",
     "v.repeat_interleave(keep * 2)", "cube.unfold(1, 2, 1)",
+    "matrix.T.unfold(0, 1, 3), s.unfold(0, 1, 1)",
+    "t.as_strided(x.clone(), (2, 2), (1, 2)), x.T.clone().as_strided((), ())",
+    *written("z.unfold(1, 2, 1)[..., 0] = y[:, 1:]", "z.unfold(1, 1, 2).mul_(s)",
+             "z.unfold(1, 1, 1)[:, distinct] = s",
+             "z.expand(3, 2, 3)[1, :, 1:] = column", "z[:, :1].expand(2, 4)[k, 2] = s"),
     "t.meshgrid(v, x[:, 0], s, indexing='xy')",
     # Diagonals
     "t.diagonal(cube, -1, 2, 1)", "cube[:, 1:, 1:].diagonal(1, 1, 2)", "x.diagonal(3)",
