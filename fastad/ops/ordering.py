@@ -9,7 +9,7 @@ from fastad.core.apply import cast
 from fastad.core.promotion import Operand, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives import scans
+from fastad.graph.primitives import scans, selection
 from fastad.graph.primitives.primitive import Primitive
 from fastad.ops.arguments import Dims, is_empty_list, to_axes, to_axis, to_int
 from fastad.ops.conversion import number_as
@@ -21,6 +21,8 @@ from fastad.ops.views import along, with_an_axis
 __all__ = ["bucketize", "searchsorted"]
 
 _INT32 = np.dtype(np.int32)
+# Sorting is quicker than selecting for rows this short, or for more ranks than this.
+_SHORT_ROW, _MOST_RANKS = 48, 16
 
 
 class Selection(NamedTuple):
@@ -145,15 +147,47 @@ def min(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: Any = N
     return _max_or_min("min", p.amin, input, other, keepdim, dim)
 
 
-def order_of(operation: str, input: Tensor, dim: int, descending: bool) -> tuple[Tensor, int]:
-    """The stable order along an axis, and that axis. Even a 0-dim tensor's order has one."""
+def _keys(operation: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
+    """The values as the primitives take them, with the axis last, and that axis."""
     keys, axis = with_an_axis(operation, to_tensor(operation, input).detach(), dim)
     if keys.shape[axis] > scans.LONGEST_SORT:
         raise RuntimeError(f"{operation}: cannot sort more than {scans.LONGEST_SORT} elements")
     if keys.dtype.itemsize < 4:
         keys = cast(keys, FLOAT32 if keys.dtype.is_floating_point else _INT32)
-    order = scans.argsort(keys.transpose(axis, -1), param=bool(descending))
+    return keys.transpose(axis, -1), axis
+
+
+def order_of(operation: str, input: Tensor, dim: int, descending: bool) -> tuple[Tensor, int]:
+    """The stable order along an axis, and that axis. Even a 0-dim tensor's order has one."""
+    keys, axis = _keys(operation, input, dim)
+    order = scans.argsort(keys, param=bool(descending))
     return p.clone(order.transpose(axis, -1), param="C"), axis
+
+
+def positions_of_ranks(operation: str, x: Tensor, axis: int, ranks: Tensor) -> Tensor:
+    """The entries of the ascending order along `axis` that `ranks` names along the same axis."""
+    keys, _ = _keys(operation, x, axis)
+    ranks = ranks.transpose(axis, -1).expand(*keys.shape[:-1], -1)
+    count = ranks.shape[-1]
+    if 0 < count <= _MOST_RANKS and keys.shape[-1] > count * _SHORT_ROW:
+        found = selection.ranked(keys, ranks)
+    else:
+        found = take_along(scans.argsort(keys, param=False), keys.ndim - 1, ranks)
+    return p.clone(found.transpose(axis, -1), param="C")
+
+
+def at_ranks(operation: str, rows: Tensor, ranks: Tensor) -> Tensor:
+    """The elements that would be at `ranks` if the last axis were sorted."""
+    last = rows.ndim - 1
+    return take_along(rows, last, positions_of_ranks(operation, rows, last, ranks))
+
+
+def _first_in_order(keys: Tensor, count: int, descending: bool) -> Tensor:
+    last, size = keys.ndim - 1, keys.shape[-1]
+    if not count or size <= _SHORT_ROW or count > size // 2:
+        return along(scans.argsort(keys, param=descending), last, range(count))
+    chosen = selection.leading(keys, param=(count, descending))
+    return take_along(chosen, last, scans.argsort(take_along(keys, last, chosen), param=descending))
 
 
 @axis_method
@@ -185,23 +219,23 @@ def topk(
 ) -> Selection:
     """The `k` largest or smallest values along `dim`, and their indices, always sorted."""
     x = numeric("topk", input)
-    order, axis = order_of("topk", x, dim, largest)
-    if not 0 <= (k := to_int("topk", k)) <= order.shape[axis]:
-        raise RuntimeError(f"topk: k = {k} is out of range for {order.shape[axis]} elements")
-    best = p.clone(along(order, axis, range(k if x.ndim else 1)), param="C")
-    return selected(x, axis, best)
+    keys, axis = _keys("topk", x, dim)
+    if not 0 <= (k := to_int("topk", k)) <= keys.shape[-1]:
+        raise RuntimeError(f"topk: k = {k} is out of range for {keys.shape[-1]} elements")
+    best = _first_in_order(keys, k if x.ndim else 1, bool(largest))
+    return selected(x, axis, p.clone(best.transpose(axis, -1), param="C"))
 
 
 @axis_method
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selection:
     """The `k`th smallest value along `dim`, counting from 1, and its index."""
     x = numeric("kthvalue", input)
-    order, axis = order_of("kthvalue", x, dim, False)
-    if not 1 <= (k := to_int("kthvalue", k)) <= order.shape[axis]:
-        error = RuntimeError if order.shape[axis] else IndexError
-        raise error(f"kthvalue: k = {k} is out of range for {order.shape[axis]} elements")
-    kth = p.clone(along(order, axis, range(k - 1, k)), param="C")
-    return selected(x, axis, kth, keepdim)
+    rows, axis = with_an_axis("kthvalue", x, dim)
+    if not 1 <= (k := to_int("kthvalue", k)) <= (size := rows.shape[axis]):
+        error = RuntimeError if size else IndexError
+        raise error(f"kthvalue: k = {k} is out of range for {size} elements")
+    rank = rows.new_full((1,) * rows.ndim, k - 1, dtype=INT64)
+    return selected(x, axis, positions_of_ranks("kthvalue", rows, axis, rank), keepdim)
 
 
 def _bisect(operation: str, edges: Tensor, input: Operand, right: bool, out_int32: bool) -> Tensor:

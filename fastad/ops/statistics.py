@@ -19,7 +19,7 @@ from fastad.ops.conversion import number_as
 from fastad.ops.joining import cat
 from fastad.ops.lookup import positions_along, take_along, take_on, true_positions
 from fastad.ops.naming import axis_method, named, numpy_keywords
-from fastad.ops.ordering import Selection, order_of, selected, sort
+from fastad.ops.ordering import Selection, at_ranks, order_of, positions_of_ranks, selected, sort
 from fastad.ops.reductions import (
     Axes,
     count_of,
@@ -97,27 +97,27 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
     return _median("nanmedian", input, dim, keepdim, skips_nan=True)
 
 
-def _ranked(operation: str, source: Tensor, dim: int) -> tuple[Tensor, Tensor, int]:
-    """The tensor with an axis that is not empty, the order along that axis, and the axis."""
+def _with_elements(operation: str, source: Tensor, dim: int) -> tuple[Tensor, int]:
+    """The tensor with an axis that is not empty, and that axis."""
     x, axis = with_an_axis(operation, source, dim)
     if not x.shape[axis]:
         raise IndexError(
             f"{operation}: expected dimension {axis} of {x.shape} to have non-zero size"
         )
-    return x, *order_of(operation, x, axis, False)
+    return x, axis
 
 
 def _median(operation: str, input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
     source = numeric(operation, input)
     if dim is None:
         return _median_of_all(operation, source, keepdim, skips_nan)
-    x, order, axis = _ranked(operation, source, dim)
+    x, axis = _with_elements(operation, source, dim)
     numbers, size = sum(p.eq(x, x), axis, True), x.shape[axis]
     if skips_nan:
         rank = p.quotient(numbers - 1, 2)
     else:
         rank = p.where(numbers < size, numbers, (size - 1) // 2)
-    return selected(source, axis, take_along(order, axis, rank), keepdim)
+    return selected(source, axis, positions_of_ranks(operation, x, axis, rank), keepdim)
 
 
 def _median_of_all(operation: str, x: Tensor, keepdim: bool, skips_nan: bool) -> Tensor:
@@ -136,7 +136,8 @@ def _median_of_all(operation: str, x: Tensor, keepdim: bool, skips_nan: bool) ->
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Selection:
     """The most frequent value along `dim`, or the smallest of several, and its last index."""
     source = to_tensor("mode", input)
-    x, order, axis = _ranked("mode", source, dim)
+    x, axis = _with_elements("mode", source, dim)
+    order, _ = order_of("mode", x, axis, False)
     values, places = take_along(x.detach(), axis, order), positions_along(x, axis)
     starts = p.where(p.ne(values, values.roll(1, axis)), places, 0).cummax(axis).values
     longest = (places - starts).argmax(axis, True)
@@ -164,9 +165,9 @@ def _quantile(name: str, skips_nan: bool) -> Callable[..., Tensor]:
         if shares.ndim > 1:
             raise RuntimeError(f"{name}: q must be a scalar or a vector, not shape {shares.shape}")
         require((shares >= 0) & (shares <= 1), lambda: RuntimeError(f"{name}: q must be in [0, 1]"))
-        rows = sort(x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)).values
+        rows = x.flatten() if dim is None or not x.ndim else x.movedim(dim, -1)
         shares = shares if shares.ndim else shares.to(x.device)
-        found = _interpolated(rows, shares.flatten(), interpolation, skips_nan).movedim(-1, 0)
+        found = _interpolated(name, rows, shares.flatten(), interpolation, skips_nan).movedim(-1, 0)
         shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
         return p.clone(found, param="C").reshape((*shares.shape, *shape))
 
@@ -178,22 +179,26 @@ quantile = _quantile("quantile", skips_nan=False)
 nanquantile = _quantile("nanquantile", skips_nan=True)
 
 
-def _interpolated(rows: Tensor, shares: Tensor, interpolation: str, skips_nan: bool) -> Tensor:
+def _interpolated(
+    name: str, rows: Tensor, shares: Tensor, interpolation: str, skips_nan: bool
+) -> Tensor:
     last: Any = rows.shape[-1] - 1
     if skips_nan:
         last = p.maximum(sum(p.eq(rows, rows), -1, True) - 1, 0)
         ranks = shares * last
     else:
-        ranks = p.where(rows[..., -1:].isnan(), last, shares * last)
+        ranks = p.where(rows.isnan().any(-1, True), last, shares * last)
 
     def at(whole_ranks: Tensor) -> Tensor:
         # In float32, the last rank of a very long row may have been rounded up.
-        return take_along(rows, rows.ndim - 1, p.minimum(cast(whole_ranks, INT64), last))
+        return at_ranks(name, rows, p.minimum(cast(whole_ranks, INT64), last))
 
     if interpolation in _ROUNDINGS:
         return at(_ROUNDINGS[interpolation](ranks))
     below = p.floor(ranks.detach())
-    return at(below).lerp(at(p.ceil(ranks)), ranks - below if interpolation == "linear" else 0.5)
+    ends, count = at(cat([below, p.ceil(ranks.detach())], -1)), ranks.shape[-1]
+    weight = ranks - below if interpolation == "linear" else 0.5
+    return ends[..., :count].lerp(ends[..., count:], weight)
 
 
 @overload

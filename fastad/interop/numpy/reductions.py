@@ -172,9 +172,13 @@ def _rows(a: Tensor, axes: Axes) -> Tensor:
 
 @implements(np.median)
 def _median(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    rows = _rows(inexact(a), axes := _axes(a, axis)).sort().values
+    rows = _rows(inexact(a), axes := _axes(a, axis))
     size = rows.shape[-1]
-    middle = rows[..., (size - 1) // 2 : size // 2 + 1].mean(-1)
+    ranks = [
+        rows.new_full((1,) * rows.ndim, rank, dtype=INT64)
+        for rank in sorted({(size - 1) // 2, size // 2})
+    ]
+    middle = (ordering.at_ranks("median", rows, cat(ranks, -1)) if size else rows).mean(-1)
     return kept(p.where(rows.isnan().any(-1), math.nan, middle), a, axes, keepdims)
 
 
@@ -238,9 +242,10 @@ def _running(
 
 
 def _nanmedian(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    rows = _rows(inexact(a), axes := _axes(a, axis)).sort().values
+    rows = _rows(inexact(a), axes := _axes(a, axis))
     count = p.eq(rows, rows).sum(-1, True)
-    middle = rows.take_along_dim(cat([(count - 1).clamp_min(0) // 2, count // 2], -1), -1)
+    ranks = cat([(count - 1).clamp_min(0) // 2, count // 2], -1)
+    middle = ordering.at_ranks("nanmedian", rows, ranks) if rows.shape[-1] else rows
     return kept(middle.mean(-1), a, axes, keepdims)
 
 

@@ -9,6 +9,7 @@ from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable, in_memory
 from fastad.kernels.cpu.extent import Index
+from fastad.kernels.cpu.selection import emit_leading, emit_ranked
 from fastad.kernels.cpu.sorting import emit_argsort
 from fastad.kernels.cpu.vector import Vector
 
@@ -51,4 +52,6 @@ ROUTINES: dict[str, Callable[[Emitter, Routine], None]] = {
     **{name: partial(_emit_scan, ELEMENTWISE[step]) for name, step in STEPS.items()},
     "recurrence": partial(_emit_scan, lambda running, link, term: term + link * running),
     "argsort": emit_argsort,
+    "ranked": emit_ranked,
+    "leading": emit_leading,
 }

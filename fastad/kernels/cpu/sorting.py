@@ -1,6 +1,7 @@
 """Stable sorting without a branch on the data, and with no memory but the result's."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from fastad.common.dtypes import INT64
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import convert
 from fastad.kernels.cpu.emitter import INT32, Emitter, Pointer, Variable
-from fastad.kernels.cpu.extent import Index, as_value
+from fastad.kernels.cpu.extent import Index, Mask, as_value
 from fastad.kernels.cpu.vector import Vector
 
 _DIGITS = 256
@@ -20,41 +21,41 @@ def emit_argsort(emitter: Emitter, task: Routine) -> None:
     *batch, size = task.shapes[0]
     out, values = map(emitter.operand, (0, 1), task.dtypes)
     with emitter.loop(math.prod(batch)) as i:
-        row = _Row(emitter, values.step(i, size), size, descending=task.param)
+        row = Row(emitter, values.step(i, size), size, descending=task.param)
         for is_long in emitter.either(emitter.exceeds(size, _SHORT_ROW * row.lanes)):
             (_sort_by_digits if is_long else _sort_by_ranks)(emitter, row, out.step(i, size))
 
 
-class _Row:
+class Row:
     """The values to sort, read as signed integers that ascend in the wanted order."""
 
-    def __init__(self, emitter: Emitter, values: Pointer, size: int, descending: bool) -> None:
+    def __init__(self, emitter: Emitter, values: Pointer, size: Any, descending: bool) -> None:
         self.values, self.size, self.descending = values, size, descending
         self.dtype = INT32 if values.dtype.itemsize == 4 else INT64
         self.lanes = emitter.target.lanes(self.dtype)
 
-    def key(self, position: Index) -> Vector:
-        key = value = self.values.step(position).load(1)
+    def key(self, position: Index, lanes: int = 1, mask: Mask | None = None) -> Vector:
+        key = value = self.values.step(position).masked(mask).load(lanes)
         if value.dtype.kind == "f":
             magnitude = abs(value).view(self.dtype)
-            key = (value < 0).where(-magnitude, magnitude)
+            key = (value.view(self.dtype) < 0).where(-magnitude, magnitude)
             key = (value != value).where(np.iinfo(self.dtype).max, key)
         return ~key if self.descending else key
 
     def digit(self, position: Index, shift: Vector) -> Index:
         from_lowest = self.key(position) ^ np.iinfo(self.dtype).min
-        return _index((from_lowest >> shift) & (_DIGITS - 1))
+        return as_index((from_lowest >> shift) & (_DIGITS - 1))
 
 
-def _number(emitter: Emitter, index: Index, dtype: np.dtype) -> Vector:
+def as_number(emitter: Emitter, index: Index, dtype: np.dtype) -> Vector:
     return convert(Vector.splat(emitter.builder, as_value(index), INT64, 1), dtype)
 
 
-def _index(number: Vector) -> Index:
+def as_index(number: Vector) -> Index:
     return convert(number, INT64).lane(0)
 
 
-def _sort_by_ranks(emitter: Emitter, row: _Row, out: Pointer) -> None:
+def _sort_by_ranks(emitter: Emitter, row: Row, out: Pointer) -> None:
     """Put each element at the count of those that come before it."""
     lanes, vectors = row.lanes, (row.size + row.lanes - 1) // row.lanes
     keys, positions, ranks = (emitter.scratch(_SHORT_ROW * lanes, row.dtype) for _ in range(3))
@@ -62,7 +63,7 @@ def _sort_by_ranks(emitter: Emitter, row: _Row, out: Pointer) -> None:
         each.step(vectors - 1, lanes).store(emitter.constant(0, row.dtype, lanes))
     with emitter.loop(row.size) as i:
         keys.step(i).store(row.key(i))
-        positions.step(i).store(_number(emitter, i, row.dtype))
+        positions.step(i).store(as_number(emitter, i, row.dtype))
     with emitter.loop(vectors) as v:
         key, position = keys.step(v, lanes).load(lanes), positions.step(v, lanes).load(lanes)
         rank = Variable(key.like(0))
@@ -72,32 +73,32 @@ def _sort_by_ranks(emitter: Emitter, row: _Row, out: Pointer) -> None:
             rank.set(precedes.where(rank.get() + 1, rank.get()))
         ranks.step(v, lanes).store(rank.get())
     with emitter.loop(row.size) as i:
-        out.step(_index(ranks.step(i).load(1))).store(_number(emitter, i, INT64))
+        out.step(as_index(ranks.step(i).load(1))).store(as_number(emitter, i, INT64))
 
 
-def _sort_by_digits(emitter: Emitter, row: _Row, out: Pointer) -> None:
+def _sort_by_digits(emitter: Emitter, row: Row, out: Pointer) -> None:
     """A radix sort of positions, which pass to and fro between the two halves of each int64."""
     builder, halves = emitter.builder, Pointer(emitter.builder, out.address, INT32)
     starts, side = emitter.scratch(_DIGITS, INT64), Variable(emitter.constant(0, INT64, 1))
-    size = _number(emitter, row.size, INT64)
+    size = as_number(emitter, row.size, INT64)
     with emitter.loop(row.size) as i:
-        out.step(i).store(_number(emitter, i, INT64))
+        out.step(i).store(as_number(emitter, i, INT64))
     with emitter.loop(row.dtype.itemsize) as byte:
-        shift = _number(emitter, byte, row.dtype) * 8
+        shift = as_number(emitter, byte, row.dtype) * 8
         _count_digits(emitter, row, shift, starts)
         digits_differ = starts.step(row.digit(0, shift)).load(1) != size
         with builder.if_then(digits_differ.lane(0)):
             _counts_to_starts(emitter, starts)
-            source, target = (halves.step(_index(each)) for each in (side.get(), 1 - side.get()))
+            source, target = (halves.step(as_index(each)) for each in (side.get(), 1 - side.get()))
             with emitter.loop(row.size) as i:
                 position = source.step(i, 2).load(1)
-                place = _post_increment(starts.step(row.digit(_index(position), shift)))
+                place = _post_increment(starts.step(row.digit(as_index(position), shift)))
                 # Another thread may have changed the values since they were counted.
                 place = place.intrinsic("umin", size - 1)
-                target.step(_index(place), 2).store(position)
+                target.step(as_index(place), 2).store(position)
             side.set(1 - side.get())
     with emitter.loop(row.size) as i:
-        out.step(i).store(convert(halves.step(_index(side.get())).step(i, 2).load(1), INT64))
+        out.step(i).store(convert(halves.step(as_index(side.get())).step(i, 2).load(1), INT64))
 
 
 def _post_increment(counter: Pointer) -> Vector:
@@ -106,7 +107,7 @@ def _post_increment(counter: Pointer) -> Vector:
     return count
 
 
-def _count_digits(emitter: Emitter, row: _Row, shift: Vector, counts: Pointer) -> None:
+def _count_digits(emitter: Emitter, row: Row, shift: Vector, counts: Pointer) -> None:
     emitter.fill(counts, _DIGITS, 0)
     with emitter.loop(row.size) as i:
         _post_increment(counts.step(row.digit(i, shift)))
