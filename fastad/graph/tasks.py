@@ -131,7 +131,10 @@ class Nonzero:
 
 @dataclass(frozen=True)
 class Routine:
-    """Operands (out, *inputs), all contiguous: the primitive `name`, which nothing fuses with."""
+    """Operands (out, *inputs), all contiguous: the primitive `name`, which nothing fuses with.
+
+    An input of a scan may have a length of one on the walked axis, along which it then repeats.
+    """
 
     name: str
     param: Any

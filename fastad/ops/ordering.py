@@ -231,7 +231,8 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Sel
     """The `k`th smallest value along `dim`, counting from 1, and its index."""
     x = numeric("kthvalue", input)
     rows, axis = with_an_axis("kthvalue", x, dim)
-    if not 1 <= (k := to_int("kthvalue", k)) <= (size := rows.shape[axis]):
+    k, size = to_int("kthvalue", k), rows.shape[axis]
+    if not 1 <= k <= size:
         error = RuntimeError if size else IndexError
         raise error(f"kthvalue: k = {k} is out of range for {size} elements")
     rank = rows.new_full((1,) * rows.ndim, k - 1, dtype=INT64)

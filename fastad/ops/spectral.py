@@ -57,16 +57,27 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
-def iterated(operation: str, primitive: Primitive, a: Tensor, full: bool) -> list[Tensor]:
-    """The parts of a decomposition that needs finite input, and might not converge."""
+def iterated(
+    operation: str, primitive: Primitive, a: Tensor, full: bool, signed: bool = True
+) -> list[Tensor]:
+    """The parts of a decomposition that needs finite input, and might not converge.
+
+    The vectors have LAPACK's signs if they are `signed`.
+    """
     is_finite = a.isfinite()
     is_read = is_finite if primitive is d.svd else ~(~is_finite).tril()
     require_each(operation, is_read.flatten(-2), "the input matrix has non-finite values")
     # A replay may reach the kernel before the check.
-    packed = primitive(p.where(is_finite, a, 0), param=full)
-    require_each(operation, ~packed[..., :1].isnan(), "the algorithm failed to converge")
+    finite = p.where(is_finite, a, 0)
+    packed = unsigned = primitive(finite, param=full)
+    if d.fits_rotations(primitive, a.shape, full):
+        unsigned = d.UNSIGNED[primitive](finite, packed.detach(), param=full)
+    require_each(operation, ~unsigned[..., :1].isnan(), "the algorithm failed to converge")
+    parts = d.unpacked(primitive.name, packed if signed else unsigned, a.shape, full)
+    if signed and unsigned is not packed:
+        parts[-1] = unsigned[..., -min(a.shape[-2:]) :]
     # Copies, so that a write to one part does not spoil the others.
-    return [part.clone() for part in d.unpacked(primitive.name, packed, a.shape, full)]
+    return [part.clone() for part in parts]
 
 
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
@@ -170,7 +181,7 @@ def _pseudoinverse(
     Singular vectors have no derivative where values repeat, so they are fixed. They only pick bases
     of the columns and rows of `a`, between which it can be inverted.
     """
-    u, values, vh = linalg_svd(a.detach(), full_matrices=False)
+    u, vh, values = iterated("linalg.svd", d.svd, a.detach(), False, signed=False)
     kept = _significant(operation, a, values, atol, rtol)
     scales = p.where(kept, 1 / values, 0).unsqueeze(-2)
     columns, rows = u * kept.unsqueeze(-2), vh.mT * kept.unsqueeze(-2)

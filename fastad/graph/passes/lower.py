@@ -19,7 +19,9 @@ from fastad.graph.passes.scalars import scalar_step
 from fastad.graph.passes.uses import Uses
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.convolution import convolve, spread
-from fastad.graph.primitives.primitive import CALLBACK, Family, Window, window_shape
+from fastad.graph.primitives.primitive import CALLBACK, Family, Primitive, Window, window_shape
+from fastad.graph.primitives.scans import Walk
+from fastad.graph.primitives.spectral import UNSIGNED, with_any_signs
 from fastad.graph.program import REGISTER_BYTES, Opcode
 from fastad.graph.statements import (
     Assignment,
@@ -407,17 +409,38 @@ class _Lowering:
         return self.packed[number]
 
     def routine(self, number: int, row: Row) -> Region:
+        if row.primitive in UNSIGNED.values():
+            return self.region(row.operands[1])
+        if row.primitive in UNSIGNED and self.is_read_only_by(number, UNSIGNED[row.primitive]):
+            row = row._replace(
+                primitive=with_any_signs(row.primitive, self.rows[row.operands[0]].shape)
+            )
         rows = [row, *(self.rows[operand] for operand in row.operands)]
-        shapes, dtypes = zip(*((each.shape, each.dtype) for each in rows), strict=True)
+        inputs = [self.routine_input(operand, row.param) for operand in row.operands]
+        shapes = row.shape, *(each.shape for each in inputs)
         kind = Callback if row.primitive is CALLBACK else Routine
-        task = kind(row.primitive.name, row.param, shapes, dtypes)
-        target = self.call(task, self.allocate(row), *map(self.contiguous, row.operands))
+        task = kind(row.primitive.name, row.param, shapes, tuple(each.dtype for each in rows))
+        target = self.call(task, self.allocate(row), *inputs)
         if row.primitive in (convolve, spread):
             self.images.add(target.buffer)
         if kind is Callback:  # it runs in order, and only if it would have in Python
             self.statements[-1].after += self.ordered
             self.ordered = self.statements[-1:]
         return target
+
+    def routine_input(self, number: int, param: Any) -> Region:
+        """A scan takes a value that repeats along its axis with a length of one there."""
+        region = self.region(number)
+        if isinstance(param, Walk) and region.size and not region.strides[param.axis]:
+            window = list(map(range, region.shape))
+            window[param.axis] = range(1)
+            if (once := region.sliced(tuple(window))).is_contiguous:
+                return once
+        return self.contiguous(number)
+
+    def is_read_only_by(self, number: int, primitive: Primitive) -> bool:
+        reader = self.uses.sole_reader(number)
+        return reader is not None and self.rows[reader].primitive is primitive
 
     def loop(self, number: int, row: Row) -> Region:
         if row.primitive is result:

@@ -18,6 +18,8 @@ from fastad.graph.primitives.solving import Array, for_each_matrix, scipy_routin
 from fastad.graph.tasks import Shape
 
 _BLOCK, _LARGEST_INTEGER = 64, 2**31 - 1  # of LAPACK
+_MOST_ROTATED, _FEWEST_ROTATED = 16, 8  # rows or columns, and matrices
+BY_ROTATIONS = "_by_rotations"
 
 
 def layout(name: str, shape: Shape, full: bool) -> list[Shape]:
@@ -52,6 +54,11 @@ def work_size(name: str, shape: Shape, full: bool) -> int:
     return min(least + _BLOCK * (k + widest + _BLOCK + 1), _LARGEST_INTEGER)
 
 
+def qr_block(m: int, n: int) -> int:
+    """The width of blocks that pay where `geqrf` would take one column at a time, or else 0."""
+    return 16 if 16 <= n <= 128 and m * n >= 8192 else 0
+
+
 def _eigh(a: Array, upper: bool, lwork: int) -> tuple[list[Array], int]:
     values, vectors, info = scipy_routine("syevd", a.dtype)(a, lower=not upper, lwork=lwork)
     return [vectors, values], info
@@ -69,6 +76,11 @@ def _svd(a: Array, full: bool, lwork: int) -> tuple[list[Array], int]:
 
 def _qr(a: Array, full: bool, lwork: int) -> tuple[list[Array], int]:
     """Q and R of a matrix that is not wide. Below its diagonal, R still holds the reflections."""
+    if block := qr_block(*a.shape):
+        r, scales, _ = scipy_routine("geqrt", a.dtype)(block, a)
+        identity = np.eye(len(a), a.shape[not full], dtype=a.dtype, order="F")
+        q, info = scipy_routine("gemqrt", a.dtype)(r, scales, identity, overwrite_c=True)
+        return [q, r], info
     r, scales, *_ = scipy_routine("geqrf", a.dtype)(a, lwork)
     reflections = np.pad(r, ((0, 0), (0, len(a) - a.shape[1]))) if full else r
     q, _, info = scipy_routine("orgqr", a.dtype)(reflections, scales, lwork)
@@ -129,8 +141,33 @@ def _decomposition(name: str, decompose: Callable[..., Any], rule: Callable[...,
     return Primitive(name, Family.ROUTINE, compute, rule)
 
 
+def _repeating(primitive: Primitive) -> Primitive:
+    rule = _svd_rule if primitive.name == "svd" else _eigh_rule
+    return Primitive(f"{primitive}_unsigned", Family.ROUTINE, lambda a, b, _: b.copy(), rule, None)
+
+
 eigh = _decomposition("eigh", _eigh, _eigh_rule)
 # SciPy's choice of routine. Its vectors have other signs than those of NumPy's and torch's.
 eigh_evr = _decomposition("eigh_evr", _eigh_evr, _eigh_rule)
 svd = _decomposition("svd", _svd, _svd_rule)
 qr = _decomposition("qr", _qr, _qr_rule)
+
+# Such a row repeats `b`, the decomposition of `a`, for readers that the vectors' signs are nothing
+# to. If a tape has no other reader of `b`, then its kernel need not give LAPACK's signs.
+UNSIGNED = {each: _repeating(each) for each in (eigh, eigh_evr, svd)}
+_ROTATING = {
+    each: Primitive(each.name + BY_ROTATIONS, Family.ROUTINE, each.compute) for each in (eigh, svd)
+}
+
+
+def fits_rotations(primitive: Primitive, shape: Shape, full: bool) -> bool:
+    """Whether Jacobi's rotations can decompose such matrices, and beat LAPACK on a batch."""
+    m, n = shape[-2:]
+    completes_basis = primitive is svd and full and m != n
+    return min(m, n) > 1 and max(m, n) <= _MOST_ROTATED and not completes_basis
+
+
+def with_any_signs(primitive: Primitive, shape: Shape) -> Primitive:
+    """The fastest decomposition of the operand of an `UNSIGNED` row."""
+    is_batch = math.prod(shape[:-2]) >= _FEWEST_ROTATED
+    return _ROTATING[svd if primitive is svd else eigh] if is_batch else primitive

@@ -8,9 +8,9 @@ from itertools import accumulate
 
 from fastad.common.dtypes import FLOAT64, INT64
 from fastad.graph.primitives.solving import MOST_SQUARINGS, Triangle
-from fastad.graph.primitives.spectral import layout, work_size
+from fastad.graph.primitives.spectral import BY_ROTATIONS, layout, qr_block, work_size
 from fastad.graph.tasks import Routine, Shape
-from fastad.kernels.cpu import fortran, small_matrices
+from fastad.kernels.cpu import fortran, jacobi, small_matrices, substitution
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import INT32, Emitter, Pointer, Variable
 from fastad.kernels.cpu.extent import Index, as_value
@@ -74,8 +74,7 @@ def _substitute(emitter: Emitter, x: Pointer, a: Pointer, shape: Shape, triangle
         form = "N" if triangle.transposed else "T"
         fortran.call(emitter, "trsv", x.dtype, part, form, diagonal, n, a, n, x, 1)
     else:
-        options = "R", part, "T" if triangle.transposed else "N", diagonal
-        fortran.call(emitter, "trsm", x.dtype, *options, width, n, 1.0, a, n, x, width)
+        substitution.substitute(emitter, x, a, n, width, triangle)
 
 
 def _solve_triangular(emitter: Emitter, task: Routine) -> None:
@@ -190,9 +189,15 @@ def _decomposing(
 ) -> Iterator[tuple[Pointer, list[Pointer], Pointer, tuple[Pointer, int], Pointer]]:
     """Each matrix, its result's parts, `extra` room, the work array and its size, and a status."""
     shape, dtype, info = task.shapes[1], task.dtypes[0], emitter.scratch(1, INT32)
-    work = work_size(task.name, shape, task.param)
-    *starts, size = accumulate(map(math.prod, layout(task.name, shape, task.param)), initial=0)
-    with _each_matrix(emitter, task) as (out, a):
+    name = task.name.removesuffix(BY_ROTATIONS)
+    work = work_size(name, shape, task.param)
+    *starts, size = accumulate(map(math.prod, layout(name, shape, task.param)), initial=0)
+    is_plain = name == task.name
+    with (
+        _each_matrix(emitter, task)
+        if is_plain
+        else jacobi.leftovers(emitter, task, name == "svd") as (out, a)
+    ):
         info.store(emitter.constant(1, INT32, 1))
         with fortran.workspace(emitter, extra + work, dtype) as room:
             yield a, list(map(out.step, starts)), room, (room.step(extra), work), info
@@ -230,9 +235,18 @@ def _svd(emitter: Emitter, task: Routine) -> None:
 
 def _qr(emitter: Emitter, task: Routine) -> None:
     (m, n), dtype = task.shapes[1][-2:], task.dtypes[0]
-    columns = m if task.param else n
-    with _decomposing(emitter, task, n) as (a, (q, r), scales, work, info):
+    columns, block = m if task.param else n, qr_block(m, n)
+    with _decomposing(emitter, task, n * (block or 1)) as (a, (q, r), scales, work, info):
         fortran.copy_transposed(emitter, r, a, m, n)
+        if block:
+            reflections = block, r, m, scales, block
+            fortran.call(emitter, "geqrt", dtype, m, n, *reflections, work[0], info)
+            emitter.fill(q, m * columns, 0)
+            with emitter.loop(columns) as i:
+                q.step(i, m + 1).store(emitter.constant(1, dtype, 1))
+            rest = *reflections, q, m, work[0], info
+            fortran.call(emitter, "gemqrt", dtype, "L", "N", m, columns, n, *rest)
+            return
         fortran.call(emitter, "geqrf", dtype, m, n, r, m, scales, *work, info)
         fortran.copy(emitter, q, r, m * n)
         fortran.call(emitter, "orgqr", dtype, m, columns, n, q, m, scales, *work, info)
@@ -243,3 +257,4 @@ _KERNELS = (
     _eigh_evr, _svd, _qr,
 )  # fmt: skip
 ROUTINES = {kernel.__name__.removeprefix("_"): kernel for kernel in _KERNELS}
+ROUTINES |= {name + BY_ROTATIONS: ROUTINES[name] for name in ("eigh", "svd")}

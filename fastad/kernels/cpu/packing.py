@@ -88,7 +88,7 @@ def _segments_to_rows(columns: list[Vector]) -> list[Vector]:
     side, height = SEGMENT_BYTES // columns[0].dtype.itemsize, columns[0].lanes
     columns = [resize(column, side) for column in columns]
     columns += columns[-1:] * (max(side, padded(len(columns))) - len(columns))
-    return _transpose_squares([_join(columns[first::side]) for first in range(side)])[:height]
+    return transposed_squares([_join(columns[first::side]) for first in range(side)])[:height]
 
 
 def transposed_runs(destination: Matrix, rows: list[Vector]) -> Iterator[tuple[Pointer, Vector]]:
@@ -96,7 +96,7 @@ def transposed_runs(destination: Matrix, rows: list[Vector]) -> Iterator[tuple[P
     side, width = SEGMENT_BYTES // rows[0].dtype.itemsize, rows[0].lanes
     for top, height in pieces(len(rows), side):
         group = [resize(row, max(side, padded(width))) for row in rows[top : top + height]]
-        squares = _transpose_squares(group + group[-1:] * (side - height))
+        squares = transposed_squares(group + group[-1:] * (side - height))
         for column in range(width):
             first = column - column % side
             run = squares[column % side].shuffle(list(range(first, first + height)))
@@ -111,7 +111,7 @@ def _join(vectors: list[Vector]) -> Vector:
     return low.shuffle(list(range(2 * low.lanes)), high)
 
 
-def _transpose_squares(vectors: list[Vector]) -> list[Vector]:
+def transposed_squares(vectors: list[Vector]) -> list[Vector]:
     """Transpose each square that the vectors' segments form, by repeated interleaving."""
     side, lanes = len(vectors), vectors[0].lanes
     low = [lane - lane % side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]

@@ -133,6 +133,25 @@ def random_scan(rng):
     return routine(name, walk, (shape, dtype), *links, (shape, dtype))
 
 
+def random_rows(rng):
+    shape, dtype = (size(rng, 30), size(rng, 30)), pick(rng, FLOAT32, FLOAT64)
+    terms = pick(rng, shape, (shape[0], 1))
+    return routine("cumprod", Walk(-1, pick(rng, False, True)), (shape, dtype), (terms, dtype))
+
+
+def random_selection(rng):
+    x = rng.integers(pick(rng, 5, 10**6), size=(size(rng, 4), 3 + size(rng, 90, 9000))) / 7
+    ranks = rng.integers(x.shape[1], size=(len(x), size(rng, 4)))
+    ranked = routine("ranked", None, (ranks.shape, INT64), x, ranks)
+    return pick(rng, ranked, routine("leading", (3, True), ((len(x), 3), INT64), x))
+
+
+def random_rotations(rng):
+    count = size(rng, 50)
+    name, width = pick(rng, ("eigh_by_rotations", 12), ("svd_by_rotations", 21))
+    return routine(name, False, ((count, width), FLOAT64), ((count, 3, 3), FLOAT64))
+
+
 def random_solve(rng):
     batch, n, width = size(rng, 4), size(rng, 6, 30), pick(rng, 1, size(rng, 30))
     a, side = rng.random((batch, n, n)) + n * np.eye(n), ((batch, n, width), FLOAT64)
@@ -169,6 +188,9 @@ def random_convolution(rng):
         (random_lookup, 8),
         (random_scan, 6),
         (random_solve, 8),
+        (random_rows, 4),
+        (random_selection, 3),
+        (random_rotations, 2),
         (random_convolution, 6),
     ],
 )

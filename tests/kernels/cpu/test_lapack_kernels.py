@@ -75,6 +75,77 @@ def test_kernels_stay_within_their_operands(n, width, dtype, bits, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize(
+    ("n", "width", "dtype", "bits", "triangle"),
+    [
+        (401, 37, "float64", 512, f.Triangle(upper=True)),
+        (401, 9, "float32", 256, f.Triangle(upper=True, transposed=True)),
+        (790, 5, "float64", 128, f.Triangle(upper=False, transposed=True, unit=True)),
+        (390, 2, "float64", 256, f.Triangle(upper=False)),
+    ],
+)
+def test_substitution_in_several_blocks(n, width, dtype, bits, triangle, rng):
+    target = dataclasses.replace(host(), vector_bits=bits, registers=32 if bits == 512 else 16)
+    a = (rng.standard_normal((n, n)) / n + 2 * np.eye(n)).astype(dtype)
+    is_unread = np.tri(n, k=triangle.unit - 1, dtype=bool)
+    a[is_unread if triangle.upper else is_unread.T] = np.nan
+    arrays = [a, rng.standard_normal((n, width)).astype(dtype)]
+    run, expected = compiled(f.solve_triangular, arrays, triangle, target)
+    for at_end in (False, True):
+        found = run(arrays, at_end)
+        np.testing.assert_allclose(found, expected, 0, 50 * np.finfo(dtype).eps, equal_nan=False)
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_qr_in_blocks_has_numpys_signs(full, rng):
+    a = rng.standard_normal((2, 230, 37))
+    run, expected = compiled(d.qr, [a], full, host())
+    np.testing.assert_allclose(run([a], True), expected, 0, 1e-13)
+    q, r = d.unpacked("qr", fastad.tensor(expected), a.shape, full)
+    wanted = np.linalg.qr(a, "complete" if full else "reduced")
+    np.testing.assert_allclose(q.numpy(), wanted.Q, 0, 1e-13)
+    np.testing.assert_allclose(r.triu()[:, :37].numpy(), wanted.R[:, :37], 0, 1e-13)
+
+
+def hard_matrices(rng, m, n, dtype):
+    """Ordinary ones, and then those whose values repeat, vanish or lie far from 1."""
+    a, huge = rng.standard_normal((21, m, n)), float(np.finfo(dtype).max) ** 0.9
+    grades = 10.0 ** -np.linspace(0, 3, n)
+    odd = 0 * a[0], np.eye(m, n), np.ones((m, n)), a[0] * huge, a[1] / huge, a[2] * grades
+    return np.concatenate([a, odd, [np.eye(m, n) * grades]]).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "m", "n", "dtype", "bits", "upper"),
+    [
+        ("eigh", 2, 2, "float32", 128, True),
+        ("eigh", 3, 3, "float64", 256, False),
+        ("eigh", 16, 16, "float64", 512, True),
+        ("svd", 3, 3, "float64", 512, False),
+        ("svd", 2, 5, "float64", 128, False),
+        ("svd", 16, 7, "float32", 256, False),
+    ],
+)
+def test_rotations_give_lapacks_parts_but_for_signs(name, m, n, dtype, bits, upper, rng):
+    a, target = hard_matrices(rng, m, n, dtype), dataclasses.replace(host(), vector_bits=bits)
+    run, expected = compiled(d.with_any_signs(getattr(d, name), a.shape), [a], upper, target)
+    found, eps = run([a], True), np.finfo(dtype).eps
+    np.testing.assert_array_equal(run([a[::-1]], False)[::-1], found)  # whatever lies beside each
+    (*vectors, values), (*wanted_vectors, wanted) = (
+        [part.numpy() for part in d.unpacked(name, fastad.tensor(each), a.shape)]
+        for each in (found, expected)
+    )
+    error = 2 * (m + n) * eps * abs(wanted).max(-1, keepdims=True)
+    assert (abs(values - wanted) <= error).all()
+    # A vector is known to that error over the gap between values. At a tie it must be LAPACK's.
+    gaps = abs(np.diff(wanted, append=0 if name == "svd" else np.inf)).min(-1, keepdims=True)
+    bounds = np.divide(error, gaps, np.zeros(gaps.shape), where=gaps > error)[..., None]
+    signs = np.sign((vectors[0] * wanted_vectors[0]).sum(-2))
+    sides = signs[:, None], signs[..., None]
+    for side, ours, theirs in zip(sides, vectors, wanted_vectors, strict=False):
+        assert (abs(ours * side - theirs) <= bounds + 4 * eps).all()
+
+
 @pytest.mark.parametrize("name", ["qr", "svd"])
 def test_a_tall_matrix_needs_no_more_workspace_than_a_short_one(name):
     assert d.work_size(name, (34_000_000, 3), False) == d.work_size(name, (30, 3), False)

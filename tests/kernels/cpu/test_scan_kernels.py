@@ -11,7 +11,8 @@ from fastad.graph.tasks import Routine
 pytestmark = pytest.mark.usefixtures("vector_bits")
 
 # Shapes and axes: no steps, no width, a ragged width, and several strips with a ragged end.
-WALKS = [((3, 1), -1), ((2, 37), -1), ((2, 5, 3), -2), ((4, 7, 19), -3)]
+# Then rows enough to go side by side, in each direction.
+WALKS = [((3, 1), -1), ((2, 37), -1), ((2, 5, 3), -2), ((4, 7, 19), -3), *[((19, 20), -1)] * 2]
 
 
 def computed(primitive, param, like, *inputs):
@@ -35,8 +36,17 @@ def test_scan(name, dtype, rng):
 
 
 @pytest.mark.parametrize("backwards", [False, True])
+def test_an_input_that_repeats_along_the_axis(backwards, rng):
+    for shape, axis in WALKS[2:5]:
+        terms, walk = rng.standard_normal(shape), scans.Walk(axis, backwards)
+        once = terms.take([0], axis)
+        links = np.delete(np.broadcast_to(once, shape), 0, axis)
+        computed(scans.recurrence, walk, scans.recurrence.compute(links, terms, walk), once, terms)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
 def test_recurrence(backwards, rng):
-    for shape, axis in WALKS[1:]:
+    for shape, axis in WALKS[1:5]:
         terms = rng.standard_normal(shape)
         links = np.delete(rng.standard_normal(shape), 0, axis)
         walk = scans.Walk(axis, backwards)

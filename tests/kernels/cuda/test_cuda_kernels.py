@@ -258,6 +258,14 @@ def test_scans_of_full_size_carry_nan_and_signed_zeros(name):
     check_scan(name, scans.Walk(-1), terms)
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_scan_of_a_value_that_repeats_along_the_axis(backwards, small_gpu):
+    once, walk = np.array([[2], [-3]], FLOAT32), scans.Walk(-1, backwards)
+    expected = scans.cumsum.compute(once.repeat(70, 1), walk)
+    task = Routine("cumsum", walk, (expected.shape, once.shape), (FLOAT32, FLOAT32))
+    assert_same(run_task(task, np.zeros_like(expected), once)[0], expected, task)
+
+
 def test_sorting_is_left_to_the_cpu():
     assert plan(Routine("argsort", False, ((3,), (3,)), (INT64, FLOAT32))) is None
 

@@ -95,6 +95,7 @@ def launch_pass(which: Pass, operands: int) -> Launch:
     def index(name: str, position: str) -> str:
         _, _, length, backwards = lines[name]
         position = f"{length - 1} - ({position})" if backwards else position
+        position = "0" if length == 1 else position  # an input may repeat along the axis
         return f"(outer * {length} + {position}) * {scan.after} + inner"
 
     def read(name: str, position: str) -> str:
