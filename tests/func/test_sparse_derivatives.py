@@ -162,6 +162,15 @@ def test_the_pattern_is_the_same_whatever_the_values_choose(name):
     assert compiled.recordings == 1
 
 
+@pytest.mark.parametrize("select", [lambda x: fastad.topk(x, 2), lambda x: fastad.median(x, 1)])
+def test_a_selection_stays_within_its_long_row(select):
+    x = np.sin(np.arange(180.0))
+    jacobian = func.sparse_jacobian(lambda x: select(x.reshape(3, 60)).values)
+    ones = jacobian.sparsity(x)
+    assert ones.nnz == 60 * ones.shape[0]
+    assert_is(jacobian(x), func.jacrev(lambda x: select(x.reshape(3, 60)).values)(x))
+
+
 def test_a_python_branch_that_changes_the_pattern_warns():
     jacobian = func.sparse_jacobian(lambda x: x[:2] if x[0] > 0 else x[1:3])
     jacobian(X), jacobian(OTHER)

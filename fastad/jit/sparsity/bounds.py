@@ -9,6 +9,7 @@ from fastad.common.dtypes import INT64
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family
 from fastad.graph.primitives.scans import argsort
+from fastad.graph.primitives.selection import leading, ranked
 from fastad.graph.tape import Row
 from fastad.jit.sparsity.indices import Known
 
@@ -62,8 +63,10 @@ class Bounds:
         if (value := self._known.value(number)) is not None and len(value) == 1:
             self._read.append(number)
             return Span(value[0], value[0], 0)
-        if row.primitive is argsort:
-            return Span(np.array(0), np.array(row.shape[-1] - 1), 1)
+        if row.primitive in (argsort, leading, ranked):
+            return Span(np.array(0), np.array(self._rows[row.operands[0]].shape[-1] - 1), 1)
+        if row.primitive is p.take and (table := self._span(row.operands[0], depth)):
+            return Span(table.low.min(initial=_LARGEST), table.high.max(initial=0), 1)
         if row.primitive is p.where:
             return self._chosen(row, depth)
         is_monotonic = row.primitive.family is Family.VIEW or row.primitive in (
