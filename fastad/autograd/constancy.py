@@ -4,7 +4,7 @@ Such an element has no derivative to pass on, however steep the function is ther
 the few nodes at which that may matter from the graph alone, so that no others pay for it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -33,14 +33,20 @@ _BOUNDED = {p.tanh, p.sigmoid, p.atan, p.erf, p.erfc}
 SATURATING = _BOUNDED | {p.exp, p.exp2, p.expm1, p.softplus, p.erfcx}
 # The operands whose zero decides the result.
 _ABSORBING = {p.mul: (0, 1), p.zero_wins: (0, 1), p.div: (0, 1), p.power: (0,), p.matmul: (0, 1)}
-_SOURCES = _ROOTS | _POLES | _ABSORBING.keys()
+_ROOTS_AND_POLES = _ROOTS | _POLES
+_SOURCES = _ROOTS_AND_POLES | _ABSORBING.keys()
 _PLACING = (p.assemble, p.update)
 _FOLLOWED = {Family.ELEMENTWISE, Family.VIEW, Family.REDUCTION, Family.PLACEMENT, Family.INDEX}
 
 
-def marks(nodes: Iterable[Node]) -> dict[Node | None, int]:
-    """Of the nodes, given oldest first, each that has any or reads one that has."""
+def marks(nodes: Sequence[Node]) -> dict[Node | None, int]:
+    """Of the nodes, given oldest first, each that has any or reads one that has.
+
+    None matters unless some node is steep or may divide by zero.
+    """
     found: dict[Node | None, int] = {}
+    if not any(map(_may_be_infinite, [n for n in nodes if n.primitive in _ROOTS_AND_POLES])):
+        return found
     for node in nodes:
         inherited = 0
         for edge in node.edges if found else ():
@@ -50,6 +56,10 @@ def marks(nodes: Iterable[Node]) -> dict[Node | None, int]:
             if mark or inherited:
                 found[node] = mark
     return found
+
+
+def _may_be_infinite(node: Node) -> bool:
+    return is_steep(node) or (node.primitive is p.div and _may_be_zero(node, 1))
 
 
 def _mark(node: Node, mark: int, found: dict[Node | None, int]) -> int:
@@ -82,7 +92,7 @@ def _may_be_zero(node: Node, position: int) -> bool:
 def is_steep(node: Node) -> bool:
     if (primitive := node.primitive) is p.power:
         exponent = (node.saved or {}).get(1)
-        is_smooth = isinstance(exponent, int | float) and exponent >= 1
+        is_smooth = isinstance(exponent, (int, float)) and exponent >= 1
         return node.edges[0] is not None and not is_smooth
     return primitive in _ROOTS or (primitive in _POLES and node.edges[-1] is not None)
 

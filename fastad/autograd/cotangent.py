@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastad.core.node import Node
-from fastad.core.tensor import Tensor
+from fastad.core.storage import Storage
+from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Piece, Window, window_shape
 from fastad.graph.primitives.reference import numpy_index
@@ -18,12 +19,16 @@ MASKED, DROPPED = 1, 2
 
 
 class Cotangent:
-    """It is `masked` if it may have zeros that must stay zero, whatever they are multiplied by."""
+    """It is `masked` if it may have zeros that must stay zero, whatever they are multiplied by.
 
-    __slots__ = ("is_all_used", "masked", "pieces")
+    What the rules on arrays have sent is added up apart, in `array`.
+    """
+
+    __slots__ = ("array", "is_all_used", "masked", "pieces")
 
     def __init__(self) -> None:
         self.pieces: dict[Any, Tensor] = {}  # by window; None is the whole
+        self.array: Any = None
         self.masked, self.is_all_used = 0, False
 
     def add(self, part: Tensor | Piece, masked: int) -> None:
@@ -35,11 +40,23 @@ class Cotangent:
         elif window is None:
             self.is_all_used = True
 
+    def total_array(self, node: Node) -> Any:
+        """The total as NumPy's array or scalar, or None unless it is a plain tensor."""
+        if self.pieces:
+            storage = self.total(node)._storage
+            return storage.array if storage.is_plain else None
+        if self.is_all_used:
+            self.masked &= MASKED
+        return self.array
+
     def total(self, node: Node) -> Tensor:
+        if self.array is not None:
+            whole, self.array = wrap(Storage(np.asarray(self.array))), None
+            self.pieces[None] = p.add(self.pieces[None], whole) if None in self.pieces else whole
         if len(self.pieces) > 1 or None not in self.pieces:
             parts = {window: part for window, part in self.pieces.items() if window is not None}
             self.pieces = {None: self.pieces[None]} if None in self.pieces else {}
-            param = (node.shape, tuple(parts), _disjoint(list(parts)))
+            param = (node.shape, tuple(parts), len(parts) < 2 or _disjoint(list(parts)))
             if node.edges and not (self.is_all_used or self.masked or _cover(*param)):
                 self.masked = DROPPED
             self.add(p.assemble(*parts.values(), param=param), self.masked)

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
+from fastad.autograd import on_arrays
 from fastad.autograd.cotangent import Cotangent
 from fastad.autograd.hooks import run_hooks
 from fastad.autograd.modes import grad_mode
@@ -16,9 +17,11 @@ from fastad.core.node import Joint, Lasting, Leaf, Node
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives.primitive import RESULT_SLOT, Family
+from fastad.graph.primitives.primitive import RESULT_SLOT, RULE_PARAMETERS, Family
 
 _ELEMENTWISE = Family.ELEMENTWISE  # a member is slow to look up
+_serial = attrgetter("serial")
+_G, _SHAPE, _DTYPE = map(RULE_PARAMETERS.index, ("g", "shape", "dtype"))
 
 
 def reachable(roots: Iterable[Node], oldest: int = 0) -> list[Node]:
@@ -31,7 +34,7 @@ def reachable(roots: Iterable[Node], oldest: int = 0) -> list[Node]:
                 if edge is not None and edge not in seen:
                     seen.add(edge)
                     pending.append(edge)
-    return sorted(seen, key=attrgetter("serial"))
+    return sorted(seen, key=_serial)
 
 
 def propagate(
@@ -57,7 +60,7 @@ def _propagate(
     masked: bool,
     barrier: int,
 ) -> dict[Node, tuple[Tensor, bool]]:
-    oldest = barrier or min((target.serial for target in targets or ()), default=0)
+    oldest = barrier or (min(map(_serial, targets)) if targets else 0)
     nodes = reachable([node for node, _ in seeds], oldest)
     goals = set([node for node in nodes if isinstance(node, Leaf)] if targets is None else targets)
     needed: set[Node | None] = set(goals)
@@ -73,6 +76,7 @@ def _propagate(
 
     cotangents: dict[Node, Cotangent] = defaultdict(Cotangent)
     zeros = Zeros(visited)
+    needs_tensors = create_graph or observer or mode.levels
     try:
         with grad_mode(create_graph):
             for node, seed in seeds:
@@ -87,7 +91,11 @@ def _propagate(
                     cotangent = _after_hooks(node, cotangent)
                 if isinstance(node, Joint):
                     _pull_back_jointly(node, cotangent, needed, cotangents, retain_graph)
-                else:
+                elif (
+                    needs_tensors
+                    or node in zeros.watched
+                    or not _pull_back_on_arrays(node, cotangent, needed, cotangents)
+                ):
                     _pull_back(node, cotangent, needed, cotangents, zeros)
                 if node.saved and not retain_graph and type(node.saved) is not Lasting:
                     node.saved = None
@@ -159,6 +167,52 @@ def _pull_back(
         if is_elementwise and part._storage.array.shape != edge.shape:
             part = p.sum_to(part, edge.shape)
         cotangents[edge].add(part, passed | primitive.masks)
+
+
+def _pull_back_on_arrays(
+    node: Node, cotangent: Cotangent, needed: set[Node | None], cotangents: dict[Node, Cotangent]
+) -> bool:
+    """`_pull_back`, if it can be done without tensors. float16 computes in float32, so cannot."""
+    primitive, edges, saved = node.primitive, node.edges, node.saved
+    if (
+        (rules := on_arrays.RULES.get(primitive)) is None
+        or saved is None
+        or node.dtype.itemsize < 4
+    ):
+        return False
+    g = cotangent.total_array(node) if cotangent.pieces or cotangent.masked else cotangent.array
+    if g is None or (primitive is p.power and edges[1]):
+        return False
+    values: list[Any] = [None, None, None, None, g, node.param, None, None]
+    for slot, value in saved.items():
+        if type(value) is tuple:
+            storage, version = value
+            if not storage.is_plain or storage.clock.version != version:
+                return False
+            value = storage.array
+        values[slot] = value
+    masked, is_elementwise = cotangent.masked, primitive.family is _ELEMENTWISE
+    run, passed = mode.quietly, masked | primitive.masks
+    for position, edge in enumerate(edges):
+        if edge is None or edge not in needed:
+            continue
+        rule = rules[position]
+        values[_SHAPE], values[_DTYPE] = edge.shape, edge.dtype
+        if masked and is_elementwise and rule.saves and not primitive.selects:
+            values[_G] = edge.dtype.type(1)
+            part = run(p.zero_wins.compute, g, run(rule.function, *rule.pick(values)))
+            values[_G] = g
+        else:
+            part = run(rule.function, *rule.pick(values))
+        if is_elementwise and part.shape != edge.shape:
+            part = run(on_arrays.sum_to, part, edge.shape)
+        total = cotangents[edge]
+        total.array = part if total.array is None else run(add, total.array, part)
+        if passed:
+            total.masked |= passed
+        else:
+            total.is_all_used = True
+    return True
 
 
 def _restore(node: Node, slot: int, saved: Any) -> Any:

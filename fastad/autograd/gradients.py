@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from fastad.autograd.engine import propagate
 from fastad.autograd.hooks import accumulate
 from fastad.autograd.modes import grad_mode
 from fastad.core.batched import Level, hide, reveal
 from fastad.core.mode import mode
 from fastad.core.node import Leaf, Node
-from fastad.core.tensor import Tensor, to_tensor
+from fastad.core.tensor import Tensor, constant, to_tensor
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -109,6 +111,8 @@ def _over_batch(pull: Callable[[Any], list[Any]], cotangents: Any) -> list[Tenso
 
 
 def _listed(value: Any) -> list[Any]:
+    if type(value) in (tuple, list):
+        return [*value]
     is_single = hasattr(value, "shape") or not hasattr(value, "__iter__")
     return [value] if is_single else list(value)
 
@@ -123,6 +127,12 @@ def _targets(operation: str, inputs: list[Any]) -> list[Node]:
     if not inputs:
         raise RuntimeError(f"{operation}: `inputs` cannot be empty")
     return [_edge(operation, "input", position, tensor) for position, tensor in enumerate(inputs)]
+
+
+def _one_for(output: Tensor) -> Tensor:
+    if output._storage.is_plain and not (output.ndim or mode.observer):
+        return constant(np.array(1, output._storage.array.dtype))
+    return output.new_ones(output.shape)
 
 
 def _seeds(operation: str, outputs: Tensors, cotangents: Any) -> list[tuple[Node, Tensor]]:
@@ -140,9 +150,10 @@ def _seeds(operation: str, outputs: Tensors, cotangents: Any) -> list[tuple[Node
                 f"{operation}: grad can be implicitly created only for scalar outputs, but output "
                 f"{position} has shape {output.shape}"
             )
-        seed = (
-            output.new_ones(output.shape) if cotangent is None else to_tensor(operation, cotangent)
-        )
+        if cotangent is None:
+            seeds.append((node, _one_for(output)))
+            continue
+        seed = to_tensor(operation, cotangent)
         if seed.shape != output.shape:
             raise RuntimeError(
                 f"{operation}: mismatch in shape: output {position} has shape {output.shape} but "

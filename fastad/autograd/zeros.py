@@ -39,9 +39,13 @@ class Zeros:
     def __init__(self, nodes: list[Node]) -> None:
         self._marks = constancy.marks(nodes)
         self._motion = constancy.Motion(self._marks)
-        self._dropping = _dropping([node for node in nodes if node.primitive in _INDEXING])
+        indexing = [node for node in nodes if node.primitive in _INDEXING]
+        self.watched = self._dropping = _dropping(indexing) if indexing else set()
         self._uses: dict[Node, Cotangent] = defaultdict(Cotangent)
-        self.watched = self._dropping | self._marks.keys()
+        if self._marks:
+            urgent = {node for node, mark in self._marks.items() if mark & (STEEP | INFINITE)}
+            readers = (node for node in self._marks if node and not urgent.isdisjoint(node.edges))
+            self.watched = self._dropping.union(urgent, readers)
 
     def pull(
         self, node: Node, position: int, rule: Rule, values: list[Any], masked: int

@@ -22,7 +22,7 @@ class DType:
 
     def __init__(self, numpy_dtype: np.dtype) -> None:
         self.dtype = numpy_dtype  # the name under which NumPy looks for it
-        self.itemsize = numpy_dtype.itemsize
+        self.itemsize, self._name = numpy_dtype.itemsize, numpy_dtype.name
         self.is_floating_point = numpy_dtype.kind == "f"
 
     def __getattr__(self, name: str) -> Any:
@@ -32,31 +32,31 @@ class DType:
         return getattr(self.dtype, name)
 
     def __repr__(self) -> str:
-        return f"fastad.{self.dtype.name}"
+        return f"fastad.{self._name}"
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, str):
-            return other == self.dtype.name
-        return isinstance(other, DType | np.dtype | type) and self.dtype == other
+            return other == self._name
+        return isinstance(other, (np.dtype, DType, type)) and self.dtype == other
 
     def __hash__(self) -> int:
-        return hash(self.dtype.name)
+        return hash(self._name)
 
     def __reduce__(self) -> str:
-        return self.dtype.name
+        return self._name
 
 
 _PUBLIC = {dtype: DType(dtype) for dtype in SUPPORTED}
 
 
 def public_dtype(dtype: Any) -> DType:
-    return _PUBLIC[np.dtype(dtype)]
+    return _PUBLIC[dtype if isinstance(dtype, np.dtype) else np.dtype(dtype)]
 
 
 def checked_dtype(operation: str, dtype: Any) -> np.dtype:
     """The supported NumPy dtype that `dtype` names."""
     try:
-        return _PUBLIC[np.dtype(dtype)].dtype
+        return dtype.dtype if type(dtype) is DType else _PUBLIC[np.dtype(dtype)].dtype
     except (KeyError, TypeError):
         names = ", ".join(sorted(supported.name for supported in SUPPORTED))
         raise TypeError(

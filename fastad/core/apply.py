@@ -1,7 +1,6 @@
 """The one door for computing: promote, compute with NumPy, link for autograd, record."""
 
 import math
-from functools import partial
 from threading import get_ident
 from typing import Any
 
@@ -22,23 +21,77 @@ from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import RESULT_SLOT, Family, Primitive
 
 _VIEW = Family.VIEW  # a member is slow to look up
+_ABSENT, _NUMBERS = object(), (float, int)
 _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
 _COUNTS_BOOLS = (p.add, p.sub, p.mul, p.neg)
 
 
 def apply(primitive: Primitive, *operands: Any, param: Any = None) -> Tensor:
+    if primitive.family is _VIEW and not hooked:
+        return _view(primitive, operands[0], param)
+    if primitive.maps_floats and len(operands) < 3:
+        return apply_elementwise(primitive, *operands)
+    return _apply(primitive, operands, param)
+
+
+def apply_to_floats(primitive: Primitive, *operands: Any, param: Any = None) -> Tensor:
+    """`apply`, where the caller has seen to it that the operands need no promotion."""
+    return _apply(primitive, operands, param) if hooked else _compute(primitive, operands, param)
+
+
+def apply_elementwise(primitive: Primitive, a: Any, b: Any = _ABSENT) -> Tensor:
+    """`apply`, with the commonest case spelled out: plain tensors of one float, and numbers."""
+    if isinstance(a, Tensor) and (first := a._storage).is_plain and not a._weak:
+        x, left = first.array, a._node if a._base is None else a._edge()
+        dtype = x.dtype
+    else:
+        x, left, dtype = a, None, None if type(a) in _NUMBERS else _ABSENT
+    if isinstance(b, Tensor) and (second := b._storage).is_plain and not b._weak:
+        y, right = second.array, b._node if b._base is None else b._edge()
+        dtype = y.dtype if dtype is None or dtype is y.dtype else None
+    else:
+        y, right, dtype = b, None, dtype if b is _ABSENT or type(b) in _NUMBERS else None
+    if (dtype is not FLOAT32 and dtype is not FLOAT64) or mode.observer or mode.saves_copies:
+        return _apply(primitive, (a,) if b is _ABSENT else (a, b), None)
+    try:
+        run, compute = mode.quietly, primitive.compute
+        array = run(compute, x) if b is _ABSENT else run(compute, x, y)
+    except ValueError:
+        broadcast_shapes(primitive.name, np.shape(x), np.shape(y))
+        raise
+    storage = Storage(array := array if type(array) is np.ndarray else np.asarray(array))
+    if (left is None and right is None) or array.dtype is BOOL or not mode.grad_enabled:
+        return wrap(storage)
+    saved: dict[int, Any] = {}
+    for slot in primitive.saves[left is not None][right is not None]:
+        if slot == RESULT_SLOT:
+            saved[slot] = storage, 0
+        elif slot:
+            saved[slot] = b if y is b else (second, second.clock.version)
+        else:
+            saved[slot] = a if x is a else (first, first.clock.version)
+    edges = [left] if b is _ABSENT else [left, right]
+    return wrap(storage, Node(primitive, edges, None, array.shape, dtype, saved))
+
+
+def _apply(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
     if hooked and (entries := hooked.get(get_ident())) and entries.is_on:
-        return with_hook(False, partial(apply, param=param), primitive, *operands)
+        return with_hook(False, _apply, primitive, operands, param)
     if primitive.family is _VIEW:
         return _view(primitive, operands[0], param)
     if primitive is transfer:
         return _compute_anywhere(primitive, operands, param)
-    if primitive.dtypes is None or _needs_no_promotion(primitive.dtypes, operands):
+    promoted = operands[1:] if primitive is p.where and _is_mask(operands[0]) else operands
+    if primitive.dtypes is None or _needs_no_promotion(primitive.dtypes, promoted):
         return _compute(primitive, operands, param)
     return _promote_and_compute(primitive, operands, param)
 
 
 Primitive.__call__ = apply  # type: ignore[method-assign]
+
+
+def _is_mask(operand: Any) -> bool:
+    return type(operand) is Tensor and operand._storage.array.dtype is BOOL
 
 
 def _needs_no_promotion(dtypes: frozenset[np.dtype], operands: tuple[Any, ...]) -> bool:
@@ -52,7 +105,7 @@ def _needs_no_promotion(dtypes: frozenset[np.dtype], operands: tuple[Any, ...]) 
             dtype = own
         elif type(operand) is not float and type(operand) is not int:
             return False
-    return dtype in dtypes and dtype.kind == "f"
+    return (dtype is FLOAT32 or dtype is FLOAT64) and dtype in dtypes
 
 
 def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: Any) -> Tensor:
@@ -249,9 +302,14 @@ def _copied(saved: dict[int, Any]) -> dict[int, Any]:
 
 
 def _view(primitive: Primitive, source: Tensor, param: Any) -> Tensor:
-    if primitive is p.reshape and not can_view(source, param):
+    is_scattered = primitive is p.reshape and not source._storage.array.flags.c_contiguous
+    if is_scattered and not can_view(source, param):
         source = _compute(p.clone, (source,), "C")
-    return source._viewed_as(source._storage.view(primitive, param))
+    if (parent := source._storage).is_plain:
+        return source._viewed_as(
+            Storage(primitive.compute(parent.array, param), parent, primitive, param)
+        )
+    return source._viewed_as(parent.view(primitive, param))
 
 
 def can_view(source: Tensor, shape: tuple[int, ...]) -> bool:
@@ -264,6 +322,8 @@ def can_view(source: Tensor, shape: tuple[int, ...]) -> bool:
 
 
 def broadcast_shapes(operation: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
+    if len(distinct := {*shapes} - {()}) == 1 and min(shape := distinct.pop()) >= 0:
+        return tuple(shape)
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

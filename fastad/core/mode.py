@@ -25,7 +25,7 @@ next_serial = itertools.count().__next__
 
 
 class Observer(Protocol):
-    """Is told what tensors compute. It is a recorder, or else the detector of anomalies."""
+    """Is told what tensors compute. It is a recorder, a recipe's notes or the anomaly detector."""
 
     line: Line | None  # for new values, in place of the line that is running
 
@@ -69,6 +69,7 @@ class _Mode(threading.local):
         self.grad_enabled = True
         self.observer: Observer | None = None
         self.recorder: Recorder | None = None  # the observer, if that is making a tape
+        self.notes: Any = None  # the observer, if that is taking down a recipe
         self.levels: tuple[Any, ...] = ()  # of each `vmap` that is running
         # In a branch that only some of their examples take: which, and the serial at its start.
         self.active: tuple[Tensor, int] | None = None

@@ -11,9 +11,12 @@ from fastad.core.tensor import Tensor, to_tensor
 
 Number = bool | int | float
 Operand = Tensor | np.ndarray | np.generic | Number
+_AS_THEY_ARE = Tensor, float, int
 
 
 def to_operand(operation: str, value: Any) -> Tensor | Number:
+    if type(value) in _AS_THEY_ARE:
+        return value
     if isinstance(value, np.number | np.bool):
         value = value.item()
     return value if isinstance(value, Number) else to_tensor(operation, value)

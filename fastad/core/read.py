@@ -34,7 +34,16 @@ def given(maker: str, tensor: Tensor, value: Any) -> Any:
 
 def peek(tensor: Tensor) -> np.ndarray:
     """The values behind an error's message, of every example under `vmap`. Nothing guards them."""
+    if mode.notes:
+        mode.notes.spoil()
     return on_host(tensor._storage.whole.array)
+
+
+def is_seen_within(tensor: Tensor, bound: float) -> bool:
+    """Whether an eager call finds no NaN and no magnitude above the bound. A tape cannot know."""
+    if mode.observer or not tensor._storage.is_plain:
+        return False
+    return bool(np.maximum.reduce(np.abs(tensor._storage.array), None, initial=0) <= bound)
 
 
 def everywhere(holds: Tensor) -> bool:
@@ -43,7 +52,11 @@ def everywhere(holds: Tensor) -> bool:
         holds = holds | ~mode.active[0]
     if mode.recorder:
         mode.recorder.checks(wrap(holds._storage.whole).all())
-    return bool(peek(holds).all())
+    array = on_host(holds._storage.whole.array)
+    is_true = bool(array.all() if array.ndim else array)
+    if mode.notes:
+        mode.notes.checks(holds, is_true)
+    return is_true
 
 
 def may_happen(event: Tensor) -> bool:

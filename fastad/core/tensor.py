@@ -123,8 +123,9 @@ class Tensor(Attached):
         """Nothing is recorded here: a recorder derives a view's row when the view is read."""
         if not mode.grad_enabled:
             return wrap(storage)
-        view = wrap(storage, view_node(storage, self._edge()))
-        view._base, view._synced = self if self._base is None else self._base, storage.version
+        view = wrap(storage, (edge := self._edge()) and view_node(storage, edge))
+        view._base = self if self._base is None else self._base
+        view._synced = storage.clock.version
         return view
 
     def _follow(self, node: Node | None) -> None:
@@ -142,7 +143,7 @@ class Tensor(Attached):
         return self if self._base is None else self._base
 
     def _view_edge(self) -> Node | None:
-        if self._synced != self._storage.version and (base := self._root()) is not self:
+        if self._synced != self._storage.clock.version and (base := self._root()) is not self:
             node, self._synced = base._node, self._storage.version
             for view in reversed(self._storage.lineage(base._storage)):
                 node = view_node(view, node)

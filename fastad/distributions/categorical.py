@@ -6,12 +6,36 @@ from typing import Any
 
 from fastad.common.size import Size
 from fastad.core.apply import broadcast_shapes, in_order
+from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints, densities, utils
 from fastad.distributions.distribution import Distribution
 from fastad.distributions.utils import derived, probs_to_logits, weighted_log
 from fastad.ops.creation import arange
 from fastad.ops.environment import result_type
+
+
+@with_recipes
+def _normalised(logits: Tensor) -> Tensor:
+    return logits.to(result_type(logits, 1.0)).log_softmax(-1)
+
+
+@with_recipes
+def _draws(probs: Tensor, count: int, shape: Size) -> Tensor:
+    rows = probs.reshape(-1, probs.shape[-1])
+    return rows.multinomial(max(count, 1), replacement=True).T[:count].reshape(shape)
+
+
+@with_recipes
+def _at_classes(logits: Tensor, value: Tensor) -> Tensor:
+    shape = broadcast_shapes("log_prob", value.shape, logits.shape[:-1])
+    table = utils.expanded(logits, (*shape, logits.shape[-1]))
+    return table.gather(-1, utils.expanded(value.long(), shape).unsqueeze(-1)).squeeze(-1)
+
+
+@with_recipes
+def _entropy(probs: Tensor, logits: Tensor, sharpens: bool) -> Tensor:
+    return -weighted_log(probs, densities.sharpened(logits) if sharpens else logits).sum(-1)
 
 
 class Categorical(Distribution):
@@ -33,7 +57,7 @@ class Categorical(Distribution):
             given = in_order(given)  # whose sum is accurate enough for the check of the simplex
             self.probs = given / given.sum(-1, keepdim=True)
         else:
-            self.logits = given.to(result_type(given, 1.0)).log_softmax(-1)
+            self.logits = _normalised(given)
         self._num_events = given.shape[-1]
         super().__init__(given.shape[:-1], validate_args=validate_args)
 
@@ -63,20 +87,16 @@ class Categorical(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape, count = self._extended_shape(sample_shape), math.prod(sample_shape)
-        rows = self.probs.detach().reshape(-1, self._num_events)
-        return rows.multinomial(max(count, 1), replacement=True).T[:count].reshape(shape)
+        return _draws(self.probs.detach(), count, shape)
 
     def log_prob(self, value: Any) -> Tensor:
-        value = self._checked(value).long()
-        shape = broadcast_shapes("log_prob", value.shape, self.batch_shape)
-        table = utils.expanded(self.logits, (*shape, self._num_events))
-        return table.gather(-1, utils.expanded(value, shape).unsqueeze(-1)).squeeze(-1)
+        return _at_classes(self.logits, self._checked(value))
 
     def _sharp_logits(self) -> Tensor:
         return densities.sharpened(self.logits) if self._was_given("logits") else self.logits
 
     def entropy(self) -> Tensor:
-        return -weighted_log(self.probs, self._sharp_logits()).sum(-1)
+        return _entropy(self.probs, self.logits, self._was_given("logits"))
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._along_batch(arange(self._num_events, device=self.probs.device), expand)

@@ -32,6 +32,10 @@ class Constraint:
         """Whether each event in `value` is in the set."""
         raise NotImplementedError(f"{type(self).__name__} does not define check")
 
+    def _settings(self) -> tuple[Any, ...]:
+        """All that `check` depends on, for a recipe. Of a user's class that is not known."""
+        return (*vars(self).values(),) if type(self).__module__ == __name__ else (NotImplemented,)
+
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
         words = type(self).__name__.split("_")

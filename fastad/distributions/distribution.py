@@ -11,12 +11,18 @@ import numpy as np
 from fastad.autograd.modes import no_grad
 from fastad.common.size import Size
 from fastad.core.read import peek, require
+from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.distributions.constraints import Constraint, is_dependent
 from fastad.distributions.utils import derived, expanded, lazy_property
 from fastad.ops.conversion import tensor
 
 _validates_by_default = tensor(True)  # a tensor, so that a recording which reads it guards it
+
+
+@with_recipes
+def _satisfies(value: Tensor, constraint: Constraint) -> Tensor:
+    return constraint.check(value).all()
 
 
 class Distribution:
@@ -68,7 +74,7 @@ class Distribution:
 
     def _require(self, checks: list[tuple[str, Tensor, Constraint]]) -> None:
         """All the checks make one guard in a replay."""
-        verdicts = [constraint.check(value) for _, value, constraint in checks]
+        verdicts = [_satisfies(value, constraint) for _, value, constraint in checks]
 
         def error() -> ValueError:
             what, value, constraint = checks[np.argmin([peek(each).all() for each in verdicts])]
@@ -78,7 +84,7 @@ class Distribution:
             )
 
         if verdicts:
-            require(functools.reduce(operator.and_, [each.all() for each in verdicts]), error)
+            require(functools.reduce(operator.and_, verdicts), error)
 
     def _validate_sample(self, value: Tensor) -> None:
         name, event_shape = type(self).__name__, self._event_shape
@@ -89,15 +95,16 @@ class Distribution:
                 f"{name}: the right-most size of value must match event_shape: {value.shape} vs "
                 f"{tuple(event_shape)}"
             )
-        pairs = zip(reversed(value.shape), reversed(self._extended_shape()), strict=False)
-        if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
+        shape = (*self._batch_shape, *event_shape)
+        pairs = zip(reversed(value.shape), reversed(shape), strict=False)
+        if value.shape != shape and any(1 not in pair and pair[0] != pair[1] for pair in pairs):
             raise ValueError(
                 f"{name}: value is not broadcastable with batch_shape + event_shape: "
-                f"{value.shape} vs {tuple(self._extended_shape())}"
+                f"{value.shape} vs {shape}"
             )
-        if self.support is not None:
+        if (support := self.support) is not None:
             role = "value argument (within the support)"
-            self._require([(role, to_tensor(name, value), self.support)])
+            self._require([(role, to_tensor(name, value), support)])
 
     def _checked(self, value: Any) -> Tensor:
         """The argument of `log_prob` or `cdf`, as a tensor. Unvalidated, it may be a number."""

@@ -61,6 +61,11 @@ def _is_number(value: Any) -> bool:
 
 def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
     """The values as tensors of one shape. Numbers take the device and float dtype of the first."""
+    shapes = {
+        each.shape if type(each) is Tensor and not _is_number(each) else None for each in values
+    }
+    if len(shapes) == 1 and None not in shapes:
+        return values
     try:
         operands: list[Any] = [to_operand("broadcast_all", value) for value in values]
     except TypeError as error:

@@ -9,6 +9,7 @@ from fastad.common.symbols import Symbol
 from fastad.graph.tasks import Shape
 
 Dims = int | Sequence[int] | None
+_SEQUENCES = tuple, Sequence  # the first is far quicker to test for
 
 
 def is_empty_list(value: Any) -> bool:
@@ -38,7 +39,11 @@ def to_axis(operation: str, dim: Any, ndim: int) -> int:
 
 def to_axes(operation: str, dims: Dims, ndim: int) -> tuple[int, ...]:
     """Sorted axes. None or an empty sequence means all of them."""
-    listed = () if dims is None else dims if isinstance(dims, Sequence) else (dims,)
+    if dims is None:
+        return tuple(range(ndim))
+    if type(dims) is int and -ndim <= dims < ndim:
+        return (dims % ndim,)
+    listed = dims if isinstance(dims, Sequence) else (dims,)
     axes = sorted(to_axis(operation, dim, ndim) for dim in listed)
     if len(set(axes)) < len(axes):
         raise RuntimeError(f"{operation}: a dimension appears multiple times in {dims}")
@@ -48,7 +53,7 @@ def to_axes(operation: str, dims: Dims, ndim: int) -> tuple[int, ...]:
 def to_ints(operation: str, values: tuple[Any, ...], keyword: Any = None) -> Shape:
     """The integers of `f(2, 3)`, `f((2, 3))` or `f(keyword=(2, 3))`."""
     values = values if keyword is None else (*values, keyword)
-    if len(values) == 1 and isinstance(values[0], Sequence):
+    if len(values) == 1 and type(values[0]) is not int and isinstance(values[0], _SEQUENCES):
         values = tuple(values[0])
     return tuple([to_int(operation, value) for value in values])
 

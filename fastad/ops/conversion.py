@@ -53,6 +53,13 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
     Tensors in a list are read as numbers if each has one element, as in torch, or else stacked.
     """
     wanted = None if dtype is None else checked_dtype("tensor", dtype)
+    if (
+        type(data) is np.ndarray
+        and data.dtype in SUPPORTED
+        and wanted is None
+        and not mode.observer
+    ):
+        return settled("tensor", wrap(Storage(data.copy())), device).requires_grad_(requires_grad)
     converted = _convert("tensor", data, wanted)
     report(converted, "tensor", "use clone() or to(dtype)")
     made = p.clone(converted.detach(), param="C")

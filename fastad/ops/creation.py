@@ -14,6 +14,7 @@ from fastad.core.batched import for_each_example
 from fastad.core.devices import checked_device, moved, settled
 from fastad.core.escapes import report
 from fastad.core.promotion import result_type, to_operand
+from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
@@ -35,6 +36,7 @@ def single_number(operation: str, value: Any, dtype: np.dtype) -> Tensor:
     return p.clone(number, param="C") if stands_for_number(number) else number
 
 
+@with_recipes
 def _filled(operation: str, shape: Shape, value: Any, dtype: np.dtype, device: Any) -> Tensor:
     number = moved(single_number(operation, value, dtype), checked_device(operation, device))
     return settled(operation, p.clone(p.expand(number, param=shape), param="C"), number.device)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fastad.common.dtypes import BOOL
-from fastad.core.access import as_number
+from fastad.core.access import as_number, dtype_of
 from fastad.core.apply import apply, as_dtype, scaled
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
 from fastad.core.read import require
@@ -226,6 +226,8 @@ def addcdiv(
 @method
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """Each element to the power of `exponent`."""
+    if type(input) is Tensor and type(exponent) in (int, float) and dtype_of(input).kind == "f":
+        return p.power(input, exponent)
     base, exponent = to_operand("pow", input), to_operand("pow", exponent)
     dtype = result_type(base, exponent)
     if isinstance(exponent, int) and exponent < 0 and dtype.kind != "f":

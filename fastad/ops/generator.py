@@ -1,7 +1,7 @@
 """The source of random bits: a key and a counter, which a tape treats like any tensors."""
 
 import os
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from fastad.core.apply import cast
 from fastad.core.batched import hide
 from fastad.core.devices import checked_device, moved
 from fastad.core.mode import mode, switched
+from fastad.core.recipes import drawn
 from fastad.core.tensor import Tensor, constant, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.statements import contiguous_strides
@@ -125,6 +126,16 @@ def _positions(shape: Shape, device: device) -> Tensor:
     return moved(offsets, device)
 
 
+def _next_bits(generator: Generator, shape: Shape) -> np.ndarray:
+    """What the rest of `_bits` computes, where nothing needs to see its steps."""
+    offsets = np.arange(np.empty(shape, np.uint8).size, dtype=INT64).reshape(shape)
+    key, counter = raw_array(generator._key), raw_array(generator._counter)
+    with _lock.inner:
+        key, counters = key.copy(), counter + offsets
+        counter += offsets.size
+    return np.asarray(p.philox.compute(key, counters))
+
+
 def _bits(shape: Shape, source: Source) -> Tensor:
     """64 random bits for each element. Every draw comes from here."""
     generator, device = source if isinstance(source, Stream) else (source, CPU)
@@ -136,6 +147,8 @@ def _bits(shape: Shape, source: Source) -> Tensor:
             "vmap: a random operation was called in randomness error mode; pass randomness='same' "
             "or 'different', or draw outside"
         )
+    if device is CPU and (bits := drawn(partial(_next_bits, generator, shape))) is not None:
+        return bits
     apart = [level for level in mode.levels if level.randomness == "different"]
     shape = (*(level.size for level in apart), *shape)
     offsets = _positions(shape, device)

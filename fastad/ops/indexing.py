@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastad.common.dtypes import BOOL, INT64
-from fastad.core.access import are_same_slice, strided_view
+from fastad.core.access import are_same_slice, shape_of, strided_view
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.batched import levels_of
 from fastad.core.devices import moved
@@ -127,6 +127,15 @@ def _apply_basic(source: Tensor, index: Any, reverses: bool = False) -> tuple[Te
     return view, picks
 
 
+def _on_first_axis(source: Tensor, index: Any) -> Tensor | None:
+    """The view for the commonest indices: an int in range, or a slice without a step."""
+    if type(index) is int and (sizes := shape_of(source)) and -sizes[0] <= index < sizes[0]:
+        return p.window(source, param=(index % sizes[0], *map(range, sizes[1:])))
+    if type(index) is slice and index.step is None and (sizes := shape_of(source)):
+        return p.window(source, param=(range(sizes[0])[index], *map(range, sizes[1:])))
+    return None
+
+
 def _apply_scalar_picks(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[_Pick]]:
     """An integer tensor without axes gives a view, as an int does, but stays live on a tape."""
     remaining, dropped = [], 0
@@ -183,6 +192,8 @@ def __setitem__(self: Tensor, index: Any, value: Operand | Sequence[Any]) -> Non
 
 def get_items(source: Tensor, index: Any, as_numpy: bool = False) -> Tensor:
     """`source[index]`. With `as_numpy`, a slice may have a negative step."""
+    if (view := _on_first_axis(source, index)) is not None:
+        return view
     view, picks = _apply_scalar_picks(*_apply_basic(source, index, as_numpy))
     if not picks:
         return view
@@ -192,7 +203,9 @@ def get_items(source: Tensor, index: Any, as_numpy: bool = False) -> Tensor:
 
 def set_items(target: Tensor, index: Any, value: Operand, as_numpy: bool = False) -> None:
     """`target[index] = value`. With `as_numpy`, of several writes to one place the last counts."""
-    view, picks = _apply_scalar_picks(*_apply_basic(target, index, as_numpy))
+    picks: list[_Pick] = []
+    if (view := _on_first_axis(target, index)) is None:
+        view, picks = _apply_scalar_picks(*_apply_basic(target, index, as_numpy))
     if picks:
         may_repeat = as_numpy and not all(pick.is_mask for pick in picks)
         put = _put_last if may_repeat else replace_rows

@@ -10,6 +10,7 @@ from fastad.core.access import shape_of
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.mode import mode
 from fastad.core.read import peek, require
+from fastad.core.recipes import with_recipes
 from fastad.core.rows_in_place import put_rows
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -115,6 +116,7 @@ def checked_vector(
 
 
 @axis_method
+@with_recipes
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The elements at the positions along `dim` that `index` holds, in the shape of `index`."""
     source, axis = with_an_axis("gather", input, dim)
@@ -123,6 +125,7 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @axis_method
+@with_recipes
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` at each position in the vector `index`."""
     source, axis = with_an_axis("index_select", input, dim)

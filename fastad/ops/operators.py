@@ -1,16 +1,18 @@
 """Python's operators on tensors."""
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, get_args
 
 import numpy as np
 
 from fastad.core.access import stands_for_number
-from fastad.core.apply import cast
+from fastad.core.apply import apply_elementwise, cast
 from fastad.core.escapes import SPARSE_CURE
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.primitive import Primitive
 from fastad.ops import elementwise as e
 from fastad.ops.conversion import copy_to_save
 from fastad.ops.naming import attach
@@ -33,6 +35,9 @@ def _beside(name: str, tensor: Tensor, array: np.ndarray) -> Any:
 
 
 def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | None = None) -> None:
+    if isinstance(function, Primitive) and function.maps_floats:
+        function = MethodType(apply_elementwise, function)  # the quickest way to call it
+
     def forward(self: Tensor, other: Operand) -> Tensor:
         if isinstance(other, _TENSORS_AND_NUMBERS):
             return function(self, other)
@@ -63,7 +68,7 @@ def _attach_binary(name: str, function: Callable[..., Tensor], in_place: str | N
 
 def _divide(a: Any, b: Any) -> Tensor:
     # Torch takes `2 / x` as a reciprocal, which does not save `x`.
-    return p.div(a, copy_to_save(b) if isinstance(a, int | float) else b)
+    return apply_elementwise(p.div, a, copy_to_save(b) if isinstance(a, (int, float)) else b)
 
 
 _attach_binary("add", p.add, "add_")

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fastad.core.access import dtype_of, shape_of
-from fastad.core.apply import broadcast_shapes, cast, narrowed
+from fastad.core.apply import apply, apply_to_floats, broadcast_shapes, cast, narrowed
 from fastad.core.promotion import result_type
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -34,7 +34,13 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 def checked_product(operation: str, input: Tensor, other: Tensor, *ndims: int) -> Tensor:
     a, b = to_tensor(operation, input), to_tensor(operation, other)
-    left, right = shape_of(a), shape_of(b)
+    left, right, dtype = shape_of(a), shape_of(b), dtype_of(a)
+    if left[1:] == right[:1] and dtype is dtype_of(b) and dtype in p.REAL and not ndims:
+        if len(right) == 2:
+            return apply_to_floats(p.matmul, a, b)
+        if len(right) == 1:
+            column = apply_to_floats(p.matmul, a, apply(p.reshape, b, param=(*right, 1)))
+            return apply(p.reshape, column, param=left[:1])
     shapes = f"shapes {left} and {right}"
     if 0 in (a.ndim, b.ndim) or (ndims and (a.ndim, b.ndim) != ndims):
         wanted = "{} and {}".format(*ndims) if ndims else "at least 1"

@@ -13,6 +13,7 @@ from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.devices import checked_device, settled
 from fastad.core.promotion import to_operand
 from fastad.core.read import peek, require
+from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
@@ -32,17 +33,20 @@ def _on(operation: str, generator: Any, device: Any) -> Stream:
     return Stream(generator, checked_device(operation, device))
 
 
+@with_recipes
 def _uniform(shape: Shape, generator: Source, dtype: np.dtype = FLOAT64) -> Tensor:
     """In [0, 1), on a grid that the dtype holds exactly."""
     digits = np.finfo(dtype).nmant + 1
     return cast(low_bits(digits, shape, generator), dtype) * 2.0**-digits
 
 
+@with_recipes
 def open_uniform(shape: Shape, generator: Source = None) -> Tensor:
     """In float64, and never 0 or 1, so that logarithms and quantiles are finite."""
     return (cast(low_bits(52, shape, generator), FLOAT64) + 0.5) * 2.0**-52
 
 
+@with_recipes
 def standard_normal(shape: Shape, generator: Source = None, dtype: np.dtype = FLOAT64) -> Tensor:
     """By the Box-Muller transform, in float64 so that narrower dtypes keep their tails."""
     first, second = _uniform((2, *shape), generator).unbind()

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype
-from fastad.core.access import dtype_of, shape_of
-from fastad.core.apply import cast, scaled
+from fastad.core.access import dtype_of, raw_array, shape_of
+from fastad.core.apply import apply_to_floats, cast, scaled
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
@@ -31,7 +31,7 @@ def with_axes(operation: str, input: Tensor, dim: Dims, dtype: Any = None) -> tu
 def kept(result: Tensor, x: Tensor, axes: Axes, keepdim: bool = True) -> Tensor:
     if not keepdim:
         return result
-    return p.reshape(result, param=tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
+    return p.reshape(result, param=tuple([1 if i in axes else n for i, n in enumerate(x.shape)]))
 
 
 def count_of(x: Tensor, axes: Axes) -> int:
@@ -39,7 +39,7 @@ def count_of(x: Tensor, axes: Axes) -> int:
 
 
 def accumulable(x: Tensor, dtype: Any) -> Tensor:
-    return x if dtype is not None or x.dtype.is_floating_point else cast(x, INT64)
+    return x if dtype is not None or dtype_of(x).kind == "f" else cast(x, INT64)
 
 
 def numeric(operation: str, input: Any) -> Tensor:
@@ -60,11 +60,13 @@ def in_working_dtype(operation: str, input: Tensor) -> tuple[Tensor, np.dtype]:
 @axis_method
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum over `dim`, by default of all the elements. Integers and bools add up in int64."""
+    is_whole = dim is None and dtype is None and type(input) is Tensor and not keepdim
+    if is_whole and (array := raw_array(input)).ndim and array.dtype in p.REAL:
+        return apply_to_floats(p.total, input, param=(*range(array.ndim),))
     x, axes = with_axes("sum", input, dim, dtype)
-    x = accumulable(x, dtype)
-    return (
-        any(x, dim, keepdim) if x.dtype == BOOL else kept(p.total(x, param=axes), x, axes, keepdim)
-    )
+    if dtype_of(x := accumulable(x, dtype)).kind == "b":
+        return any(x, dim, keepdim)
+    return kept(p.total(x, param=axes), x, axes, keepdim)
 
 
 @method

@@ -12,6 +12,7 @@ import numpy as np
 from fastad.common.dtypes import FLOAT64, INT64
 from fastad.core.apply import cast
 from fastad.core.devices import settled
+from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import to_int, to_shape
@@ -62,6 +63,7 @@ def bins(edges: Tensor, points: Tensor) -> Tensor:
 
 
 @method
+@with_recipes
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
 ) -> Tensor:

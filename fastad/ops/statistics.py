@@ -12,6 +12,7 @@ from fastad.core.access import dtype_of
 from fastad.core.apply import cast, in_order
 from fastad.core.promotion import Operand
 from fastad.core.read import require
+from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.ops.arguments import Dims, to_axis, to_shape
@@ -274,6 +275,7 @@ def _peak(x: Tensor, axes: Axes) -> Tensor:
 
 
 @axis_method
+@with_recipes
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """The logarithm of the sum of exponentials over `dim`, without overflow.
 
@@ -297,6 +299,7 @@ def _shifted(operation: str, input: Tensor, dim: int, dtype: Any) -> tuple[Tenso
 
 
 @axis_method
+@with_recipes
 def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """The exponentials of the elements, scaled to add up to 1 along `dim`."""
     x, axes, dtype = _shifted("softmax", input, dim, dtype)
@@ -305,6 +308,7 @@ def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
 
 
 @axis_method
+@with_recipes
 def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """The logarithm of `softmax`, accurate also where that rounds to zero."""
     x, axes, dtype = _shifted("log_softmax", input, dim, dtype)

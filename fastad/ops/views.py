@@ -112,7 +112,8 @@ def stride(self: Tensor, dim: int | None = None) -> Any:
 @method
 def contiguous(self: Tensor, *, memory_format: Any = None) -> Tensor:
     """The tensor itself if `is_contiguous`, or else a copy that is."""
-    memory_order("contiguous", memory_format)
+    if memory_format is not None:
+        memory_order("contiguous", memory_format)
     return view_or_copy(self, in_order(self))
 
 
@@ -238,7 +239,11 @@ def t(input: Tensor) -> Tensor:
     """A view of a matrix with rows and columns swapped, or of a vector as it is."""
     if to_tensor("t", input).ndim > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, but the tensor has {input.ndim}")
-    return transpose(input, 0, -1)
+    return (
+        p.permute(to_tensor("t", input), param=(1, 0))
+        if input.ndim == 2
+        else transpose(input, 0, -1)
+    )
 
 
 @attribute

@@ -40,7 +40,7 @@ def _flat(g: Any) -> Any:
 
 
 def _power_base(g: Any, a: Any, b: Any) -> Any:
-    if isinstance(b, int | float):
+    if isinstance(b, (int, float)):
         return _flat(a) if b == 0 else g * (b * (a if b == 2 else power(a, b - 1)))
     return g * zero_wins(b, power(a, b - 1))
 
@@ -82,7 +82,7 @@ def _unless_beaten(g: Any, beaten: Any, tied: Any) -> Any:
 
 def _kept(value: Any, shape: tuple[int, ...], axes: tuple[int, ...]) -> Any:
     """A reduced value, in a shape that broadcasts against the one that it was reduced from."""
-    if axes == tuple(range(len(axes))):
+    if not axes or axes[-1] < len(axes):  # they are sorted, and so the leading ones
         return value
     return reshape(value, param=tuple(1 if i in axes else size for i, size in enumerate(shape)))
 
@@ -107,7 +107,7 @@ def _unless_overwritten(g: Any, b: Any, param: int) -> Any:
 def sum_to(g: Any, shape: tuple[int, ...]) -> Any:
     """Undo a broadcast from `shape`."""
     padded = (1,) * (g.ndim - len(shape)) + tuple(shape)
-    if axes := tuple(i for i, size in enumerate(g.shape) if size != padded[i]):
+    if axes := tuple([i for i, size in enumerate(g.shape) if size != padded[i]]):
         g = total(g, param=axes)
     return g if g.shape == shape else reshape(g, param=shape)
 
@@ -200,7 +200,7 @@ right_shift = _exact("right_shift", INTEGERS, np.right_shift)
 # The untaken branch of `where` contributes zero even where its own derivative is not finite. So
 # its cotangents are marked as masked, and rules further up multiply those with `zero_wins`. That
 # is a primitive because, written as a `where`, its derivative would be wrong at zero.
-where = _exact("where", SUPPORTED, np.where, None, lambda g, a: where(a, g, 0),
+where = _exact("where", SUPPORTED, reference.where, None, lambda g, a: where(a, g, 0),
                lambda g, a: where(a, 0, g), masks=True, selects=True)
 zero_wins = _exact("zero_wins", REAL, reference.zero_wins, lambda g, b: zero_wins(g, b),
                    lambda g, a: where(a == 0, zero_wins(a, g), zero_wins(g, a)),

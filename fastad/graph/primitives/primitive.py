@@ -81,6 +81,10 @@ class Primitive:
         self.name, self.family, self.compute = name, family, compute
         self.rules = tuple(rule and Rule(rule) for rule in rules)
         self.dtypes, self.cost, self.masks, self.selects = dtypes, cost, masks, selects
+        self.maps_floats = family is Family.ELEMENTWISE and np.dtype(float) in (dtypes or ())
+        first, second = ([*rule.saves] if rule else [] for rule in (*self.rules, None, None)[:2])
+        # What is saved of one or two operands, by whether the first and the second need a gradient.
+        self.saves = ((), (*second,)), ((*first,), (*dict.fromkeys(first + second),))
         self.broadcasts, self.opcode = broadcasts, len(PRIMITIVES)
         PRIMITIVES.append(self)
         COSTS[name] = cost

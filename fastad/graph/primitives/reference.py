@@ -1,16 +1,20 @@
 """The NumPy functions of those primitives that NumPy has no single call for."""
 
+import math
+import sys
 from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64
+from fastad.common.dtypes import FLOAT32, FLOAT64, INT64
 from fastad.graph.primitives.primitive import Window
 
 Array = np.ndarray
 
 # A float32 sum of more terms than this is accumulated in float64.
 LONG_SUM = 256
+_MANY_CHOICES = 4096  # from which masking bits is faster than NumPy's branch for each
+_FEW_DRAWS, _FULL = 128, 2**64 - 1
 _MANY, _TOO_MANY = 1 << 30, 1 << 36  # elements: a second's work, and a minute's
 with np.errstate(invalid="ignore"):  # x86 gives the lowest int64, but Arm saturates
     _NUMPY_SATURATES = np.array(np.inf).astype(INT64) > 0
@@ -18,7 +22,7 @@ with np.errstate(invalid="ignore"):  # x86 gives the lowest int64, but Arm satur
 
 def cast(a: Array, dtype: np.dtype) -> Array:
     """`a` in `dtype`. A float becomes an int64, the lowest if it is out of range, which wraps."""
-    if FLOAT16 in (a.dtype, dtype):
+    if a.dtype.char == "e" or dtype.char == "e":  # float16
         a = a.astype(FLOAT32, copy=False)
     if a.dtype.kind == "f" and dtype.kind in "iu":
         a = (np.where(abs(a) < 2.0**63, a, -(2.0**63)) if _NUMPY_SATURATES else a).astype(INT64)
@@ -34,7 +38,8 @@ def relu(a: Array) -> Array:
 
 
 def sigmoid(a: Array) -> Array:
-    return np.exp(np.minimum(a, 0)) / (1 + np.exp(-np.abs(a)))
+    small = np.exp(-np.abs(a))
+    return np.maximum(small, a >= 0) / (1 + small)
 
 
 def softplus(a: Array) -> Array:
@@ -45,7 +50,7 @@ def power(a: Array, b: Any) -> Array:
     if a.dtype.kind != "f":
         inverse = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)
         return np.where(b < 0, inverse, np.power(a, np.maximum(b, 0)))
-    if np.ndim(b) == 0 and (shortcut := POWER_SHORTCUTS.get(float(b))):
+    if not getattr(b, "ndim", 0) and (shortcut := POWER_SHORTCUTS.get(float(b))):
         return shortcut(a, np.multiply, np.divide, np.sqrt, a.dtype.type(1))
     return np.power(a, b)
 
@@ -67,22 +72,49 @@ def quotient(a: Array, b: Array) -> Array:
     return np.floor_divide(a - np.fmod(a, b), b)
 
 
+def where(condition: Array, a: Any, b: Any) -> Array:
+    if (
+        condition.size < _MANY_CHOICES
+        or condition.dtype.kind != "b"
+        or not condition.flags.c_contiguous
+    ):
+        return np.where(condition, a, b)
+    dtype = np.result_type(a, b)
+    a, b = (np.asarray(each, dtype).view(f"i{dtype.itemsize}") for each in (a, b))
+    chosen = np.negative(condition, dtype=a.dtype) & (a ^ b)
+    return np.bitwise_xor(chosen, b, out=chosen).view(dtype)
+
+
 def zero_wins(a: Array, b: Array) -> Array:
-    return np.where(a == 0, a, np.multiply(a, b))
+    product = np.multiply(a, b)
+    is_zero = np.equal(a, 0)
+    return where(is_zero, a, product) if np.count_nonzero(is_zero) else product
 
 
 def philox(key: Array, counter: Array) -> Array:
     """Half a block of Philox4x32-10 (Salmon and others, 2011)."""
-    low = np.uint64(0xFFFFFFFF)
-    key, counter = np.asarray(key).astype(np.uint64), np.asarray(counter).astype(np.uint64)
-    k0, k1 = key & low, key >> 32
-    c0, c1, c2, c3 = counter & low, counter >> 32, np.uint64(0), np.uint64(0)
+    key, counter = np.asarray(key), np.asarray(counter, INT64)
+    if key.ndim or counter.size > _FEW_DRAWS:
+        return _philox(key.astype(np.uint64), counter.astype(np.uint64), np.uint64(1)).astype(INT64)
+    # One long int, with a lane of 64 bits for each, takes far less time than a short array.
+    lanes, ones = (
+        int.from_bytes(counter.tobytes(), sys.byteorder),
+        (1 << 64 * counter.size) // _FULL,
+    )
+    bits = _philox(int(key) % 2**64 * ones, lanes, ones).to_bytes(counter.nbytes, sys.byteorder)
+    return np.ndarray(counter.shape, INT64, bits).copy()
+
+
+def _philox(key: Any, counter: Any, ones: Any) -> Any:
+    """The high half of a lane may hold leftovers, which never reach a low half."""
+    low, step0, step1 = 0xFFFFFFFF * ones, 0x9E3779B9 * ones, 0xBB67AE85 * ones
+    k0, k1 = key & low, key >> 32 & low
+    c0, c1, c2, c3 = counter, counter >> 32, 0 * ones, 0 * ones
     for _ in range(10):
-        first, second = c0 * 0xD2511F53, c2 * 0xCD9E8D57
-        c0, c1 = (second >> 32) ^ c1 ^ k0, second & low
-        c2, c3 = (first >> 32) ^ c3 ^ k1, first & low
-        k0, k1 = (k0 + 0x9E3779B9) & low, (k1 + 0xBB67AE85) & low
-    return (c0 | c1 << 32).astype(INT64)
+        first, second = (c0 & low) * 0xD2511F53, (c2 & low) * 0xCD9E8D57
+        c0, c1, c2, c3 = second >> 32 ^ c1 ^ k0, second, first >> 32 ^ c3 ^ k1, first
+        k0, k1 = k0 + step0, k1 + step1
+    return c0 & low | (c1 & low) << 32
 
 
 def _check_expanded(a: Array) -> None:
@@ -102,17 +134,20 @@ def extreme(choose: np.ufunc, a: Array, axes: tuple[int, ...]) -> Array:
 def total(a: Array, axes: tuple[int, ...]) -> Array:
     if a.size >= _MANY:
         _check_expanded(a)
-    # NumPy sums pairwise only along a contiguous axis.
-    pairwise = a.flags.c_contiguous and axes == tuple(range(a.ndim - len(axes), a.ndim))
-    if a.dtype == FLOAT32 and not pairwise and np.prod([a.shape[i] for i in axes]) > LONG_SUM:
-        return np.add.reduce(a, axes, FLOAT64).astype(FLOAT32)
+    if a.size > LONG_SUM and a.dtype == FLOAT32:
+        # NumPy sums pairwise only along a contiguous axis.
+        pairwise = a.flags.c_contiguous and axes == tuple(range(a.ndim - len(axes), a.ndim))
+        if not pairwise and math.prod([a.shape[i] for i in axes]) > LONG_SUM:
+            return np.add.reduce(a, axes, FLOAT64).astype(FLOAT32)
     return np.add.reduce(a, axes, a.dtype)
 
 
 def expand(a: Array, shape: tuple[int, ...]) -> Array:
+    # Several times faster than `broadcast_to`, and the derivative of every sum comes here.
+    if not a.ndim:
+        return np.ndarray(shape, a.dtype, a, 0, (0,) * len(shape))
     if not a.flags.c_contiguous or not a.size:
         return np.broadcast_to(a, shape)
-    # Several times faster than `broadcast_to`, and the derivative of every sum comes here.
     strides = [stride if size > 1 else 0 for size, stride in zip(a.shape, a.strides, strict=True)]
     return np.ndarray(shape, a.dtype, a, 0, [0] * (len(shape) - a.ndim) + strides)
 

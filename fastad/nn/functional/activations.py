@@ -9,6 +9,7 @@ from typing import Any
 
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast, narrowed
+from fastad.core.read import is_seen_within
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.nn.functional.encoding import is_class
@@ -91,7 +92,8 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""
     x, dtype = in_working_dtype("softplus", input)
     if type(beta) is float and beta == 1:
-        return cast(p.where(x > threshold, x, p.softplus(x)), dtype)
+        is_smooth = type(threshold) in (int, float) and is_seen_within(x, min(threshold, 20))
+        return cast(p.softplus(x) if is_smooth else p.where(x > threshold, x, p.softplus(x)), dtype)
     scaled = x * beta
     return cast(p.where(scaled > threshold, x, p.softplus(scaled) / beta), dtype)
 

@@ -1,10 +1,12 @@
 """Layers that are matrix products: linear and bilinear maps."""
 
+from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.ops.products import checked_product, in_one_dtype
 from fastad.ops.views import broadcast
 
 
+@with_recipes
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of (outputs, inputs)."""
     product = checked_product("linear", input, to_tensor("linear", weight).t())
