@@ -20,6 +20,7 @@ _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 _PADDING = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "KW_NAMES"}
 _BY_NAME = {"getattr", "setattr", "hasattr", "delattr"}
 _REFLECTION = {"vars", "__dict__", "__getattribute__", "__reduce_ex__", "attrgetter", "dumps"}
+_REFLECTION |= {"__getstate__", "__reduce__"}
 _DOTTED_NAME = re.compile(r"[\w.]{1,200}")
 WHOLE = object()  # among the keys of a name: its value is used other than as `name[constant]`
 

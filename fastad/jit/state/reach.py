@@ -72,6 +72,10 @@ class Reach(Objects):
             if template == "{}.cell_contents" and path in stored:
                 found.append(Cell(path, objects[0], value))
         exposed = {id(space.entries) for space in self._spaces.values() if space.is_whole}
+        # A namespace may also be held as a dict, whose keys are counted apart from names.
+        as_dicts = {key for key, kind in self._spaces if kind == "items"}
+        spaces = (space for (_, kind), space in self._spaces.items() if kind != "items")
+        exposed |= as_dicts & {id(space.entries) for space in spaces}
         entries: dict[Any, Entry] = {}
         for (_, kind), space in self._spaces.items():
             is_hidden = id(space.entries) not in exposed and id(space.entries) not in self.objects

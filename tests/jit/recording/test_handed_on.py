@@ -51,6 +51,7 @@ def world(body):
     names = (
         state | tools | {"fastad": fastad, "Pair": Pair, "alias": state["log"], "__name__": "step"}
     )
+    names["in_box"] = vars(state["box"])
     lines = textwrap.indent(body.replace("; ", "\n"), "    ")
     exec(f"def get(t):\n    return t.item()\ndef step(x):\n    t = x.sum()\n{lines}", names)
     return names["step"], lambda: [names[name] for name in state]
@@ -140,6 +141,8 @@ LOOKED_AT = [
     "agent.stats['loss'] = t.item(); return agent.stats['loss'] + 1",
     "new = type(box)(); new.v = t.item(); return repr(new)",
     "agent.last = (t.item(), math)",
+    "doubling.last = t.item(); return doubling.__getstate__()['last'] + 1",
+    "box.last = t.item(); return in_box['last'] + 1",
 ]
 
 
