@@ -143,6 +143,34 @@ def test_derivatives_of_a_solution_at_rest(method, rate):
     assert_allclose(found[0], (1 - np.exp(-rate * np.array([0.1, 50]))) / rate, 1e-5)
 
 
+@pytest.mark.parametrize("speed", [0, 1])
+def test_derivatives_of_a_spring_at_rest_beside_a_clock(speed):
+    def last(start):
+        def slope(t, y):
+            return y[1], -2500 * y[0], speed
+
+        return solve_ivp(slope, (0, 2), [start, 0, 0], **TIGHT).y[0, -1]
+
+    assert_allclose(fastad.compile(fastad.grad(last))(0.0), np.cos(100), 1e-6)
+
+
+def test_the_ends_of_an_empty_span_have_gradients():
+    def last(span):
+        found = solve_ivp(lambda t, y: -y, span, [2])
+        return np.stack([found.t[-1], found.y[0, -1]])
+
+    assert_allclose(func.jacrev(last)(np.ones(2)), [[0, 1], [2, -2]])
+
+
+def test_times_and_states_from_pandas():
+    series = pytest.importorskip("pandas").Series
+
+    def total(rate):
+        return odeint(lambda y, t: -rate * y, series([1, 2]), series(TIMES)).sum()
+
+    assert_allclose(fastad.grad(total)(1.0), -3 * TIMES @ np.exp(-TIMES), 1e-6)
+
+
 def test_a_gradient_where_stability_bounds_the_steps():
     def last(rate):
         return solve_ivp(lambda t, y: rate * (np.cos(t) - y), (0, 10), [0], t_eval=[10]).y[0, 0]

@@ -176,3 +176,23 @@ def test_other_names_and_plain_calls_are_scipys():
     assert type(root(np.sin, 3, method="broyden1")) is scipy.optimize.OptimizeResult
     with pytest.raises(NotImplementedError, match="broyden1"):
         fastad.grad(lambda a: root(lambda x, a: x - a, 3, (a,), "broyden1").x)(1.0)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda a: newton(lambda x: np.exp(x) - a, -4),
+        lambda a: fixed_point(lambda x: a * np.exp(x), 5),
+    ],
+)
+def test_no_gradient_where_scipy_mistakes_small_steps_for_a_root(solve):
+    value, slope = fastad.value_and_grad(solve)(2.0)
+    assert_allclose(value, solve(2.0))
+    assert np.isnan(slope)
+
+
+def test_a_large_unknown_does_not_hide_a_small_one():
+    def solve(a):
+        return root(lambda x: [x[0] - 1e9, np.exp(x[1]) - a], [1e9, 3]).x[1]
+
+    assert_allclose(fastad.value_and_grad(solve)(2.0), [np.log(2), 0.5], 1e-9)

@@ -71,7 +71,7 @@ def solve_ivp(
         done = run(1 << (2 * steps).bit_length())
     solution = dense_solution(problem, done) if dense_output else None
     if times is None or solution is None:
-        return OdeResult.of(done, *all_steps(done), solution)
+        return OdeResult.of(done, *all_steps(problem, done), solution)
     return OdeResult.of(done, times, solution(times), solution)
 
 

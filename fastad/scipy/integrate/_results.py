@@ -69,7 +69,7 @@ class Report(Result):
         return _MESSAGES[failure] if failure else "Integration successful."
 
 
-def all_steps(done: Progress) -> tuple[Tensor, Tensor]:
+def all_steps(problem: Problem, done: Progress) -> tuple[Tensor, Tensor]:
     """The times and the states at which the steps began, and at which the last one ended."""
     history, is_solved = done.history, done.failure == Failure.NONE
     keeps_graph = fa.is_grad_enabled()
@@ -83,7 +83,10 @@ def all_steps(done: Progress) -> tuple[Tensor, Tensor]:
         column, last = doubted(column, is_solved), doubted(last, is_solved)
         return EachStep.of(last, whole)
 
-    return each(history.starts, done.at.t), each(history.pieces[:, 0], done.at.y)
+    # An empty span takes no step, and yet its ends have gradients.
+    span = fa.where(problem.end == problem.start, problem.end - problem.start, 0)
+    y = done.at.y + span * done.at.slope.detach().nan_to_num(0, 0, 0)
+    return each(history.starts, done.at.t + span), each(history.pieces[:, 0], y)
 
 
 def dense_solution(problem: Problem, done: Progress) -> Callable[[Any], Tensor]:

@@ -1,5 +1,7 @@
-"""The size of the first step, and of the steps of a solution that starts at rest."""
+"""The size of the first step, and of the steps of components that start at rest."""
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import fastad as fa
@@ -23,16 +25,15 @@ def first_size(problem: Problem, at: Point, order: int) -> Tensor:
 
 
 class Rest(NamedTuple):
-    """A solution at an equilibrium has no error, however long the steps, but its derivatives do.
+    """A component at an equilibrium has no error, however long the steps, but its derivatives do.
 
-    So if it `holds`, steps keep to `size` for as long as the state stays within `margin` of `y`.
+    So steps keep to the time scale of those that stay within `margin` of their start, `y`.
     """
 
-    holds: Tensor
-    start: Tensor
+    problem: Problem
     y: Tensor
     margin: Tensor
-    size: Tensor
+    is_still: Tensor  # each component, at the start
     share: Tensor  # of a time scale, that a step may take
 
     @staticmethod
@@ -40,25 +41,35 @@ class Rest(NamedTuple):
         if not (at.y.requires_grad or at.slope.requires_grad):
             return None
         with fa.no_grad():
-            span, scale, rtol = abs(problem.end - at.t), problem.scale(at.y), problem.rtol.min()
-            margin, share = scale / rtol.sqrt(), (1000 * rtol).pow(1 / 5).clamp(max=1)
-            # Two steps of the power method, by differences, give the fastest rate.
-            push = 1 + fa.arange(len(at.y), dtype=span.dtype, device=span.device).cos() / 2
-            for _ in range(2):
-                push = push / push.norm() * 1e-7 * (1 + at.y.norm())
-                response = problem.slope(at.t, at.y + push) - at.slope
-                rate = response.norm() / push.norm()
-                push = fa.where((rate > 0) & rate.isfinite(), response, push)
-            size = share / fa.maximum(rate.nan_to_num(0, 0), _FEWEST_STEPS / span)
-            holds = (span * abs(at.slope) <= margin).all()
-            return Rest(holds, at.t.detach(), at.y.detach(), margin, size, share)
+            span, rtol = abs(problem.end - at.t), problem.rtol.min()
+            margin, share = problem.scale(at.y) / rtol.sqrt(), (1000 * rtol).pow(1 / 5).clamp(max=1)
+            return Rest(problem, at.y.detach(), margin, span * abs(at.slope) <= margin, share)
 
     def limited(
-        self, size: Tensor, holds: Tensor, at: Point, is_implicit: bool
+        self, size: Tensor, is_still: Tensor, at: Point, is_implicit: bool
     ) -> tuple[Tensor, Tensor]:
-        """The size, and whether it is still at rest. An implicit method may outgrow transients."""
+        """The size, and which components are still at rest."""
         with fa.no_grad():
-            holds = holds & (abs(at.y - self.y) <= self.margin).all()
-            elapsed = abs(at.t - self.start) * is_implicit
-            limit = fa.maximum(self.size, self.share * elapsed / _FEWEST_STEPS)
-            return fa.where(holds, fa.minimum(size, limit), size), holds
+            is_still = is_still & (abs(at.y - self.y) <= self.margin)
+            shortened = partial(self._shortened, size, is_still, at, is_implicit)
+            return fa.cond(is_still.any(), shortened, lambda: size), is_still
+
+    def _shortened(self, size: Tensor, is_still: Tensor, at: Point, is_implicit: bool) -> Tensor:
+        """An implicit method may outgrow transients."""
+        start, end = self.problem.start, self.problem.end
+        least_rate = is_still.all() / abs(end - start) * _FEWEST_STEPS
+        time_scale = 1 / fa.maximum(self._fastest_rate(is_still, at), least_rate)
+        elapsed = abs(at.t - start) * is_implicit
+        return fa.minimum(size, self.share * fa.maximum(time_scale, elapsed / _FEWEST_STEPS))
+
+    def _fastest_rate(self, is_still: Tensor, at: Point) -> Tensor:
+        """By the power method, with differences. An oscillation shows only over two steps."""
+        push = 1 + fa.arange(len(at.y), dtype=at.y.dtype, device=at.y.device).cos() / 2
+        push, length = push * is_still, 1e-7 * (1 + (at.y * is_still).norm())
+        growth = fa.ones_like(length)
+        for _ in range(2):
+            moved = at.y + push * length / push.norm().clamp(min=math.ulp(0) / math.ulp(1))
+            push = fa.where(is_still, self.problem.slope(at.t, moved) - at.slope, 0)
+            push = push.nan_to_num(0, 0, 0)
+            growth = growth * push.norm() / length
+        return growth.sqrt()

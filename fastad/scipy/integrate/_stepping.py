@@ -31,7 +31,7 @@ class Progress(NamedTuple):
     history: History
     size: Tensor
     is_retry: Tensor
-    is_resting: Tensor
+    is_still: Tensor
     stiff_steps: Tensor
     failure: Tensor
     attempts: Tensor
@@ -58,7 +58,7 @@ def integrate(
         size = first_size(problem, at, stepper.ERROR_ORDER) if first_step is None else first_step
     rest, no, count = Rest.of(problem, at), zero.bool(), zero.long()
     progress = Progress(
-        at, History.empty(at, times), size.detach(), no, rest.holds if rest else no,
+        at, History.empty(at, times), size.detach(), no, rest.is_still if rest else no,
         count, count, count, count, count + 1 + (first_step is None),
     )  # fmt: skip
     run = _Run(problem, rest, times, most_tries)
@@ -87,9 +87,11 @@ class _Run(NamedTuple):
 
     def step(self, stepper: ModuleType, now: Progress) -> Progress:
         problem, at = self.problem, now.at
-        size, is_resting = fa.minimum(now.size, problem.max_step.detach()), now.is_resting
+        size = wanted = fa.minimum(now.size, problem.max_step.detach())
+        is_still = now.is_still
         if self.rest:
-            size, is_resting = self.rest.limited(size, is_resting, at, stepper is _radau)
+            size, is_still = self.rest.limited(wanted, is_still, at, stepper is _radau)
+        is_resting = size < wanted
         least = 10 * math.ulp(1) * abs(at.t.detach()) + math.ulp(0) / math.ulp(1)
         t = at.t + problem.direction * fa.maximum(size, least)
         t = fa.where(problem.direction * (t - problem.end) >= 0, problem.end, t)
@@ -115,6 +117,6 @@ class _Run(NamedTuple):
         at = Point(*(fa.where(is_accepted, *pair) for pair in zip(reached, at, strict=True)))
         evaluations = now.evaluations + tried.evaluations
         return Progress(
-            at, history, size, ~is_accepted, is_resting, stiff_steps, failure, attempts, tries,
+            at, history, size, ~is_accepted, is_still, stiff_steps, failure, attempts, tries,
             evaluations,
         )  # fmt: skip

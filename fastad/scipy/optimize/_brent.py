@@ -93,7 +93,8 @@ def brentq(
     is_root = partial(_is_no_jump, function, now, fa.maximum(abs(low.f), abs(high.f)))
     x = implicitly(function, now.best.x, lambda: ~has_failed & is_root())
     if full_output:
-        return ArrayTensor(x), RootResults.of("brentq", x, count + 1, count + 2, has_failed)
+        iterations = count + ~has_failed
+        return ArrayTensor(x), RootResults.of("brentq", x, iterations, count + 2, has_failed)
     return ArrayTensor(x)
 
 

@@ -120,7 +120,9 @@ def _improved(
     status = fa.where(now.calls + 1 >= most_calls, _EXHAUSTED, now.status)
     slow_steps = fa.where(gained > _SLOW_GAIN, 0, now.slow_steps + 1)
     status = fa.where(slow_steps < _MOST_SLOW_STEPS, status, _STALLED)
-    status = fa.where(is_close | (before == 0), _CONVERGED, status)
+    # A norm hides small unknowns, so go on while any of them moves and that still helps.
+    is_refining = is_better & (status == _RUNNING) & (abs(newton) > xtol * abs(unit * x)).any()
+    status = fa.where((is_close & ~is_refining) | (before == 0), _CONVERGED, status)
     x, value = fa.where(is_better, x, now.x), fa.where(is_better, value, now.value)
     return _Search(x, value, scale, radius, status, now.calls + 1, slow_steps)
 

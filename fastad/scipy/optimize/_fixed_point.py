@@ -45,4 +45,9 @@ def fixed_point(
         )
     has_failed = is_far & (count >= maxiter)
     require(~has_failed, lambda: RuntimeError(f"Failed to converge after {maxiter} iterations"))
-    return ArrayTensor(implicitly(lambda x: x - function(x), x, lambda: ~has_failed))
+
+    def is_fixed() -> Tensor:
+        """Aitken's steps also become small far from a fixed point, where `func` bends sharply."""
+        return abs(function(x) - x).max() <= (1 + abs(x).max()) * doubles(xtol).max() ** 0.25
+
+    return ArrayTensor(implicitly(lambda x: x - function(x), x, lambda: ~has_failed & is_fixed()))

@@ -11,6 +11,7 @@ from fastad import Tensor
 from fastad.autograd.implicit import implicitly
 from fastad.core.arguments import ArrayTensor
 from fastad.core.read import require
+from fastad.func import grad_and_value
 from fastad.scipy._solvers import doubles, on_tensors, solver, warn_unless
 from fastad.scipy.optimize._results import RootResults
 
@@ -77,7 +78,8 @@ def newton(
         require(~failed, lambda: RuntimeError(message))
     else:
         warn_unless(~now.is_flat, "Derivative was zero.", RuntimeWarning)
-    x = implicitly(function, now.x, lambda: ~failed)
+    reach = 100 * tol + (100 * rtol + 1e-6) * abs(now.x)
+    x = implicitly(function, now.x, lambda: ~failed & _is_near_root(function, now.x, reach))
     if not full_output:
         return ArrayTensor(x)
     if x0.numel() > 1:
@@ -110,3 +112,9 @@ def _improved(function: Any, derivatives: list[Any], now: _Search, tolerance: Te
     step = fa.where(is_done | is_flat | (value == 0), 0, step)
     has_converged = now.has_converged | (~is_flat & (abs(step) <= tolerance))
     return _Search(now.x - step, now.x, value, has_converged, is_flat, now.count + 1)
+
+
+def _is_near_root(function: Callable[[Tensor], Tensor], x: Tensor, reach: Tensor) -> Tensor:
+    """Steps also become small far from any root, after a secant through a huge value."""
+    slope, (_, value) = grad_and_value(lambda x: ((y := function(x)).sum(), y), has_aux=True)(x)
+    return abs(value) <= reach * abs(slope).nan_to_num(0, 0)
