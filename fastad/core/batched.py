@@ -47,7 +47,7 @@ class ExampleRead(RuntimeError):
 class Batched(Storage):
     """`whole` has an axis for each of `levels`, then an example's. `array` only shows a layout."""
 
-    __slots__ = ("levels", "whole")
+    __slots__ = ("levels", "origin", "whole")
 
     def __init__(self, whole: Storage, levels: Levels, *step: Any) -> None:
         array, count = whole.array, len(levels)
@@ -56,6 +56,7 @@ class Batched(Storage):
         super().__init__(first, *step)
         self.whole, self.levels, self.clock = whole, levels, whole.clock  # type: ignore[misc]
         self.is_plain, self.is_portable, self.is_on_gpu = False, False, whole.is_on_gpu
+        self.origin = None
 
     def view(
         self, primitive: Primitive, param: Any, array: Any = None, index: Any = None

@@ -37,6 +37,7 @@ class Storage:
     is_plain: bool
     is_portable: bool
     levels: tuple[Any, ...] = ()  # of `vmap`; see `Batched`
+    origin: Any = None  # of a `Batched` copy that stands for a view; see `write.Origin`
 
     def __init__(
         self,

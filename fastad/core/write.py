@@ -1,16 +1,46 @@
 """The one door for mutation. To autograd, a write to a view is a new value of its base."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastad.core.batched import shared_edge, spread
 from fastad.core.devices import moved
-from fastad.core.mode import mode, recorders, tell_other_threads
+from fastad.core.mode import mode, recorders, switched, tell_other_threads
 from fastad.core.node import Leaf, Node, view_node
 from fastad.core.repeats import as_write_to_parent, is_repeating_view, repeats_error
 from fastad.core.rows_in_place import PendingRows
 from fastad.core.storage import Storage, Unversioned
-from fastad.core.tensor import Tensor
+from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
+
+
+class Origin:
+    """Where a copy was taken from, if it stands for a view. A write to it is passed on by `put`.
+
+    No view has another position for each example, so under `vmap` `x[i]` is such a copy.
+    """
+
+    def __init__(self, copy: Tensor, source: Tensor, put: Callable[[Tensor], None]) -> None:
+        self._source, self._put, self._writes = source._storage, put, source._storage.clock.writes
+        copy._storage.lineage()[-1].origin = self
+
+    def check(self, operation: str, copy: Storage) -> None:
+        what = f"{operation}: under vmap, `x[i]` with each example's own `i` cannot be written to"
+        if not set(self._source.levels).issuperset(copy.levels):
+            raise RuntimeError(
+                f"{what} if the examples share `x`; make `x` with new_zeros or zeros_like of a "
+                "batched tensor, or write to `x[i].clone()`"
+            )
+        if self._source.clock.writes != self._writes:
+            raise RuntimeError(f"{what} once `x` has changed; write `x[i, j] = v`")
+
+    def pass_on(self, target: Tensor, copy: Storage) -> None:
+        base = target._root()
+        has_history = base._storage is copy  # rather than being a detached alias
+        with switched(grad_enabled=mode.grad_enabled and has_history):
+            self._put(base if has_history else wrap(copy))
+        self._writes = self._source.clock.writes
 
 
 def write(operation: str, target: Tensor, value: Tensor, from_target: bool = False) -> Tensor:
@@ -24,6 +54,8 @@ def write(operation: str, target: Tensor, value: Tensor, from_target: bool = Fal
         write(operation, *as_write_to_parent(operation, target, value), from_target=True)
         return target
     levels = storage.levels
+    if origin := levels and (root := storage.lineage()[-1]).origin:
+        origin.check(operation, root)
     if not (storage.is_plain and value._storage.is_plain):
         value = moved(value, target.device)
     if mode.active and storage.lineage()[-1].serial < mode.active[1]:
@@ -48,6 +80,8 @@ def write(operation: str, target: Tensor, value: Tensor, from_target: bool = Fal
         else:
             node = Node(p.update, (old, new), tuple(map(range, shape)), shape, dtype, {})
         rebase(operation, target, node)
+    if origin:
+        origin.pass_on(target, root)
     return target
 
 

@@ -20,7 +20,7 @@ from fastad.core.promotion import Operand
 from fastad.core.read import peek
 from fastad.core.rows_in_place import to_overwrite
 from fastad.core.tensor import StandIn, Tensor, constant, method
-from fastad.core.write import write
+from fastad.core.write import Origin, write
 from fastad.graph.primitives import basic as p
 from fastad.graph.tasks import Shape
 from fastad.ops.conversion import as_tensor
@@ -198,7 +198,11 @@ def get_items(source: Tensor, index: Any, as_numpy: bool = False) -> Tensor:
     if not picks:
         return view
     rows = _rows(view, picks)
-    return take_on(rows.table, rows.axis, rows.positions)
+    found = take_on(rows.table, rows.axis, rows.positions)
+    if not rows.positions.ndim:  # without `vmap`, this would be a view
+        shape = found.shape
+        Origin(found, view, lambda new: _put(view, picks, new.reshape(shape), replace_rows))
+    return found
 
 
 def set_items(target: Tensor, index: Any, value: Operand, as_numpy: bool = False) -> None:
@@ -208,10 +212,13 @@ def set_items(target: Tensor, index: Any, value: Operand, as_numpy: bool = False
         view, picks = _apply_scalar_picks(*_apply_basic(target, index, as_numpy))
     if picks:
         may_repeat = as_numpy and not all(pick.is_mask for pick in picks)
-        put = _put_last if may_repeat else replace_rows
-        write("setitem", *_replaced("setitem", to_overwrite(view), picks, value, put), True)
+        _put(view, picks, value, _put_last if may_repeat else replace_rows)
     elif not _is_same_view(view, value):
         assign("setitem", view, value)
+
+
+def _put(view: Tensor, picks: list[_Pick], value: Operand, put: Callable[..., Tensor]) -> None:
+    write("setitem", *_replaced("setitem", to_overwrite(view), picks, value, put), True)
 
 
 def _put_last(table: Tensor, positions: Tensor, value: Tensor, param: int) -> Tensor:
