@@ -8,14 +8,14 @@ from functools import partial
 from timing import ROUNDS, bare_rounds, one_round, use_cores
 
 
-def measure(name):
+def measure(name, against):
     """Median seconds per call of fastad, of fastad in a bare process, and of each peer."""
     from peers import check, is_installed, prepare
     from workloads import WORKLOADS
 
     workload = WORKLOADS[name]
     timers = {}
-    for library in filter(is_installed, ("fastad", *workload.peers)):
+    for library in filter(is_installed, ("fastad", *(against or workload.peers))):
         check(call := prepare(library, workload), workload)
         timers[library] = partial(one_round, call)
     with bare_rounds(name) as timers["bare"]:
@@ -45,6 +45,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads (default: all)")
     parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--against", nargs="+", help="peers (default: each workload's own)")
     parser.add_argument("--chart", metavar="FILE", help="where to save a chart of the ratios")
     options = parser.parse_args()
     use_cores(options.cores)
@@ -55,7 +56,7 @@ def main():
     print("|---|--:|--:|---|--:|--:|")
     results = []
     for name in options.names or WORKLOADS:
-        peers = measure(name)
+        peers = measure(name, options.against)
         ours, bare = peers.pop("fastad"), peers.pop("bare")
         if not peers:
             raise SystemExit(f"no peer for {name} is installed: pip install '.[bench]'")

@@ -4,9 +4,11 @@
 `(value, gradients)`, and a converter into the library's own array type, which is not timed.
 """
 
+from contextlib import chdir
 from functools import partial, reduce
 from importlib import import_module
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import numpy as np
@@ -100,8 +102,11 @@ def _pytensor(loss, parameters, data):
     return call, np.asarray
 
 
-def _casadi(loss, parameters, data):
-    """Its scalar tape, built on NumPy arrays of symbols and called through its buffer interface."""
+def _casadi(loss, parameters, data, generates_c=False):
+    """Its scalar tape, built on NumPy arrays of symbols and called through its buffer interface.
+
+    That runs in its virtual machine, or as generated C, which the system's compiler builds.
+    """
     import casadi
 
     arrays = [*parameters, *data]
@@ -116,7 +121,12 @@ def _casadi(loss, parameters, data):
 
     value = loss(_maths(SimpleNamespace(**{**vars(casadi), "sum": total, "where": None})), *grids)
     gradients = [casadi.densify(casadi.gradient(value, s)) for s in symbols[: len(parameters)]]
-    function = casadi.Function("f", symbols, [value, *gradients], {"cse": True})
+    options = {"cse": True}
+    if generates_c:
+        flags = {"flags": ["-O2", "-march=native"], "cleanup": False}
+        options |= {"jit": True, "jit_cleanup": False, "compiler": "shell", "jit_options": flags}
+    with TemporaryDirectory() as folder, chdir(folder):
+        function = casadi.Function("f", symbols, [value, *gradients], options)
     buffer, run = function.buffer()
     results = [np.empty(1), *map(np.empty_like, parameters)]
     for i, result in enumerate(results):
@@ -141,6 +151,7 @@ LIBRARIES = {
     "jax": _jax,
     "pytensor": _pytensor,
     "casadi": _casadi,
+    "casadi-c": partial(_casadi, generates_c=True),
 }
 
 
