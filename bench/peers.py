@@ -2,6 +2,7 @@
 
 `LIBRARIES[name](loss, parameters, data)` returns a function from those arrays to
 `(value, gradients)`, and a converter into the library's own array type, which is not timed.
+With no parameters, the loss gives a tuple of arrays, which stand in for the value and gradients.
 """
 
 from contextlib import chdir
@@ -15,19 +16,43 @@ import numpy as np
 
 SHARED_NAMES = ("exp", "log", "log1p", "sin", "sqrt", "tanh", "where", "sum")
 
+ARRAY_NAMES = (
+    "amax", "amin", "concatenate", "cos", "cumprod", "linalg", "ones_like", "sign", "stack", "tril",
+    "zeros_like",
+)  # fmt: skip
+TRANSFORMS = ("grad", "hessian", "jacfwd", "jacrev", "jvp", "vmap")
+
+
+def _named(source, names):
+    return {name: getattr(source, name) for name in names}
+
+
+def _job(differentiate, loss, count):
+    def alone(*args):
+        first, *rest = loss(*args)
+        return first, rest
+
+    return differentiate(loss, tuple(range(count))) if count else alone
+
 
 def _maths(source, **more):
     def fold(step, state, rows):
         return reduce(step, rows, state)
 
-    shared = {name: getattr(source, name) for name in SHARED_NAMES}
-    return SimpleNamespace(**{"fold": fold, **shared, **more})
+    return SimpleNamespace(**{"fold": fold, **_named(source, SHARED_NAMES), **more})
 
 
 def _torch_maths(library):
     names = ("sigmoid", "relu", "logsumexp", "softmax")
-    more = {name: getattr(library, name) for name in names}
-    return _maths(library, softplus=library.nn.functional.softplus, **more)
+    return _maths(
+        library,
+        **_named(library, (*names, *ARRAY_NAMES)),
+        **_named(library.func, TRANSFORMS),
+        softplus=library.nn.functional.softplus,
+        constant=library.as_tensor,
+        top=lambda x, k: library.topk(x, k).values,
+        median=lambda x: library.median(x, -1).values,
+    )
 
 
 def _fold_by(scan):
@@ -41,7 +66,7 @@ def _replayed(loss, parameters, data, is_rolled=False):
 
     m = _torch_maths(fastad)
     m.fold = _fold_by(fastad.scan) if is_rolled else m.fold
-    both = fastad.value_and_grad(partial(loss, m), tuple(range(len(parameters))))
+    both = _job(fastad.value_and_grad, partial(loss, m), len(parameters))
     return fastad.compile(both, strict=True), np.asarray
 
 
@@ -54,7 +79,7 @@ def _eager(name, loss, parameters, data):
         value = loss(m, *variables, *args[count:])
         return value.detach(), library.autograd.grad(value, variables)
 
-    return call, library.tensor
+    return _job(lambda *_: call, partial(loss, m), count), library.tensor
 
 
 def _torch_compile(loss, parameters, data, mode=None):
@@ -75,8 +100,17 @@ def _jax(loss, parameters, data):
 
     fold = _fold_by(jax.lax.scan)
     names = ("sigmoid", "relu", "softplus", "logsumexp", "softmax")
-    m = _maths(jax.numpy, fold=fold, **{name: getattr(jax.nn, name) for name in names})
-    both = jax.jit(jax.value_and_grad(partial(loss, m), tuple(range(len(parameters)))))
+    m = _maths(
+        jax.numpy,
+        **_named(jax.nn, names),
+        **_named(jax.numpy, ARRAY_NAMES),
+        **_named(jax, TRANSFORMS),
+        fold=fold,
+        constant=jax.numpy.asarray,
+        top=lambda x, k: jax.lax.top_k(x, k)[0],
+        median=lambda x: jax.numpy.median(x, -1),
+    )
+    both = jax.jit(_job(jax.value_and_grad, partial(loss, m), len(parameters)))
 
     def call(*args):
         result = both(*args)

@@ -1,8 +1,10 @@
 """Every workload, grouped with each of its peers that is installed: `pytest --benchmark-only`."""
 
 import pytest
+from cliffs import CLIFFS
 from loops import RECURRENCES
 from peers import check, is_installed, prepare
+from problems import PROBLEMS
 from sizes import batches, sweep
 from timing import ROUNDS, bare_rounds
 from workloads import WORKLOADS
@@ -20,6 +22,16 @@ CASES = [
 def test_gradient(benchmark, name, library):
     call = prepare(library, WORKLOADS[name])
     check(call, WORKLOADS[name])
+    benchmark.group = name
+    benchmark(call)
+
+
+@pytest.mark.benchmark(warmup=True, warmup_iterations=110, max_time=0.5)
+@pytest.mark.parametrize("library", list(filter(is_installed, ["fastad", "jax", "torch"])))
+@pytest.mark.parametrize("name", [*PROBLEMS, *CLIFFS])
+def test_problem_or_cliff(benchmark, name, library):
+    case = (PROBLEMS | CLIFFS)[name]
+    check(call := prepare(library, case), case)
     benchmark.group = name
     benchmark(call)
 

@@ -23,9 +23,9 @@ class Workload(NamedTuple):
 WORKLOADS: dict[str, Workload] = {}
 
 
-def workload(peers, inputs):
+def workload(peers, inputs, into=WORKLOADS):
     def register(loss):
-        WORKLOADS[loss.__name__] = Workload(loss, inputs, tuple(peers.split()))
+        into[loss.__name__] = Workload(loss, inputs, tuple(peers.split()))
         return loss
 
     return register
