@@ -1,13 +1,14 @@
 """The kernel of a fused loop: elementwise terms, stored or reduced."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fastad.graph.tasks import Loop, Result, Term
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import Emitter, Pointer, in_memory
 from fastad.kernels.cpu.extent import I64, Extent, Index, Mask, as_value, times
-from fastad.kernels.cpu.nest import Axis, Nest, plan_nest, widens
+from fastad.kernels.cpu.nest import SQUARE, Axis, Nest, plan_nest, widens
 from fastad.kernels.cpu.reduction import Reduction
+from fastad.kernels.cpu.staging import Stage
 from fastad.kernels.cpu.vector import Vector, call_intrinsic, padded, resize
 
 Pointers = dict[int, Pointer]  # by operand
@@ -33,6 +34,7 @@ class _LoopKernel:
         }
         self.invariants: dict[int, Vector] = {}
         self.block: Index = 0
+        self.loaded = {term.arguments[0] for term in loop.terms if term.name == "load"}
 
     def emit(self) -> None:
         emitter, terms, blocks = self.emitter, self.loop.terms, self.loop.blocks
@@ -113,12 +115,33 @@ class _LoopKernel:
         opened = [each for each in self.reductions.values() if each.depth is None]
         for reduction in opened:
             reduction.open(lanes)
+        staged = self.staged(pointers) if width == self.nest.lanes else {}
+        stored = {result.operand for result in self.loop.results}
+        for operand, stage in staged.items():
+            if operand in self.loaded:
+                stage.read(height)
         with self.emitter.loop(height) as row:
-            starts = self.down(pointers, row)
-            for result, addend in self.ragged(starts, live) if live else self.body(starts, lanes):
+            starts = self.down(pointers, row) | {i: each.row(row) for i, each in staged.items()}
+            strides = [1 if i in staged else n for i, n in enumerate(self.nest.inner.strides)]
+            addends = self.ragged(starts, live) if live else self.body(starts, lanes, strides)
+            for result, addend in addends:
                 self.reductions[result].add(addend, lanes)
+        for operand, stage in staged.items():
+            if operand in stored:
+                stage.write(height)
         for reduction in opened:
             reduction.close(pointers[reduction.operand], lanes, indices, live)
+
+    def staged(self, pointers: Pointers) -> dict[int, Stage]:
+        """A stage for each operand that is contiguous down the strip, rather than along a row."""
+        if self.nest.strip != SQUARE:
+            return {}
+        along, down = self.nest.inner.strides, self.nest.outer[-1].strides
+        return {
+            i: Stage(self.emitter, pointer, along[i], self.nest.lanes)
+            for i, pointer in pointers.items()
+            if down[i] == 1 and along[i] not in (-1, 0, 1) and pointer.dtype.itemsize >= 4
+        }
 
     def ragged(self, pointers: Pointers, live: Extent) -> Iterator[tuple[Result, Vector]]:
         """Like `body`, for `live` lanes. It takes a register at a time, so that few are wasted."""
@@ -132,7 +155,7 @@ class _LoopKernel:
             mask = Mask(live, times(emitter.builder, index, native))
             starts = _stepped(pointers, mask.first, self.nest.inner.strides)
             for result, addend in self.body(
-                {i: at.masked(mask) for i, at in starts.items()}, native
+                {i: at.masked(mask) for i, at in starts.items()}, native, self.nest.inner.strides
             ):
                 room, identity = addends[result], self.reductions[result].identity
                 room.step(mask.first).store(
@@ -140,26 +163,34 @@ class _LoopKernel:
                 )
         yield from ((result, room.load(lanes)) for result, room in addends.items())
 
-    def body(self, pointers: Pointers, lanes: int) -> Iterator[tuple[Result, Vector]]:
+    def body(
+        self, pointers: Pointers, lanes: int, strides: Sequence[int]
+    ) -> Iterator[tuple[Result, Vector]]:
         """Compute and store the terms, and yield what each reduction is to take in."""
         values: list[Vector] = []
         for number, term in enumerate(self.loop.terms):
-            values.append(self.value(term, values, pointers, lanes))
+            values.append(self.value(term, values, pointers, lanes, strides))
             for result in self.loop.results:
                 if result.term == number and result.combine:
                     yield result, values[self.addend(result)]
                 elif result.term == number:
-                    stride = self.nest.inner.strides[result.operand]
                     stored = convert(values[-1], in_memory(term.dtype))
-                    pointers[result.operand].store(resize(stored, lanes), stride)
+                    pointers[result.operand].store(resize(stored, lanes), strides[result.operand])
 
-    def value(self, term: Term, values: list[Vector], pointers: Pointers, lanes: int) -> Vector:
+    def value(
+        self,
+        term: Term,
+        values: list[Vector],
+        pointers: Pointers,
+        lanes: int,
+        strides: Sequence[int],
+    ) -> Vector:
         """A term, padded to a power of two of lanes. LLVM computes only the registers in use."""
         (name, dtype, (first, *_)), width = term, padded(lanes)
         if name == "load" and first in self.invariants:
             return convert(self.invariants[first].shuffle([0] * width), dtype)
         if name == "load":
-            stride = self.nest.inner.strides[first]
+            stride = strides[first]
             loaded = pointers[first].load(lanes if stride else width, stride)
             return convert(resize(loaded, width), dtype)
         if name == "constant":

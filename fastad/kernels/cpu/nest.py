@@ -11,6 +11,7 @@ from fastad.graph.tasks import Blocks, Loop, Result, Shape
 from fastad.kernels.cpu.sizes import Free, renumbered
 from fastad.kernels.cpu.target import Target
 
+SQUARE = 16  # rows in a strip of a transposed operand
 _LONG = 1 << 16  # what a kernel for many sizes takes a free extent to be
 
 
@@ -55,6 +56,11 @@ def plan_nest(loop: Loop, target: Target) -> Nest:
     scattered = [i for i, stride in enumerate(inner.strides) if abs(stride) > 1]
     lanes = native if scattered and inner.size > lanes else lanes
     totals = lanes // native
+    if inner.size >= native and not any(each.combine for each in loop.results):
+        for axis in reversed(axes):
+            if axis.size >= SQUARE and any(axis.strides[operand] == 1 for operand in scattered):
+                axes.remove(axis)
+                return Nest([*axes, axis], inner, native, native, SQUARE, 1)
     if inner.blocks == 1 and inner.size <= _widest_whole(loop, lanes):
         return Nest(axes, inner, inner.size, native, 1, totals, whole=True)
     # A strip sums columns in registers, and uses up the cache lines of a transposed operand.
@@ -63,7 +69,7 @@ def plan_nest(loop: Loop, target: Target) -> Nest:
         pays = sums or any(abs(axis.strides[operand]) == 1 for operand in scattered)
         if pays and not any(axis.strides[each.operand] for each in loop.results if each.combine):
             axes.remove(axis)
-            return Nest([*axes, axis], inner, lanes, native, 16 if scattered else 8, totals)
+            return Nest([*axes, axis], inner, lanes, native, SQUARE if scattered else 8, totals)
     return Nest(axes, inner, lanes, native, 1, totals)
 
 

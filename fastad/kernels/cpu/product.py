@@ -84,6 +84,7 @@ class _Multiplier:
     ) -> None:
         plan = self.plan
         panel_stride = plan.columns * right.column_stride
+        next_block = self._next_block(right, across, deep) if plan.prefetch_right else None
         if plan.pack_right:
             right, panel_stride = self._pack_panels(right, across, deep.size)
         for row, rows in self._strips():
@@ -94,7 +95,8 @@ class _Multiplier:
                 tile = out.at(row, times(self.builder, index, plan.columns)).at(0, offset)
                 if plan.prefetch_out:
                     self._prefetch_tile(tile, rows, columns)
-                upcoming = self._upcoming_row(left, row, index) if plan.prefetch_left else None
+                upcoming = [self._upcoming_row(left, row, index)] if plan.prefetch_left else []
+                upcoming += [self._upcoming_lines(next_block, row, index)] if next_block else []
                 sums = Tile(self.emitter, self.dtype, rows, columns)
                 panel = right.step(index, panel_stride).at(0, offset)
                 panel = panel if plan.pack_right else panel.masked(mask)
@@ -129,11 +131,11 @@ class _Multiplier:
         return packed.transposed()
 
     def _sum(
-        self, tile: Tile, strip: Matrix, panel: Matrix, depth: Index, upcoming: Matrix | None
+        self, tile: Tile, strip: Matrix, panel: Matrix, depth: Index, upcoming: list[Matrix]
     ) -> None:
         with self.emitter.loop(depth) as step:
-            if upcoming:
-                upcoming.at(0, step).first.prefetch()
+            for each in upcoming:
+                each.at(0, step).first.prefetch()
             tile.add(strip.at(0, step), panel.at(step, 0), is_padded=self.plan.pack_right)
 
     def _store_tile(self, tile: Matrix, sums: dict[int, list[Vector]], deep: _Block) -> None:
@@ -162,6 +164,22 @@ class _Multiplier:
         row, panel = as_value(row), as_value(panel)
         upcoming = builder.add(builder.add(row, height), builder.urem(panel, height))
         return left.at(builder.urem(upcoming, as_value(self.plan.m)), 0)
+
+    def _next_block(self, right: Matrix, across: _Block, deep: _Block) -> Matrix:
+        """The part of the right operand that is packed after the block which starts at `right`."""
+        builder, wraps = self.builder, deep.is_last
+        width = as_value(times(builder, across.size, self.plan.columns))
+        if wraps is True:
+            return right.at(0, width)
+        down = builder.select(wraps, builder.neg(as_value(deep.start)), as_value(deep.size))
+        return right.at(down, builder.select(wraps, width, I64(0)))
+
+    def _upcoming_lines(self, block: Matrix, row: Index, panel: Index) -> Matrix:
+        """Of each row in a panel of the next block, the cache line that this tile fetches."""
+        per_line, columns = CACHE_LINE // self.dtype.itemsize, self.plan.columns
+        strip = Extent(self.builder, as_value(row)) // self.plan.rows
+        line = self.emitter.bounded("smin", strip, (columns - 1) // per_line)
+        return block.at(0, line * per_line + times(self.builder, panel, columns)).transposed()
 
     def _blocks(self, total: int, limit: int) -> Iterator[_Block]:
         """Cut `total` evenly, so that the same code serves every block and none is tiny."""

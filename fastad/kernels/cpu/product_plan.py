@@ -21,6 +21,7 @@ MAX_PACKED_STRIP_DEPTH = 128  # Shallow blocks are wide, so each packed strip is
 FIRST_LEVEL_BYTES = 16 * 1024  # About half of each cache, on the smallest common processors.
 BLOCK_BYTES = 240 * 1024
 _ALWAYS_ONE_BLOCK = 64  # steps along k, whatever the plan
+_FEW_ROWS = 256
 _TYPICAL = 96  # what a kernel for many sizes takes a free extent or stride to be
 
 
@@ -39,6 +40,7 @@ class Plan:
     pack_left: bool
     pack_right: bool
     prefetch_left: bool
+    prefetch_right: bool
     prefetch_out: bool
     is_wide: bool  # whether threads divide its panels rather than its strips
     cycles: float  # a rough estimate
@@ -116,12 +118,14 @@ def _plan(task: Product, target: Target, flipped: bool, widest: float = inf) -> 
     cycles += flipped * ceil(k / depth) * m * n * itemsize / 4
     prefetch_left = left[1] == 1 and m * k * itemsize > 4 * BLOCK_BYTES and panels >= 4
     prefetch_out = not flipped and m * n * itemsize > BLOCK_BYTES and depth < k
+    # Packing for a few strips would leave the multipliers idle while it waits for memory.
+    prefetch_right = pack_right and right[1] == 1 and k * n * itemsize > 4 * BLOCK_BYTES
+    prefetch_right &= m <= _FEW_ROWS
+    prefetches = prefetch_left, prefetch_right, prefetch_out
     sizes = m, n, k, rows, columns, depth, panels
     # Each thread reads or packs the whole of the other operand, so that is the smaller one.
     is_wide = n > max(m, 2 * columns)
-    return Plan(
-        flipped, *sizes, pack_left, pack_right, prefetch_left, prefetch_out, is_wide, cycles
-    )
+    return Plan(flipped, *sizes, pack_left, pack_right, *prefetches, is_wide, cycles)
 
 
 def tile_sizes(m: int, n: int, lanes: int, registers: int, most_rows: int) -> list[tuple[int, int]]:
