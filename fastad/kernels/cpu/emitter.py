@@ -66,9 +66,9 @@ class Pointer:
         loaded = Vector(builder, value, self._stored)
         return loaded != 0 if self.dtype == BOOL else loaded
 
-    def prefetch(self) -> None:
-        """Start bringing this element into the cache. A hint, which never faults."""
-        hints = I32(0), I32(3), I32(1)  # for reading, into the nearest level, as data
+    def prefetch(self, level: int = 1) -> None:
+        """Start bringing this element into a level of the cache. A hint, which never faults."""
+        hints = I32(0), I32(4 - level), I32(1)  # for reading, that near, as data
         call(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.address, *hints)
 
     def store(self, vector: Vector, stride: int = 1) -> None:

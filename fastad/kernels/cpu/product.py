@@ -95,8 +95,8 @@ class _Multiplier:
                 tile = out.at(row, times(self.builder, index, plan.columns)).at(0, offset)
                 if plan.prefetch_out:
                     self._prefetch_tile(tile, rows, columns)
-                upcoming = [self._upcoming_row(left, row, index)] if plan.prefetch_left else []
-                upcoming += [self._upcoming_lines(next_block, row, index)] if next_block else []
+                upcoming = {1: self._upcoming_row(left, row, index)} if plan.prefetch_left else {}
+                upcoming |= {2: self._upcoming_lines(next_block, row, index)} if next_block else {}
                 sums = Tile(self.emitter, self.dtype, rows, columns)
                 panel = right.step(index, panel_stride).at(0, offset)
                 panel = panel if plan.pack_right else panel.masked(mask)
@@ -131,11 +131,12 @@ class _Multiplier:
         return packed.transposed()
 
     def _sum(
-        self, tile: Tile, strip: Matrix, panel: Matrix, depth: Index, upcoming: list[Matrix]
+        self, tile: Tile, strip: Matrix, panel: Matrix, depth: Index, upcoming: dict[int, Matrix]
     ) -> None:
+        """Add up a tile, and fetch the `upcoming` rows, each into its level of the cache."""
         with self.emitter.loop(depth) as step:
-            for each in upcoming:
-                each.at(0, step).first.prefetch()
+            for level, row in upcoming.items():
+                row.at(0, step).first.prefetch(level)
             tile.add(strip.at(0, step), panel.at(step, 0), is_padded=self.plan.pack_right)
 
     def _store_tile(self, tile: Matrix, sums: dict[int, list[Vector]], deep: _Block) -> None:
