@@ -106,3 +106,13 @@ def test_a_scan_reads_a_repeated_value_where_it_lies():
     )
     assert "cumprod of [11, 1]" in compiled.explain()
     np.testing.assert_allclose(powers, t[:, None] ** np.arange(1, 21), 1e-14)
+
+
+@pytest.mark.parametrize("shape", [(19, 600, 410), (70, 130, 1024)])
+def test_few_rows_times_a_large_matrix_at_several_sizes(shape):
+    (m, k, n), rng = shape, np.random.default_rng(0)
+    product = fastad.compile(lambda a, b: a @ b, strict=True)
+    for more in range(3):
+        a, b = (rng.integers(-9, 9, each) * 1.0 for each in [(m + more, k), (k, n + more)])
+        product(a, b)
+        np.testing.assert_array_equal(product(a, b), a @ b)

@@ -12,6 +12,7 @@ from fastad.kernels.cpu.staging import Stage
 from fastad.kernels.cpu.vector import Vector, call_intrinsic, padded, resize
 
 Pointers = dict[int, Pointer]  # by operand
+_MOST_STAGES = 8  # so that a loop's stack and code stay small
 
 
 def emit_loop(emitter: Emitter, loop: Loop, nest: Nest | None = None) -> None:
@@ -137,10 +138,14 @@ class _LoopKernel:
         if self.nest.strip != SQUARE:
             return {}
         along, down = self.nest.inner.strides, self.nest.outer[-1].strides
-        return {
-            i: Stage(self.emitter, pointer, along[i], self.nest.lanes)
+        transposed = [
+            i
             for i, pointer in pointers.items()
             if down[i] == 1 and along[i] not in (-1, 0, 1) and pointer.dtype.itemsize >= 4
+        ]
+        return {
+            i: Stage(self.emitter, pointers[i], along[i], self.nest.lanes)
+            for i in transposed[:_MOST_STAGES]
         }
 
     def ragged(self, pointers: Pointers, live: Extent) -> Iterator[tuple[Result, Vector]]:

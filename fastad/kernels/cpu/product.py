@@ -167,7 +167,7 @@ class _Multiplier:
         return left.at(builder.urem(upcoming, as_value(self.plan.m)), 0)
 
     def _next_block(self, right: Matrix, across: _Block, deep: _Block) -> Matrix:
-        """The part of the right operand that is packed after the block which starts at `right`."""
+        """The part of the right operand that is read after the block which starts at `right`."""
         builder, wraps = self.builder, deep.is_last
         width = as_value(times(builder, across.size, self.plan.columns))
         if wraps is True:

@@ -104,6 +104,11 @@ def _plan(task: Product, target: Target, flipped: bool, widest: float = inf) -> 
     has_odd_vector = n < columns and (n % lanes).bit_count() > 1  # That takes several loads.
     is_slow_in_place = has_odd_vector or spread(right[0]) > FIRST_LEVEL_BYTES
     strips_to_pay = 1 if spread(right[0]) > 2 * BLOCK_BYTES else 4
+    # With few strips, the multipliers would stand idle while each block arrives from memory.
+    is_skinny = rows < m <= _FEW_ROWS and n >= 4 * columns
+    prefetch_right = is_skinny and right[1] == 1 and k * n * itemsize > 4 * BLOCK_BYTES
+    if prefetch_right and right[0] * itemsize % 1024:  # its rows then spread over the cache's sets
+        strips_to_pay = 4
     pack_right = rearranges_right or (is_slow_in_place and m > strips_to_pay * rows)
 
     # A block has room for at least four whole panels and a ragged one, each with a spare row.
@@ -118,9 +123,6 @@ def _plan(task: Product, target: Target, flipped: bool, widest: float = inf) -> 
     cycles += flipped * ceil(k / depth) * m * n * itemsize / 4
     prefetch_left = left[1] == 1 and m * k * itemsize > 4 * BLOCK_BYTES and panels >= 4
     prefetch_out = not flipped and m * n * itemsize > BLOCK_BYTES and depth < k
-    # Packing for a few strips would leave the multipliers idle while it waits for memory.
-    prefetch_right = pack_right and right[1] == 1 and k * n * itemsize > 4 * BLOCK_BYTES
-    prefetch_right &= m <= _FEW_ROWS
     prefetches = prefetch_left, prefetch_right, prefetch_out
     sizes = m, n, k, rows, columns, depth, panels
     # Each thread reads or packs the whole of the other operand, so that is the smaller one.

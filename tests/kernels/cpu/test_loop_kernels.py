@@ -87,6 +87,18 @@ def test_strided_transposed_and_repeated_operands(rng, dtype):
         assert_same(found, a + b, loop)
 
 
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_whole_and_ragged_squares_of_transposed_operands(rng, dtype):
+    shape, along, down = (37, 50), (50, 1), (1, 37)
+    loads = [Term("load", dtype, (i,)) for i in range(4)]
+    terms = *loads, Term("add", dtype, (0, 1)), Term("mul", dtype, (2, 3))
+    # Whichever axis is in the vectors, one operand is both read and written across them.
+    loop = Loop(shape, (along, down, down, along), terms, (Result(4, 0, None), Result(5, 2, None)))
+    a, b, c, d = (whole_numbers(rng, shape, dtype) for _ in range(4))
+    for found, expected in zip(run(loop, a, b, c, d), (a + b, b, c * d, d), strict=True):
+        assert_same(found, expected, loop)
+
+
 @pytest.mark.parametrize("dtype", STORED, ids=str)
 def test_a_strided_store_leaves_the_gaps_alone(rng, dtype):
     loop = Loop((37,), ((1,), (2,)), (Term("load", dtype, (0,)),), (Result(0, 1, None),))
@@ -197,6 +209,15 @@ def test_take_and_put(rng, dtype):
         for position, row in zip(index, rows, strict=True):
             table[position] = row + table[position] if name == "put_add" else row
         assert_same(found, table, task)
+
+
+def test_many_single_elements_are_moved_in_order(rng):
+    table, rows, index = rng.random((2, 7)), rng.random((2, 77)), rng.integers(0, 7, 77)
+    take, put = (Lookup(name, FLOAT64, 7, 77, 1, tables=2) for name in ("take", "put"))
+    assert_same(run(take, rows, table, index)[0], table[:, index], take)
+    found = run(put, table, index, rows)[0]
+    table[:, index] = rows
+    assert_same(found, table, put)
 
 
 @pytest.mark.parametrize("width", [1, 19])
