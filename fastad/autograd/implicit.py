@@ -134,6 +134,9 @@ def _solved_transposed(slope: Derivative, g: Tensor) -> Tensor:
             return g / diagonal
         probe = ones * constant(1.5 + np.sin(np.arange(count) ** 2.0).reshape(g.shape)).to(ones)
         excess = (pulled(probe) - probe * diagonal).abs()
+        recorder: Any = mode.recorder
+        if recorder:
+            recorder.functions.reads()  # so that a pattern of sparsity is known to rest on it
         if everywhere(~(excess > 1e-9 * diagonal.abs())):
             weights = g / diagonal
             # Other entries are zero here, but their derivatives need not be.

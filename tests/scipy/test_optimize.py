@@ -196,3 +196,13 @@ def test_a_large_unknown_does_not_hide_a_small_one():
         return root(lambda x: [x[0] - 1e9, np.exp(x[1]) - a], [1e9, 3]).x[1]
 
     assert_allclose(fastad.value_and_grad(solve)(2.0), [np.log(2), 0.5], 1e-9)
+
+
+def test_a_pattern_that_changes_when_equations_couple_warns():
+    def settled(a):
+        return fixed_point(lambda x: a * np.roll(x, 1) + 1, np.ones(33), method="iteration")
+
+    jacobian = fastad.compile(func.sparse_jacobian(settled))
+    assert jacobian(np.zeros(33)).nnz == 33
+    with pytest.warns(UserWarning, match="pattern differs"):
+        assert jacobian(np.full(33, 0.5)).nnz == 33 * 33
