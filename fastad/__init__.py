@@ -8,7 +8,7 @@ their objects that have no leading underscore. Editors and type checkers read `_
 import typing as _typing
 from math import e, inf, nan, pi
 
-from fastad import autograd, backends, cuda, func, linalg, special, utils
+from fastad import autograd, cuda, func, linalg, special, utils
 from fastad.autograd.modes import (
     enable_grad,
     inference_mode,
@@ -111,8 +111,8 @@ __all__ = [
 __all__ += ["accelerator", "alias_as_torch", "multiprocessing", *_exports.__all__]
 
 _LATE = (
-    "_C", "accelerator", "distributions", "jit", "multiprocessing", "nn", "numpy", "optim", "scipy",
-    "testing",
+    "_C", "accelerator", "backends", "distributions", "jit", "multiprocessing", "nn", "numpy",
+    "optim", "scipy", "testing",
 )  # fmt: skip
 _COMPILING = "Tape", "compile", "cond", "record", "scan", "while_loop"
 _LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"

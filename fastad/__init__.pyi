@@ -93,10 +93,10 @@ __all__ = [
     "numel", "ones", "ones_like", "optim", "outer", "permute", "pi", "pinverse", "poisson",
     "polygamma", "positive", "pow", "preserve_format", "prod", "promote_types", "put", "qr",
     "quantile", "rad2deg", "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn",
-    "randn_like", "randperm", "ravel", "reciprocal", "reciprocal_", "record", "relu", "relu_",
-    "remainder", "renorm", "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round",
-    "round_", "rsqrt", "rsqrt_", "rsub", "save", "scalar_tensor", "scan", "scatter", "scatter_add",
-    "scatter_reduce", "searchsorted", "seed", "select", "select_scatter", "selu",
+    "randn_like", "randperm", "ravel", "real", "reciprocal", "reciprocal_", "record", "relu",
+    "relu_", "remainder", "renorm", "repeat_interleave", "reshape", "result_type", "roll", "rot90",
+    "round", "round_", "rsqrt", "rsqrt_", "rsub", "save", "scalar_tensor", "scan", "scatter",
+    "scatter_add", "scatter_reduce", "searchsorted", "seed", "select", "select_scatter", "selu",
     "set_default_device", "set_default_dtype", "set_default_tensor_type", "set_flush_denormal",
     "set_grad_enabled", "set_num_threads", "set_rng_state", "sgn", "short", "sigmoid", "sigmoid_",
     "sign", "signbit", "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_", "slice_scatter", "slogdet",
@@ -1873,6 +1873,9 @@ def randperm(
 
 def ravel(input: Tensor | np.ndarray) -> Tensor:
     """The elements in a contiguous vector, which is a view if possible."""
+
+def real(input: Tensor | np.ndarray) -> Tensor:
+    """The tensor itself, since fastad has no complex dtypes."""
 
 def reciprocal(input: Operand) -> Tensor:
     """One divided by each element."""

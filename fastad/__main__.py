@@ -17,7 +17,7 @@ def _run_script(script: str) -> None:
         _refuse(f"can't open file {script!r}: no such file or directory")
     if not sys.flags.safe_path and os.path.isfile(script):
         sys.path[0] = os.path.dirname(os.path.realpath(script))
-    runpy.run_path(script, run_name="__main__")
+    runpy.run_path(os.path.abspath(script), run_name="__main__")  # as Python sets `__file__`
 
 
 def _run_command(command: str) -> None:

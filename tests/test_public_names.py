@@ -47,7 +47,7 @@ def test_names_are_torchs_or_documented():
         (lambda: fastad.compile(fastad.sin).profile(1.0), "rows"),
         (lambda: fastad.grad(fastad.sin), ""),
         (lambda: fastad.float32, "dtype is_floating_point itemsize"),
-        (lambda: fastad.ones(1, requires_grad=True).sin().grad_fn, ""),
+        (lambda: fastad.ones(1, requires_grad=True).sin().grad_fn, "next_functions"),
         (
             lambda: fastad.record(fastad.sin, 1.0),
             "backward constants draw dtypes forward lines opcodes operand_starts operands "

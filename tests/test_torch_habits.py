@@ -72,6 +72,26 @@ def lazy_property_first_read_without_grad(t):
     return t.autograd.grad(law.scale, raw)[0].item(), law.scale is first
 
 
+def walking_the_graph(t):
+    class Scale(t.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, other):
+            ctx.options, ctx.shift = {"by": 2}, x + 1
+            return x * 1, x * 2
+
+        @staticmethod
+        def backward(ctx, first, second):
+            return second * ctx.options["by"], None
+
+    x = t.ones((), requires_grad=True)
+    y = Scale.apply(x, t.ones(()))[1].exp()
+    ((node, position),) = y.grad_fn.next_functions
+    (leaf, _), constant = node.next_functions
+    node.options["by"], shift = 0, node.shift.item()
+    y.backward()
+    return position, leaf.variable is x, constant, shift, x.grad.item(), node.options
+
+
 def own_saving_and_loading(t):
     class Tagged(t.nn.PReLU):
         def _save_to_state_dict(self, destination, prefix, keep_vars):
@@ -94,7 +114,7 @@ def own_saving_and_loading(t):
     [
         shapes, factors_before_tensors, windows_follow_their_base, default_type, blocks,
         older_assertion, private_names, data_parallel, lazy_property_first_read_without_grad,
-        own_saving_and_loading,
+        walking_the_graph, own_saving_and_loading,
     ],
 )  # fmt: skip
 def test_the_result_is_torchs(habit):

@@ -22,7 +22,7 @@ from fastad.core.devices import moved
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Node
 from fastad.core.tensor import Tensor, constant, to_tensor, wrap
-from fastad.core.trees import leaves
+from fastad.core.trees import join_tensors, leaves
 from fastad.core.write import rebase
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family, Primitive
@@ -117,6 +117,14 @@ class FunctionNode(Joint):
 
     def users_objects(self) -> list[Any]:
         return [self.param.function, self.param.context]
+
+    def users_attributes(self) -> dict[str, Any]:
+        if (context := self.param.context) is None:
+            return {}
+        if self.saved is not None:
+            return join_tensors(context, self._restored())[2]
+        kept = context[2].items()  # the backward pass has freed those that hold tensors
+        return {name: each for name, each in kept if all(x is not Tensor for x in leaves(each))}
 
     def has_inner_graph(self) -> bool:
         originals = self.originals.items()

@@ -1849,6 +1849,10 @@ class Attached:
     def ravel(self) -> Tensor:
         """The elements in a contiguous vector, which is a view if possible."""
 
+    @property
+    def real(self) -> Tensor:
+        """The tensor itself, since fastad has no complex dtypes."""
+
     def reciprocal(self) -> Tensor:
         """One divided by each element."""
 

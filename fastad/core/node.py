@@ -85,14 +85,37 @@ class Joint(Node):
         """The user's code that `backward` runs, and what that is given."""
         return ()
 
+    def users_attributes(self) -> dict[str, Any]:
+        """What the user's code has set on its context."""
+        return {}
+
 
 class GradFn:
-    """What `Tensor.grad_fn` shows of a node: its name and its identity, but not its workings."""
+    """What `Tensor.grad_fn` shows of a node: its name and its edges, but not its workings.
+
+    That of a user's `Function` also has the attributes of its `ctx`, and a leaf's has `variable`.
+    """
 
     __slots__ = ("_node",)
 
     def __init__(self, node: Node) -> None:
         self._node = node
+
+    @property
+    def next_functions(self) -> tuple[tuple[GradFn | None, int], ...]:
+        """For each operand, its `grad_fn` or None, and which of that one's results it is."""
+        return tuple(
+            (None, 0) if edge is None else (GradFn(edge), edge.param if _joint_of(edge) else 0)
+            for edge in (_joint_of(self._node) or self._node).edges
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("__") and name != "_node":
+            if name == "variable" and isinstance(self._node, Leaf):
+                return self._node.tensor()
+            if (joint := _joint_of(self._node)) and name in (noted := joint.users_attributes()):
+                return noted[name]
+        raise AttributeError(f"grad_fn has no attribute {name!r}")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GradFn) and other._node is self._node
@@ -101,8 +124,12 @@ class GradFn:
         return hash(self._node)
 
     def __repr__(self) -> str:
-        joints = [edge for edge in self._node.edges if isinstance(edge, Joint)]
-        return f"<{(joints[0] if joints else self._node).name} backward>"
+        return f"<{(_joint_of(self._node) or self._node).name} backward>"
+
+
+def _joint_of(node: Node) -> Joint | None:
+    """What the node is one result of."""
+    return next((edge for edge in node.edges if isinstance(edge, Joint)), None)
 
 
 def view_node(view: Storage, parent: Node | None) -> Node | None:

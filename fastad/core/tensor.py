@@ -86,7 +86,7 @@ class Tensor(Attached):
 
     @property
     def grad_fn(self) -> GradFn | None:
-        """The operation that made this tensor, or None. Unlike torch's, it has no attributes."""
+        """The operation that made this tensor, or None. The operations are not torch's."""
         node = self._edge()
         return None if node is None or isinstance(node, Leaf) else GradFn(node)
 

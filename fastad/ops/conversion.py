@@ -25,7 +25,7 @@ from fastad.ops.arguments import memory_order
 from fastad.ops.joining import stack
 from fastad.ops.naming import attach
 
-__all__ = ["as_tensor", "from_numpy", "is_tensor", "tensor"]
+__all__ = ["as_tensor", "from_numpy", "is_tensor", "real", "tensor"]
 
 
 def chosen_dtype(operation: str, dtype: Any, default: np.dtype) -> np.dtype:
@@ -274,6 +274,12 @@ def is_floating_point(input: Tensor) -> bool:
 def is_complex(input: Tensor) -> bool:
     """False for every tensor, since fastad has no complex dtypes."""
     return dtype_of(to_tensor("is_complex", input)).kind == "c"
+
+
+@attribute
+def real(input: Tensor) -> Tensor:
+    """The tensor itself, since fastad has no complex dtypes."""
+    return to_tensor("real", input)
 
 
 def is_tensor(obj: object) -> bool:

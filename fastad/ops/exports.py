@@ -22,7 +22,7 @@ from fastad.ops.comparisons import (
     ne, not_equal, signbit,
 )
 from fastad.ops.conversion import (
-    as_tensor, clone, detach, from_numpy, is_complex, is_floating_point, is_tensor, tensor,
+    as_tensor, clone, detach, from_numpy, is_complex, is_floating_point, is_tensor, real, tensor,
 )
 from fastad.ops.covariance import corrcoef, cov
 from fastad.ops.creation import (
@@ -159,10 +159,10 @@ __all__ = [
     "numel", "ones", "ones_like", "outer", "permute", "pinverse", "poisson", "polygamma",
     "positive", "pow", "preserve_format", "prod", "promote_types", "put", "qr", "quantile",
     "rad2deg", "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
-    "randperm", "ravel", "reciprocal", "reciprocal_", "relu", "relu_", "remainder", "renorm",
-    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "round_", "rsqrt",
-    "rsqrt_", "rsub", "scalar_tensor", "scatter", "scatter_add", "scatter_reduce", "searchsorted",
-    "seed", "select", "select_scatter", "set_default_device", "set_default_dtype",
+    "randperm", "ravel", "real", "reciprocal", "reciprocal_", "relu", "relu_", "remainder",
+    "renorm", "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "round_",
+    "rsqrt", "rsqrt_", "rsub", "scalar_tensor", "scatter", "scatter_add", "scatter_reduce",
+    "searchsorted", "seed", "select", "select_scatter", "set_default_device", "set_default_dtype",
     "set_default_tensor_type", "set_rng_state", "sgn", "sigmoid", "sigmoid_", "sign", "signbit",
     "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_", "slice_scatter", "slogdet", "softmax", "sort",
     "split", "split_with_sizes", "sqrt", "sqrt_", "square", "square_", "squeeze", "stack", "std",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 from fastad.common.size import SIZES, Size
-from fastad.core.access import layout_of, raw_array, view_or_copy
+from fastad.core.access import layout_of, raw_array, shape_of, view_or_copy
 from fastad.core.apply import broadcast_shapes as common_shape
 from fastad.core.apply import can_view, in_order
 from fastad.core.tensor import Tensor, attribute, method, to_tensor
@@ -269,7 +269,7 @@ moveaxis, swapdims = alias("moveaxis", movedim), alias("swapdims", transpose)
 
 def broadcast(operation: str, tensor: Tensor, shape: Shape) -> Tensor:
     """`tensor` repeated to `shape`, which is the tensor itself if it has that shape."""
-    if tensor.shape == shape:
+    if shape_of(tensor) == shape:
         return tensor
     pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
     if tensor.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):

@@ -89,7 +89,7 @@ def test_the_search_backs_away_from_nan():
 
 
 def test_compiling_the_step_says_what_to_compile():
-    search = Search(fastad, valley)
+    search = Search(fastad, valley, max_iter=1)
     step = fastad.compile(lambda: search.optimizer.step(search.closure), strict=True)
     with pytest.raises(fastad.ReplayError, match="compile only its closure"):
         for _ in range(40):

@@ -33,7 +33,7 @@ ROWS = [
     "x + 1, x.is_sparse, x.is_mps, t.get_device(x)",
     "x + 1, x.shape.numel(), t.Tensor(cube.shape[1:]).shape",
     "t.tensor([s.detach(), v.detach()[:1]]), t.tensor([[column.detach()[:1]]])",
-    "t.is_complex(x), t.ones_like(x, memory_format=t.preserve_format)",
+    "t.real(x), x.real", "t.is_complex(x), t.ones_like(x, memory_format=t.preserve_format)",
     "x.T.clone(memory_format=t.contiguous_format).view(-1)",
     # Draws whose outcome is certain
     "t.normal(x, 0.0), t.normal(2, 0, (2,)), t.poisson(0 * x), t.bernoulli(x * 0 + mask)",
