@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from operator import is_
+from operator import is_, itemgetter
 from typing import Any
 
 import numpy as np
@@ -89,10 +89,13 @@ class Call:
     # Going in
 
     def _converted(self, value: Any, is_field: bool = False) -> Any:
-        if is_live(value, is_field):
+        if type(value) is Tensor and self._convert is argument_tensor and not is_field:
+            self._given.add(Tensor)
+            converted: Any = value
+        elif is_live(value, is_field):
             kind = next((each for each in (Tensor, np.ndarray) if isinstance(value, each)), float)
             (self._given_in_fields if is_field else self._given).add(kind)
-            converted: Any = self._convert(value, is_field)
+            converted = self._convert(value, is_field)
         elif is_container(value):
             parts = [self._converted(child, is_field) for child in children(value)]
             converted = value if all(map(is_, parts, children(value))) else rebuilt(value, parts)
@@ -138,10 +141,12 @@ class Call:
     # Changes to containers
 
     def run(self, function: Callable[..., Any]) -> Any:
+        outer, in_function = mode.call, mode.in_function
         try:
-            with switched(call=mode.call or self, in_function=False):
-                return function(*self.args, **self.kwargs)
+            mode.call, mode.in_function = outer or self, False
+            return function(*self.args, **self.kwargs)
         finally:
+            mode.call, mode.in_function = outer, in_function
             self._hand_back()
 
     def _hand_back(self) -> None:
@@ -193,9 +198,10 @@ class Call:
         tensors = (leaf for leaf in leaves(opened(instance)) if isinstance(leaf, Tensor))
         return all(each._storage.serial < self._start for each in tensors)
 
-    def fresh(self, results: Any, is_old: Keeps | None = None) -> Any:
+    def fresh(self, results: Any, is_old: Keeps | None = None, amend: Any = None) -> Any:
         """`results`, opened, with a copy of each tensor and array, as a replay would give."""
         tree = self.open_results(results, is_old)
+        tree = amend(tree) if amend else tree
         return refilled(tree, (self._copy(*each) for each in marked_leaves(tree)))
 
     def _copy(self, value: Any, is_field: bool) -> Any:
@@ -211,11 +217,13 @@ class Call:
             if type(value) is ArrayTensor and may_be_plain:
                 return ArrayResult(self._clone(value))
             if isinstance(value, NumberTensor) and (is_field or float not in self._given):
-                return ArrayResult(self._clone(value), is_number=True)
+                return ArrayResult(self._clone(value), "plain")
         return self._clone(value)
 
     def _clone(self, tensor: Tensor) -> Tensor:
-        is_new_leaf = isinstance(edge := tensor._edge(), Leaf) and edge.serial > self._start
+        if (edge := tensor._edge()) is None:
+            return p.clone(tensor, param="C")
+        is_new_leaf = isinstance(edge, Leaf) and edge.serial > self._start
         with switched(grad_enabled=True):
             return tensor if is_new_leaf else p.clone(tensor, param="C")
 
@@ -236,9 +244,7 @@ class Call:
         def convert(value: Any) -> Any:
             if isinstance(value, ArrayResult):
                 array = value.tensor._storage.array
-                return (
-                    value.tensor if mode.recorder else array.tolist() if value.is_number else array
-                )
+                return value.tensor if mode.recorder else FORMS[value.form](array)
             if isinstance(value, InstanceResult):
                 return self.instances[value]
             return value._storage.array if as_arrays and isinstance(value, Tensor) else value
@@ -251,11 +257,18 @@ def _stands_in(value: Any) -> bool:
     return isinstance(value, StandIn) and not (value.requires_grad or value.is_cuda or mode.levels)
 
 
+FORMS: dict[str, Callable[[np.ndarray], Any]] = {
+    "array": np.asarray,
+    "scalar": itemgetter(()),
+    "plain": np.ndarray.tolist,
+}
+
+
 class ArrayResult:
     """A NumPy array among the results, or Python's numbers, whatever the others become."""
 
-    def __init__(self, tensor: Tensor, is_number: bool = False) -> None:
-        self.tensor, self.is_number = tensor, is_number
+    def __init__(self, tensor: Tensor, form: str = "array") -> None:
+        self.tensor, self.form = tensor, form
 
 
 class InstanceResult(int):
@@ -271,4 +284,8 @@ def run_eagerly(
     function: Callable[..., Any], args: Any, kwargs: dict[str, Any], instances: Iterable[Any] = ()
 ) -> Any:
     call = Call(args, kwargs, instances=instances)
-    return call.returned(call.fresh(call.run(function)))
+    if type(results := call.run(function)) in (type(None), bool, int, float):
+        return results
+    if type(results) is Tensor and Tensor in call._given:
+        return call._clone(results)
+    return call.returned(call.fresh(results))

@@ -46,6 +46,13 @@ def is_seen_within(tensor: Tensor, bound: float) -> bool:
     return bool(np.maximum.reduce(np.abs(tensor._storage.array), None, initial=0) <= bound)
 
 
+def are_seen_in_range(positions: Tensor, size: int) -> bool:
+    """Whether an eager call finds these int64 in `range(size)`. A tape cannot know."""
+    if mode.observer or not positions._storage.is_plain:
+        return False
+    return int(np.maximum.reduce(positions._storage.array.view(np.uint64), None, initial=0)) < size
+
+
 def everywhere(holds: Tensor) -> bool:
     """Whether a condition holds of each element, in each active example of `vmap`. Guarded."""
     if mode.active:

@@ -125,12 +125,12 @@ def _store(operation: str, target: Tensor, value: Tensor) -> None:
         overlaps = source.ndim == 1 and np.may_share_memory(storage.array, source)
         np.copyto(storage.array, source.copy() if overlaps else source)
     storage.clock.writes += 1
-    storage.clock.version += not any(type(view) is Unversioned for view in storage.lineage())
+    storage.clock.version += Unversioned not in map(type, storage.lineage())
 
 
 def _check_writable(operation: str, storage: Storage) -> None:
     array = storage.array
-    repeats = any(
+    repeats = 0 in array.strides and any(
         size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)
     )
     if repeats and array.size:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastad.common.dtypes import BOOL, INT64
-from fastad.core.access import are_same_slice, shape_of, strided_view
+from fastad.core.access import are_same_slice, dtype_of, shape_of, stands_for_number, strided_view
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.batched import levels_of
 from fastad.core.devices import moved
@@ -46,6 +46,8 @@ class _Pick(NamedTuple):
 
 def _normalised(item: Any) -> Any:
     if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if type(item) is Tensor and dtype_of(item) is INT64 and not stands_for_number(item):
         return item
     if isinstance(item, bool | np.bool):
         return constant(np.array(item))
@@ -194,6 +196,9 @@ def get_items(source: Tensor, index: Any, as_numpy: bool = False) -> Tensor:
     """`source[index]`. With `as_numpy`, a slice may have a negative step."""
     if (view := _on_first_axis(source, index)) is not None:
         return view
+    if type(index) is Tensor and index.ndim and source.ndim and dtype_of(index) is INT64:
+        index = moved(index, source.device)
+        return take_on(source, 0, checked_index("index", index, 0, shape_of(source)[0]))
     view, picks = _apply_scalar_picks(*_apply_basic(source, index, as_numpy))
     if not picks:
         return view

@@ -9,7 +9,7 @@ from fastad.common.dtypes import BOOL, INT64
 from fastad.core.access import shape_of
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.mode import mode
-from fastad.core.read import peek, require
+from fastad.core.read import are_seen_in_range, peek, require
 from fastad.core.recipes import with_recipes
 from fastad.core.rows_in_place import put_rows
 from fastad.core.tensor import Tensor, constant, method, to_tensor
@@ -32,6 +32,8 @@ def checked_index(
 ) -> Tensor:
     """Positions in `range(size)`. With `from_end`, a negative index counts back from there."""
     index = cast(index, INT64)
+    if are_seen_in_range(index, size):
+        return p.clone(index, param="K") if from_end else index
     positions = p.where(index < 0, index + size, index) if from_end else index
     inside = (positions >= 0) & (positions < size)
 

@@ -27,6 +27,15 @@ from fastad.jit.state.places import Place
 from fastad.jit.state.watch import Watch
 
 _READS_FRAMES = {"locals", "vars", "eval", "exec", "f_locals"}
+_ON_TENSORS: dict[str, Callable[[Tensor], Tensor]] = {
+    "copy": lambda x: x.clone(),
+    "flatten": lambda x: x.flatten().clone(),
+    "float": lambda x: cast(x, FLOAT64).reshape(()),
+    "item": lambda x: x.reshape(()),
+    "numpy": lambda x: moved(x, CPU),
+    "squeeze": lambda x: x.squeeze(),
+    "tolist": lambda x: x,
+}
 
 
 class _Integer(int):
@@ -36,10 +45,21 @@ class _Integer(int):
         return int, (int(self),)
 
 
+class _Stepping:
+    """Stands for an array that is about to take a step, and gives the `result` of that."""
+
+    def __init__(self, result: Any) -> None:
+        self._result = result
+
+    def __call__(self, *index: int) -> Any:
+        return self._result
+
+    __getitem__ = __float__ = copy = flatten = item = squeeze = tolist = __call__
+
+
 @dataclass
 class _Value:
     given: Any  # to Python
-    plain: Any
     tensor: Tensor
     route: Route
     guard: int  # its row
@@ -59,29 +79,28 @@ class Handing:
 
     def gives(self, value: Any, maker: str, tensor: Tensor, frame: FrameType) -> Any:
         """The `value` for `frame`, which `maker` has just read from a tensor, behind a guard."""
-        guard, route = len(self._rows.tape) - 1, route_of(value, maker, frame, self._is_callers)
-        if route is None or (isinstance(value, int) and not self._may_tag(value, route)):
+        guard, route = len(self._rows.tape) - 1, route_of(value, maker, frame, self.call)
+        if route is None or (isinstance(route.value, int) and not self._may_tag(route)):
             return value
         tensor = wrap(tensor._storage)
-        if tensor.is_cuda or not isinstance(value, np.ndarray):  # a view shows later writes too
+        for step in (maker, *route.steps):
+            tensor = tensor[step] if isinstance(step, int) else _ON_TENSORS[step](tensor)
+        if not isinstance(route.value, np.ndarray):  # a view shows later writes too
             tensor = moved(p.clone(tensor, param="C"), CPU)
-            tensor = cast(tensor, FLOAT64) if maker == "float" else tensor
-            tensor = tensor if isinstance(value, list | np.ndarray) else p.reshape(tensor, param=())
-        given = _Integer(value) if isinstance(value, int) else value
-        self._values[id(given)] = _Value(given, value, tensor, route, guard)
+        given = _Integer(route.value) if isinstance(route.value, int) else route.value
+        self._values[id(given)] = _Value(given, tensor, route, guard)
+        for _ in route.steps:
+            given = _Stepping(given)
         return given
 
-    def _may_tag(self, value: int, route: Route) -> bool:
+    def _may_tag(self, route: Route) -> bool:
         """Whether an `_Integer` can stand for it, and be taken out of each sink again."""
-        places = self._watch.reach.places() if route.sinks and type(value) is int else []
+        places = self._watch.reach.places() if route.sinks and type(route.value) is int else []
         self._tagged |= {each.key: each for each in places if each.key in route.sinks}
         return route.sinks <= {each.key for each in places}
 
-    def _is_callers(self, frame: FrameType) -> bool:
-        return frame.f_code is Call.run.__code__ and frame.f_locals["self"] is self.call
-
     def with_outputs(self, results: Any) -> Any:
-        """The function's results, with an output for each value that was handed on."""
+        """A tree, with an output for each value that was handed on."""
         if not self._values:
             return results
         return self._replaced(results, lambda leaf: self._output(leaf) or leaf)
@@ -96,7 +115,14 @@ class Handing:
     def _output(self, leaf: Any) -> ArrayResult | None:
         if not (value := self._values.get(id(leaf))):
             return None
-        return ArrayResult(p.clone(value.tensor, param="C"), not isinstance(leaf, np.ndarray))
+        form = (
+            "array"
+            if isinstance(leaf, np.ndarray)
+            else "scalar"
+            if isinstance(leaf, np.generic)
+            else "plain"
+        )
+        return ArrayResult(p.clone(value.tensor, param="C"), form)
 
     def finish(self, call: Call, may_repeat_writes: bool) -> list[Place]:
         """The places that need no check, since a replay will do to them what Python has done."""
@@ -167,4 +193,4 @@ class Handing:
                 place.amend(self._replaced(values, self._plain))
 
     def _plain(self, leaf: Any) -> Any:
-        return self._values[id(leaf)].plain if id(leaf) in self._values else leaf
+        return self._values[id(leaf)].route.value if id(leaf) in self._values else leaf

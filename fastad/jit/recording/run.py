@@ -109,9 +109,7 @@ class Run:
                     raise
                 self.watch.finish()
                 raise FailedRun(self, error) from None
-            self.results = self.call.fresh(
-                handing.with_outputs(results), lambda each: id(each) in self.watch.reach.objects
-            )
+            self.results = self.call.fresh(results, self._is_old, handing.with_outputs)
             if instances and self._may_read_any_field():
                 for fields in dataclasses_in(self.arguments):
                     recorder.reads_attributes(fields)
@@ -139,6 +137,9 @@ class Run:
         seen = self.watch.draws() or self.watch.refusal
         change = None if seen else self._changed_state()
         self.refusal, self.changes_state = seen or change or self.rows.refusal, bool(change)
+
+    def _is_old(self, instance: Any) -> bool:
+        return id(instance) in self.watch.reach.objects
 
     def _may_read_any_field(self) -> bool:
         """By reflection, by a second way to the same instance, or in a later backward pass."""

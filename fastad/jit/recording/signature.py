@@ -114,7 +114,7 @@ class _Same:
 def _comparable(value: Any, outputs: dict[Tensor, int]) -> Any:
     if isinstance(value, Tensor | ArrayResult):
         place = outputs.get(value if isinstance(value, Tensor) else value.tensor, object())
-        return type(value), place, isinstance(value, ArrayResult) and value.is_number
+        return type(value), place, isinstance(value, ArrayResult) and value.form
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, IMMUTABLE):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastad.common.forks import Lock
-from fastad.core.calls import ArrayResult, InstanceResult
+from fastad.core.calls import FORMS, ArrayResult, InstanceResult
 from fastad.core.fields import Fields, instance_of
 from fastad.core.node import Leaf
 from fastad.core.storage import Storage
@@ -161,7 +161,8 @@ class _CallPath:
 
     def result(self, value: Any, as_arrays: bool) -> str:
         if isinstance(value, ArrayResult):
-            return self.results[value.tensor] + ".tolist()" * value.is_number
+            array = self.results[value.tensor]
+            return array if value.form == "array" else self.script.call(FORMS[value.form], array)
         if isinstance(value, InstanceResult):
             return self.instances[id(self.run.call.instances[value])]
         if isinstance(value, Tensor):

@@ -5,7 +5,7 @@ from typing import Any
 
 from fastad.core.calls import ArrayResult
 from fastad.core.tensor import Tensor
-from fastad.core.trees import tree_map
+from fastad.core.trees import leaves, tree_map
 from fastad.jit.recording.run import Run
 
 
@@ -44,6 +44,9 @@ def _needs_python(run: Run) -> str | None:
             "it sets `.grad`, `.data` or `requires_grad` of a tensor from outside; use "
             "fastad.grad, and update tensors in place"
         )
+    handed = (each for each in leaves(run.results) if isinstance(each, ArrayResult))
+    if any(each.form == "plain" and each.tensor.ndim for each in handed):
+        return "it returns the list of `tolist`; return the tensor"
     if run.effects:
         return f"it changes `{run.effects[0][0].path}`; return the value instead"
     if run.modes:

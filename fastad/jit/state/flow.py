@@ -10,12 +10,15 @@ receive it ends the proof, as does one that is unknown here. `places.py` says if
 import functools
 import inspect
 from collections import defaultdict, deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
+from fastad.core.calls import Call
+from fastad.core.lines import PACKAGE
 from fastad.jit.state.instructions import CALLS, Instruction, listing_of
 from fastad.jit.state.models import is_model_class
 from fastad.jit.state.spaces import MISSING
@@ -23,7 +26,7 @@ from fastad.jit.state.spaces import MISSING
 Sink = tuple[Any, ...]  # the `key` of a place
 _VARIABLES = "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF"
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_TAKE_NONE = (*_VARIABLES, "LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_CLOSURE", "PUSH_NULL")
+_TAKE_NONE = (*_VARIABLES, "LOAD_CONST", "LOAD_CLOSURE", "PUSH_NULL")
 _TAKE_ONE = "LOAD_ATTR", "GET_ITER", "FOR_ITER", "UNPACK_SEQUENCE", "RETURN_VALUE"
 _ADD_TO_CONTAINER = "LIST_APPEND", "MAP_ADD", "DICT_UPDATE"
 _GIVE_NONE = (
@@ -34,6 +37,8 @@ _GIVE_ONE = (
     "CALL", "BINARY_", "UNARY_", "BUILD_", "FORMAT_", "COMPARE_OP", "IS_OP", "CONTAINS_OP",
     "TO_BOOL", "MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE", "LIST_TO_TUPLE",
 )  # fmt: skip
+_PROTOCOLS = "__post_init__", "__iter__", "__getitem__", "__float__", "__index__", "__del__"
+_ARRAY_METHODS = "copy", "flatten", "item", "squeeze", "tolist"
 _NEW_CONTAINERS = "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP"
 
 
@@ -43,28 +48,52 @@ class _MayBeRead(Exception):
 
 @dataclass
 class Route:
-    """Where a value may come to rest, provided that none of the `names` is assigned on the way."""
+    """Where a value may come to rest, provided that none of the `names` is assigned on the way.
 
+    An array may first take `steps` that do not depend on its values, as `[0]` or `.flatten()`.
+    Each is an index, a method's name or "float", and `value` is what comes of them.
+    """
+
+    value: Any
+    steps: list[int | str] = field(default_factory=list)
+    has_instances: bool = False  # it may be put in a dataclass
     sinks: set[Sink] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
 
 
-def route_of(
-    value: Any, maker: str, frame: FrameType, is_last: Callable[[FrameType], bool]
-) -> Route | None:
+def route_of(value: Any, maker: str, frame: FrameType, outermost: Call | None) -> Route | None:
     """Of what the method `maker`, or `float`, is returning to `frame`. None if it may be read."""
-    route = Route()
+    route = Route(value)
     try:
-        flow = _Flow(frame, value, route)
-        flow.require_call_of(maker)
-        while not is_last(frame) and flow.returns():
-            if frame.f_back is None:
-                return None
-            flow, callee, frame = _Flow(frame.f_back, value, route), frame.f_code, frame.f_back
+        flow = _Flow(frame, route)
+        flow.start_from(maker)
+        while flow.returns():
+            if frame.f_code is Call.run.__code__:
+                if frame.f_locals["self"] is outermost:
+                    break
+                frame = _end_of_inlined_call(frame, route)
+            callee, frame = frame.f_code, _caller(frame)
+            flow = _Flow(frame, route)
             flow.require_direct_call(callee)
+        _require(not (route.sinks and route.has_instances))  # only results are opened
     except _MayBeRead:
         return None
     return route
+
+
+def _caller(frame: FrameType) -> FrameType:
+    if frame.f_back is None:
+        raise _MayBeRead
+    return frame.f_back
+
+
+def _end_of_inlined_call(frame: FrameType, route: Route) -> FrameType:
+    """A compiled function that is inlined copies its results, but a number stays that object."""
+    _require(isinstance(route.value, int | float))
+    for name in "run_eagerly", "Compiled._eagerly", "Compiled._after_miss", "Compiled.__call__":
+        frame = _caller(frame)
+        _require(frame.f_code.co_qualname == name and frame.f_code.co_filename.startswith(PACKAGE))
+    return frame
 
 
 def _require(holds: Any) -> None:
@@ -101,6 +130,23 @@ def _is_named_tuple(kind: Any) -> bool:
     return "_tuple_new" in getattr(kind.__new__, "__globals__", ())
 
 
+def _only_keeps_fields(kind: Any) -> bool:
+    """Whether it is a dataclass, none of whose own code runs when an instance is made or moved."""
+    if type(kind) is not type or "__dataclass_fields__" not in vars(kind):
+        return False
+    if any(hasattr(kind, name) for name in _PROTOCOLS) or kind.__new__ is not object.__new__:
+        return False
+    members = (getattr(kind, name, None) for name in vars(kind)["__dataclass_fields__"])
+    setter: Any = kind.__setattr__
+    return (
+        getattr(getattr(kind.__init__, "__code__", None), "co_filename", "") == "<string>"  # type: ignore[misc]
+        and (setter is object.__setattr__ or vars(kind)["__dataclass_params__"].frozen)
+        and all(
+            inspect.ismemberdescriptor(each) or not hasattr(each, "__set__") for each in members
+        )
+    )
+
+
 def _taken(this: Instruction) -> int:
     """How many values an instruction takes from the stack."""
     if this.name in _TAKE_NONE or this.name in _TAKE_ONE:
@@ -116,8 +162,8 @@ class _Flow:
     variable, or at some depth of the stack.
     """
 
-    def __init__(self, frame: FrameType, value: Any, route: Route) -> None:
-        self._frame, self._value, self._route = frame, value, route
+    def __init__(self, frame: FrameType, route: Route) -> None:
+        self._frame, self._route = frame, route
         self._listing = listing_of(frame.f_code)
         self._items, self._call = self._listing.items, self._listing.at(frame.f_lasti)
         _require(self._items[self._call].name in CALLS and not frame.f_code.co_flags & _RESUMABLE)
@@ -127,13 +173,37 @@ class _Flow:
     def _follows(self, name: str) -> bool:
         return self._items[self._call - 1].name == name and self._call not in self._listing.joins
 
-    def require_call_of(self, maker: str) -> None:
-        """As opposed to a call of `max` over a `map` of it, or of `math.sqrt`."""
+    def start_from(self, maker: str) -> None:
+        """The call must be of the maker, and not of `max` over a `map` of it, or of `math.sqrt`."""
         if maker == "float":
-            return _require(self._callee() is float)
-        method = self._call - 1 - self._follows("PUSH_NULL")
-        is_straight = self._listing.joins.isdisjoint(range(method + 1, self._call + 1))
-        return _require(is_straight and self._items[method][:2] == ("LOAD_ATTR", maker))
+            _require(self._callee() is float)
+        else:
+            path = self._callee_path(self._call) if self._items[self._call].keywords else []
+            method = self._call - 1 - self._follows("PUSH_NULL")
+            is_straight = self._listing.joins.isdisjoint(range(method + 1, self._call + 1))
+            last = path[-1] if path else self._items[method]
+            _require(is_straight and last[:2] == ("LOAD_ATTR", maker))
+        position, route = self._call + 1, self._route
+        while isinstance(route.value, np.ndarray) and (found := self._step_at(position)):
+            route.steps.append(found[0])
+            route.value, position = found[1], position + 2 - (found[0] == "float")
+        self._pending = [(position, 0)]
+
+    def _step_at(self, position: int) -> tuple[int | str, Any] | None:
+        """A step that the array on top of the stack takes here, and its result."""
+        (name, argument, *_), array = self._items[position], self._route.value
+        if name == "CALL" and argument == 1 and not array.ndim:
+            path = self._callee_path(position)
+            return ("float", float(array)) if path and self._look_up(path) is float else None
+        after = self._items[position + 1][:2] if position + 1 < len(self._items) else ("", 0)
+        if name == "LOAD_CONST" and after[0] == "BINARY_SUBSCR" and type(argument) is int:
+            # NumPy's two bools have no identity of their own.
+            _require(array.ndim and -len(array) <= argument < len(array) and array.dtype != bool)
+            return argument, array[argument]
+        if name == "LOAD_ATTR" and argument in _ARRAY_METHODS and after == ("CALL", 0):
+            _require(argument != "item" or array.size == 1)
+            return argument, getattr(array, argument)()
+        return None
 
     def require_direct_call(self, code: CodeType) -> None:
         if not (code.co_name in ("<listcomp>", "<dictcomp>") and self._follows("GET_ITER")):
@@ -193,7 +263,7 @@ class _Flow:
             self._go_on(position, 0)
         elif name in _ADD_TO_CONTAINER and depth == 0:
             self._go_on(position, argument - 1)
-        elif name == "UNPACK_SEQUENCE" and isinstance(self._value, int | float):
+        elif name == "UNPACK_SEQUENCE" and isinstance(self._route.value, int | float):
             self._pending += [(position + 1, each) for each in range(argument)]
         elif (name, argument) == ("LOAD_ATTR", "append"):
             self._follow_own_container(self._listing.operands(position, 1))
@@ -240,9 +310,11 @@ class _Flow:
         if path[-1][:2] == ("LOAD_ATTR", "append") and (this.argument, depth) == (1, 0):
             return self._appended(path[:-1])
         callee = self._object(path)
-        is_same_float = callee is float and type(self._value) is float
+        is_same_float = callee is float and type(self._route.value) is float
         is_dict = callee is dict and this.keywords == this.argument
-        _require(is_same_float or is_dict or _is_named_tuple(callee))
+        is_instance = _only_keeps_fields(callee) and not isinstance(self._route.value, int)
+        _require(is_same_float or is_dict or is_instance or _is_named_tuple(callee))
+        self._route.has_instances |= is_instance
         return self._go_on(position, 0)
 
     def _follow_own_container(self, loads: list[Instruction]) -> None:

@@ -1,6 +1,7 @@
 """Values that a step only hands on replay, and any other use of one is still guarded."""
 
 import collections
+import dataclasses
 import functools
 import json
 import math
@@ -15,6 +16,18 @@ import pytest
 import fastad
 
 Pair = collections.namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    loss: float
+    values: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Checked(Report):
+    def __post_init__(self):
+        vars(self)["values"] = self.loss > 10
 
 
 class Agent(fastad.nn.Module):
@@ -48,6 +61,7 @@ def world(body):
         "last": None,
     }
     tools = {"np": np, "math": math, "json": json, "struct": struct, "functools": functools}
+    tools |= {"Report": Report, "Checked": Checked, "inner": fastad.compile(lambda t: t.item())}
     names = (
         state | tools | {"fastad": fastad, "Pair": Pair, "alias": state["log"], "__name__": "step"}
     )
@@ -60,7 +74,7 @@ def world(body):
 def described(value):
     if isinstance(value, Agent):
         return described([value.last, value.losses, value.stats])
-    if isinstance(value, Doubling | types.SimpleNamespace):
+    if isinstance(value, Doubling | Report | types.SimpleNamespace):
         return described(vars(value))
     if isinstance(value, dict):
         return type(value), [(key, described(item)) for key, item in value.items()]
@@ -93,6 +107,10 @@ HANDED_ON = [
     "out = {}; out['a'] = t.item(); out['b'] = (-t).item(); return out",
     "out = []; for each in x:;     out.append(each.item()); return out",
     "a, b = get(t), agent.measure(-t); return b, a",
+    "return x.numpy()[0], x[None].numpy()[-1], x[None].numpy().flatten(), x.numpy(force=True)",
+    "return float(t.numpy()), x.long().numpy()[0], x[:1].long().numpy().squeeze().item()",
+    "log.append(x.numpy().copy()); return x.numpy().tolist()",
+    "return Report(t.item(), x.numpy()), inner(t)",
     "with fastad.no_grad():;     return t.item()",
     "try:;     a = t.item(); finally:;     x = x + 1; return a, x",
     "log.append(t.item())",
@@ -126,6 +144,9 @@ LOOKED_AT = [
     "v = 0.0; for _ in range(2):;     u = v + 1;     v = t.item(); return u, v",
     "a, b = x.tolist(); return a",
     "a = x.numpy(); return a, a[0] * 2",
+    "return x.numpy()[0] * 2, x.numpy().flatten().max(), x.numpy()[1:]",
+    "return Checked(t.item(), 0), 2 * inner(t)",
+    "log.append(Report(t.item(), 0))",
     "float = math.sqrt; return float(t)",
     "log.append(t.item()); return sum(log)",
     "log.append(t.item()); return len(alias)",
