@@ -153,7 +153,7 @@ class Notes:
 def drawn(function: Callable[[], np.ndarray]) -> Tensor | None:
     """The new array that a function draws, unless something other than a recipe must see how."""
     notes: Notes | None = mode.notes
-    if mode.observer is not notes or mode.levels or recorders:
+    if mode.observer is not notes or mode.levels or recorders or mode.written is not None:
         return None
     result = constant(mode.quietly(function))
     if notes:
