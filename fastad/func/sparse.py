@@ -9,6 +9,7 @@ import numpy as np
 from fastad.autograd.derivative import Derivative, building_graph, or_zeros
 from fastad.autograd.modes import grad_mode
 from fastad.common.lazy import imported
+from fastad.common.pickles import publish_names
 from fastad.core.apply import cast
 from fastad.core.batched import Level, hide, levels_of, reveal
 from fastad.core.calls import Call
@@ -208,3 +209,6 @@ def sparse_hessian(func: Callable[..., Any], argnums: Argnums = 0) -> Any:
     The matrix has both triangles.
     """
     return _Sparse(func, argnums, True)
+
+
+publish_names("fastad.func", {"sparse_hessian": sparse_hessian, "sparse_jacobian": sparse_jacobian})

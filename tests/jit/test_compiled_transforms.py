@@ -236,7 +236,7 @@ def test_a_new_object_as_an_argument_is_named_as_the_cause():
     [
         (lambda: fastad.grad(lambda x: (x, x))(1.0), TypeError, "has_aux=True"),
         (lambda: fastad.grad(lambda x: x.item())(1.0), TypeError, "lose the gradient"),
-        (lambda: fastad.grad(np.asarray)(1.0), RuntimeError, "x for np.asarray"),
+        (lambda: fastad.grad(np.asarray)(1.0), RuntimeError, "import fastad.numpy as np"),
         (lambda: fastad.grad(fastad.exp, "x"), TypeError, "argnums: expected an integer"),
     ],
 )

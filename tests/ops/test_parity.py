@@ -32,7 +32,7 @@ every_row = pytest.mark.parametrize("row", ROWS)
 NOT_OPERATIONS = """
     GuardError ReplayError ReplayWarning Tape autograd func jit nn compile record value_and_grad
     grad backward grad_fn is_leaf requires_grad requires_grad_ no_grad enable_grad is_grad_enabled
-    get_num_threads set_num_threads cuda distributions linalg optim special data
+    get_num_threads set_num_threads set_flush_denormal cuda distributions linalg optim special data
     set_grad_enabled inference_mode testing vmap detach_ register_hook retain_grad retains_grad
     save load from_dlpack utils backends astype copy
     manual_seed device item numpy tolist scan while_loop cond
