@@ -42,6 +42,19 @@ class Row:
             key = (value != value).where(np.iinfo(self.dtype).max, key)
         return ~key if self.descending else key
 
+    def may_reach(self, position: Index, lanes: int, key: Vector) -> Vector:
+        """True wherever an element's key is at most `key`, and seldom elsewhere. It is quicker."""
+        bound = ~key if self.descending else key
+        if self.values.dtype.kind == "f":
+            lowest = np.iinfo(self.dtype).min
+            negative = -bound.intrinsic("smax", lowest + 1) | lowest
+            bound = (bound < 0).where(negative, bound).view(self.values.dtype)
+        return ~self.precedes(bound.shuffle([0] * lanes), self.values.step(position).load(lanes))
+
+    def precedes(self, first: Vector, second: Vector) -> Vector:
+        """Of two values, and never if either is NaN."""
+        return first > second if self.descending else first < second
+
     def digit(self, position: Index, shift: Vector) -> Index:
         from_lowest = self.key(position) ^ np.iinfo(self.dtype).min
         return as_index((from_lowest >> shift) & (_DIGITS - 1))

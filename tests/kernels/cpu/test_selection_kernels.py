@@ -53,7 +53,12 @@ def check(primitive, param, expected, *inputs):
 @pytest.mark.usefixtures("vector_bits")
 @pytest.mark.parametrize(
     ("dtype", "size", "count", "descending"),
-    [("float32", 30_011, 10, True), ("float64", 5001, 2400, False), ("int64", 37, 3, True)],
+    [
+        ("float32", 30_011, 10, True),
+        ("float64", 5001, 2400, False),
+        ("int64", 37, 3, True),
+        ("float64", 4999, 32, False),
+    ],
 )
 def test_selection_gives_a_part_of_the_stable_order(dtype, size, count, descending, rng):
     x = hard_rows(rng, size, dtype)
