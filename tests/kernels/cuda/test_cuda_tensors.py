@@ -311,3 +311,15 @@ def test_loops_and_branches_are_unrolled():
         x = fastad.tensor(np.random.default_rng(seed).uniform(0.5, 1.5, (3, 2)))
         np.testing.assert_allclose(compiled(x.cuda()).cpu(), fastad.grad(loss)(x), 1e-12)
     assert "unrolled, since it runs on the GPU" in compiled.explain()
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_selections_of_long_rows_and_values_of_a_batch(compiles):
+    def loss(x):
+        tops, middles = x.topk(3).values, x.median(1).values
+        values = fastad.linalg.svdvals(x[:, :36].reshape(8, 3, 3))
+        return (tops**2).sum() + middles.sum() + values.log().sum()
+
+    x, both = fastad.tensor(np.random.default_rng(0).random((2, 60))), fastad.value_and_grad(loss)
+    found = (fastad.compile(both, strict=True) if compiles else both)(x.cuda())
+    assert_same(on_cpu(found), both(x), "float64")
