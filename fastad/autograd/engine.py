@@ -189,7 +189,7 @@ def _pull_back_on_arrays(
             storage, version = value
             if not storage.is_plain or storage.clock.version != version:
                 return False
-            value = storage.array
+            value = storage.array if node.shape else storage.array[()]  # a scalar is faster
         values[slot] = value
     masked, is_elementwise = cotangent.masked, primitive.family is _ELEMENTWISE
     run, passed = mode.quietly, masked | primitive.masks
@@ -198,7 +198,9 @@ def _pull_back_on_arrays(
             continue
         rule = rules[position]
         values[_SHAPE], values[_DTYPE] = edge.shape, edge.dtype
-        if masked and is_elementwise and rule.saves and not primitive.selects:
+        if primitive is p.add:
+            part = g
+        elif masked and is_elementwise and rule.saves and not primitive.selects:
             values[_G] = edge.dtype.type(1)
             part = run(p.zero_wins.compute, g, run(rule.function, *rule.pick(values)))
             values[_G] = g

@@ -1,6 +1,7 @@
 """The one door for computing: promote, compute with NumPy, link for autograd, record."""
 
 import math
+from functools import lru_cache
 from threading import get_ident
 from typing import Any
 
@@ -22,6 +23,7 @@ from fastad.graph.primitives.primitive import RESULT_SLOT, Family, Primitive
 
 _VIEW = Family.VIEW  # a member is slow to look up
 _ABSENT, _NUMBERS = object(), (float, int)
+_NOTHING_SAVED: dict[int, Any] = {}  # shared, to give the garbage collector less to count
 _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
 _COUNTS_BOOLS = (p.add, p.sub, p.mul, p.neg)
 
@@ -62,16 +64,25 @@ def apply_elementwise(primitive: Primitive, a: Any, b: Any = _ABSENT) -> Tensor:
     storage = Storage(array := array if type(array) is np.ndarray else np.asarray(array))
     if (left is None and right is None) or array.dtype is BOOL or not mode.grad_enabled:
         return wrap(storage)
-    saved: dict[int, Any] = {}
-    for slot in primitive.saves[left is not None][right is not None]:
+    slots = primitive.saves[left is not None][right is not None]
+    saved = {} if slots else _NOTHING_SAVED
+    if primitive is p.mul and (number := a if x is a else b if y is b else 0):
+        slots, saved = (), _saved_factor(slots[0], number)
+    for slot in slots:
         if slot == RESULT_SLOT:
             saved[slot] = storage, 0
         elif slot:
             saved[slot] = b if y is b else (second, second.clock.version)
         else:
             saved[slot] = a if x is a else (first, first.clock.version)
-    edges = [left] if b is _ABSENT else [left, right]
+    edges = (left,) if b is _ABSENT else (left, right)
     return wrap(storage, Node(primitive, edges, None, array.shape, dtype, saved))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _saved_factor(slot: int, number: float) -> dict[int, Any]:
+    """Shared as `_NOTHING_SAVED` is. It is never zero, whose two signs would be one key."""
+    return {slot: number}
 
 
 def _apply(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tensor:
