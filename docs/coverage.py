@@ -10,8 +10,8 @@ from fastad.interop.numpy.ufuncs import _SCIPY
 
 PAGE = Path(__file__).with_suffix(".md")
 MODULES = """
-    autograd autograd.function autograd.functional func jit linalg special nn nn.functional nn.init
-    nn.parallel nn.utils nn.utils.rnn optim optim.lr_scheduler distributions
+    autograd autograd.function autograd.functional func jit fft linalg special nn nn.functional
+    nn.init nn.parallel nn.utils nn.utils.rnn optim optim.lr_scheduler distributions
     distributions.constraints distributions.transforms cuda accelerator backends multiprocessing
     testing utils.data utils.dlpack utils.hooks
 """

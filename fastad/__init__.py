@@ -43,6 +43,8 @@ int64 = long = _dtype("int64")
 float16 = half = _dtype("float16")
 float32 = float = _dtype("float32")
 float64 = double = _dtype("float64")
+complex64 = cfloat = _dtype("complex64")
+complex128 = cdouble = _dtype("complex128")
 
 __all__ = [
     "GuardError",
@@ -53,7 +55,11 @@ __all__ = [
     "autograd",
     "backends",
     "bool",
+    "cdouble",
+    "cfloat",
     "compile",
+    "complex64",
+    "complex128",
     "cond",
     "conv1d",
     "conv2d",
@@ -64,6 +70,7 @@ __all__ = [
     "dtype",
     "e",
     "enable_grad",
+    "fft",
     "float",
     "float16",
     "float32",
@@ -111,8 +118,8 @@ __all__ = [
 __all__ += ["accelerator", "alias_as_torch", "multiprocessing", *_exports.__all__]
 
 _LATE = (
-    "_C", "accelerator", "backends", "distributions", "jit", "multiprocessing", "nn", "numpy",
-    "optim", "scipy", "testing",
+    "_C", "accelerator", "backends", "distributions", "fft", "jit", "multiprocessing", "nn",
+    "numpy", "optim", "scipy", "testing",
 )  # fmt: skip
 _COMPILING = "Tape", "compile", "cond", "record", "scan", "while_loop"
 _LAYERS = "conv1d", "conv2d", "cosine_similarity", "layer_norm", "max_pool2d", "selu"

@@ -11,8 +11,8 @@ import builtins
 import numpy as np
 from collections.abc import Sequence
 from fastad import (
-    accelerator, autograd, backends, cuda, distributions, func, jit, linalg, multiprocessing, nn,
-    optim, special, testing, utils,
+    accelerator, autograd, backends, cuda, distributions, fft, func, jit, linalg, multiprocessing,
+    nn, optim, special, testing, utils,
 )
 from fastad.autograd.modes import (
     enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled,
@@ -52,37 +52,38 @@ __all__ = [
     "GuardError", "HalfTensor", "IntTensor", "LongTensor", "ReplayError", "ReplayWarning",
     "ShortTensor", "Size", "Tape", "Tensor", "abs", "abs_", "absolute", "accelerator", "acos",
     "acos_", "acosh", "acosh_", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr",
-    "alias_as_torch", "all", "allclose", "amax", "amin", "aminmax", "any", "arange", "arccos",
-    "arccos_", "arccosh", "arccosh_", "arcsin", "arcsin_", "arcsinh", "arcsinh_", "arctan",
-    "arctan2", "arctan_", "arctanh", "arctanh_", "argmax", "argmin", "argsort", "argwhere",
-    "as_strided", "as_tensor", "asin", "asin_", "asinh", "asinh_", "atan", "atan2", "atan_",
-    "atanh", "atanh_", "atleast_1d", "atleast_2d", "atleast_3d", "autograd", "backends", "baddbmm",
-    "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift", "bitwise_not",
-    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool",
+    "adjoint", "alias_as_torch", "all", "allclose", "amax", "amin", "aminmax", "angle", "any",
+    "arange", "arccos", "arccos_", "arccosh", "arccosh_", "arcsin", "arcsin_", "arcsinh",
+    "arcsinh_", "arctan", "arctan2", "arctan_", "arctanh", "arctanh_", "argmax", "argmin",
+    "argsort", "argwhere", "as_strided", "as_tensor", "asin", "asin_", "asinh", "asinh_", "atan",
+    "atan2", "atan_", "atanh", "atanh_", "atleast_1d", "atleast_2d", "atleast_3d", "autograd",
+    "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
+    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool",
     "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "can_cast",
-    "cartesian_prod", "cat", "cdist", "ceil", "ceil_", "channels_last", "cholesky",
-    "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max", "clamp_max_",
-    "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack", "combinations", "compile",
-    "complex128", "complex64", "concat", "concatenate", "cond", "contiguous_format", "conv1d",
-    "conv2d", "copysign", "corrcoef", "cos", "cos_", "cosh", "cosh_", "cosine_similarity",
-    "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
-    "cumulative_trapezoid", "default_generator", "deg2rad", "deg2rad_", "det", "detach", "device",
-    "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "diff", "digamma", "dist",
-    "distributions", "div", "divide", "dot", "double", "dsplit", "dstack", "dtype", "e", "einsum",
-    "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erf_", "erfc", "erfc_", "erfinv",
-    "exp", "exp2", "exp2_", "exp_", "expm1", "expm1_", "eye", "finfo", "fix", "fix_", "flatten",
-    "flip", "fliplr", "flipud", "float", "float16", "float32", "float64", "float_power", "floor",
-    "floor_", "floor_divide", "fmax", "fmin", "fmod", "frac", "frac_", "frexp", "from_dlpack",
-    "from_numpy", "full", "full_like", "func", "gather", "ge", "ger", "get_default_device",
-    "get_default_dtype", "get_device", "get_num_threads", "get_rng_state", "grad", "gradient",
-    "greater", "greater_equal", "gt", "half", "heaviside", "hsplit", "hstack", "hypot", "i0", "i0_",
-    "iinfo", "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_reduce",
+    "cartesian_prod", "cat", "cdist", "cdouble", "ceil", "ceil_", "cfloat", "channels_last",
+    "cholesky", "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max",
+    "clamp_max_", "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack",
+    "combinations", "compile", "complex", "complex128", "complex64", "concat", "concatenate",
+    "cond", "conj", "conj_physical", "contiguous_format", "conv1d", "conv2d", "copysign",
+    "corrcoef", "cos", "cos_", "cosh", "cosh_", "cosine_similarity", "count_nonzero", "cov",
+    "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum", "cumulative_trapezoid",
+    "default_generator", "deg2rad", "deg2rad_", "det", "detach", "device", "diag", "diag_embed",
+    "diagflat", "diagonal", "diagonal_scatter", "diff", "digamma", "dist", "distributions", "div",
+    "divide", "dot", "double", "dsplit", "dstack", "dtype", "e", "einsum", "empty", "empty_like",
+    "enable_grad", "eq", "equal", "erf", "erf_", "erfc", "erfc_", "erfinv", "exp", "exp2", "exp2_",
+    "exp_", "expm1", "expm1_", "eye", "fft", "finfo", "fix", "fix_", "flatten", "flip", "fliplr",
+    "flipud", "float", "float16", "float32", "float64", "float_power", "floor", "floor_",
+    "floor_divide", "fmax", "fmin", "fmod", "frac", "frac_", "frexp", "from_dlpack", "from_numpy",
+    "full", "full_like", "func", "gather", "ge", "ger", "get_default_device", "get_default_dtype",
+    "get_device", "get_num_threads", "get_rng_state", "grad", "gradient", "greater",
+    "greater_equal", "gt", "half", "heaviside", "hsplit", "hstack", "hypot", "i0", "i0_", "iinfo",
+    "imag", "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_reduce",
     "index_select", "inf", "inference_mode", "initial_seed", "inner", "int", "int16", "int32",
     "int64", "int8", "inverse", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor",
-    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "jit", "kron", "kthvalue",
-    "layer_norm", "ldexp", "ldexp_", "le", "lerp", "less", "less_equal", "lgamma", "linalg",
-    "linspace", "load", "log", "log10", "log10_", "log1p", "log1p_", "log2", "log2_", "log_",
-    "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and",
+    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal", "jit", "kron",
+    "kthvalue", "layer_norm", "ldexp", "ldexp_", "le", "lerp", "less", "less_equal", "lgamma",
+    "linalg", "linspace", "load", "log", "log10", "log10_", "log1p", "log1p_", "log2", "log2_",
+    "log_", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and",
     "logical_not", "logical_or", "logical_xor", "logit", "logit_", "logspace", "logsumexp", "long",
     "lt", "lu", "lu_solve", "lu_unpack", "manual_seed", "masked_fill", "masked_scatter",
     "masked_select", "matmul", "matrix_exp", "matrix_power", "max", "max_pool2d", "maximum", "mean",
@@ -90,24 +91,24 @@ __all__ = [
     "multinomial", "multiply", "multiprocessing", "mv", "mvlgamma", "nan", "nan_to_num",
     "nan_to_num_", "nanmean", "nanmedian", "nanquantile", "nansum", "narrow", "ne", "neg", "neg_",
     "negative", "negative_", "nextafter", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal",
-    "numel", "ones", "ones_like", "optim", "outer", "permute", "pi", "pinverse", "poisson",
+    "numel", "ones", "ones_like", "optim", "outer", "permute", "pi", "pinverse", "poisson", "polar",
     "polygamma", "positive", "pow", "preserve_format", "prod", "promote_types", "put", "qr",
     "quantile", "rad2deg", "rad2deg_", "rand", "rand_like", "randint", "randint_like", "randn",
     "randn_like", "randperm", "ravel", "real", "reciprocal", "reciprocal_", "record", "relu",
-    "relu_", "remainder", "renorm", "repeat_interleave", "reshape", "result_type", "roll", "rot90",
-    "round", "round_", "rsqrt", "rsqrt_", "rsub", "save", "scalar_tensor", "scan", "scatter",
-    "scatter_add", "scatter_reduce", "searchsorted", "seed", "select", "select_scatter", "selu",
-    "set_default_device", "set_default_dtype", "set_default_tensor_type", "set_flush_denormal",
-    "set_grad_enabled", "set_num_threads", "set_rng_state", "sgn", "short", "sigmoid", "sigmoid_",
-    "sign", "signbit", "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_", "slice_scatter", "slogdet",
-    "softmax", "sort", "special", "split", "split_with_sizes", "sqrt", "sqrt_", "square", "square_",
-    "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "svd", "swapaxes", "swapdims",
-    "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_", "tensor", "tensor_split",
-    "tensordot", "testing", "tile", "topk", "trace", "transpose", "trapezoid", "trapz",
-    "triangular_solve", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc",
-    "trunc_", "uint8", "unbind", "unflatten", "unique", "unsqueeze", "utils", "value_and_grad",
-    "var", "var_mean", "vdot", "vmap", "vsplit", "vstack", "where", "while_loop", "xlogy", "xlogy_",
-    "zeros", "zeros_like",
+    "relu_", "remainder", "renorm", "repeat_interleave", "reshape", "resolve_conj", "result_type",
+    "roll", "rot90", "round", "round_", "rsqrt", "rsqrt_", "rsub", "save", "scalar_tensor", "scan",
+    "scatter", "scatter_add", "scatter_reduce", "searchsorted", "seed", "select", "select_scatter",
+    "selu", "set_default_device", "set_default_dtype", "set_default_tensor_type",
+    "set_flush_denormal", "set_grad_enabled", "set_num_threads", "set_rng_state", "sgn", "short",
+    "sigmoid", "sigmoid_", "sign", "signbit", "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_",
+    "slice_scatter", "slogdet", "softmax", "sort", "special", "split", "split_with_sizes", "sqrt",
+    "sqrt_", "square", "square_", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum",
+    "svd", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tan_", "tanh", "tanh_",
+    "tensor", "tensor_split", "tensordot", "testing", "tile", "topk", "trace", "transpose",
+    "trapezoid", "trapz", "triangular_solve", "tril", "tril_indices", "triu", "triu_indices",
+    "true_divide", "trunc", "trunc_", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
+    "utils", "value_and_grad", "var", "var_mean", "vdot", "view_as_complex", "view_as_real", "vmap",
+    "vsplit", "vstack", "where", "while_loop", "xlogy", "xlogy_", "zeros", "zeros_like",
 ]
 
 class BoolTensor(Tensor):
@@ -211,6 +212,9 @@ def addr(
 ) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
 
+def adjoint(input: Tensor | np.ndarray) -> Tensor:
+    """The conjugate transpose of each matrix."""
+
 def all(
     input: Tensor | np.ndarray,
     dim: Dims = None,
@@ -259,6 +263,9 @@ def aminmax(
     keepdims: builtins.bool = ...,
 ) -> Extremes:
     """The smallest and the largest value over `dim`."""
+
+def angle(input: Tensor | np.ndarray) -> Tensor:
+    """The angle of each element, in radians from -pi to pi. That of a negative real is pi."""
 
 def any(
     input: Tensor | np.ndarray,
@@ -513,11 +520,15 @@ def cdist(
     With `p=inf`, ties have other gradients.
     """
 
+cdouble: DType
+
 def ceil(input: Operand) -> Tensor:
     """Each element rounded up to a whole number."""
 
 def ceil_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `ceil`."""
+
+cfloat: DType
 
 channels_last: Symbol
 
@@ -576,9 +587,12 @@ def combinations(
 ) -> Tensor:
     """A row for each way to choose `r` of a vector's elements, in the order of `itertools`."""
 
-complex128: Symbol
+def complex(real: Tensor | np.ndarray, imag: Tensor | np.ndarray) -> Tensor:
+    """The complex numbers with these real and imaginary parts."""
 
-complex64: Symbol
+complex128: DType
+
+complex64: DType
 
 def concat(
     tensors: Sequence[Tensor | np.ndarray], dim: builtins.int = 0, *, axis: builtins.int = ...
@@ -589,6 +603,12 @@ def concatenate(
     tensors: Sequence[Tensor | np.ndarray], dim: builtins.int = 0, *, axis: builtins.int = ...
 ) -> Tensor:
     """The tensors joined end to end along an axis that they have."""
+
+def conj(input: Tensor | np.ndarray) -> Tensor:
+    """The complex conjugates. A real tensor gives itself, and unlike in torch any other a copy."""
+
+def conj_physical(input: Tensor | np.ndarray) -> Tensor:
+    """The complex conjugates, as `conj` gives them."""
 
 contiguous_format: Symbol
 
@@ -1019,6 +1039,9 @@ def i0(input: Operand) -> Tensor:
 def i0_(input: Operand) -> Tensor:
     """This tensor, overwritten with its `i0`."""
 
+def imag(input: Tensor | np.ndarray) -> Tensor:
+    """A view of the imaginary parts of a complex tensor."""
+
 @overload
 def index_add(
     input: Tensor | np.ndarray,
@@ -1151,7 +1174,7 @@ def inverse(input: Tensor | np.ndarray) -> Tensor:
     """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
 
 def is_complex(input: Tensor | np.ndarray) -> builtins.bool:
-    """False for every tensor, since fastad has no complex dtypes."""
+    """Whether the dtype is complex64 or complex128."""
 
 def is_floating_point(input: Tensor | np.ndarray) -> builtins.bool:
     """Whether the dtype is float16, float32 or float64."""
@@ -1182,6 +1205,9 @@ def isneginf(input: Operand) -> Tensor:
 
 def isposinf(input: Operand) -> Tensor:
     """Whether each element is positive infinity."""
+
+def isreal(input: Tensor | np.ndarray) -> Tensor:
+    """Whether the imaginary part of each element is zero."""
 
 def kron(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
     """The Kronecker product: a block for each element of `input`, which scales `other`."""
@@ -1742,6 +1768,9 @@ def pinverse(input: Tensor | np.ndarray, rcond: builtins.float = 1e-15) -> Tenso
 def poisson(input: Tensor | np.ndarray, generator: Source = None) -> Tensor:
     """A Poisson draw for each rate in `input`. They are not torch's numbers."""
 
+def polar(abs: Tensor | np.ndarray, angle: Tensor | np.ndarray) -> Tensor:
+    """The complex numbers with these absolute values, and these angles in radians."""
+
 def polygamma(n: builtins.int, input: Operand) -> Tensor:
     """The `n`th derivative of `digamma` at each element."""
 
@@ -1875,7 +1904,7 @@ def ravel(input: Tensor | np.ndarray) -> Tensor:
     """The elements in a contiguous vector, which is a view if possible."""
 
 def real(input: Tensor | np.ndarray) -> Tensor:
-    """The tensor itself, since fastad has no complex dtypes."""
+    """A view of the real parts. A real tensor gives itself."""
 
 def reciprocal(input: Operand) -> Tensor:
     """One divided by each element."""
@@ -1916,6 +1945,9 @@ def reshape(
     input: Tensor | np.ndarray, *sizes: Any, shape: Sequence[builtins.int] | None = None
 ) -> Tensor:
     """The same elements in another shape: a view if possible. One size may be -1."""
+
+def resolve_conj(input: Tensor | np.ndarray) -> Tensor:
+    """The tensor itself, since `conj` is never put off."""
 
 def result_type(tensor: Any, other: Any) -> DType:
     """The dtype that arithmetic on two tensors or numbers gives."""
@@ -2077,8 +2109,8 @@ def set_default_tensor_type(t: Any) -> None:
 def set_rng_state(new_state: Tensor | np.ndarray) -> None:
     """Put the default generator back in a state that `get_rng_state` gave."""
 
-def sgn(input: Operand) -> Tensor:
-    """-1, 0 or 1, by the sign of each element."""
+def sgn(input: Tensor | np.ndarray) -> Tensor:
+    """Each element over its absolute value, or zero. For real numbers that is `sign`."""
 
 short: DType
 
@@ -2445,7 +2477,13 @@ def var_mean(
     """The variance and the mean over `dim`, dividing squares by n - `correction`, which is 1 by default."""
 
 def vdot(input: Tensor | np.ndarray, other: Tensor | np.ndarray) -> Tensor:
-    """The inner product of two vectors. It is `dot`, since no dtype is complex."""
+    """The inner product of two vectors. The first is conjugated."""
+
+def view_as_complex(input: Tensor | np.ndarray) -> Tensor:
+    """A view in which a last axis of two adjacent reals has become one complex number."""
+
+def view_as_real(input: Tensor | np.ndarray) -> Tensor:
+    """A view with one more axis, which holds the real and the imaginary part."""
 
 def vsplit(input: Tensor | np.ndarray, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """As `tensor_split` on the first of at least two axes. Sections must be equal."""

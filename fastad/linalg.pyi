@@ -56,7 +56,7 @@ def diagonal(
     """A view of a diagonal of each matrix, by default in the last two axes."""
 
 def eigh(A: Tensor | np.ndarray, UPLO: str = 'L') -> Eigenpairs:
-    """The rising eigenvalues of each symmetric matrix, and its eigenvectors as columns.
+    """The rising eigenvalues of each Hermitian matrix, and its eigenvectors as columns.
 
     The vectors may differ from torch's in sign, and a matrix that is not finite raises.
     """
@@ -197,7 +197,7 @@ def vander(x: Tensor | np.ndarray, N: int | None = None) -> Tensor:
     """The powers of each element from 0 to `N - 1`, along a new last axis."""
 
 def vecdot(x: Tensor | np.ndarray, y: Tensor | np.ndarray, *, dim: int = -1) -> Tensor:
-    """The inner product of each pair of vectors along `dim`."""
+    """The inner product of each pair of vectors along `dim`. Those of `x` are conjugated."""
 
 def vector_norm(
     x: Tensor | np.ndarray,

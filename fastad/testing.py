@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import FLOAT16, FLOAT32, FLOAT64
+from fastad.common.dtypes import COMPLEX128, FLOAT16, FLOAT32, FLOAT64, real_dtype
 from fastad.core.access import dtype_of
 from fastad.core.tensor import Tensor
 from fastad.ops.conversion import tensor
@@ -14,7 +14,7 @@ __all__ = ["assert_allclose", "assert_close"]
 
 _TOLERANCES = {FLOAT16: (1e-3, 1e-5), FLOAT32: (1.3e-6, 1e-5), FLOAT64: (1e-7, 1e-7)}
 _OLDER_TOLERANCES = {FLOAT16: (1e-3, 1e-3), FLOAT32: (1e-4, 1e-5), FLOAT64: (1e-5, 1e-8)}
-_VALUES = (Tensor, np.ndarray, np.number, np.bool, int, float)
+_VALUES = (Tensor, np.ndarray, np.number, np.bool, int, float, complex)
 
 
 def assert_close(
@@ -111,10 +111,11 @@ def _unlike(
 def _far(
     actual: np.ndarray, expected: np.ndarray, given: tuple[float, float] | None, equal_nan: bool
 ) -> str | None:
-    defaults = (_TOLERANCES.get(each.dtype, (0, 0)) for each in (actual, expected))
+    defaults = (_TOLERANCES.get(real_dtype(each.dtype), (0, 0)) for each in (actual, expected))
     rtol, atol = given or map(max, *defaults)
     with np.errstate(all="ignore"):
-        ours, theirs = actual.astype(FLOAT64), expected.astype(FLOAT64)
+        wide = COMPLEX128 if "c" in (actual.dtype.kind, expected.dtype.kind) else FLOAT64
+        ours, theirs = actual.astype(wide), expected.astype(wide)
         # Large integers that differ can be equal as floats.
         is_close = np.isclose(ours, theirs, rtol, atol) if rtol or atol else actual == expected
         is_far = ~(is_close | (equal_nan & np.isnan(ours) & np.isnan(theirs)))

@@ -46,7 +46,7 @@ def test_names_are_torchs_or_documented():
         (lambda: fastad.compile(fastad.sin).native(1.0), ""),
         (lambda: fastad.compile(fastad.sin).profile(1.0), "rows"),
         (lambda: fastad.grad(fastad.sin), ""),
-        (lambda: fastad.float32, "dtype is_floating_point itemsize"),
+        (lambda: fastad.float32, "dtype is_complex is_floating_point itemsize"),
         (lambda: fastad.ones(1, requires_grad=True).sin().grad_fn, "next_functions"),
         (
             lambda: fastad.record(fastad.sin, 1.0),
@@ -72,7 +72,9 @@ def test_writing_to_what_a_tape_shows_changes_nothing():
     assert (tape.forward(3.0), tape.backward()) == (6, (2,))
 
 
-@pytest.mark.parametrize("name", ["fft", "nn.Conv4d", "nn.functional.grid_sample", "optim.Muon"])
+@pytest.mark.parametrize(
+    "name", ["fft.hfft2", "nn.Conv4d", "nn.functional.grid_sample", "optim.Muon"]
+)
 def test_an_unsupported_name_says_so(name):
     with pytest.raises(AttributeError, match=f"fastad.{name} is not supported"):
         attrgetter(name)(fastad)

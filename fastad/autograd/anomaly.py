@@ -17,6 +17,7 @@ import numpy as np
 
 from fastad.autograd.blame import GIVEN, NO_NAN, Blame, has_nan, memory_of
 from fastad.autograd.foreign import Outcome
+from fastad.common.dtypes import INEXACT
 from fastad.core.lines import users_line
 from fastad.core.mode import mode, switched
 from fastad.core.node import Node
@@ -96,7 +97,7 @@ class Detector:
                 clones.append(result.array)
                 self._unused[id(result.array)] = clones
             return self.here()
-        self._consume(sources, is_compared=result.array.dtype.kind != "f")
+        self._consume(sources, is_compared=result.array.dtype.kind not in INEXACT)
         if self._check_nan and has_nan(result):
             if primitive.family is Family.ELEMENTWISE:
                 self._follow_elements(primitive, operands, result)
@@ -121,7 +122,7 @@ class Detector:
             self._blame.of(each._storage) if isinstance(each, Tensor) else NO_NAN
             for each in operands
         ]
-        if primitive is p.where:
+        if primitive.name == "where":
             inherited = np.where(peek(operands[0]), *origins[1:])
         else:
             inherited = reduce(np.minimum, origins)

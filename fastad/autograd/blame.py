@@ -5,10 +5,12 @@ The number then follows it through every view, copy and write, element by elemen
 
 import itertools
 import weakref
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import INEXACT
 from fastad.core.read import peek
 from fastad.core.storage import Storage
 from fastad.core.tensor import wrap
@@ -28,7 +30,11 @@ def memory_of(storage: Storage) -> Any:
 
 
 def has_nan(storage: Storage) -> bool:
-    return storage.array.dtype.kind == "f" and bool(np.isnan(peek(wrap(storage))).any())
+    return storage.array.dtype.kind in INEXACT and bool(np.isnan(peek(wrap(storage))).any())
+
+
+def _parts(array: np.ndarray) -> tuple[np.ndarray, ...]:
+    return (array.real, array.imag) if array.dtype.kind == "c" else (array,)
 
 
 def _bits(array: np.ndarray) -> tuple[np.ndarray, int]:
@@ -58,12 +64,15 @@ class Blame:
     def of(self, storage: Storage) -> np.ndarray:
         """The origin of each element."""
         values = peek(wrap(storage))
-        if values.dtype.kind != "f":
+        if values.dtype.kind not in INEXACT:
             return np.full(values.shape, NO_NAN)
         if isinstance(memory := memory_of(storage), np.ndarray):
-            bits, shift = _bits(values)
-            return np.where(np.isnan(values), self._origins[bits >> shift & _MASK], NO_NAN)
+            return reduce(np.minimum, map(self._stamped_in, _parts(values)))
         return np.where(np.isnan(values), self._on_device.get(id(memory), GIVEN), NO_NAN)
+
+    def _stamped_in(self, values: np.ndarray) -> np.ndarray:
+        bits, shift = _bits(values)
+        return np.where(np.isnan(values), self._origins[bits >> shift & _MASK], NO_NAN)
 
     def first(self, storage: Storage) -> int:
         return int(self.of(storage).min(initial=NO_NAN)) if has_nan(storage) else NO_NAN
@@ -74,10 +83,11 @@ class Blame:
             self._on_device[id(memory)] = int(origins.min())
             weakref.finalize(memory, self._on_device.pop, id(memory), None)
         elif (array := storage.whole.array).flags.writeable:
-            bits, shift = _bits(array)
-            stamped = self._stamps[origins].astype(bits.dtype) << shift
-            stamped |= np.array(np.nan, array.dtype).view(bits.dtype)
-            np.copyto(bits, stamped, where=origins < GIVEN)
+            for part in _parts(array):
+                bits, shift = _bits(part)
+                stamped = self._stamps[origins].astype(bits.dtype) << shift
+                stamped |= np.array(np.nan, part.dtype).view(bits.dtype)
+                np.copyto(bits, stamped, where=(origins < GIVEN) & np.isnan(part))
 
     def copies(self, target: Storage, source: Storage) -> None:
         """On the CPU, a copy of the bits is enough."""

@@ -64,6 +64,8 @@ def _may_be_infinite(node: Node) -> bool:
 
 def _mark(node: Node, mark: int, found: dict[Node | None, int]) -> int:
     primitive, edges = node.primitive, node.edges
+    if node.dtype.kind == "c":
+        return 0
     if primitive is p.matmul:
         return HELD if _may_be_zero(node, 0) or _may_be_zero(node, 1) else 0
     if isinstance(node, Joint) or (primitive.family not in _FOLLOWED and primitive is not cumsum):

@@ -15,10 +15,11 @@ import numpy as np
 
 from fastad.autograd.engine import propagate, reachable
 from fastad.autograd.modes import grad_mode
-from fastad.common.dtypes import FLOAT64
+from fastad.common.dtypes import FLOAT64, INEXACT
 from fastad.core.apply import cast
 from fastad.core.arguments import ArrayTensor, dressed_like
 from fastad.core.batched import Level, hide, reveal
+from fastad.core.complexes import is_complex
 from fastad.core.devices import moved
 from fastad.core.escapes import LostGradient
 from fastad.core.mode import mode, switched
@@ -40,8 +41,9 @@ def variable(operation: str, value: Any, linked: bool) -> Tensor:
     plain = undressed(value)
     if isinstance(value, ArrayTensor) and plain.dtype.dtype.kind in "iu":
         plain = cast(plain, FLOAT64)  # such as the start that SciPy was given
-    if not isinstance(plain, Tensor) or not plain.dtype.is_floating_point:
+    if not isinstance(plain, Tensor) or plain.dtype.kind not in INEXACT:
         found = f"dtype {plain.dtype}" if isinstance(plain, Tensor) else described(plain)
+        found += "; pass np.array(z) for a complex number z" * isinstance(plain, complex)
         raise TypeError(
             f"{operation}: can only differentiate in floating point arguments, not {found}"
         )
@@ -160,6 +162,11 @@ class Derivative:
         self, forward: bool = False, chunk_size: int | None = None
     ) -> list[list[Tensor | None]]:
         """For each output and each input, a tensor with the axes of both."""
+        if any(map(is_complex, self.inputs)):
+            raise RuntimeError(
+                "a Jacobian or Hessian needs real inputs, but one is complex; pass "
+                "view_as_real(z), and call view_as_complex on it in the function"
+            )
         of = self.transposed if forward else self
         pairs = zip(of.roots, of.outputs, strict=True)
         rows = [of.blocks(root, output, chunk_size, forward) for root, output in pairs]
@@ -213,6 +220,11 @@ def _stand_in(output: Any) -> Tensor:
 
 def basis(positions: range, shape: tuple[int, ...], like: Tensor) -> Tensor:
     """For each position, a tensor of `shape` with a one there. A tape need not store it."""
+    if is_complex(like):
+        raise RuntimeError(
+            "a Jacobian by reverse mode needs real outputs, but one is complex; return "
+            "view_as_real(z), or use jacfwd"
+        )
     ones, everywhere = np.array(positions, dtype=int), np.arange(math.prod(shape))
     column = moved(constant(ones.reshape(-1, *[1] * len(shape))), like.device)
     return cast(p.eq(column, constant(everywhere.reshape(shape))), like.dtype.dtype)

@@ -10,6 +10,7 @@ from fastad.autograd.derivative import Derivative, building_graph, or_zeros
 from fastad.common.dtypes import FLOAT64
 from fastad.core.read import peek
 from fastad.core.tensor import Tensor, constant, to_tensor
+from fastad.graph.primitives.complexes import as_pairs, join
 
 Blocks = list[list[np.ndarray]]  # for each output and input, a matrix over their elements
 
@@ -37,7 +38,7 @@ def gradcheck(
     A mismatch raises `GradcheckError`, unless `raise_exception` is False. Unlike torch, this checks
     every element even with `fast_mode`.
     """
-    args = _prepared(inputs)
+    func, args = _on_reals(func, _prepared(inputs))
     variables = _variables(args)
     if not (check_forward_ad or check_backward_ad):
         raise ValueError("gradcheck: one of check_forward_ad and check_backward_ad must be True")
@@ -76,7 +77,7 @@ def gradgradcheck(
     **options: Any,
 ) -> bool:
     """Whether second derivatives match finite differences, by `gradcheck` of the backward pass."""
-    args = _prepared(inputs)
+    func, args = _on_reals(func, _prepared(inputs))
     if grad_outputs is None:
         rng = np.random.default_rng(0)
         with building_graph():
@@ -113,6 +114,22 @@ def _prepared(inputs: Any) -> list[Any]:
     return list(map(nudgeable, inputs if isinstance(inputs, tuple | list) else (inputs,)))
 
 
+def _on_reals(func: Callable[..., Any], args: list[Any]) -> tuple[Callable[..., Any], list[Any]]:
+    """The same function with each complex variable as pairs, so that both parts are nudged."""
+    flags = [isinstance(x, Tensor) and x.requires_grad and x.is_complex() for x in args]
+    if not any(flags):
+        return func, args
+
+    def on_pairs(*values: Any) -> Any:
+        pairs = zip(values, flags, strict=True)
+        return func(*(join(*x.unbind(-1)) if flag else x for x, flag in pairs))
+
+    pairs = zip(args, flags, strict=True)
+    return on_pairs, [
+        as_pairs(x.detach().clone()).requires_grad_() if flag else x for x, flag in pairs
+    ]
+
+
 def _variables(args: Sequence[Any]) -> list[Tensor]:
     variables = [each for each in args if isinstance(each, Tensor) and each.requires_grad]
     if not variables:
@@ -126,6 +143,7 @@ def _variables(args: Sequence[Any]) -> list[Tensor]:
 def _floats(outputs: Any) -> list[Tensor]:
     listed = outputs if isinstance(outputs, tuple | list) else (outputs,)
     tensors = [to_tensor("gradcheck", each) for each in listed if each is not None]
+    tensors = [as_pairs(each) if each.is_complex() else each for each in tensors]
     return [each for each in tensors if each.dtype.is_floating_point]
 
 

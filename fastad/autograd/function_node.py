@@ -15,7 +15,7 @@ from fastad.autograd.derivative import repeated
 from fastad.autograd.engine import already_freed, reachable, spoiled
 from fastad.autograd.foreign import Outcome, results_of
 from fastad.autograd.linearity import is_linear
-from fastad.common.dtypes import FLOAT64
+from fastad.common.dtypes import FLOAT64, INEXACT
 from fastad.core.apply import cast, in_order
 from fastad.core.batched import Batched, levels_of, own_edge, spread
 from fastad.core.devices import moved
@@ -86,7 +86,7 @@ def link_outputs(function: Any, args: Any, edges: list[Any], outcome: Outcome, s
     for position, output in enumerate(outputs):
         if not isinstance(output, Tensor):
             continue
-        is_linked = any(edges) and output.dtype.is_floating_point and position not in done.constant
+        is_linked = any(edges) and output.dtype.kind in INEXACT and position not in done.constant
         edge = node.result(position, output._storage.array) if is_linked else None
         if position in done.dirty:
             if edge:
@@ -140,7 +140,7 @@ class FunctionNode(Joint):
         for slot, (storage, version) in self.saved.items():
             if storage.version != version and (slot < call.checked or slot not in originals):
                 raise spoiled(self.name, storage)
-            if slot in call.as_output and storage.array.dtype.kind == "f":
+            if slot in call.as_output and storage.array.dtype.kind in INEXACT:
                 tensors.append(wrap(storage, self.result(call.as_output[slot], storage.array)))
             elif slot in originals and originals[slot]._storage is storage:
                 tensors.append(originals[slot])

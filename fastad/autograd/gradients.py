@@ -9,6 +9,7 @@ from fastad.autograd.engine import propagate
 from fastad.autograd.hooks import accumulate
 from fastad.autograd.modes import grad_mode
 from fastad.core.batched import Level, hide, reveal
+from fastad.core.complexes import is_complex
 from fastad.core.mode import mode
 from fastad.core.node import Leaf, Node
 from fastad.core.tensor import Tensor, constant, to_tensor
@@ -135,6 +136,17 @@ def _one_for(output: Tensor) -> Tensor:
     return output.new_ones(output.shape)
 
 
+def _mismatch_of_kinds(operation: str, position: int, output: Any, cotangent: Any) -> RuntimeError:
+    if cotangent is None:
+        return RuntimeError(
+            f"{operation}: grad can be implicitly created only for real scalar outputs, but output "
+            f"{position} is {output.dtype}; take its .real or abs()"
+        )
+    return RuntimeError(
+        f"{operation}: output {position} and its gradient must both be complex, or both be real"
+    )
+
+
 def _seeds(operation: str, outputs: Tensors, cotangents: Any) -> list[tuple[Node, Tensor]]:
     outputs = _listed(outputs)
     cotangents = [None] * len(outputs) if cotangents is None else _listed(cotangents)
@@ -150,6 +162,8 @@ def _seeds(operation: str, outputs: Tensors, cotangents: Any) -> list[tuple[Node
                 f"{operation}: grad can be implicitly created only for scalar outputs, but output "
                 f"{position} has shape {output.shape}"
             )
+        if is_complex(output) != is_complex(cotangent):
+            raise _mismatch_of_kinds(operation, position, output, cotangent)
         if cotangent is None:
             seeds.append((node, _one_for(output)))
             continue

@@ -35,7 +35,9 @@ def is_linear(backward: Callable[[dict[int, Tensor]], Any], cotangents: dict[int
         ]
     for results in zip(*trials, strict=True):
         if all(each is not None for each in results):
-            a, b, both, tiny = (peek(each).astype(float) for each in results)
+            a, b, both, tiny = (
+                peek(each).astype(complex if each.is_complex() else float) for each in results
+            )
             limits = np.finfo(results[0].dtype)
             with np.errstate(all="ignore"):
                 scaling = abs(a - tiny * scale**2) - float(limits.tiny) * scale**2  # may underflow

@@ -10,11 +10,14 @@ import numpy as np
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 INTEGERS = frozenset[np.dtype](map(np.dtype, ("uint8", "int8", "int16", "int32", "int64")))
-SUPPORTED = INTEGERS.union((BOOL, FLOAT16, FLOAT32, FLOAT64))
+COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
+COMPLEX = frozenset[np.dtype]((COMPLEX64, COMPLEX128))
+SUPPORTED = INTEGERS.union((BOOL, FLOAT16, FLOAT32, FLOAT64), COMPLEX)
+INEXACT = "fc"  # the kinds that have derivatives
 # By their size, the dtype in which a tensor holds the unsigned integers that it has none for.
 SIGNED_FOR: dict[int, np.dtype] = {2: np.dtype(np.int32), 4: INT64, 8: INT64}
 
-_RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
+_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 class DType:
@@ -24,6 +27,7 @@ class DType:
         self.dtype = numpy_dtype  # the name under which NumPy looks for it
         self.itemsize, self._name = numpy_dtype.itemsize, numpy_dtype.name
         self.is_floating_point = numpy_dtype.kind == "f"
+        self.is_complex = numpy_dtype.kind == "c"
 
     def __getattr__(self, name: str) -> Any:
         """Code for arrays asks for NumPy's attributes."""
@@ -64,13 +68,25 @@ def checked_dtype(operation: str, dtype: Any) -> np.dtype:
         ) from None
 
 
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    """That of a complex dtype's parts. Any other stays as it is."""
+    return dtype if dtype.kind != "c" else FLOAT32 if dtype == COMPLEX64 else FLOAT64
+
+
+def complex_dtype(dtype: np.dtype) -> np.dtype:
+    """The narrowest complex dtype that holds a floating or complex one."""
+    return COMPLEX128 if real_dtype(dtype) == FLOAT64 else COMPLEX64
+
+
 def outranks(first: np.dtype, second: np.dtype) -> bool:
-    """Whether `first` is of a higher kind: floats are above integers, which are above bool."""
+    """Whether `first` is of a higher kind. They rise from bool to integer, float and complex."""
     return _RANK[first.kind] > _RANK[second.kind]
 
 
 def promote_types(first: np.dtype, second: np.dtype) -> np.dtype:
     """Unlike in NumPy, the higher kind wins whatever its width: int64 with float16 is float16."""
+    if first.kind in INEXACT and second.kind in INEXACT:
+        return np.promote_types(first, second)
     if outranks(first, second):
         return first
     return second if outranks(second, first) else np.promote_types(first, second)

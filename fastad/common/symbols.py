@@ -1,14 +1,14 @@
-"""Torch's memory formats, and the dtypes that fastad knows only by name."""
+"""Torch's memory formats, and the dtype that fastad knows only by name."""
 
 from enum import Enum
 from typing import Any
 
 
 class Symbol(Enum):
-    """Constants that programs pass and compare. No tensor has one of the three dtypes here."""
+    """Constants that programs pass and compare. No tensor has the dtype here."""
 
     contiguous_format, preserve_format, channels_last = range(3)
-    bfloat16, complex64, complex128 = range(3, 6)
+    bfloat16 = 3
 
     def __repr__(self) -> str:
         return f"fastad.{self.name}"

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastad.common.defaults import defaults
-from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
+from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INEXACT, INT64
 from fastad.core.batch_rules import BATCH_RULES
 from fastad.core.batched import Batched, levels_of, shared_edge
+from fastad.core.complexes import RealOnly, complex_cast, on_complex, require_real
 from fastad.core.devices import brought_together, computed, is_portable, transfer
 from fastad.core.entries import hooked, with_hook
 from fastad.core.mode import mode
@@ -21,7 +22,7 @@ from fastad.core.tensor import Tensor, constant, wrap
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import RESULT_SLOT, Family, Primitive
 
-_VIEW = Family.VIEW  # a member is slow to look up
+_VIEW, _ROUTINE = Family.VIEW, Family.ROUTINE  # a member is slow to look up
 _ABSENT, _NUMBERS = object(), (float, int)
 _NOTHING_SAVED: dict[int, Any] = {}  # shared, to give the garbage collector less to count
 _COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
@@ -92,8 +93,12 @@ def _apply(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Tenso
         return _view(primitive, operands[0], param)
     if primitive is transfer:
         return _compute_anywhere(primitive, operands, param)
+    if primitive.dtypes is None:
+        if primitive.family is _ROUTINE:
+            require_real(primitive.name, *operands)
+        return _compute(primitive, operands, param)
     promoted = operands[1:] if primitive is p.where and _is_mask(operands[0]) else operands
-    if primitive.dtypes is None or _needs_no_promotion(primitive.dtypes, promoted):
+    if _needs_no_promotion(primitive.dtypes, promoted):
         return _compute(primitive, operands, param)
     return _promote_and_compute(primitive, operands, param)
 
@@ -125,6 +130,11 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
     fixed, operands = (everything[:1], everything[1:]) if primitive is p.where else ([], everything)
     weak = is_weak(everything)
     dtype = working = result_type(*everything)
+    if dtype.kind == "c":
+        operands = [as_dtype(operand, dtype) for operand in operands]
+        result = on_complex(primitive, [*fixed, *operands], param, dtype, _compute)
+        result._weak = weak
+        return result
     if primitive in _COMPARISONS and dtype.kind in "iu":
         operands, dtype = _comparable(operands, dtype)
         working = dtype
@@ -168,13 +178,21 @@ def as_dtype(operand: Tensor | Number, dtype: np.dtype) -> Any:
     """An operand of arithmetic in `dtype`. A number stays one."""
     if isinstance(operand, Tensor):
         return cast(operand, dtype)
+    if dtype.kind == "c":
+        return complex(operand)
+    if isinstance(operand, complex):
+        raise RealOnly(f"an operation that computes in {dtype}")
     if dtype.kind == "f":
         return float(mode.quietly(np.float16, operand) if dtype == FLOAT16 else operand)
     return np.int64(operand).astype(dtype)  # wraps around, as in torch
 
 
 def cast(tensor: Tensor, dtype: np.dtype) -> Tensor:
-    return tensor if tensor._storage.array.dtype == dtype else _compute(p.cast, (tensor,), dtype)
+    if (own := tensor._storage.array.dtype) == dtype:
+        return tensor
+    if own.kind == "c" or dtype.kind == "c":
+        return complex_cast(tensor, dtype)
+    return _compute(p.cast, (tensor,), dtype)
 
 
 def narrowed(tensor: Tensor, beside: Any) -> Tensor:
@@ -185,7 +203,7 @@ def narrowed(tensor: Tensor, beside: Any) -> Tensor:
     """
     if mode.call and mode.call.has_widened and isinstance(beside, Tensor):
         own, other = tensor._storage.array.dtype, beside._storage.array.dtype
-        if own.kind == other.kind == "f" and own.itemsize > other.itemsize:
+        if own.kind == other.kind in INEXACT and own.itemsize > other.itemsize:
             return cast(tensor, other)
     return tensor
 
@@ -231,7 +249,7 @@ def _compute(primitive: Primitive, operands: tuple[Any, ...], param: Any) -> Ten
         array = array.copy()
     storage, node = Storage(array), None
     line = observer.applied(primitive, operands, param, storage) if observer else None
-    if has_edge and mode.grad_enabled and array.dtype.kind == "f":
+    if has_edge and mode.grad_enabled and array.dtype.kind in INEXACT:
         saved = _saved_values(primitive, operands, edges, storage)
         node = Node(primitive, edges, param, array.shape, array.dtype, saved, line)
     return wrap(storage, node)
@@ -241,7 +259,7 @@ def linked(primitive: Primitive, operands: tuple[Any, ...], param: Any, result: 
     """The tensor for a result that was computed some other way, on the CPU and from tensors."""
     edges, array, node = [each._edge() for each in operands], result.array, None
     line = mode.observer.applied(primitive, operands, param, result) if mode.observer else None
-    if any(edges) and mode.grad_enabled and array.dtype.kind == "f":
+    if any(edges) and mode.grad_enabled and array.dtype.kind in INEXACT:
         saved = _saved_values(primitive, operands, edges, result)
         node = Node(primitive, edges, param, array.shape, array.dtype, saved, line)
     return wrap(result, node)
@@ -273,7 +291,7 @@ def _compute_anywhere(primitive: Primitive, operands: tuple[Any, ...], param: An
         storage = _result(primitive, operands, param, [each._storage for each in tensors])
         if observer:
             observer.applied(primitive, operands, param, storage)
-    if not (any(edges) and mode.grad_enabled and storage.array.dtype.kind == "f"):
+    if not (any(edges) and mode.grad_enabled and storage.array.dtype.kind in INEXACT):
         return wrap(storage)
     saved, array = _saved_values(primitive, operands, edges, storage), storage.array
     line = observer.here() if observer else None

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastad.common.dtypes import SIGNED_FOR
+from fastad.common.dtypes import INEXACT, SIGNED_FOR
 from fastad.core.tensor import StandIn, Tensor, constant, plain_array, to_tensor
 
 # The arguments whose values may change from one replay to the next.
@@ -62,7 +62,7 @@ def dressed_like(model: Any, tensor: Tensor) -> Tensor:
     """`tensor`, standing for the same kind of thing as `model`, which it was made from."""
     if isinstance(model, ArrayTensor):
         is_array = model._is_array and not model.ndim
-        unsigned = None if tensor.dtype.is_floating_point else model._unsigned
+        unsigned = None if tensor.dtype.kind in INEXACT else model._unsigned
         return type(model)(tensor, is_array, unsigned)
     return NumberTensor(tensor) if isinstance(model, NumberTensor) else tensor
 

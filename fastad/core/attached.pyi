@@ -27,7 +27,7 @@ from typing import Any, Literal, Self, overload
 class Attached:
     @property
     def H(self) -> Tensor:
-        """A view of a matrix with rows and columns swapped, or of a vector as it is."""
+        """The conjugate transpose of a matrix."""
 
     @property
     def T(self) -> Tensor:
@@ -52,6 +52,9 @@ class Attached:
         """The result of a NumPy ufunc, which is a tensor if an array would lose a gradient."""
 
     def __bool__(self) -> builtins.bool:
+        ...
+
+    def __complex__(self) -> complex:
         ...
 
     def __contains__(self, element: Operand) -> builtins.bool:
@@ -356,6 +359,9 @@ class Attached:
     ) -> Self:
         """This tensor, overwritten with its `addr`."""
 
+    def adjoint(self) -> Tensor:
+        """The conjugate transpose of each matrix."""
+
     def all(
         self,
         dim: Dims = None,
@@ -400,6 +406,9 @@ class Attached:
         keepdims: builtins.bool = ...,
     ) -> Extremes:
         """The smallest and the largest value over `dim`."""
+
+    def angle(self) -> Tensor:
+        """The angle of each element, in radians from -pi to pi. That of a negative real is pi."""
 
     def any(
         self,
@@ -627,11 +636,17 @@ class Attached:
     def cauchy_(self, median: Any = 0.0, sigma: Any = 1.0, *, generator: Source = None) -> Self:
         """This tensor, filled with Cauchy draws about `median`, of scale `sigma`."""
 
+    def cdouble(self, memory_format: Any = None) -> Tensor:
+        """The tensor in dtype complex128: itself if it is so already, or else a copy."""
+
     def ceil(self) -> Tensor:
         """Each element rounded up to a whole number."""
 
     def ceil_(self) -> Self:
         """This tensor, overwritten with its `ceil`."""
+
+    def cfloat(self, memory_format: Any = None) -> Tensor:
+        """The tensor in dtype complex64: itself if it is so already, or else a copy."""
 
     def char(self, memory_format: Any = None) -> Tensor:
         """The tensor in dtype int8: itself if it is so already, or else a copy."""
@@ -676,6 +691,15 @@ class Attached:
 
     def clone(self, *, memory_format: Any = None) -> Tensor:
         """A copy in memory of its own, through which gradients flow."""
+
+    def conj(self) -> Tensor:
+        """The complex conjugates. A real tensor gives itself, and unlike in torch any other a copy."""
+
+    def conj_physical(self) -> Tensor:
+        """The complex conjugates, as `conj` gives them."""
+
+    def conj_physical_(self) -> Self:
+        """This tensor, overwritten with its `conj_physical`."""
 
     def contiguous(self, *, memory_format: Any = None) -> Tensor:
         """The tensor itself if `is_contiguous`, or else a copy that is."""
@@ -1068,6 +1092,14 @@ class Attached:
     def i0_(self) -> Self:
         """This tensor, overwritten with its `i0`."""
 
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary parts of a complex tensor."""
+
+    @imag.setter
+    def imag(self, value: Operand) -> None:
+        ...
+
     @overload
     def index_add(
         self,
@@ -1235,7 +1267,7 @@ class Attached:
         """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
 
     def is_complex(self) -> builtins.bool:
-        """False for every tensor, since fastad has no complex dtypes."""
+        """Whether the dtype is complex64 or complex128."""
 
     def is_contiguous(self) -> builtins.bool:
         """Whether the elements lie in memory row after row, with no gaps."""
@@ -1281,6 +1313,9 @@ class Attached:
 
     def isposinf(self) -> Tensor:
         """Whether each element is positive infinity."""
+
+    def isreal(self) -> Tensor:
+        """Whether the imaginary part of each element is zero."""
 
     def item(self) -> Any:
         """The only element, as a Python number. A tape guards it, unless it is only handed on."""
@@ -1460,7 +1495,7 @@ class Attached:
 
     @property
     def mH(self) -> Tensor:
-        """A view with the last two axes swapped. Unlike in torch, a 0-dim tensor raises."""
+        """The conjugate transpose of each matrix."""
 
     @property
     def mT(self) -> Tensor:
@@ -1851,7 +1886,11 @@ class Attached:
 
     @property
     def real(self) -> Tensor:
-        """The tensor itself, since fastad has no complex dtypes."""
+        """A view of the real parts. A real tensor gives itself."""
+
+    @real.setter
+    def real(self, value: Operand) -> None:
+        ...
 
     def reciprocal(self) -> Tensor:
         """One divided by each element."""
@@ -1909,6 +1948,9 @@ class Attached:
 
     def reshape_as(self, other: Tensor | np.ndarray) -> Tensor:
         """`reshape` to the shape of `other`."""
+
+    def resolve_conj(self) -> Tensor:
+        """The tensor itself, since `conj` is never put off."""
 
     def retain_grad(self) -> None:
         """Let a backward pass fill in `.grad`, although this is no leaf."""
@@ -2080,10 +2122,10 @@ class Attached:
         """A copy with `src` in place of the slice at `index` along `dim`."""
 
     def sgn(self) -> Tensor:
-        """-1, 0 or 1, by the sign of each element."""
+        """Each element over its absolute value, or zero. For real numbers that is `sign`."""
 
     def sgn_(self) -> Self:
-        """This tensor, overwritten with its `sign`."""
+        """This tensor, overwritten with its `sgn`."""
 
     def share_memory_(self) -> Self:
         """This tensor, moved with its views to memory that child processes share. Arrays stay behind.
@@ -2455,7 +2497,7 @@ class Attached:
         """The variance over `dim`, dividing squares by n - `correction`, which is 1 by default."""
 
     def vdot(self, other: Tensor | np.ndarray) -> Tensor:
-        """The inner product of two vectors. It is `dot`, since no dtype is complex."""
+        """The inner product of two vectors. The first is conjugated."""
 
     def view(self, *sizes: Any, size: Sequence[builtins.int] | None = None) -> Tensor:
         """A view in another shape, which raises if the strides allow none. One size may be -1."""

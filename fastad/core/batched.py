@@ -18,6 +18,7 @@ from fastad.core.node import Node
 from fastad.core.storage import Storage, viewed
 from fastad.core.tensor import Tensor, constant, wrap
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import WAYS_BACK
 from fastad.graph.primitives.primitive import Family, Primitive
 
 
@@ -70,6 +71,8 @@ class Batched(Storage):
             lifted: Any = (*range(count), *(axis + count for axis in param))
         elif primitive is p.take:
             lifted = param + count
+        elif primitive in WAYS_BACK:
+            lifted = param
         else:
             lifted = (*(map(range, sizes) if primitive is p.window else sizes), *param)
         whole = whole.view(primitive, lifted, array, index)

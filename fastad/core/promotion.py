@@ -6,10 +6,19 @@ from typing import Any
 import numpy as np
 
 from fastad.common.defaults import defaults
-from fastad.common.dtypes import BOOL, FLOAT64, INT64, outranks, promote_types
+from fastad.common.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INEXACT,
+    INT64,
+    complex_dtype,
+    outranks,
+    promote_types,
+)
 from fastad.core.tensor import Tensor, to_tensor
 
-Number = bool | int | float
+Number = bool | int | float | complex
 Operand = Tensor | np.ndarray | np.generic | Number
 _AS_THEY_ARE = Tensor, float, int
 
@@ -44,11 +53,14 @@ def result_type(*operands: Tensor | Number) -> np.dtype:
                 else INT64
                 if isinstance(operand, int)
                 else FLOAT64
+                if isinstance(operand, float)
+                else COMPLEX128
             )
-        if tier == 2 and dtype.kind == "f":
-            dtype = number_float
+        if tier == 2 and dtype.kind in INEXACT:
+            dtype = number_float if dtype.kind == "f" else complex_dtype(number_float)
         tiers[tier] = promote_types(tiers[tier], dtype) if tier in tiers else dtype
     result, *lesser = (tiers[tier] for tier in sorted(tiers))
     for dtype in lesser:
-        result = dtype if outranks(dtype, result) else result
+        if outranks(dtype, result):  # a float keeps its width as it turns complex
+            result = complex_dtype(result) if result.kind == "f" else dtype
     return result

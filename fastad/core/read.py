@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import INEXACT
 from fastad.core.batched import ExampleRead
 from fastad.core.devices import on_host
 from fastad.core.mode import mode, recorders, tell_other_threads
@@ -19,7 +20,7 @@ def read(tensor: Tensor, exported: bool = False) -> np.ndarray:
             "vmap: Python cannot read a value that differs between examples, as `if`, `.item()`, "
             "`.numpy()` and indexing with a mask do; stay in tensors, and use `where` for `if`"
         )
-    mode.floats_read += tensor._storage.array.dtype.kind == "f"
+    mode.floats_read += tensor._storage.array.dtype.kind in INEXACT
     if mode.observer:
         mode.observer.reads(tensor, exported)
     if recorders:

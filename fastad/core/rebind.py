@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fastad.common.dtypes import INEXACT
 from fastad.core.mode import mode
 from fastad.core.node import Leaf
 from fastad.core.storage import Storage
@@ -16,7 +17,7 @@ def set_data(tensor: Tensor, value: Tensor) -> None:
         raise RuntimeError("data: cannot be assigned under vmap; use copy_")
     shape, dtype = storage.array.shape, storage.array.dtype
     is_alike = edge is None or (shape, dtype) == (edge.shape, edge.dtype)
-    if not is_alike and (dtype.kind != "f" or not isinstance(edge, Leaf)):
+    if not is_alike and (dtype.kind not in INEXACT or not isinstance(edge, Leaf)):
         raise RuntimeError(
             f"data: a tensor of shape {tensor.shape} and dtype {tensor.dtype} that requires grad "
             f"cannot take data of shape {shape} and dtype {dtype}; detach it first"

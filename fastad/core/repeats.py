@@ -10,6 +10,7 @@ from fastad.core.mode import mode
 from fastad.core.storage import Storage, Unversioned
 from fastad.core.tensor import Tensor, constant, wrap
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import WAYS_BACK
 
 
 def _may_repeat(view: Storage) -> bool:
@@ -46,7 +47,8 @@ def as_write_to_parent(operation: str, target: Tensor, value: Tensor) -> tuple[T
 
 def _positions(operation: str, parent: Tensor, steps: list[Storage]) -> Tensor:
     """Where the last step's elements are in the flat parent. A replay may pick other ones."""
-    if steps[-1].array.size > parent.numel():  # which may be too many to list
+    is_retyped = any(view.primitive in WAYS_BACK for view in steps)
+    if is_retyped or steps[-1].array.size > parent.numel():  # which may be too many to list
         raise repeats_error(operation)
     positions = constant(np.arange(parent.numel()).reshape(parent.shape))
     for view in steps:

@@ -10,6 +10,7 @@ import numpy as np
 from fastad.common.devices import CPU, CUDA, device
 from fastad.core.mode import next_serial
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import WAYS_BACK, part
 from fastad.graph.primitives.primitive import Primitive
 
 
@@ -88,7 +89,8 @@ class Storage:
     ) -> Storage:
         """The result of one step. A step that NumPy cannot take comes with its `whole` array."""
         if array is None and self.is_on_gpu:
-            array = self.array.viewed(lambda layout: primitive.compute(layout, param))
+            viewer = self.array.retyped if primitive in WAYS_BACK else self.array.viewed
+            array = viewer(lambda layout: primitive.compute(layout, param))
         elif array is None:
             array = primitive.compute(self.array, param)
         return Storage(array, self, primitive, param, index)
@@ -123,13 +125,16 @@ class Storage:
     def way_back(self) -> tuple[Primitive, Any]:
         """The primitive and parameter that turn a new value of this view into its parent's.
 
-        `update` and `put` also take the parent's old value, and `put` the index.
+        Those that keep some of it also take the parent's old value, and `put` the index.
         """
         assert self.parent is not None
         if self.primitive is p.reshape:
             return p.reshape, self.parent.array.shape
         if self.primitive is p.permute:
             return p.permute, p.inverse_order(self.param)
+        if self.primitive in WAYS_BACK:
+            param = self.param if self.primitive is part else self.parent.array.dtype
+            return WAYS_BACK[self.primitive], param
         return p.update if self.primitive is p.window else p.put, self.param
 
 

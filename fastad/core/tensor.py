@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from fastad.common.devices import device
-from fastad.common.dtypes import SUPPORTED, DType, checked_dtype, public_dtype
+from fastad.common.dtypes import INEXACT, SUPPORTED, DType, checked_dtype, public_dtype
 from fastad.common.size import SIZES, Size
 from fastad.core.mode import mode
 from fastad.core.node import RETAINS_GRAD, GradFn, Hooks, Leaf, Node, view_node
@@ -59,7 +59,7 @@ class Tensor(Attached):
 
     @property
     def requires_grad(self) -> bool:
-        """Whether autograd tracks this tensor. It can be set on a floating point leaf."""
+        """Whether autograd tracks this tensor. It can be set on a floating or complex leaf."""
         return self._edge() is not None
 
     @requires_grad.setter
@@ -68,9 +68,10 @@ class Tensor(Attached):
             return
         if not self.is_leaf:
             raise RuntimeError("requires_grad can only be changed on a leaf; use detach() instead")
-        if not self.dtype.is_floating_point:
+        if self._storage.array.dtype.kind not in INEXACT:
             raise RuntimeError(
-                f"requires_grad: only floating point tensors can require grad, not {self.dtype}"
+                f"requires_grad: only floating point and complex tensors can require grad, "
+                f"not {self.dtype}"
             )
         self._node, self._base = Leaf(self) if wanted else None, None
 

@@ -1,6 +1,7 @@
 """The one door for mutation. To autograd, a write to a view is a new value of its base."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastad.core.rows_in_place import PendingRows
 from fastad.core.storage import Storage, Unversioned
 from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import with_part
 
 
 class Origin:
@@ -146,7 +148,10 @@ def _carry_to_base(node: Node, views: list[Storage], base: Node | None) -> Node:
     for view, parent in zip(views, reversed(parents), strict=False):
         assert view.parent is not None
         primitive, param = view.way_back()
-        edges = {p.update: (parent, node), p.put: (parent, None, node)}.get(primitive, (node,))
+        edges: Any = (parent, node) if primitive in (p.update, with_part) else (node,)
+        edges = (parent, None, node) if primitive is p.put else edges
         saved = {1: (view.index, 0)} if view.index else {}
-        node = Node(primitive, edges, param, view.parent.array.shape, node.dtype, saved)
+        node = Node(
+            primitive, edges, param, view.parent.array.shape, view.parent.array.dtype, saved
+        )
     return node

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastad.common.dtypes import INEXACT
 from fastad.core.fields import Openable
 from fastad.core.tensor import Tensor
 from fastad.core.trees import dataclasses_in, leaves, marked_leaves, refilled
@@ -49,4 +50,4 @@ def with_constants(floats: Any, tree: Any) -> Any:
 
 
 def is_floating(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and leaf.dtype.is_floating_point
+    return isinstance(leaf, Tensor) and leaf.dtype.kind in INEXACT

@@ -72,6 +72,11 @@ def _scalar(value: Any) -> Tensor:
         raise TypeError(
             f"grad: the function must return a scalar Tensor, not {type(value).__name__}; {cure}"
         )
+    if value.dtype.is_complex:
+        raise RuntimeError(
+            f"grad: the function must return a real scalar, not one of dtype {value.dtype}; take "
+            "its .real or abs()"
+        )
     if value.numel() != 1 or not value.dtype.is_floating_point:
         raise RuntimeError(
             "grad: the function must return a floating point scalar, not a tensor of shape "

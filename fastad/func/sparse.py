@@ -13,6 +13,7 @@ from fastad.common.pickles import publish_names
 from fastad.core.apply import cast
 from fastad.core.batched import Level, hide, levels_of, reveal
 from fastad.core.calls import Call
+from fastad.core.complexes import is_complex
 from fastad.core.devices import moved
 from fastad.core.entries import with_hook
 from fastad.core.lines import warn
@@ -120,6 +121,11 @@ class _Sparse(Transform):
         at = Differentiation(
             self._maker, self.__wrapped__, Call(args, kwargs), argnums, False, True
         )
+        if any(map(is_complex, (*at.inputs, *at.outputs))):
+            raise RuntimeError(
+                f"{self._maker}: inputs and outputs must be real, but one is complex; pass and "
+                "return view_as_real(z)"
+            )
         derivative = self._of_gradient(at) if is_hessian else at.derivative()
         inputs: Any = derivative.inputs
         outputs: Any = derivative.outputs

@@ -12,18 +12,18 @@ from typing import IO, Any
 import numpy as np
 
 from fastad.common.devices import CPU
-from fastad.common.dtypes import SUPPORTED
+from fastad.common.dtypes import SUPPORTED, complex_dtype
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
 from fastad.interop.nesting import flatten, unflatten
 
 File = str | os.PathLike[str] | IO[bytes]
 
-_VERSION = 1
+_VERSION = 2  # which only a file with complex arrays needs, so that older versions read the rest
 _METADATA_KEY = "fastad"
 _DTYPES = {
     "BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8", "I8": "i1", "I16": "<i2", "I32": "<i4",
-    "I64": "<i8", "U8": "u1", "U16": "<u2", "U32": "<u4", "U64": "<u8",
+    "I64": "<i8", "U8": "u1", "U16": "<u2", "U32": "<u4", "U64": "<u8", "C64": "<c8",
 }  # fmt: skip
 _ZIP_OR_PICKLE = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
@@ -37,8 +37,14 @@ def save(obj: Any, f: File) -> None:
     import safetensors.numpy
 
     is_path = _is_path("save", f, "write")
-    tree, arrays = flatten(obj)
-    contents = {"version": _VERSION, "crc32": _checksum(tree, arrays), "tree": tree}
+    tree, arrays, complex_names = flatten(obj)
+    if complex_names:
+        tree = {"with_complex": [tree, complex_names]}
+    contents = {
+        "version": _VERSION if complex_names else 1,
+        "crc32": _checksum(tree, arrays),
+        "tree": tree,
+    }
     data = safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(contents)})
     if is_path:
         _replace(Path(os.fsdecode(f)), data)  # type: ignore[arg-type]
@@ -69,7 +75,12 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None)
 
     if _METADATA_KEY not in metadata:
         return {name: tensor(name, CPU) for name in arrays}
-    return unflatten(_checked_tree(metadata[_METADATA_KEY], arrays, label), arrays, tensor)
+    tree = _checked_tree(metadata[_METADATA_KEY], arrays, label)
+    if isinstance(tree, dict) and "with_complex" in tree:
+        tree, complex_names = tree["with_complex"]
+        for name in complex_names:
+            arrays[name] = arrays[name].view(complex_dtype(arrays[name].dtype))[..., 0]
+    return unflatten(tree, arrays, tensor)
 
 
 def _is_path(operation: str, f: Any, file_method: str) -> bool:

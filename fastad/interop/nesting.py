@@ -23,6 +23,7 @@ _COLLECTIONS: dict[str, Any] = {"size": Size, "tuple": tuple, "set": set, "froze
 _FROM_TEXT: dict[str, Any] = {
     "float": float,
     "bytes": bytes.fromhex,
+    "complex": complex,
     "dtype": public_dtype,
     "device": device,
 }
@@ -30,8 +31,9 @@ _RESERVED = "__metadata__"
 _DEEPEST = 200  # reading takes three calls for each level, and Python allows 1000
 
 
-def flatten(state: Any) -> tuple[Any, dict[str, np.ndarray]]:
-    """The tree, and the arrays, each named by the keys that lead to it."""
+def flatten(state: Any) -> tuple[Any, dict[str, np.ndarray], list[str]]:
+    """The tree, the arrays by the keys that lead to them, and which are complex ones in pairs."""
+    complex_names: list[str] = []
     arrays: dict[str, np.ndarray] = {}
     latest: dict[str, str] = {}  # of the names that a path has been tried under
     top_keys = state.keys() if isinstance(state, Mapping) else ()
@@ -41,6 +43,9 @@ def flatten(state: Any) -> tuple[Any, dict[str, np.ndarray]]:
         # A key at the top keeps its name, even if a nested path before it spells the same.
         while name in arrays or name == _RESERVED or (name in top_keys and path != (name,)):
             name = latest[stem] = latest.get(stem, stem) + "_"
+        if array.dtype.kind == "c":  # the format has no complex128
+            array = np.stack([array.real, array.imag], -1)
+            complex_names.append(name)
         if array.dtype == bool:  # Pillow's True is 255, which would load as 1 and fail the checksum
             array = array.view(np.uint8) != 0
         arrays[name] = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
@@ -58,7 +63,7 @@ def flatten(state: Any) -> tuple[Any, dict[str, np.ndarray]]:
         if isinstance(value, np.str_ | Version):
             return str(value)
         is_numpys = isinstance(value, np.ndarray | np.generic) and not hasattr(value, "mask")
-        if is_numpys and value.dtype.kind in "biuf" and value.itemsize <= 8:
+        if is_numpys and value.dtype.kind in "biufc" and value.real.itemsize <= 8:
             return {"array" if isinstance(value, np.ndarray) else "scalar": stored(value, path)}
         if isinstance(value, Mapping):
             pairs = [[inner(k, path, in_key=True), inner(value[k], (*path, k))] for k in value]
@@ -68,7 +73,7 @@ def flatten(state: Any) -> tuple[Any, dict[str, np.ndarray]]:
             return {kind: parts} if kind else parts
         return _described_atom(value, path)
 
-    return described(state, (), 0, False), arrays
+    return described(state, (), 0, False), arrays, complex_names
 
 
 def _kind(value: Any, kinds: dict[str, Any]) -> str | None:
@@ -80,6 +85,8 @@ def _described_atom(value: Any, path: tuple[Any, ...]) -> Any:
         return {"float": repr(value)}
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if type(value) is complex:
+        return {"complex": repr(value)}
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, DType):
@@ -89,7 +96,7 @@ def _described_atom(value: Any, path: tuple[Any, ...]) -> Any:
     kind, place = type(value), "".join(f"[{key!r}]" for key in path)
     raise TypeError(
         f"save: obj{place} is a {kind.__module__}.{kind.__name__}, which cannot be saved. Only "
-        "fastad's tensors, arrays of real numbers, numbers, strings and containers of those can; "
+        "fastad's tensors, arrays of numbers, numbers, strings and containers of those can; "
         "of a model or an optimiser, save its state_dict()"
     )
 

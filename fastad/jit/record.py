@@ -10,7 +10,7 @@ import numpy as np
 from fastad.autograd import grad
 from fastad.autograd.anomaly import detector, undetected
 from fastad.autograd.modes import grad_mode
-from fastad.common.dtypes import public_dtype
+from fastad.common.dtypes import INEXACT, public_dtype
 from fastad.common.forks import Lock
 from fastad.core.arguments import dressed_like
 from fastad.core.calls import Call, instances_in, is_live, run_eagerly
@@ -37,9 +37,7 @@ def _copy(leaf: Any, variable: bool) -> Any:
         return leaf
     twin = leaf.detach().clone() if variable else leaf.clone()
     twin._weak = leaf._weak
-    return dressed_like(
-        leaf, twin.requires_grad_(leaf.dtype.is_floating_point) if variable else twin
-    )
+    return dressed_like(leaf, twin.requires_grad_(leaf.dtype.kind in INEXACT) if variable else twin)
 
 
 def _snapshot(leaf: Any) -> Any:

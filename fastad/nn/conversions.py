@@ -8,17 +8,20 @@ class Convertible:
     __slots__ = ()
     to: Callable[..., Any]
 
+    def _with_floats(self, dtype: str) -> Self:
+        return self.to(dtype)
+
     def half(self) -> Self:
-        """The result of `to(float16)`."""
-        return self.to("float16")
+        """The result of `to(float16)`, which here leaves complex parameters alone."""
+        return self._with_floats("float16")
 
     def float(self) -> Self:
-        """The result of `to(float32)`."""
-        return self.to("float32")
+        """The result of `to(float32)`, which here leaves complex parameters alone."""
+        return self._with_floats("float32")
 
     def double(self) -> Self:
-        """The result of `to(float64)`."""
-        return self.to("float64")
+        """The result of `to(float64)`, which here leaves complex parameters alone."""
+        return self._with_floats("float64")
 
     def cpu(self) -> Self:
         """The result of `to("cpu")`."""

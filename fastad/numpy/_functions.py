@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastad.common.dtypes import INEXACT
 from fastad.core.access import is_older
 from fastad.core.arguments import NumberTensor
 from fastad.core.batched import for_each_running_example
@@ -62,7 +63,7 @@ def _converter(numpys: Function) -> Function:
             return _made(numpys, args, kwargs, False)
         made, copies = numpys(*args, **kwargs), kwargs.get("copy", numpys is np.array)
         is_new = copies or (bool(args) and isinstance(args[0], list | tuple | float))
-        is_wanted = is_new and type(made) is np.ndarray and made.dtype.kind == "f"
+        is_wanted = is_new and type(made) is np.ndarray and made.dtype.kind in INEXACT
         return _made(numpys, args, kwargs, True) if is_wanted else made
 
     return _named(convert, numpys, "which also takes tensors and nested lists of them")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastad.common.defaults import defaults
+from fastad.common.dtypes import INEXACT
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, to_tensor
@@ -89,7 +90,7 @@ def gradient(
     `spacing` is one distance, or has a distance or a vector of coordinates for each of those axes.
     """
     y = to_tensor("gradient", input)
-    y = y if y.dtype.is_floating_point else cast(y, defaults.float)
+    y = y if y.dtype.kind in INEXACT else cast(y, defaults.float)
     dims = range(y.ndim) if dim is None else to_ints("gradient", (dim,))
     axes = [to_axis("gradient", each, y.ndim) for each in dims]
     if not isinstance(spacing, Sequence):

@@ -8,9 +8,11 @@ import numpy as np
 from fastad.common.dtypes import BOOL
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
+from fastad.core.complexes import require_real
 from fastad.core.promotion import Number, Operand, result_type, to_operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import join
 from fastad.ops.conversion import check_fits, number_as
 from fastad.ops.declaring import binary, check_broadcast, export_in_place, in_floats
 from fastad.ops.naming import alias, attach
@@ -138,6 +140,8 @@ def nan_to_num(input: Operand, nan: Any = 0.0, posinf: Any = None, neginf: Any =
     """A copy with NaN and infinities replaced, by default with 0 and the dtype's extremes."""
     x = result = to_tensor("nan_to_num", input)
     dtype = dtype_of(x)
+    if dtype.kind == "c":
+        return join(*(nan_to_num(part, nan, posinf, neginf) for part in (x.real, x.imag)))
     if dtype.kind != "f":
         return x.clone()
     largest = float(np.finfo(dtype).max)
@@ -158,6 +162,7 @@ def lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
     It steps from the nearer end, so that weights of 0 and 1 give the ends exactly.
     """
     ends, weight = _tensors("lerp", input, end), to_operand("lerp", weight)
+    require_real("lerp", *ends, weight)
     if (dtype := result_type(*ends)).kind != "f":
         raise NotImplementedError(f"lerp: not defined for tensors of dtype {dtype}")
 
@@ -166,7 +171,7 @@ def lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
         return p.where(near, a, b) + p.where(near, w, w - 1) * (b - a)
 
     def by_number(a: Tensor, b: Tensor) -> Tensor:
-        return a + weight * (b - a) if -0.5 < weight < 0.5 else b + (weight - 1) * (b - a)
+        return a + weight * (b - a) if -0.5 < weight.real < 0.5 else b + (weight - 1) * (b - a)
 
     if isinstance(weight, Number):
         return in_floats("lerp", by_number, *ends)

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from fastad.common.defaults import defaults
-from fastad.common.dtypes import BOOL
+from fastad.common.dtypes import BOOL, INEXACT
 from fastad.core.access import stands_for_number
 from fastad.core.apply import apply, cast, narrowed
+from fastad.core.complexes import is_complex, require_real
 from fastad.core.promotion import Operand, to_operand
 from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
@@ -58,24 +59,30 @@ def isnan(input: Operand) -> Tensor:
 @method
 def isinf(input: Operand) -> Tensor:
     """Whether each element is infinite, of either sign."""
+    if is_complex(input):
+        return isinf(input.real) | isinf(input.imag)
     return p.eq(p.absolute(p.mul(input, 1.0)), math.inf)
 
 
 @method
 def isfinite(input: Operand) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
+    if is_complex(input):
+        return isfinite(input.real) & isfinite(input.imag)
     return p.lt(p.absolute(p.mul(input, 1.0)), math.inf)
 
 
 @method
 def isposinf(input: Operand) -> Tensor:
     """Whether each element is positive infinity."""
+    require_real("isposinf", input)
     return p.eq(to_tensor("isposinf", input), math.inf)
 
 
 @method
 def isneginf(input: Operand) -> Tensor:
     """Whether each element is negative infinity."""
+    require_real("isneginf", input)
     return p.eq(to_tensor("isneginf", input), -math.inf)
 
 
@@ -103,7 +110,7 @@ def _close(operation: str, input: Any, other: Any, rtol: Any, atol: Any, equal_n
     rtol, atol = _tolerance(operation, "rtol", rtol), _tolerance(operation, "atol", atol)
     check_broadcast(operation, a, b)
     same = (a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b
-    if not a.dtype.is_floating_point:
+    if a.dtype.kind not in INEXACT:
         a, b = cast(a, defaults.float), cast(b, defaults.float)
     gap = p.absolute(a - b)
     return same | ((gap < math.inf) & (gap <= atol + p.absolute(rtol * b)))

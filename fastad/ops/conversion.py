@@ -9,13 +9,14 @@ import numpy as np
 from fastad.common.defaults import defaults
 from fastad.common.devices import DEVICE_NAME
 from fastad.common.devices import device as to_device
-from fastad.common.dtypes import FLOAT64, SUPPORTED, checked_dtype, promote_types
+from fastad.common.dtypes import COMPLEX128, FLOAT64, SUPPORTED, checked_dtype, promote_types
 from fastad.common.symbols import Symbol
 from fastad.core.access import dtype_of, raw_array, stands_for_number, without_history
 from fastad.core.apply import cast
 from fastad.core.batched import levels_of
 from fastad.core.devices import checked_device, moved, settled
 from fastad.core.escapes import report
+from fastad.core.lines import warn
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type, to_operand
 from fastad.core.storage import Storage
@@ -25,11 +26,20 @@ from fastad.ops.arguments import memory_order
 from fastad.ops.joining import stack
 from fastad.ops.naming import attach
 
-__all__ = ["as_tensor", "from_numpy", "is_tensor", "real", "tensor"]
+__all__ = ["as_tensor", "from_numpy", "is_tensor", "tensor"]
 
 
 def chosen_dtype(operation: str, dtype: Any, default: np.dtype) -> np.dtype:
     return default if dtype is None else checked_dtype(operation, dtype)
+
+
+def cast_as_asked(tensor: Tensor, dtype: np.dtype) -> Tensor:
+    """A cast that the user has asked for, which may drop imaginary parts, but not silently."""
+    if dtype_of(tensor).kind == "c" and dtype.kind not in "bc":
+        message = "Casting complex values to real discards the imaginary part; write .real for that"
+        warn(message, np.exceptions.ComplexWarning)
+        tensor = clone(tensor.real)
+    return cast(tensor, dtype)
 
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
@@ -71,11 +81,13 @@ def _convert(operation: str, data: Any, dtype: np.dtype | None) -> Tensor:
         data = _over_gpu_memory(data)
     elif not isinstance(data, Tensor) and hasattr(data, "__array__"):
         data = np.asanyarray(data)
-        if dtype is not None and data.dtype.kind in "uf" and data.dtype not in SUPPORTED:
+        if dtype is not None and data.dtype.kind in "ufc" and data.dtype not in SUPPORTED:
             data = data.astype(dtype)
     if isinstance(data, Tensor | np.ndarray):
         converted = to_tensor(operation, data)
-        return cast(converted, _leaf_dtype(operation, converted) if dtype is None else dtype)
+        return cast_as_asked(
+            converted, _leaf_dtype(operation, converted) if dtype is None else dtype
+        )
     leaves = _leaves(operation, data)
     if dtype is None:
         kinds = {_leaf_dtype(operation, leaf) for leaf in leaves}
@@ -131,7 +143,7 @@ def _leaves(operation: str, data: Any) -> list[Any]:
         value = pending.pop()
         if isinstance(value, Tensor | np.ndarray):
             leaves[id(value)] = value
-        elif isinstance(value, bool | int | float | np.number | np.bool):
+        elif isinstance(value, Number | np.number | np.bool):
             leaves[id(type(value))] = value
         elif isinstance(value, Sequence) and not isinstance(value, str | bytes):
             pending.extend(value)
@@ -144,14 +156,17 @@ def _leaf_dtype(operation: str, leaf: Any) -> np.dtype:
     if isinstance(leaf, np.ndarray | np.generic):
         return checked_dtype(operation, leaf.dtype.newbyteorder("="))
     if isinstance(leaf, Tensor):
-        is_number = stands_for_number(leaf) and leaf.dtype == FLOAT64
-        return defaults.float if is_number else dtype_of(leaf)
+        is_number = stands_for_number(leaf) and leaf.dtype in (FLOAT64, COMPLEX128)
+        return result_type(dtype_of(leaf).type().item()) if is_number else dtype_of(leaf)
     return result_type(leaf)
 
 
 def check_fits(operation: str, number: Number, dtype: np.dtype) -> None:
     """As in torch, a small negative number may wrap around into uint8."""
-    if dtype.kind in "iu":
+    if isinstance(number, complex):
+        if dtype.kind not in "bc":
+            raise RuntimeError(f"{operation}: the complex {number} cannot be converted to {dtype}")
+    elif dtype.kind in "iu":
         limits = np.iinfo(dtype)
         if not (limits.min or -limits.max) <= number <= limits.max:
             raise RuntimeError(
@@ -213,7 +228,7 @@ def to(
             device = target
         elif target is not None:
             dtype = target
-    result = cast(self, chosen_dtype("to", dtype, dtype_of(self)))
+    result = cast_as_asked(self, chosen_dtype("to", dtype, dtype_of(self)))
     result = result if device is None else moved(result, checked_device("to", device))
     if memory_order("to", memory_format) == "C":
         result = result.contiguous()
@@ -245,7 +260,7 @@ def _attach_conversion(name: str, target: Any) -> None:
 for _name, _target in {
     "double": "float64", "float": "float32", "half": "float16", "long": "int64", "int": "int32",
     "short": "int16", "char": "int8", "byte": "uint8", "bool": "bool", "cpu": "cpu",
-    "bfloat16": Symbol.bfloat16,
+    "cfloat": "complex64", "cdouble": "complex128", "bfloat16": Symbol.bfloat16,
 }.items():  # fmt: skip
     _attach_conversion(_name, _target)
 
@@ -272,14 +287,8 @@ def is_floating_point(input: Tensor) -> bool:
 
 @method
 def is_complex(input: Tensor) -> bool:
-    """False for every tensor, since fastad has no complex dtypes."""
+    """Whether the dtype is complex64 or complex128."""
     return dtype_of(to_tensor("is_complex", input)).kind == "c"
-
-
-@attribute
-def real(input: Tensor) -> Tensor:
-    """The tensor itself, since fastad has no complex dtypes."""
-    return to_tensor("real", input)
 
 
 def is_tensor(obj: object) -> bool:

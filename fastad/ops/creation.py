@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastad.common.defaults import defaults
-from fastad.common.dtypes import FLOAT64, INT64, promote_types
+from fastad.common.dtypes import FLOAT64, INT64, complex_dtype, promote_types
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.batched import for_each_example
@@ -60,7 +60,8 @@ def full(
 ) -> Tensor:
     """A tensor of shape `size`, filled with `fill_value`."""
     own = result_type(to_operand("full", fill_value))
-    dtype = chosen_dtype("full", dtype, {"b": own, "f": defaults.float}.get(own.kind, INT64))
+    kinds = {"b": own, "f": defaults.float, "c": complex_dtype(defaults.float)}
+    dtype = chosen_dtype("full", dtype, kinds.get(own.kind, INT64))
     return _filled("full", to_shape("full", (size,)), fill_value, dtype, device).requires_grad_(
         requires_grad
     )

@@ -8,6 +8,7 @@ from fastad.common.defaults import defaults
 from fastad.common.dtypes import FLOAT16, FLOAT32, FLOAT64
 from fastad.core.access import as_number
 from fastad.core.apply import apply, broadcast_shapes, cast
+from fastad.core.complexes import RealOnly
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.graph.primitives.primitive import Primitive
@@ -59,6 +60,8 @@ def in_floats(operation: str, formula: Callable[..., Tensor], *operands: Any) ->
     checked = [to_operand(operation, operand) for operand in operands]
     check_broadcast(operation, *checked)
     dtype, weak = result_type(*checked), is_weak(checked)
+    if dtype.kind == "c":
+        raise RealOnly(operation)
     if dtype.kind != "f":
         dtype = FLOAT64 if weak else defaults.float
     working = FLOAT32 if dtype == FLOAT16 else dtype

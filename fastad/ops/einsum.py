@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from fastad.common.dtypes import INEXACT
 from fastad.core.apply import in_order
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.ops.arguments import to_axis, to_int
@@ -206,7 +207,7 @@ def _paired(operation: str, a: Tensor, b: Tensor, dims_a: Any, dims_b: Any) -> T
         labels.append([axes.index(i) if i in axes else (name, i) for i in range(tensor.ndim)])
         output += [(name, i) for i in range(tensor.ndim) if i not in axes]
     # Integers are widened alike, since a sum over a broadcast axis would widen only one of them.
-    wide = [each if each.is_floating_point() else each.long() for each in (a, b)]
+    wide = [each if each.dtype.kind in INEXACT else each.long() for each in (a, b)]
     return _contract(operation, wide, labels, output).to(a.dtype)
 
 

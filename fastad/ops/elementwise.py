@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from fastad.common.dtypes import BOOL
+from fastad.common.dtypes import BOOL, COMPLEX128, FLOAT64, INEXACT
 from fastad.core.access import as_number, dtype_of
 from fastad.core.apply import apply, as_dtype, scaled
+from fastad.core.complexes import is_complex, require_real
 from fastad.core.promotion import Number, Operand, is_weak, result_type, to_operand
 from fastad.core.read import require
 from fastad.core.tensor import Tensor, method, to_tensor
@@ -22,7 +23,7 @@ __all__ = ["rsub"]
 
 
 def _rounded(operation: str, primitive: Primitive, input: Operand) -> Tensor:
-    input = numeric(operation, input)
+    require_real(operation, input := numeric(operation, input))
     return apply(primitive, input) if input.dtype.is_floating_point else input.clone()
 
 
@@ -137,12 +138,14 @@ def rsqrt(input: Operand) -> Tensor:
 @method
 def deg2rad(input: Operand) -> Tensor:
     """Angles in degrees, converted to radians."""
+    require_real("deg2rad", input)
     return scaled(p.mul, to_tensor("deg2rad", input), math.pi / 180)
 
 
 @method
 def rad2deg(input: Operand) -> Tensor:
     """Angles in radians, converted to degrees."""
+    require_real("rad2deg", input)
     return scaled(p.mul, to_tensor("rad2deg", input), 180 / math.pi)
 
 
@@ -151,7 +154,9 @@ def _times_alpha(operation: str, input: Operand, other: Operand, alpha: Any) -> 
         return other
     operands = to_operand(operation, input), to_operand(operation, other)
     dtype = result_type(*operands)
-    if dtype.kind != "f" and result_type(to_operand(operation, alpha)).kind == "f":
+    if dtype.kind != "c":
+        require_real(f"{operation} of real tensors", alpha)
+    if dtype.kind not in INEXACT and result_type(to_operand(operation, alpha)).kind == "f":
         raise RuntimeError(f"{operation}: alpha must be an integer for tensors of dtype {dtype}")
     return scaled(
         p.mul, number_as(operation, other, dtype), bool(alpha) if dtype == BOOL else alpha
@@ -218,7 +223,8 @@ def addcdiv(
     """`input + value * tensor1 / tensor2`."""
     if older:
         value, tensor1, tensor2 = _factor_first("addcdiv", value, tensor1, tensor2, *older, count=2)
-    if result_type(to_tensor("addcdiv", tensor1), to_tensor("addcdiv", tensor2)).kind != "f":
+    dtype = result_type(to_tensor("addcdiv", tensor1), to_tensor("addcdiv", tensor2))
+    if dtype.kind not in INEXACT:
         raise RuntimeError("addcdiv: integer division is not supported; cast an operand to a float")
     return _add_scaled("addcdiv", p.div, value, input, tensor1, tensor2)
 
@@ -230,7 +236,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         return p.power(input, exponent)
     base, exponent = to_operand("pow", input), to_operand("pow", exponent)
     dtype = result_type(base, exponent)
-    if isinstance(exponent, int) and exponent < 0 and dtype.kind != "f":
+    if isinstance(exponent, int) and exponent < 0 and dtype.kind not in INEXACT:
         raise RuntimeError("pow: integers to negative integer powers are not allowed")
     if dtype == BOOL and not (isinstance(base, Tensor) and isinstance(exponent, Tensor)):
         return p.bitwise_or(base, p.eq(exponent, False))
@@ -243,7 +249,8 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
 def float_power(input: Operand, exponent: Operand) -> Tensor:
     """Each element to the power of `exponent`, computed in float64."""
     operands = to_operand("float_power", input), to_operand("float_power", exponent)
-    wide = [each.double() if isinstance(each, Tensor) else each for each in operands]
+    dtype = COMPLEX128 if any(map(is_complex, operands)) else FLOAT64
+    wide = [each.to(dtype) if isinstance(each, Tensor) else each for each in operands]
     return pow(*wide)
 
 
@@ -251,6 +258,7 @@ def _divisible(operation: str, input: Operand, other: Operand) -> tuple[Any, Any
     """The operands, and whether they are integers, which cannot be divided by zero."""
     a, b = to_operand(operation, input), to_operand(operation, other)
     check_broadcast(operation, a, b)
+    require_real(operation, a, b)
     whole = (dtype := result_type(a, b)).kind != "f"
     if dtype == BOOL:
         raise NotImplementedError(f"{operation}: not defined for tensors of dtype bool")
@@ -324,7 +332,7 @@ for _function in (
 
 subtract, multiply, divide = alias("subtract", sub), alias("multiply", mul), alias("divide", div)
 absolute, negative = alias("absolute", abs), alias("negative", neg)
-sgn, fix = alias("sgn", sign), alias("fix", trunc)
+fix = alias("fix", trunc)
 arcsin, arccos, arctan = alias("arcsin", asin), alias("arccos", acos), alias("arctan", atan)
 arcsinh, arccosh = alias("arcsinh", asinh), alias("arccosh", acosh)
 arctanh, arctan2 = alias("arctanh", atanh), alias("arctan2", atan2)

@@ -16,12 +16,12 @@ from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, attribute, method, to_tensor
 
 __all__ = [
-    "Size", "bfloat16", "can_cast", "channels_last", "complex64", "complex128", "contiguous_format",
+    "Size", "bfloat16", "can_cast", "channels_last", "contiguous_format",
     "device", "finfo", "get_default_device", "get_default_dtype", "iinfo", "preserve_format",
     "promote_types", "result_type", "set_default_device", "set_default_dtype",
 ]  # fmt: skip
 
-contiguous_format, preserve_format, channels_last, bfloat16, complex64, complex128 = Symbol
+contiguous_format, preserve_format, channels_last, bfloat16 = Symbol
 
 
 class _Limits:
@@ -37,7 +37,7 @@ class finfo(_Limits):
     """The limits of a floating point dtype, as Python's numbers."""
 
     def __init__(self, type: Any = None) -> None:
-        dtype = defaults.float if type is None else checked_dtype("finfo", type)
+        dtype = defaults.float if type is None else dtypes.real_dtype(checked_dtype("finfo", type))
         if dtype.kind != "f":
             raise TypeError(f"finfo: expected a floating point dtype, not {dtype}; use iinfo")
         limits = np.finfo(dtype)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL, INT64
+from fastad.common.dtypes import BOOL, INEXACT, INT64
 from fastad.core.access import are_same_slice, dtype_of, shape_of, stands_for_number, strided_view
 from fastad.core.apply import broadcast_shapes, cast
 from fastad.core.batched import levels_of
@@ -56,7 +56,7 @@ def _normalised(item: Any) -> Any:
         index = as_tensor(item, dtype, getattr(item, "device", "cpu"))
         if index.dtype == "uint8" and isinstance(item, Tensor) and not isinstance(item, StandIn):
             return cast(index, BOOL)  # as in torch
-        if index.dtype.is_floating_point and (index.numel() or not isinstance(item, Sequence)):
+        if index.dtype.kind in INEXACT and (index.numel() or not isinstance(item, Sequence)):
             raise IndexError(
                 f"index: tensors used as indices must be integer or bool, not {index.dtype}"
             )

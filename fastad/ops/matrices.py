@@ -5,13 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from fastad.common.dtypes import real_dtype
 from fastad.core.access import dtype_of
 from fastad.core.apply import broadcast_shapes, narrowed
+from fastad.core.complexes import is_complex, require_real
 from fastad.core.read import peek, require
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import solving as f
 from fastad.graph.primitives.solving import Triangle
+from fastad.ops import complex_matrices
 from fastad.ops.arguments import to_int
 from fastad.ops.conversion import copy_to_save
 from fastad.ops.products import in_one_dtype, reshaped
@@ -67,9 +70,13 @@ def _with_rows(operation: str, input: Tensor, square: bool) -> Tensor:
     return a
 
 
-def to_matrices(operation: str, input: Tensor, square: bool = True) -> Tensor:
+def to_matrices(
+    operation: str, input: Tensor, square: bool = True, or_complex: bool = False
+) -> Tensor:
     a = _with_rows(operation, input, square)
-    if dtype_of(a) not in p.REAL:
+    if not or_complex:
+        require_real(operation, a)
+    if real_dtype(dtype_of(a)) not in p.REAL:
         raise NotImplementedError(f"{operation}: expected float32 or float64, but got {a.dtype}")
     return a
 
@@ -99,12 +106,21 @@ def pivots_of(factors: Tensor) -> Tensor:
 
 
 def _cholesky(operation: str, input: Tensor, upper: bool, check: bool) -> Tensor:
-    a = to_matrices(operation, input)
-    lower = f.cholesky(a.mT if upper else a)
+    a = to_matrices(operation, input, or_complex=True)
+    a = a.mH if upper else a
+    lower = _complex_cholesky(a) if is_complex(a) else f.cholesky(a)
     if check:
         fault = "the input is not positive-definite (the leading minor of order {} is not)"
-        require_each(operation, pivots_of(lower) > 0, fault)
-    return lower.mT if upper else lower
+        require_each(operation, pivots_of(lower).real > 0, fault)
+    return lower.mH if upper else lower
+
+
+def _complex_cholesky(a: Tensor) -> Tensor:
+    """As in LAPACK, the diagonal counts as real."""
+    is_diagonal = f.identity_like(a.real) == 1
+    unread = p.where(is_diagonal, a - a.real, 0).detach()
+    lower = complex_matrices.by_real_matrices(f.cholesky, a - unread)
+    return p.where(is_diagonal, lower.real, lower)
 
 
 def linalg_cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
@@ -131,7 +147,7 @@ def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -
     from that row on.
     """
     factor = _cholesky("linalg.cholesky_ex", A, upper, check_errors)
-    is_spoiled, info = _from_first_failure(pivots_of(factor) > 0)
+    is_spoiled, info = _from_first_failure(pivots_of(factor).real > 0)
     factor = p.where(is_spoiled.unsqueeze(-2 if upper else -1), math.nan, factor)
     return CholeskyResult(factor, info)
 
@@ -140,7 +156,7 @@ def solved(
     operation: str, solve: Callable[..., Tensor], matrices: list[Tensor], b: Tensor, left: bool
 ) -> Tensor:
     """`solve(*matrices, b)`, or its like from the right, over batches that broadcast."""
-    matrices = [narrowed(each, b) for each in matrices]
+    matrices = [narrowed(each, b if is_complex(each) else b.real) for each in matrices]
     a, b = in_one_dtype(operation, matrices[0], b)
     if b.ndim < 2 or a.shape[-1] != b.shape[-2 if left else -1]:
         equation = "AX = B" if left else "XA = B"
@@ -162,9 +178,24 @@ def solve_triangular(
 ) -> Tensor:
     """The `X` with `A @ X = B` for a triangular `A`, or `X @ A = B` unless `left`."""
     name = "linalg.solve_triangular"
-    triangle = Triangle(bool(upper), not left, bool(unitriangular))
-    solve = partial(f.solve_triangular, param=triangle)
-    return solved(name, solve, [to_matrices(name, A)], to_tensor(name, B), left)
+    a, triangle = (
+        to_matrices(name, A, or_complex=True),
+        Triangle(bool(upper), not left, bool(unitriangular)),
+    )
+    solve = _complex_substitution if is_complex(a) else f.solve_triangular
+    return solved(name, partial(solve, param=triangle), [a], to_tensor(name, B), left)
+
+
+def _complex_substitution(a: Tensor, b: Tensor, param: Triangle) -> Tensor:
+    """The real matrix is only triangular if the diagonal is real, so each row is scaled first."""
+    a, upper = a.mT if param.transposed else a, param.upper != param.transposed
+    rest = a.triu(1) if upper else a.tril(-1)
+    if not param.unit:
+        diagonal = a.diagonal(0, -2, -1).unsqueeze(-1)
+        rest, b = rest / diagonal, b / diagonal
+    system = complex_matrices.as_real_matrix(rest), complex_matrices.as_real_columns(b)
+    x = f.solve_triangular(*system, param=Triangle(upper, unit=True))
+    return complex_matrices.from_real_columns(x)
 
 
 @method
@@ -204,10 +235,27 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
 
 
 def invertible_factors(operation: str, a: Tensor, check: bool = True) -> Tensor:
-    factors = f.lu(a.detach())
+    """A complex matrix has the factors of its real one."""
+    real = a.detach()
+    factors = f.lu(complex_matrices.as_real_matrix(real) if is_complex(a) else real)
     if check:
-        require_each(operation, p.ne(pivots_of(factors), 0), SINGULAR)
+        require_each(operation, _regular_pivots(a, factors), SINGULAR)
     return factors
+
+
+def _regular_pivots(a: Tensor, factors: Tensor) -> Tensor:
+    holds = p.ne(pivots_of(factors), 0)
+    return holds[..., 0::2] & holds[..., 1::2] if is_complex(a) else holds
+
+
+def _solve_factorised(a: Tensor, factors: Tensor, b: Tensor, transposed: bool) -> Tensor:
+    if not is_complex(a):
+        return f.solve(a, factors, b, param=transposed)
+    # The transpose of the real matrix stands for the conjugate transpose.
+    columns = complex_matrices.as_real_columns(b.conj() if transposed else b)
+    x = f.solve(complex_matrices.as_real_matrix(a), factors, columns, param=transposed)
+    z = complex_matrices.from_real_columns(x)
+    return z.conj() if transposed else z
 
 
 def holds_vectors(a: Tensor, b: Tensor) -> bool:
@@ -217,13 +265,13 @@ def holds_vectors(a: Tensor, b: Tensor) -> bool:
 
 def _solve(operation: str, A: Tensor, B: Tensor, left: bool, check: bool) -> tuple[Tensor, Tensor]:
     """With the factors."""
-    a, b = to_matrices(operation, A), to_tensor(operation, B)
+    a, b = to_matrices(operation, A, or_complex=True), to_tensor(operation, B)
     if is_vector := holds_vectors(a, b):
         if not left:
             raise RuntimeError(f"{operation}: with left=False, B must be matrices, not {b.shape}")
         b = b.unsqueeze(-1).expand(*a.shape[:-2], -1, 1)
     factors = invertible_factors(operation, a, check)
-    x = solved(operation, partial(f.solve, param=not left), [a, factors], b, left)
+    x = solved(operation, partial(_solve_factorised, transposed=not left), [a, factors], b, left)
     return x.squeeze(-1) if is_vector else x, factors
 
 
@@ -235,13 +283,13 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> SolveResult:
     """The result of `solve`, and in place of an error, an `info` that is 0 if `A` is regular."""
     x, factors = _solve("linalg.solve_ex", A, B, left, check_errors)
-    return SolveResult(x, _from_first_failure(p.ne(pivots_of(factors), 0))[1])
+    return SolveResult(x, _from_first_failure(_regular_pivots(x, factors))[1])
 
 
 def _inverse(operation: str, A: Tensor, check: bool) -> tuple[Tensor, Tensor]:
-    a = copy_to_save(to_matrices(operation, A))
+    a = copy_to_save(to_matrices(operation, A, or_complex=True))
     factors = invertible_factors(operation, a, check)
-    return f.solve(a, factors, f.identity_like(a), param=False), factors
+    return _solve_factorised(a, factors, f.identity_like(a), False), factors
 
 
 def inv(A: Tensor) -> Tensor:
@@ -252,7 +300,7 @@ def inv(A: Tensor) -> Tensor:
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseResult:
     """The result of `inv`, and in place of an error, an `info` that is 0 if `A` is regular."""
     x, factors = _inverse("linalg.inv_ex", A, check_errors)
-    return InverseResult(x, _from_first_failure(p.ne(pivots_of(factors), 0))[1])
+    return InverseResult(x, _from_first_failure(_regular_pivots(x, factors))[1])
 
 
 @method
@@ -262,9 +310,11 @@ def inverse(input: Tensor) -> Tensor:
 
 
 def _determinant(operation: str, input: Tensor, *parts: str) -> list[Tensor]:
-    a = to_matrices(operation, input)
+    a = to_matrices(operation, input, or_complex=True)
     if not a.shape[-1]:
-        return [a.sum((-2, -1)) + int(part != "log") for part in parts]
+        return [a.real.sum((-2, -1)) if part == "log" else a.sum((-2, -1)) + 1 for part in parts]
+    if is_complex(a):
+        return [complex_matrices.determinant(a, part) for part in parts]
     factors = f.lu(a.detach())
     return [f.determinant(a, factors, param=part) for part in parts]
 
@@ -289,6 +339,8 @@ def slogdet(input: Tensor) -> SignedLogarithm:
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of each determinant, or NaN where that is negative."""
     sign, logarithm = _determinant("logdet", input, "sign", "log")
+    if is_complex(sign):
+        return logarithm + sign.log()
     return p.where(sign < 0, math.nan, logarithm)
 
 

@@ -10,9 +10,11 @@ import numpy as np
 
 from fastad.common.dtypes import FLOAT64
 from fastad.core.apply import cast
+from fastad.core.complexes import is_complex
 from fastad.core.tensor import Tensor, method
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import solving as f
+from fastad.ops import complex_matrices
 from fastad.ops.matrices import to_matrices
 from fastad.ops.reductions import in_working_dtype
 
@@ -55,6 +57,9 @@ def _approximant(a: Tensor) -> Tensor:
 @method
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each square matrix. It is computed in float64 whatever the dtype."""
+    if is_complex(input):
+        z = to_matrices("matrix_exp", input, or_complex=True)
+        return complex_matrices.by_real_matrices(matrix_exp, z)
     x, dtype = in_working_dtype("matrix_exp", input)
     a = cast(to_matrices("matrix_exp", x), FLOAT64)
     if a.shape[-1] <= 1:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fastad.common.dtypes import FLOAT64, checked_dtype, promote_types
+from fastad.common.dtypes import FLOAT64, INEXACT, checked_dtype, promote_types
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
+from fastad.core.complexes import is_complex, require_real
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives.basic import absolute, sqrt, where
+from fastad.graph.primitives.complexes import as_pairs
 from fastad.ops.arguments import Dims, to_axes, to_axis
 from fastad.ops.matrices import inv_ex, to_matrices
 from fastad.ops.naming import axis_method, numpy_keywords
@@ -17,10 +19,11 @@ from fastad.ops.spectral import svdvals
 from fastad.ops.writing import attach_in_place
 
 
-def floating(operation: str, input: Tensor, dtype: Any) -> Tensor:
+def floating(operation: str, input: Tensor, dtype: Any, or_complex: bool = False) -> Tensor:
     x = to_tensor(operation, input)
-    own = dtype_of(x)
-    if own.kind != "f":
+    if not or_complex:
+        require_real(operation, x)
+    if (own := dtype_of(x)).kind not in INEXACT:
         raise RuntimeError(f"{operation}: expected a floating point tensor, but got {x.dtype}")
     wanted = own if dtype is None else checked_dtype(operation, dtype)
     if promote_types(own, wanted) != wanted:
@@ -72,7 +75,12 @@ def _vector_norm(
 ) -> Tensor:
     if isinstance(order, str | None) or getattr(order, "shape", ()) != ():
         raise TypeError(f"{operation}: the order of a vector norm must be a number, not {order!r}")
-    x, dtype = in_working_dtype(operation, floating(operation, input, dtype))
+    x = floating(operation, input, dtype, or_complex=True)
+    if is_complex(x) and order == 2:  # which, unlike `abs`, is smooth where an element is zero
+        axes = to_axes(operation, dim, x.ndim)
+        length = _euclidean(as_pairs(x), (*axes, x.ndim), keepdim)
+        return cast(length.squeeze(-1) if keepdim else length, dtype_of(x.real))
+    x, dtype = in_working_dtype(operation, absolute(x) if is_complex(x) else x)
     return cast(_reduced(operation, x, order, to_axes(operation, dim, x.ndim), keepdim), dtype)
 
 
@@ -90,7 +98,7 @@ def matrix_norm(
 ) -> Tensor:
     """The norm of each matrix, of order "fro", "nuc", or plus or minus 1, 2 or `inf`."""
     name = "linalg.matrix_norm"
-    x = floating(name, A, dtype)
+    x = floating(name, A, dtype, or_complex=True)
     if x.ndim < 2 or not isinstance(dim, Sequence) or len(dim) != 2:
         raise RuntimeError(f"{name}: expected two dimensions of {x.shape}, but got dim={dim}")
     axes, (rows, columns) = to_axes(name, dim, x.ndim), (to_axis(name, i, x.ndim) for i in dim)
@@ -167,7 +175,7 @@ def cond(A: Tensor, p: Any = None) -> Tensor:
 @axis_method
 def renorm(input: Tensor, p: Any, dim: int, maxnorm: Any) -> Tensor:
     """A copy in which each slice along `dim` is scaled down to a `p`-norm of at most `maxnorm`."""
-    x = floating("renorm", input, None)
+    x = floating("renorm", input, None, or_complex=True)
     if x.ndim < 2 or not p > 0 or not maxnorm >= 0:
         raise RuntimeError(
             f"renorm: expected at least 2 dimensions, a positive p and a maxnorm that is not "

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from fastad.common.dtypes import INEXACT
 from fastad.core.access import stands_for_number
 from fastad.core.apply import apply_elementwise, cast
 from fastad.core.escapes import SPARSE_CURE
@@ -19,7 +20,7 @@ from fastad.ops.naming import attach
 from fastad.ops.products import matmul
 
 _OPERANDS = get_args(Operand)
-_TENSORS_AND_NUMBERS = Tensor, float, int, np.generic
+_TENSORS_AND_NUMBERS = Tensor, float, int, np.generic, complex
 
 
 def _beside(name: str, tensor: Tensor, array: np.ndarray) -> Any:
@@ -29,7 +30,7 @@ def _beside(name: str, tensor: Tensor, array: np.ndarray) -> Any:
             "`*` of an np.matrix is a matrix product, but that of a tensor is not; convert it with "
             "np.asarray(matrix), and write `@` or `*`"
         )
-    if array.dtype.kind in "biu" and stands_for_number(tensor) and tensor.dtype.is_floating_point:
+    if array.dtype.kind in "biu" and stands_for_number(tensor) and tensor.dtype.kind in INEXACT:
         return cast(to_tensor("operator", array), np.dtype(float))
     return array
 
@@ -110,7 +111,7 @@ def __abs__(self: Tensor) -> Tensor:
 
 @method
 def __invert__(self: Tensor) -> Tensor:
-    if self.dtype.is_floating_point:
+    if self.dtype.kind in INEXACT:
         raise TypeError(
             f"~ (invert) is only defined for integer and bool tensors, not {self.dtype}"
         )

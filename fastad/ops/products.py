@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from fastad.common.dtypes import INEXACT
 from fastad.core.access import dtype_of, shape_of
 from fastad.core.apply import apply, apply_to_floats, broadcast_shapes, cast, narrowed
 from fastad.core.promotion import result_type
@@ -87,8 +88,8 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 @method
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """The inner product of two vectors. It is `dot`, since no dtype is complex."""
-    return checked_product("vdot", input, other, 1, 1)
+    """The inner product of two vectors. The first is conjugated."""
+    return checked_product("vdot", to_tensor("vdot", input).conj(), other, 1, 1)
 
 
 def _batched_product(operation: str, input: Tensor, other: Tensor) -> Tensor:
@@ -131,7 +132,7 @@ def _weighted(operation: str, tensor: Tensor, weight: Any) -> Tensor:
     weight = number_as(operation, weight, dtype_of(tensor))
     if weight.ndim:
         raise TypeError(f"{operation}: alpha and beta must be numbers, not of shape {weight.shape}")
-    return p.zero_wins(weight, tensor) if tensor.dtype.is_floating_point else weight * tensor
+    return p.zero_wins(weight, tensor) if tensor.dtype.kind in INEXACT else weight * tensor
 
 
 def _added(operation: str, input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
@@ -194,10 +195,10 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    """The inner product of each pair of vectors along `dim`."""
+    """The inner product of each pair of vectors along `dim`. Those of `x` are conjugated."""
     a, b = to_tensor("linalg.vecdot", x), to_tensor("linalg.vecdot", y)
     a, b = in_one_dtype("linalg.vecdot", a, b)
-    return (a * b).sum(dim, dtype=a.dtype)
+    return (a.conj() * b).sum(dim, dtype=a.dtype)
 
 
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from fastad.common.defaults import defaults
-from fastad.common.dtypes import BOOL, FLOAT64, INT64
+from fastad.common.dtypes import BOOL, FLOAT64, INT64, real_dtype
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import broadcast_shapes, cast
+from fastad.core.complexes import RealOnly, require_real
 from fastad.core.devices import checked_device, settled
 from fastad.core.promotion import to_operand
 from fastad.core.read import peek, require
 from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor, constant, method, to_tensor
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import as_pairs, join
 from fastad.graph.tasks import Shape
 from fastad.ops.arguments import to_int, to_shape
 from fastad.ops.conversion import chosen_dtype, number_as
@@ -88,7 +90,13 @@ def _shaped_draw(name: str, draw: Callable[..., Tensor], doc: str) -> Callable[.
         requires_grad: bool = False,
     ) -> Tensor:
         source = _on(name, generator, device)
-        draws = draw(to_shape(name, sizes, size), source, floating(name, dtype))
+        shape, kind = to_shape(name, sizes, size), chosen_dtype(name, dtype, defaults.float)
+        if kind.kind == "c":
+            parts = draw((2, *shape), source, real_dtype(kind))
+            # As in torch, the variances of a normal draw's parts add up to one.
+            draws = join(*(parts * math.sqrt(0.5) if draw is standard_normal else parts).unbind())
+        else:
+            draws = draw(shape, source, floating(name, kind))
         return settled(name, draws, device).requires_grad_(requires_grad)
 
     return named(name, make, doc)
@@ -100,6 +108,8 @@ randn = _shaped_draw("randn", standard_normal, "Standard normal draws, though no
 
 def _exact_integers(dtype: np.dtype) -> range:
     """The integers that a dtype holds without gaps."""
+    if dtype.kind == "c":
+        raise RealOnly("a draw of integers")
     if dtype.kind == "f":
         largest = 2 ** (np.finfo(dtype).nmant + 1)
         return range(-largest, largest + 1)
@@ -212,6 +222,7 @@ def bernoulli(input: Tensor, p: Any = None, *, generator: Source = None) -> Tens
 @method
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
     """This tensor, filled with ones that have probability `p`, and otherwise zeros."""
+    require_real("bernoulli_", self)
     source = _on("bernoulli_", generator, self.device)
     return assign("bernoulli_", self, _coin_flips("bernoulli_", p, self.shape, source))
 
@@ -233,6 +244,9 @@ def uniform_(
     self: Tensor, low: Any = 0.0, /, to: Any = 1.0, *, generator: Source = None, **keywords: Any
 ) -> Tensor:
     """This tensor, filled with uniform draws from `from` up to, but not including, `to`."""
+    if self.is_complex():
+        uniform_(as_pairs(self), low, to, generator=generator, **keywords)
+        return self
     low, high = _parameters("uniform_", self, _keyword_from("uniform_", keywords, low), to)
     dtype, width = dtype_of(self), high - low
     expect(
@@ -261,6 +275,9 @@ def random_(self: Tensor, *bounds: Any, generator: Source = None, **keywords: An
 @method
 def normal_(self: Tensor, mean: Any = 0.0, std: Any = 1.0, *, generator: Source = None) -> Tensor:
     """This tensor, filled with normal draws."""
+    if self.is_complex():
+        normal_(as_pairs(self), mean, std * math.sqrt(0.5), generator=generator)
+        return self
     mean, std = _parameters("normal_", self, mean, std)
     source = _on("normal_", generator, self.device)
     return assign("normal_", self, _normal("normal_", mean, std, self.shape, source))

@@ -8,9 +8,10 @@ import numpy as np
 
 from fastad.common.defaults import defaults
 from fastad.common.devices import CPU
-from fastad.common.dtypes import BOOL, INT64
+from fastad.common.dtypes import BOOL, INEXACT, INT64, complex_dtype
 from fastad.core.apply import cast
 from fastad.core.batched import levels_of
+from fastad.core.complexes import require_real
 from fastad.core.escapes import is_differentiated, refuse, refuse_examples, report, report_number
 from fastad.core.mode import mode
 from fastad.core.read import given, peek, read
@@ -71,13 +72,22 @@ def __bool__(self: Tensor) -> bool:
 
 @method
 def __float__(self: Tensor) -> float:
+    require_real("float", self)
     if is_differentiated(_single("float", self, ValueError)):
         report_number()
     return given("float", self, float(read(self).item()))
 
 
 @method
+def __complex__(self: Tensor) -> complex:
+    if is_differentiated(_single("complex", self, ValueError)):
+        report_number()
+    return complex(read(self).item())
+
+
+@method
 def __int__(self: Tensor) -> int:
+    require_real("int", self)
     # Guarding the integer rather than the float lets more inputs share a tape.
     fits = math.fabs(peek(_single("int", self, ValueError)).flat[0]) < 2**63
     return int(read(cast(self, INT64) if fits else self).item())
@@ -85,7 +95,7 @@ def __int__(self: Tensor) -> int:
 
 @method
 def __index__(self: Tensor) -> int:
-    if self.dtype.is_floating_point or self.numel() != 1:
+    if self.dtype.kind in INEXACT or self.numel() != 1:
         raise TypeError("only an integer tensor with one element can be converted to an index")
     return int(read(self).item())
 
@@ -111,7 +121,7 @@ def __repr__(self: Tensor) -> str:
         parts.append(f"device='{self.device}'")
     if levels := levels_of([self]):
         parts.append(f"batched={tuple(level.size for level in levels)}")
-    if array.dtype not in (defaults.float, INT64, BOOL):
+    if array.dtype not in (defaults.float, complex_dtype(defaults.float), INT64, BOOL):
         parts.append(f"dtype={self.dtype}")
     if self.requires_grad:
         parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INT64, checked_dtype
+from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, INEXACT, INT64, checked_dtype
 from fastad.core.access import dtype_of, raw_array, shape_of
 from fastad.core.apply import apply_to_floats, cast, scaled
+from fastad.core.complexes import RealOnly
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Primitive
@@ -39,7 +40,7 @@ def count_of(x: Tensor, axes: Axes) -> int:
 
 
 def accumulable(x: Tensor, dtype: Any) -> Tensor:
-    return x if dtype is not None or dtype_of(x).kind == "f" else cast(x, INT64)
+    return x if dtype is not None or dtype_of(x).kind in INEXACT else cast(x, INT64)
 
 
 def numeric(operation: str, input: Any) -> Tensor:
@@ -48,11 +49,15 @@ def numeric(operation: str, input: Any) -> Tensor:
     return x
 
 
-def in_working_dtype(operation: str, input: Tensor) -> tuple[Tensor, np.dtype]:
+def in_working_dtype(
+    operation: str, input: Tensor, or_complex: bool = False
+) -> tuple[Tensor, np.dtype]:
     """A floating tensor in the dtype to compute in, and the dtype to round the result to."""
     x = to_tensor(operation, input)
     dtype = dtype_of(x)
-    if dtype.kind != "f":
+    if dtype.kind == "c" and not or_complex:
+        raise RealOnly(operation)
+    if dtype.kind not in INEXACT:
         raise NotImplementedError(f"{operation}: expected a floating point dtype, but got {dtype}")
     return cast(x, FLOAT32) if dtype == FLOAT16 else x, dtype
 
@@ -83,7 +88,7 @@ def sum_to_size(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) ->
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean over `dim`, by default of all the elements."""
     x, axes = with_axes("mean", input, dim, dtype)
-    x, dtype = in_working_dtype("mean", x)
+    x, dtype = in_working_dtype("mean", x, or_complex=True)
     average = scaled(p.div, p.total(x, param=axes), count_of(x, axes))
     return kept(cast(average, dtype), x, axes, keepdim)
 
@@ -117,7 +122,7 @@ def _truth(operation: str, primitive: Primitive, input: Tensor, dim: Dims, keepd
     if count_of(x, axes):
         result = primitive(cast(x, BOOL), param=axes)
     else:
-        result = p.eq(p.total(cast(x, INT64), param=axes), int(primitive is p.amax))
+        result = p.eq(p.total(cast(cast(x, BOOL), INT64), param=axes), int(primitive is p.amax))
     return kept(result.byte() if x.dtype == "uint8" else result, x, axes, keepdim)
 
 
@@ -151,5 +156,5 @@ def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean over `dim` of the elements that are not NaN."""
     x, axes = with_axes("nanmean", input, dim, dtype)
-    x, dtype = in_working_dtype("nanmean", x)
+    x, dtype = in_working_dtype("nanmean", x, or_complex=True)
     return cast(nansum(x, axes, keepdim) / sum(p.eq(x, x), axes, keepdim), dtype)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastad.common.dtypes import BOOL
+from fastad.core.complexes import is_complex
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -171,6 +172,8 @@ def sinc(input: Operand) -> Tensor:
         series = p.polynomial(angle * angle, _SINC_SERIES)
         return p.where(p.absolute(angle) < 1, series, p.sin(angle) / angle)
 
+    if is_complex(input):
+        return formula(to_tensor("sinc", input))
     return in_floats("sinc", formula, input)
 
 

@@ -7,11 +7,13 @@ import numpy as np
 
 from fastad.common.dtypes import INT64
 from fastad.core.access import dtype_of
+from fastad.core.complexes import is_complex
 from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import solving as f
 from fastad.graph.primitives import spectral as d
 from fastad.graph.primitives.primitive import Primitive
+from fastad.ops import complex_matrices
 from fastad.ops.conversion import copy_to_save, number_as
 from fastad.ops.joining import cat
 from fastad.ops.matrices import holds_vectors, identity_for, require_each, solved, to_matrices
@@ -69,6 +71,10 @@ def iterated(
     require_each(operation, is_read.flatten(-2), "the input matrix has non-finite values")
     # A replay may reach the kernel before the check.
     finite = p.where(is_finite, a, 0)
+    if is_complex(a):
+        packed, parts = complex_matrices.decomposed(primitive.name, finite, full)
+        require_each(operation, ~packed[..., :1].isnan(), "the algorithm failed to converge")
+        return parts
     packed = unsigned = primitive(finite, param=full)
     if d.fits_rotations(primitive, a.shape, full):
         unsigned = d.UNSIGNED[primitive](finite, packed.detach(), param=full)
@@ -81,14 +87,16 @@ def iterated(
 
 
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
-    """The rising eigenvalues of each symmetric matrix, and its eigenvectors as columns.
+    """The rising eigenvalues of each Hermitian matrix, and its eigenvectors as columns.
 
     The vectors may differ from torch's in sign, and a matrix that is not finite raises.
     """
-    a = to_matrices("linalg.eigh", A)
+    a = to_matrices("linalg.eigh", A, or_complex=True)
     if UPLO not in ("L", "U", "l", "u"):
         raise RuntimeError(f"linalg.eigh: expected UPLO to be 'L' or 'U', but got {UPLO!r}")
-    vectors, values = iterated("linalg.eigh", d.eigh, a if UPLO in "Ll" else a.mT, False)
+    is_upper = UPLO in "Uu"
+    lower = a.mH if is_upper else a
+    vectors, values = iterated("linalg.eigh", d.eigh, lower, is_upper and is_complex(a))
     return Eigenpairs(values, vectors)
 
 
@@ -102,7 +110,7 @@ def linalg_svd(A: Tensor, full_matrices: bool = True) -> SingularValueDecomposit
 
     The vectors may differ from torch's in sign, and a matrix that is not finite raises.
     """
-    a = to_matrices("linalg.svd", A, square=False)
+    a = to_matrices("linalg.svd", A, square=False, or_complex=True)
     is_empty = 0 in a.shape[-2:]
     u, vh, values = iterated("linalg.svd", d.svd, a, bool(full_matrices) and not is_empty)
     if full_matrices and is_empty:
@@ -115,8 +123,8 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularVe
     """As `linalg.svd`, but with `V` for `Vh`, and reduced if `some`. Unwanted vectors are zeros."""
     u, values, vh = linalg_svd(input, compute_uv and not some)
     if not compute_uv:
-        u, vh = (values.new_zeros((*values.shape[:-1], n, n)) for n in input.shape[-2:])
-    return SingularVectors(u, values, vh.mT)
+        u, vh = (u.new_zeros((*values.shape[:-1], n, n)) for n in input.shape[-2:])
+    return SingularVectors(u, values, vh.mH)
 
 
 def svdvals(A: Tensor) -> Tensor:
@@ -201,8 +209,13 @@ def pinv(
     """The pseudoinverse of each matrix, with singular values below the tolerance taken as 0."""
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("linalg.pinv: rcond is another name for rtol, and excludes atol and rtol")
-    a = _symmetric_if("linalg.pinv", A, hermitian)
-    return _pseudoinverse("linalg.pinv", a, atol, rtol if rcond is None else rcond)[0]
+    rtol = rtol if rcond is None else rcond
+    if is_complex(A) and not hermitian:
+        z = to_matrices("linalg.pinv", A, square=False, or_complex=True)
+        if rtol is None and atol is None:
+            rtol = np.finfo(dtype_of(z)).eps * max(z.shape[-2:])
+        return complex_matrices.by_real_matrices(partial(pinv, atol=atol, rtol=rtol), z)
+    return _pseudoinverse("linalg.pinv", _symmetric_if("linalg.pinv", A, hermitian), atol, rtol)[0]
 
 
 @method

@@ -7,9 +7,10 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from fastad.common.defaults import defaults
-from fastad.common.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
+from fastad.common.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, real_dtype
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast, in_order
+from fastad.core.complexes import is_complex, require_real
 from fastad.core.promotion import Operand
 from fastad.core.read import require
 from fastad.core.recipes import with_recipes
@@ -38,6 +39,10 @@ __all__ = ["std_mean", "var_mean"]
 
 def _variance(x: Tensor, axes: Axes, keepdim: bool, correction: Any) -> Tensor:
     """In float64, and measured from the first value, so that equal values give exactly zero."""
+    if is_complex(x):
+        return _variance(x.real, axes, keepdim, correction) + _variance(
+            x.imag, axes, keepdim, correction
+        )
     x = cast(x, FLOAT64)
     first = tuple(range(size)[: 1 if i in axes else None] for i, size in enumerate(x.shape))
     x = x - p.window(x.detach(), param=first)
@@ -61,8 +66,8 @@ def _spread(name: str, takes_root: bool, with_mean: bool) -> Callable[..., Any]:
         elif unbiased is not None:
             raise TypeError(f"{name}: got both unbiased and correction")
         x, axes = with_axes(name, input, dim)
-        working, dtype = in_working_dtype(name, x)
-        result = _variance(working, axes, keepdim, correction)
+        working, dtype = in_working_dtype(name, x, or_complex=True)
+        result, dtype = _variance(working, axes, keepdim, correction), real_dtype(dtype)
         result = cast(p.where(p.eq(result, 0), 0, p.sqrt(result)) if takes_root else result, dtype)
         return (result, mean(x, axes, keepdim)) if with_mean else result
 
@@ -160,6 +165,7 @@ def _quantile(name: str, skips_nan: bool) -> Callable[..., Tensor]:
         x, axes = with_axes(name, input, dim if dim is None else [dim])
         if interpolation not in (*_ROUNDINGS, "linear", "midpoint"):
             raise RuntimeError(f"{name}: there is no interpolation called {interpolation!r}")
+        require_real(name, x)
         if x.dtype not in ("float32", "float64") or not x.numel():
             raise RuntimeError(f"{name}: the input must be float32 or float64, and not empty")
         shares = number_as(name, q, dtype_of(x))

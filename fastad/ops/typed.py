@@ -69,6 +69,10 @@ _DTYPES = {
     "DoubleTensor": "float64",
 }  # fmt: skip
 _TYPES = {f"torch.{name}": tensor_type(name) for name in _DTYPES}
+_COMPLEX_NAMES = {
+    "torch.ComplexFloatTensor": "complex64",
+    "torch.ComplexDoubleTensor": "complex128",
+}
 globals().update({kind.__name__: kind for kind in _TYPES.values()})
 __all__ = [*_DTYPES, "set_default_tensor_type"]
 
@@ -95,11 +99,13 @@ def _type(self: Tensor, dtype: object, non_blocking: bool = False) -> Tensor: ..
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The tensor in another type or dtype, or else torch's name for its own type."""
     if dtype is None:
+        if self.is_complex():
+            return next(name for name, own in _COMPLEX_NAMES.items() if self.dtype == own)
         return next(name for name, kind in _TYPES.items() if isinstance(self, kind))
     if dtype is Tensor:
         return to(self, dtype=defaults.float)
     if not isinstance(kind := _named(dtype), TensorType):
-        return to(self, dtype=kind)
+        return to(self, dtype=_COMPLEX_NAMES.get(kind, kind))
     return to(self, dtype=kind.dtype, device="cuda" if kind.is_cuda else None)
 
 

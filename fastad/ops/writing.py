@@ -7,18 +7,21 @@ from typing import Any
 from fastad.common.dtypes import outranks
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
+from fastad.core.complexes import is_complex
 from fastad.core.mode import mode
 from fastad.core.promotion import Operand
 from fastad.core.rows_in_place import to_overwrite
-from fastad.core.tensor import Tensor, method
+from fastad.core.tensor import Tensor, method, to_tensor
 from fastad.core.write import write
-from fastad.ops.conversion import number_as
+from fastad.ops.conversion import cast_as_asked, number_as
 from fastad.ops.naming import attach
 from fastad.ops.views import broadcast
 
 
 def fitted(operation: str, value: Operand, target: Tensor, shape: tuple[int, ...]) -> Tensor:
     """`value` in the target's dtype and the given shape."""
+    if is_complex(value) and not isinstance(value, complex):
+        value = cast_as_asked(to_tensor(operation, value), dtype_of(target))
     value = number_as(operation, value, dtype_of(target))
     extra = value.ndim - len(shape)
     if extra > 0 and set(value.shape[:extra]) == {1}:

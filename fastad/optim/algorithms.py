@@ -6,8 +6,10 @@ from typing import Any
 
 from fastad.autograd.modes import enable_grad, no_grad
 from fastad.common.dtypes import FLOAT64
+from fastad.core.complexes import is_complex
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import as_pairs, join
 from fastad.ops.conversion import tensor
 from fastad.ops.creation import full_like, zeros_like
 from fastad.optim.groups import Scalar, for_arithmetic, scalar
@@ -47,8 +49,23 @@ class _Elementwise(Optimizer):
                 for param in group["params"]:
                     if (grad := param.grad) is not None:
                         grad = -grad if group["maximize"] else grad
-                        param.copy_(self._updated(param, grad, group))
+                        update = self._updated_in_pairs if param.is_complex() else self._updated
+                        param.copy_(update(param, grad, group))
         return loss
+
+    def _updated_in_pairs(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
+        """As in torch, a complex number is stepped as two real ones, but its state is complex."""
+        pairs, state = as_pairs(param), self.state[param]
+        views = {name: as_pairs(x) if is_complex(x) else x for name, x in state.items()}
+        self.state[pairs] = views
+        try:
+            updated = self._updated(pairs, as_pairs(grad), group)
+        finally:
+            del self.state[pairs]
+        for name, x in views.items():
+            if not is_complex(state.get(name)):
+                state[name] = join(*x.unbind(-1)) if getattr(x, "shape", ()) == pairs.shape else x
+        return join(*updated.unbind(-1))
 
     def _updated(self, param: Tensor, grad: Tensor, group: Group) -> Tensor:
         """Advances the parameter's state, and returns its new value."""

@@ -6,6 +6,7 @@ from typing import Any
 from fastad.autograd.modes import enable_grad, no_grad
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
+from fastad.graph.primitives.complexes import as_pairs
 from fastad.ops.creation import zeros_like
 from fastad.ops.joining import cat
 from fastad.optim.groups import Scalar
@@ -67,11 +68,17 @@ def _refuse_recording() -> None:
         mode.recorder.refuse("LBFGS keeps its state in Python", "compile only its closure")
 
 
+def _real(tensor: Tensor) -> Tensor:
+    """As in torch, a complex number is stepped as two real ones."""
+    return as_pairs(tensor) if tensor.is_complex() else tensor
+
+
 class _Run:
     """One call of `step`. The state has torch's keys, so that its checkpoints load."""
 
     def __init__(self, group: dict[str, Any], state: Any, closure: Callable[[], Any]) -> None:
-        self.group, self.params, self.state, self.closure = group, group["params"], state, closure
+        self.group, self.state, self.closure = group, state, closure
+        self.params = list(map(_real, group["params"]))
         self.evaluations_left = group["max_eval"]
         state.setdefault("func_evals", 0)
         state.setdefault("n_iter", 0)
@@ -84,9 +91,11 @@ class _Run:
             raise TypeError("LBFGS: the closure must return the loss")
         self.evaluations_left -= 1
         self.state["func_evals"] += 1
-        grads = (zeros_like(each) if each.grad is None else each.grad for each in self.params)
+        grads = (
+            zeros_like(each) if each.grad is None else each.grad for each in self.group["params"]
+        )
         loss = returned.item() if isinstance(returned, Tensor) else float(returned)
-        return returned, loss, cat([grad.reshape(-1) for grad in grads])
+        return returned, loss, cat([_real(grad).reshape(-1) for grad in grads])
 
     def minimise(self) -> Any:
         first, loss, gradient = self.evaluate()

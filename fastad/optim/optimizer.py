@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastad.autograd.modes import no_grad
-from fastad.common.dtypes import FLOAT64
+from fastad.common.dtypes import FLOAT64, INEXACT
 from fastad.core.access import are_alike
 from fastad.core.tensor import Tensor
 from fastad.ops.conversion import tensor
@@ -157,7 +157,7 @@ def _copied(value: Any, param: Tensor | None = None, name: Any = None) -> Any:
         return tensor(value, device=value.device if isinstance(value, Tensor) else None)
     if name in ("step", "mu_product"):  # plain numbers. A narrower count would stop growing
         return tensor(value, FLOAT64, "cpu")
-    return tensor(value, param.dtype if param.is_floating_point() else None, param.device)
+    return tensor(value, param.dtype if param.dtype.kind in INEXACT else None, param.device)
 
 
 def _overwrite(present: dict[Any, Any], wanted: Mapping[Any, Any]) -> None:

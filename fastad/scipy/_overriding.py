@@ -57,12 +57,14 @@ class Override:
         return function
 
 
-def overrides(scipys: Function, arrays: int = 1) -> Callable[[Function], Function]:
+def overrides(
+    scipys: Function, arrays: int = 1, takes_complex: bool = False
+) -> Callable[[Function], Function]:
     """Decorate the form for tensors of a SciPy function, whose first parameters are `arrays`."""
 
     def decorate(formula: Function) -> Function:
         override = Override(scipys, formula, Entry(formula, arrays).__call__)
-        entry = Entry(override.__call__, arrays=0)
+        entry = Entry(override.__call__, arrays=0, takes_complex=takes_complex)
         return override.named(
             lambda *args, **kwargs: either(override.name, scipys, entry, args, kwargs)
         )

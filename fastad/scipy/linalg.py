@@ -321,13 +321,13 @@ eigvalsh = overrides(scipy.linalg.eigvalsh)(
 )
 
 
-@overrides(scipy.linalg.expm)
+@overrides(scipy.linalg.expm, takes_complex=True)
 def expm(A: Tensor) -> Tensor:
     """The exponential of each square matrix."""
     a = inexact(A.reshape(1, 1) if A.numel() == 1 and A.ndim < 2 else A)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise linalg.LinAlgError(f"expm: expected a square matrix, but got shape {a.shape}")
-    return linalg.matrix_exp(*_floats(False, a))
+    return linalg.matrix_exp(a if a.is_complex() else _floats(False, a)[0])
 
 
 @overrides(scipy.linalg.block_diag, arrays=0)

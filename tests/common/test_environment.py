@@ -54,7 +54,6 @@ def test_relations_between_dtypes(first):
         ("t.device('gpu')", RuntimeError, "expected a name"),
         ("t.ones(1, dtype=t.bfloat16)", TypeError, "bfloat16 is not supported"),
         ("t.ones(1).bfloat16()", TypeError, "bfloat16 is not supported"),
-        ("t.ones(1).to(t.complex64)", TypeError, "complex64 is not supported"),
         ("t.ones(1).type('torch.sparse.FloatTensor')", TypeError, "is not supported"),
         ("t.ones(1).to(memory_format=t.channels_last)", NotImplementedError, "channels_last"),
         ("t.ones_like(t.ones(1), memory_format=1)", NotImplementedError, "ones_like: memory"),

@@ -66,7 +66,7 @@ def test_a_dtype_equals_its_name_and_numpys(name):
     assert [dtype == other for other in DTYPES].count(True) == 1
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "uint32", "object", "datetime64[s]"])
+@pytest.mark.parametrize("dtype", ["bytes", "uint32", "object", "datetime64[s]"])
 def test_other_dtypes_are_refused(dtype):
     with pytest.raises(TypeError, match=r"from_numpy: dtype .* is not supported"):
         fastad.from_numpy(np.zeros(1, dtype))

@@ -76,8 +76,8 @@ def test_errors():
             consume(leaf)
     with pytest.raises(TypeError, match="list"):
         fastad.from_dlpack([1.0])
-    with pytest.raises(TypeError, match="complex"):
-        fastad.from_dlpack(torch.ones(1, dtype=torch.complex64))
+    with pytest.raises(TypeError, match="uint32"):
+        fastad.from_dlpack(torch.ones(1, dtype=torch.uint32))
     with pytest.raises((BufferError, RuntimeError), match="dtype"):
         fastad.from_dlpack(torch.ones(1, dtype=torch.bfloat16))
     fastad.from_dlpack(capsule := dlpack.to_dlpack(leaf))

@@ -82,8 +82,8 @@ def test_nested_state_keeps_its_types():
 def test_the_first_format_loads():
     state = loaded(FORMAT_1)
     assert state["w"].tolist() == [1, -2] and state[3] == (None, math.inf)
-    with pytest.raises(ValueError, match="version 2"):
-        loaded(FORMAT_1.replace(b'version\\": 1', b'version\\": 2'))
+    with pytest.raises(ValueError, match="version 3"):
+        loaded(FORMAT_1.replace(b'version\\": 1', b'version\\": 3'))
 
 
 def test_a_resumed_run_matches_an_unbroken_one():

@@ -12,6 +12,7 @@ from fastad.graph.passes.loops.elements import with_direct_lookups
 from fastad.graph.passes.loops.sparse import with_sparse_sums
 from fastad.graph.passes.lower import lower
 from fastad.graph.passes.memory import CACHE_LINE
+from fastad.graph.passes.pairs.ports import with_ports_of
 from fastad.graph.passes.parallel import parallelise
 from fastad.graph.passes.simplify import simplify
 from fastad.graph.program import REGISTER_BYTES, Port, Program
@@ -24,7 +25,7 @@ _MOST_IN_REGISTERS = 1000  # steps, so that a body's share of the stack stays sm
 
 def build_program(recorded: FlatTape) -> Program:
     tape = simplify(recorded)
-    return encode_program(tape, _steps(tape, {}, is_safe=True))
+    return with_ports_of(recorded, encode_program(tape, _steps(tape, {}, is_safe=True)))
 
 
 def _steps(tape: FlatTape, strides: dict[int, Shape], is_safe: bool) -> list[Step]:

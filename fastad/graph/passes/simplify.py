@@ -13,6 +13,7 @@ from fastad.graph.passes import patches, tables
 from fastad.graph.passes.builder import COMMUTATIVE, Builder, Rewrite
 from fastad.graph.passes.loops.hoist import add_loop
 from fastad.graph.passes.loops.prune import prune
+from fastad.graph.passes.pairs.ports import all_real
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family
 from fastad.graph.primitives.reference import LONG_SUM, POWER_SHORTCUTS
@@ -23,7 +24,7 @@ _MOST_VIEWS = 4
 
 
 def simplify(tape: FlatTape, widens_sums: bool = True, is_step: bool = False) -> FlatTape:
-    """An equal tape with fewer and simpler rows.
+    """An equal tape with fewer and simpler rows, none of them complex.
 
     If it `widens_sums`, long float32 sums are taken in float64. A sum in a tree has no need.
     """
@@ -31,7 +32,7 @@ def simplify(tape: FlatTape, widens_sums: bool = True, is_step: bool = False) ->
     b = Builder(rewrites, add_loop)
     b.written = () if is_step else tape.writes
     with np.errstate(all="ignore"):
-        renamed = b.add_tape(tape := prune(tape), {})
+        renamed = b.add_tape(tape := prune(all_real(tape)), {})
     writes = {position: renamed[row] for position, row in tape.writes.items()}
     return prune(b.live_tape([renamed[row] for row in tape.outputs], writes, is_step))
 

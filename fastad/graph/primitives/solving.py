@@ -21,6 +21,7 @@ Array = np.ndarray
 
 # After so many halvings, any float64 is less than 1.
 MOST_SQUARINGS = 1024
+LAPACK_LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}  # by NumPy's letter for the dtype
 
 
 class Triangle(NamedTuple):
@@ -39,7 +40,7 @@ class Triangle(NamedTuple):
 def scipy_routine(name: str, dtype: np.dtype) -> Callable[..., Any]:
     from scipy.linalg import blas, lapack  # slow to import
 
-    name = ("s" if dtype.itemsize == 4 else "d") + name
+    name = LAPACK_LETTERS[dtype.char] + name
     return getattr(lapack, name, None) or getattr(blas, name)
 
 

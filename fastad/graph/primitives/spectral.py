@@ -88,18 +88,21 @@ def _qr(a: Array, full: bool, lwork: int) -> tuple[list[Array], int]:
 
 
 def _over_gaps(rotation: Any, values: Any) -> Any:
-    """`(x - x.mT)[i, j] / (values[j] - values[i])`, off the diagonal.
+    """`(x - x.mH)[i, j] / (values[j] - values[i])`, off the diagonal.
 
     Equal values do no harm so long as their vectors go unused.
     """
     gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
     half = p.zero_wins(rotation, p.where(solving.identity_like(gaps) == 1, 0, 1 / gaps))
-    return half + half.mT
+    return half + half.mH
 
 
 def _eigh_rule(g: Any, y: Any, shape: Shape) -> Any:
-    (v, w), (gv, gw) = unpacked("eigh", y, shape), unpacked("eigh", g, shape)
-    return v @ (_over_gaps(v.mT @ gv, w) / 2 + gw.diag_embed()) @ v.mT
+    return eigh_cotangent(*unpacked("eigh", y, shape), *unpacked("eigh", g, shape))
+
+
+def eigh_cotangent(v: Any, w: Any, gv: Any, gw: Any) -> Any:
+    return v @ (_over_gaps(v.mH @ gv, w) / 2 + gw.diag_embed()) @ v.mH
 
 
 def _svd_parts(packed: Any, shape: Shape, full: bool) -> tuple[Any, Any, Any]:
@@ -109,14 +112,17 @@ def _svd_parts(packed: Any, shape: Shape, full: bool) -> tuple[Any, Any, Any]:
 
 
 def _svd_rule(g: Any, y: Any, param: bool, shape: Shape) -> Any:
-    (u, s, v), (gu, gs, gv) = _svd_parts(y, shape, param), _svd_parts(g, shape, param)
+    return svd_cotangent(*_svd_parts(y, shape, param), *_svd_parts(g, shape, param))
+
+
+def svd_cotangent(u: Any, s: Any, v: Any, gu: Any, gs: Any, gv: Any) -> Any:
     row, column = s.unsqueeze(-2), s.unsqueeze(-1)
-    turns = _over_gaps(u.mT @ gu, s * s) * row + column * _over_gaps(v.mT @ gv, s * s)
-    result = u @ (turns + gs.diag_embed()) @ v.mT
-    if shape[-2] > shape[-1]:
-        return result + p.zero_wins(gu - u @ (u.mT @ gu), 1 / row) @ v.mT
-    if shape[-2] < shape[-1]:
-        return result + u @ p.zero_wins(gv - v @ (v.mT @ gv), 1 / row).mT
+    turns = _over_gaps(u.mH @ gu, s * s) * row + column * _over_gaps(v.mH @ gv, s * s)
+    result = u @ (turns + gs.diag_embed()) @ v.mH
+    if u.shape[-2] > v.shape[-2]:
+        return result + p.zero_wins(gu - u @ (u.mH @ gu), 1 / row) @ v.mH
+    if u.shape[-2] < v.shape[-2]:
+        return result + u @ p.zero_wins(gv - v @ (v.mH @ gv), 1 / row).mH
     return result
 
 

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from fastad.common.devices import CPU
+from fastad.common.lazy import imported
 from fastad.core.access import as_number, dtype_of, is_older, is_view, stands_for_number
 from fastad.core.arguments import ArgumentTensor, ArrayTensor
 from fastad.core.batched import levels_of
+from fastad.core.complexes import RealOnly, require_real
 from fastad.core.mode import mode, next_serial, switched
 from fastad.core.tensor import StandIn, Tensor, method, undressed
 from fastad.core.trees import leaves, tree_map
@@ -50,7 +52,7 @@ _READS_NO_VALUES = {
 # These give positions, truths or text, so NumPy may compute them whatever requires grad.
 _HAS_NO_DERIVATIVE = {
     np.argpartition, np.array2string, np.array_equiv, np.array_repr, np.array_str, np.digitize,
-    np.iscomplex, np.isin, np.lexsort, np.nanargmax, np.nanargmin,
+    np.isin, np.lexsort, np.nanargmax, np.nanargmin,
 }  # fmt: skip
 # These are called as `np.zeros(3, like=tensor)`, and their entries take that tensor first.
 TAKES_LIKE = {
@@ -142,6 +144,8 @@ def __array_function__(self: Tensor, func: Any, types: Any, args: Any, kwargs: A
     like = [undressed(self)] if func in TAKES_LIKE else []
 
     def compute(*args: Any, **options: Any) -> Any:
+        if func not in FUNCTIONS and func.__module__ == "numpy.fft":
+            imported("fastad.interop.numpy.fourier:")
         if func not in FUNCTIONS:
             raise Unsupported("is not supported")
         return computed(FUNCTIONS[func], (*like, *args), options)
@@ -171,18 +175,23 @@ def dispatch(
             return compute(*args, **kwargs)
         except LinAlgError as error:
             raise np.linalg.LinAlgError(str(error)) from None
-        except Unsupported as error:
+        except (Unsupported, RealOnly) as refusal:
+            cause = refusal if isinstance(refusal, Unsupported) else _without_complex()
             if any(map(is_beyond_numpy, tensors)):
                 if not prefers_tensors and any(map(_has_own_override, leaves((args, kwargs)))):
                     return NotImplemented  # NumPy then asks that type
                 raise Unsupported(
-                    f"{name} {error} when a tensor requires grad, is under vmap or is on a GPU. "
-                    f"{error.cure}; or, to do without a gradient, pass tensor.detach().cpu()"
+                    f"{name} {cause} when a tensor requires grad, is under vmap or is on a GPU. "
+                    f"{cause.cure}; or, to do without a gradient, pass tensor.detach().cpu()"
                 ) from None
     for leaf in leaves((args, kwargs)) if mode.recorder else ():
         if isinstance(leaf, np.ndarray):  # an entry may have taken it before it gave up
             note_read(leaf)
     return with_arrays(numpys, args, kwargs)
+
+
+def _without_complex() -> Unsupported:
+    return Unsupported("is not supported with complex numbers", "Take .real, .imag or abs() first")
 
 
 def _has_own_override(operand: Any) -> bool:
@@ -254,7 +263,12 @@ def as_arrays(
     )
     unsigned = next((dtype for each in given if (dtype := unsigned_dtype(each)) is not None), None)
     start = next_serial()
-    results = saving_copies(entry, *args, **kwargs)
+    try:
+        if not entry.takes_complex:
+            require_real("", *given)
+        results = saving_copies(entry, *args, **kwargs)
+    except RealOnly:
+        raise _without_complex() from None
     may_share = entry.is_view and not any(map(is_scalar, args))
 
     def dressed(result: Any) -> Any:

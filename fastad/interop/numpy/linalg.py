@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastad import linalg
-from fastad.common.dtypes import FLOAT64
+from fastad.common.dtypes import FLOAT64, promote_types, real_dtype
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
@@ -73,9 +73,11 @@ def _in_double(solve: Callable[..., Any], arrays: int = 1) -> Callable[..., Any]
     @functools.wraps(solve)
     def rounded(*args: Any, **kwargs: Any) -> Any:
         given = promoted(*map(inexact, args[:arrays]))
-        results = solve(*(cast(each, FLOAT64) for each in given), *args[arrays:], **kwargs)
         dtype = dtype_of(given[0])
-        return tree_map(lambda y: cast(y, dtype) if y.dtype.is_floating_point else y, results)
+        wide = (cast(each, promote_types(dtype, FLOAT64)) for each in given)
+        results = solve(*wide, *args[arrays:], **kwargs)
+        narrow = {"f": real_dtype(dtype), "c": dtype}
+        return tree_map(lambda y: cast(y, narrow.get(y.dtype.kind, y.dtype.dtype)), results)
 
     return rounded
 
@@ -101,13 +103,13 @@ def _qr(a: Tensor, mode: str = "reduced") -> Any:
 
 def _mirrored(a: Tensor, upper: bool) -> Tensor:
     """NumPy reads one triangle, so only that has a gradient. Torch shares it between the two."""
-    a = a.mT if upper else a
-    return a.tril() + a.tril(-1).mT
+    a = a.mH if upper else a
+    return a.tril() + a.tril(-1).mH
 
 
 def _eigh(a: Tensor, UPLO: str = "L") -> EighResult:
     only("UPLO", UPLO, "L", "U", "l", "u")
-    return EighResult(*linalg.eigh(_mirrored(a, UPLO in "Uu")))
+    return EighResult(*linalg.eigh(_mirrored(a, UPLO in "Uu"), UPLO if a.is_complex() else "L"))
 
 
 def _pinv(a: Tensor, rcond: Any, hermitian: bool) -> Tensor:
@@ -135,7 +137,7 @@ def _multi_dot(arrays: Any) -> Tensor:
 
 implement({
     np.dot: paired(_dot),
-    np.vdot: paired(lambda a, b: a.flatten() @ b.flatten()),
+    np.vdot: paired(lambda a, b: a.flatten().conj() @ b.flatten()),
     np.inner: paired(inner),
     np.outer: paired(lambda a, b: a.flatten().outer(b.flatten())),
     np.kron: paired(products.kron),

@@ -146,7 +146,6 @@ implement({
     np.eye: lambda like, N, M=None, k=0, dtype=None: _eye(like, N, M, k, dtype),
     np.identity: lambda like, n, dtype=None: _eye(like, n, n, 0, dtype),
 }, is_maker=True)  # fmt: skip
-implements(np.imag)(lambda val: val.new_zeros(val.shape))
 
 
 implement({

@@ -135,7 +135,7 @@ def _sort(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> No
     writable(a).copy_(FUNCTIONS[np.sort](a, operator.index(axis), kind))
 
 
-_flattened = _of_the_array("flatten", Entry(FUNCTIONS[np.ravel].compute))
+_flattened = _of_the_array("flatten", Entry(FUNCTIONS[np.ravel].compute, takes_complex=True))
 
 
 def _flatten(self: ArrayTensor, *args: Any, **kwargs: Any) -> Any:
@@ -213,7 +213,25 @@ def _anything_else(self: ArrayTensor, name: str) -> Any:
 def _of_the_number(self: NumberTensor, name: str) -> Any:
     if name.startswith("_") or not hasattr(float, name):
         raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-    return self if name == "real" else getattr(self.item(), name)
+    return getattr(self.item(), name)
+
+
+def _conjugate(self: StandIn) -> Tensor:
+    return dressed_like(self, self._plain.conj()) if self.is_complex() else self
+
+
+def _part(name: str) -> property:
+    def read(self: ArrayTensor) -> Any:
+        if self.is_complex():
+            return dressed_like(self, getattr(self._plain, name))
+        return self if name == "real" else np.imag(self)
+
+    def assign(self: ArrayTensor, value: Any) -> None:
+        if name == "imag" and not self.is_complex():
+            raise TypeError("array does not have imaginary part to set")
+        setitem(read(self), ..., value)
+
+    return property(read, assign)
 
 
 def _data(self: ArrayTensor) -> Tensor:
@@ -227,16 +245,15 @@ for _name, _attribute in vars(Tensor).items():
         setattr(StandIn, _name, _of_the_tensor(_name))
 for _name, _entry in {
     **{name: FUNCTIONS[getattr(np, name)] for name in _SAME_AS_FUNCTIONS.split()},
-    "reshape": Entry(_reshape, is_view=True),
-    "transpose": Entry(_transpose, is_view=True),
+    "reshape": Entry(_reshape, is_view=True, takes_complex=True),
+    "transpose": Entry(_transpose, is_view=True, takes_complex=True),
     "sort": Entry(_sort, arrays=0),
 }.items():
     setattr(ArrayTensor, _name, _of_the_array(_name, _entry))
 for _name, _attribute in {
     "T": property(lambda self: self.transpose()),
     "mT": property(lambda self: self.swapaxes(-2, -1)),
-    "real": property(lambda self: self),
-    "imag": property(np.imag),
+    **{name: _part(name) for name in ("real", "imag")},
     "data": property(_data, vars(StandIn)["data"].fset),
     "dtype": property(lambda self: self._plain.dtype if self._unsigned is None else self._unsigned),
     "copy": _copy,
@@ -245,7 +262,7 @@ for _name, _attribute in {
     "nbytes": property(lambda self: self.dtype.itemsize * self.numel()),
     "flatten": _flatten,
     "flat": property(_Flat, lambda self, values: _Flat(self).__setitem__(slice(None), values)),
-    **dict.fromkeys(("conj", "conjugate"), lambda self: self),
+    **dict.fromkeys(("conj", "conjugate"), _conjugate),
     **dict.fromkeys(("__copy__", "__deepcopy__"), lambda self, memo=None: _copy(self, "K")),
     "fill": lambda self, value: setitem(self, ..., value) if self._is_array else None,
     "view": _view,
@@ -254,5 +271,10 @@ for _name, _attribute in {
     "__getattr__": _anything_else,
 }.items():
     setattr(ArrayTensor, _name, _attribute)
-for _name, _attribute in {"conjugate": lambda self: self, "__getattr__": _of_the_number}.items():
+for _name, _attribute in {
+    "conjugate": _conjugate,
+    "real": property(lambda self: NumberTensor(self._plain.real) if self.is_complex() else self),
+    "imag": property(lambda self: NumberTensor(self._plain.imag) if self.is_complex() else 0.0),
+    "__getattr__": _of_the_number,
+}.items():
     setattr(NumberTensor, _name, _attribute)

@@ -195,6 +195,7 @@ def _convolve(a: Tensor, v: Tensor, mode: str = "full") -> Tensor:
 
 @implements(np.correlate, arrays=2)
 def _correlate(a: Tensor, v: Tensor, mode: str = "valid") -> Tensor:
+    v = v.conj()
     if len(a) < len(v):  # which side of "same" gets the odd element
         return _convolve(a.flip(0), v, mode).flip(0)
     return _convolve(a, v.flip(0), mode)

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import FLOAT32, FLOAT64
+from fastad.common.dtypes import FLOAT32, FLOAT64, INEXACT
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.arguments import ArgumentTensor, ArrayTensor, NumberTensor
 from fastad.core.batched import levels_of
 from fastad.core.mode import mode
-from fastad.core.promotion import result_type
+from fastad.core.promotion import Number, result_type
 from fastad.core.tensor import StandIn, Tensor, undressed
 from fastad.core.write import write
 from fastad.interop.numpy.dispatch import REFLECTED, as_arrays, dispatch, saving_copies
@@ -30,7 +30,7 @@ _OPERANDS = Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, ra
 
 def is_key(value: Any) -> bool:
     """NumPy would have given an integer or a bool, which Python takes by value."""
-    return is_scalar(value) and dtype_of(value).kind != "f"
+    return is_scalar(value) and dtype_of(value).kind not in INEXACT
 
 
 def _hash(self: StandIn) -> int:
@@ -63,11 +63,11 @@ def _promotes_alike(self: ArrayTensor, other: Any) -> bool:
 
 
 def _note_widening(result: Any, operands: Any) -> None:
-    if mode.call and isinstance(result, Tensor) and dtype_of(result).kind == "f":
+    if mode.call and isinstance(result, Tensor) and dtype_of(result).kind in INEXACT:
         given = [
             each.item() if isinstance(each, np.generic) else each
             for each in operands
-            if isinstance(each, Tensor | np.number | int | float)
+            if isinstance(each, Tensor | np.number | Number)
         ]
         given += [array(np.zeros(1, each.dtype)) for each in operands if type(each) is np.ndarray]
         mode.call.has_widened |= result_type(*given) != dtype_of(result)
@@ -83,7 +83,7 @@ def _binary(name: str, ufunc: np.ufunc, is_reflected: bool) -> Callable[..., Any
         if isinstance(self, ArrayTensor):
             if _promotes_alike(self, other):
                 return _kind(self, other)(saving_copies(torchs, self._plain, undressed(other)))
-        elif isinstance(other, NumberTensor | int | float) and not isinstance(other, np.generic):
+        elif isinstance(other, NumberTensor | Number) and not isinstance(other, np.generic):
             return NumberTensor(torchs(self._plain, undressed(other)))
         if name == "mul" and isinstance(other, list | tuple) and is_key(self):
             return other * self.item()

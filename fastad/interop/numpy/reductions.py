@@ -135,8 +135,9 @@ def _var(
     a = inexact(a) if dtype is None else array(a, dtype)
     spread = _masked(a - _mean(a, axis, keepdims=True, where=where), where, 0)
     freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
-    squares = _sum(spread**2, axis, keepdims=keepdims)
-    return cast(inexact(squares) / abs(freedom * (freedom > 0)), dtype_of(a))
+    squares = spread.real**2 + spread.imag**2 if a.is_complex() else spread**2
+    squares = _sum(squares, axis, keepdims=keepdims)
+    return cast(inexact(squares) / abs(freedom * (freedom > 0)), dtype_of(a.real))
 
 
 @implements(np.average)

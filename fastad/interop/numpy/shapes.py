@@ -310,7 +310,6 @@ implement({
     np.broadcast_to: lambda array, shape: array.expand(ints(shape)),
     np.diagonal: lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2),
     np.linalg.diagonal: lambda x, *, offset=0: x.diagonal(offset, -2, -1),
-    np.real: lambda val: val,
     np.real_if_close: lambda a, tol=100: a,
     np.split: partial(_split, True),
     np.array_split: partial(_split, False),

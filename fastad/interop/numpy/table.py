@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastad.common.dtypes import FLOAT64, INT64, SIGNED_FOR, SUPPORTED
+from fastad.common.dtypes import FLOAT64, INEXACT, INT64, SIGNED_FOR, SUPPORTED
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.arguments import ArrayTensor, NumberTensor
+from fastad.core.complexes import RealOnly
 from fastad.core.mode import mode
 from fastad.core.tensor import Function, Tensor, constant, to_tensor, undressed
 from fastad.core.trees import leaves, tree_map
@@ -43,6 +44,7 @@ class Entry(NamedTuple):
     is_view: bool = False  # its result may share memory with an argument
     is_maker: bool = False  # its result is an array, and no scalar, even if it has no axes
     is_typed: bool = False  # it finds NumPy's dtype for unsigned integers too
+    takes_complex: bool = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         signature = _signature(self.compute)
@@ -178,6 +180,8 @@ def _copied(value: Any, dtype: Any) -> Tensor:
     for leaf in leaves(value) if mode.recorder else ():
         if isinstance(leaf, np.ndarray):
             note_read(leaf)
+    if dtype is not None and np.dtype(dtype).kind not in "bc" and np.iscomplexobj(value):
+        raise RealOnly(f"an array of {np.dtype(dtype)}")
     try:
         made = np.array(value, None if dtype is None else supported(dtype))
     except OverflowError as error:
@@ -193,14 +197,14 @@ def ints(value: Any) -> tuple[int, ...]:
 
 def positions(value: Any) -> Tensor:
     index = array(value)
-    if index.dtype.is_floating_point and index.numel():
+    if index.dtype.kind in INEXACT and index.numel():
         raise TypeError(f"indices must be integers, not {index.dtype}")
     return cast(index, INT64)
 
 
 def promoter(value: Any) -> Any:
     """An operand's dtype, or if it is a Python number, a zero that promotes as it does."""
-    if type(value) in (bool, int, float):
+    if type(value) in (bool, int, float, complex):
         return type(value)()
     if not isinstance(value, Tensor):
         return value.dtype
@@ -216,7 +220,9 @@ def operands(*values: Any) -> list[Any]:
 
 
 def _has_promoter(value: Any) -> bool:
-    return type(value) in (bool, int, float, np.ndarray) or isinstance(value, Tensor | np.number)
+    return type(value) in (bool, int, float, complex, np.ndarray) or isinstance(
+        value, Tensor | np.number
+    )
 
 
 def promoted(*values: Any) -> list[Tensor]:
@@ -227,7 +233,7 @@ def promoted(*values: Any) -> list[Tensor]:
 
 
 def inexact(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype.is_floating_point else cast(tensor, FLOAT64)
+    return tensor if tensor.dtype.kind in INEXACT else cast(tensor, FLOAT64)
 
 
 def only(name: str, value: Any, *allowed: Any) -> None:

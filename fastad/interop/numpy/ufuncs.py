@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastad import linalg
-from fastad.common.dtypes import BOOL, SIGNED_FOR, outranks
+from fastad.common.dtypes import BOOL, INEXACT, SIGNED_FOR, outranks
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
@@ -55,7 +55,7 @@ def _cbrt(x: Tensor) -> Tensor:
 
 
 def _whole(round: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda x: round(x) if x.dtype.is_floating_point else x
+    return lambda x: round(x) if x.dtype.kind in INEXACT else x
 
 
 _NUMPY: dict[str, Any] = _attributes(
@@ -70,18 +70,18 @@ _NUMPY: dict[str, Any] = _attributes(
 ) | {
     "absolute": lambda x: x if x.dtype == "bool" else x.abs(),
     "reciprocal": lambda x: cast(1 / x, x.dtype.dtype),
-    "sign": lambda x: p.where(x != x, x, x.sign()),
+    "sign": lambda x: p.where(x != x, x, x.sgn()),
     "heaviside": lambda x, at_zero: p.where(x != x, x, x.heaviside(at_zero)),
     "floor": _whole(p.floor), "ceil": _whole(p.ceil), "trunc": _whole(p.trunc),
     "cbrt": _cbrt,
     "frexp": lambda x: tuple(frexp(x)), "ldexp": ldexp, "nextafter": nextafter,
-    "conjugate": lambda x: x,
+    "conjugate": Tensor.conj,
     "divmod": lambda a, b: (a // b, a % b),
     "modf": lambda x: (p.copysign(p.where(x.isinf(), 0, x.frac()), x.detach()), x.trunc()),
     "matmul": paired(operator.matmul),
     "vecdot": linalg.vecdot,
     "matvec": lambda a, v: (a @ v[..., None])[..., 0],
-    "vecmat": lambda v, a: (v[..., None, :] @ a)[..., 0, :],
+    "vecmat": lambda v, a: (v.conj()[..., None, :] @ a)[..., 0, :],
 }  # fmt: skip
 
 _SCIPY = scipy_ufuncs.FORMULAS | {"cbrt": _cbrt}
@@ -153,6 +153,12 @@ def _add_at(a: Any, indices: Any, b: Any) -> None:
 
 @cache
 def ufunc_entry(ufunc: np.ufunc, method: str) -> Entry:
+    """NumPy's own are primitives or little more, which refuse complex numbers if they must."""
+    is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+    return _entry(ufunc, method)._replace(takes_complex=is_numpys)
+
+
+def _entry(ufunc: np.ufunc, method: str) -> Entry:
     _formula(ufunc)
     if method == "__call__":
         return Entry(partial(_call, ufunc), arrays=0, is_typed=True)

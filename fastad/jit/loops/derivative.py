@@ -8,6 +8,7 @@ from typing import Any
 from fastad.autograd.derivative import repeated
 from fastad.autograd.engine import already_freed
 from fastad.common.devices import CPU
+from fastad.common.dtypes import INEXACT
 from fastad.core.mode import mode
 from fastad.core.node import Joint, Node
 from fastad.core.tensor import Tensor, wrap
@@ -140,6 +141,6 @@ class _BackwardLoop:
         own = self.own
         storage = self._zeros(end, (own.length,))._storage
         edge: Node | None = self.node.edges[end]
-        if end < own.carries and storage.array.dtype.kind == "f":
+        if end < own.carries and storage.array.dtype.kind in INEXACT:
             edge = self.node.result(own.carries + own.ys + end, storage.array)
         return wrap(storage, edge)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL, FLOAT64, INT64
+from fastad.common.dtypes import BOOL, FLOAT64, INEXACT, INT64, real_dtype
 from fastad.common.forks import Lock
 from fastad.core.apply import as_dtype
 from fastad.core.arguments import argument_array, standing_for
@@ -72,7 +72,8 @@ class Recorder:
         tape = self.rows.tape
         rows = set(zip(tape.column("primitive"), tape.column("dtype"), strict=True))
         return any(
-            dtype != FLOAT64 and (dtype.kind == "f" or primitive in (p.add, p.sub, p.neg))
+            real_dtype(dtype) != FLOAT64
+            and (dtype.kind in INEXACT or primitive in (p.add, p.sub, p.neg))
             for primitive, dtype in rows
         )
 

@@ -10,6 +10,7 @@ from fastad.core.lines import users_line
 from fastad.core.mode import mode, next_serial
 from fastad.core.storage import Storage
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import with_part
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.tape import FlatTape, Line
 from fastad.jit.misses import Kind, Miss
@@ -81,7 +82,7 @@ class Rows:
         while storage.serial not in self.values:
             assert storage.parent is not None
             primitive, param = storage.way_back()
-            sources = [storage.parent] if primitive in (p.update, p.put) else []
+            sources = [storage.parent] if primitive in (p.update, p.put, with_part) else []
             sources += [storage.index] if storage.index else []
             storage = storage.parent
             row = self._append(primitive, (*map(row_of, sources), row), param, storage, line)

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import convolution, scans, solving, sparse
+from fastad.graph.primitives.complexes import from_pairs, to_pairs
 from fastad.graph.primitives.primitive import Family, Primitive
 from fastad.graph.primitives.reference import numpy_index
 from fastad.graph.tape import Row
@@ -210,6 +211,8 @@ _BY_FAMILY: dict[Family, Rule] = {
     Family.PRODUCT: _product,
 }
 _BY_PRIMITIVE: dict[Primitive, Rule] = {
+    to_pairs: lambda flow, row, operands, value: operands[0][..., None],
+    from_pairs: lambda flow, row, operands, value: flow.merged(operands[0], (-1,))[..., 0],
     p.update: _update,
     p.assemble: _assemble,
     p.take: _take,

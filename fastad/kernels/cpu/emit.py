@@ -5,7 +5,7 @@ from itertools import count
 
 from fastad.common.dtypes import INT64
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Repeat, Routine, Task
-from fastad.kernels.cpu import convolution, lapack, scans, sparse
+from fastad.kernels.cpu import complex_lapack, convolution, fourier, lapack, scans, sparse
 from fastad.kernels.cpu.emitter import Emitter
 from fastad.kernels.cpu.extent import Extent
 from fastad.kernels.cpu.general import Form
@@ -20,6 +20,8 @@ _ROUTINES: dict[str, Callable[..., None]] = {
     **scans.ROUTINES,
     **lapack.ROUTINES,
     **sparse.ROUTINES,
+    **complex_lapack.ROUTINES,
+    **fourier.ROUTINES,
 }
 _EMITTERS: dict[type, Callable[..., None]] = {
     Loop: emit_loop,

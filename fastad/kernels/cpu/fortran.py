@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 from llvmlite import ir
 
+from fastad.graph.primitives.solving import LAPACK_LETTERS
 from fastad.kernels.cpu import vector
 from fastad.kernels.cpu.emitter import BYTE, INT32, POINTER, Emitter, Pointer
 from fastad.kernels.cpu.extent import I64, Extent, as_value
@@ -35,7 +36,7 @@ def call(
         (cell := emitter.scratch(1, kind)).store(emitter.constant(number, kind, 1))
         return cell.address
 
-    symbol = SYMBOL_PREFIX + ("s" if dtype.itemsize == 4 else "d") + name
+    symbol = SYMBOL_PREFIX + LAPACK_LETTERS[dtype.char] + name
     vector.call(emitter.builder, symbol, ir.VoidType(), *map(address, arguments))
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from fastad.graph.primitives.convolution import ROLES
 from fastad.graph.tasks import Lookup, Loop, Nonzero, Product, Routine, Task, Term
-from fastad.kernels.cpu import lapack
+from fastad.kernels.cpu import complex_lapack, fourier, lapack
 from fastad.kernels.cpu.convolution_plan import plan_general_convolution
 from fastad.kernels.cpu.nest import plan_general_loop
 from fastad.kernels.cpu.product_plan import plan_general_product
-from fastad.kernels.cpu.sizes import Free
+from fastad.kernels.cpu.sizes import Free, renumbered
 from fastad.kernels.cpu.target import Target
 
 
@@ -47,6 +47,8 @@ def generalised(task: Task, target: Target) -> tuple[Form, list[int]]:
         task, plan = replace(task, parallel=True), plan_general_convolution(task, target)
     elif isinstance(task, Routine) and task.name in lapack.ROUTINES:
         task = lapack.with_needed_sizes(task)
+    elif isinstance(task, Routine) and task.name in fourier.ROUTINES | complex_lapack.ROUTINES:
+        task = renumbered(task, int)
     numbers: list[int] = []
 
     def opened(leaf: Any) -> Any:

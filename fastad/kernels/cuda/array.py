@@ -120,6 +120,10 @@ class DeviceArray:
             origin = origin.base  # type: ignore[assignment]
         if origin is not _ADDRESSES or not isinstance(trial, np.ndarray):
             raise ValueError("the result would be a copy of the GPU's memory, not a view of it")
+        return self.retyped(function)
+
+    def retyped(self, function: Callable[[np.ndarray], np.ndarray]) -> DeviceArray:
+        """As `viewed`, for a function that is known never to copy, and may change the dtype."""
         view = function(self.layout)
         address, read_only = view.__array_interface__["data"]
         return DeviceArray(self.owner, address, view.shape, view.dtype, view.strides, not read_only)

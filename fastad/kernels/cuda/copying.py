@@ -14,6 +14,8 @@ from fastad.kernels.cuda.shapes import element_strides
 
 def copy_strided(shape: Shape, itemsize: int, strides: list[Shape], *addresses: int) -> None:
     """Copy to the first address from the second. Each has its `strides`, in bytes."""
+    if itemsize > 8:  # no integer is as wide as a complex128
+        shape, itemsize, strides = (*shape, 2), 8, [(*each, 8) for each in strides]
     bits = np.dtype(f"int{8 * itemsize}")  # so that dtypes of one width share a kernel
     gpu().launch(_kernel(shape, bits, *strides).bound(0, [(ABSOLUTE, at) for at in addresses]))
 

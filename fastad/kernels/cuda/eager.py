@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import REAL_TWINS
 from fastad.graph.primitives.primitive import Primitive
 from fastad.graph.primitives.reference import POWER_SHORTCUTS
 from fastad.graph.tape import FlatTape
 from fastad.kernels.cuda.array import DeviceArray
 from fastad.kernels.cuda.replay import Replayer
 from fastad.kernels.cuda.schedule import build_gpu_program
-from fastad.kernels.cuda.shapes import element_strides, result_dtype, result_shape
+from fastad.kernels.cuda.shapes import real_strides, result_dtype, result_shape
 
 _KEPT_BYTES = 1 << 14  # a program that needs more memory than this returns it after each call
 _ARRAYS = (DeviceArray, np.ndarray)
@@ -80,16 +81,17 @@ def _replayer(primitive: Primitive, param: Any, exponent: Any, *forms: Any) -> R
     An operand's form is its shape, its dtype, and its strides if it is on the GPU.
     """
     shapes, dtypes, strides = zip(*forms, strict=True)
-    if (shape := result_shape(primitive, shapes, param)) is None:
+    real = REAL_TWINS.get(primitive, primitive)
+    if (shape := result_shape(real, shapes, param)) is None:
         return None
     tape = FlatTape()
     rows = list(map(tape.add_input, shapes, dtypes))
     if exponent is not None:
         rows[1] = tape.add_constant(np.array(exponent, dtypes[1]))
-    dtype = result_dtype(primitive, dtypes, param)
+    dtype = result_dtype(real, dtypes, param)
     tape.outputs = [tape.append(primitive, rows, param, shape, dtype)]
     on_device = [each is not None for each in strides]
-    layouts = {i: element_strides(*form) for i, form in enumerate(forms) if on_device[i]}
+    layouts = {i: real_strides(*form) for i, form in enumerate(forms) if on_device[i]}
     replayer = Replayer(build_gpu_program(tape, layouts), [*on_device, True])
     replayer.keeps_frames = replayer.frame_bytes <= _KEPT_BYTES
     return replayer

@@ -11,6 +11,7 @@ from fastad.graph.passes.encode import encode_program
 from fastad.graph.passes.fuse import fuse
 from fastad.graph.passes.in_place import write_in_place
 from fastad.graph.passes.lower import lower
+from fastad.graph.passes.pairs.ports import with_ports_of
 from fastad.graph.passes.simplify import simplify
 from fastad.graph.program import ARITHMETIC, Opcode, Program
 from fastad.graph.tape import FlatTape
@@ -51,7 +52,7 @@ def build_gpu_program(recorded: FlatTape, strides: Mapping[int, Shape]) -> Progr
     tape = simplify(recorded, widens_sums=False)
     # Epilogues come first, since they tell memories apart by buffer and not by port.
     steps = fuse_epilogues(fuse(lower(tape, strides)))
-    return encode_program(tape, write_in_place(steps, tape.writes))
+    return with_ports_of(recorded, encode_program(tape, write_in_place(steps, tape.writes)))
 
 
 def schedule(program: Program) -> Iterator[Item]:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL, INT64
+from fastad.common.dtypes import BOOL, INT64, complex_dtype, real_dtype
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import convolution, scans
+from fastad.graph.primitives.complexes import join, magnitude
 from fastad.graph.primitives.primitive import Family, Primitive
 from fastad.graph.tasks import Shape
 
@@ -22,9 +23,17 @@ def element_strides(shape: Shape, dtype: np.dtype, strides: Shape) -> Shape:
     return tuple([stride // dtype.itemsize if size > 1 else 0 for size, stride in pairs])
 
 
+def real_strides(shape: Shape, dtype: np.dtype, strides: Shape) -> Shape:
+    """`element_strides` as a program sees them, to which a complex number is an axis of two."""
+    own = element_strides(shape, real_dtype(dtype), strides)
+    return (*own, 1) if dtype.kind == "c" else own
+
+
 def result_dtype(primitive: Primitive, dtypes: Sequence[np.dtype], param: Any) -> np.dtype:
     if primitive in _COMPARISONS:
         return BOOL
+    if primitive in (join, magnitude):
+        return (complex_dtype if primitive is join else real_dtype)(dtypes[0])
     if primitive is p.cast:
         return np.dtype(param)
     return INT64 if primitive is p.nonzero else dtypes[1 if primitive is p.where else 0]

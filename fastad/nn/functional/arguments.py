@@ -50,10 +50,10 @@ def to_images(operation: str, input: Tensor, rank: int) -> Tensor:
     return x
 
 
-def as_numbers(operation: str, x: Tensor) -> tuple[Tensor, np.dtype]:
+def as_numbers(operation: str, x: Tensor, or_complex: bool = False) -> tuple[Tensor, np.dtype]:
     """As `in_working_dtype`, but integers pass too."""
     dtype = dtype_of(x)
-    return (x, dtype) if dtype.kind in "iu" else in_working_dtype(operation, x)
+    return (x, dtype) if dtype.kind in "iu" else in_working_dtype(operation, x, or_complex)
 
 
 def to_parameter(operation: str, name: str, value: Tensor, shape: Shape, *dtypes: Any) -> Tensor:

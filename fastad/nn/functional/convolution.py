@@ -25,7 +25,7 @@ class _Operands:
     ) -> None:
         self.operation, self.groups = operation, to_int(operation, groups)
         images = arguments.to_images(operation, input, rank)
-        x, self.dtype = arguments.as_numbers(operation, narrowed(images, weight))
+        x, self.dtype = arguments.as_numbers(operation, narrowed(images, weight), or_complex=True)
         weight = to_tensor(operation, weight)
         if weight.ndim != rank + 2 or 0 in weight.shape[2:]:
             raise RuntimeError(

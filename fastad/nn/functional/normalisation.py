@@ -196,7 +196,7 @@ def _track(layer: _Layer, name: str, running: Tensor, latest: Tensor, momentum: 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """The input over its `p`-norm along `dim`, or over `eps` where that is larger."""
-    x, dtype = in_working_dtype("normalize", input)
+    x, dtype = in_working_dtype("normalize", input, or_complex=True)
     return cast(x / x.norm(p, dim, keepdim=True).clamp(min=eps), dtype)
 
 

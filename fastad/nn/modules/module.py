@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from fastad.autograd.modes import no_grad
+from fastad.common.dtypes import INEXACT
 from fastad.core.tensor import Tensor
 from fastad.nn.conversions import Convertible
 from fastad.nn.modules.hooks import Hook, Hooked, Output, RemovableHandle, add_hook, call_with_hooks
@@ -160,15 +161,20 @@ class Module(Registry, Convertible):
 
         It takes the arguments of `Tensor.to`, but integers and bools keep their dtype.
         """
-        if not (sample := empty(0).to(*args, **kwargs)).is_floating_point():
+        if (sample := empty(0).to(*args, **kwargs)).dtype.kind not in INEXACT:
             raise TypeError(f"Module.to: expected a floating point dtype, not {sample.dtype}")
 
         def convert(each: Tensor) -> Tensor:
-            if each.is_floating_point():
+            if each.dtype.kind in INEXACT:
                 return each.to(*args, **kwargs)
             return each.to(each.new_empty(0, dtype=sample.dtype).to(*args, **kwargs).device)
 
         return self._apply(convert)
+
+    def _with_floats(self, dtype: str) -> Self:
+        if not any(each.is_complex() for each in (*self.parameters(), *self.buffers())):
+            return self.to(dtype)  # which a subclass may have changed
+        return self._apply(lambda each: each.to(dtype) if each.is_floating_point() else each)
 
     def type(self, dst_type: Any) -> Self:
         """Cast every parameter and buffer in place, integers too, and return this module."""

@@ -5,6 +5,7 @@ from inspect import unwrap  # gives the module behind a compiled one
 from typing import Any, TypeVar
 
 from fastad.autograd.modes import no_grad
+from fastad.core.complexes import require_real
 from fastad.core.tensor import Tensor
 from fastad.nn import functional as F
 from fastad.nn.utils.computed import compute_instead, function_of, parameter_of, store_again
@@ -60,6 +61,7 @@ def spectral_norm(
     That is of the matrix whose rows lie along `dim`. Each call in training improves the estimate.
     """
     weight, owner = parameter_of("spectral_norm", module, name), unwrap(module)
+    require_real("spectral_norm", weight)
     if n_power_iterations <= 0:
         raise ValueError(
             f"spectral_norm: n_power_iterations must be positive, not {n_power_iterations}"

@@ -163,13 +163,13 @@ def adds_to_a_shared_array(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (np.fft.fft, "numpy.fft.fft is not supported"),
+        (np.poly, "numpy.poly is not supported"),
         (scipy.special.dawsn, "scipy.special.dawsn is not supported"),
         (np.frompyfunc(abs, 1, 1), "not supported"),
         (lambda x: np.pad(x, 1, "median"), "mode='median'"),
         (lambda x: np.cov(x, fweights=[1, 2]), "fweights"),
         (lambda x: np.exp(x, where=[True, False]), "where"),
-        (lambda x: np.multiply(x, 1j), "complex"),
+        (lambda x: np.sort(x * 1j), "complex"),
         (lambda x: np.add(x, np.ma.array([1, 2])), "MaskedArray"),
         (lambda x: np.exp(x, out=np.zeros(2)), "like=x"),
         (lambda x: np.add.reduceat(x, [0]), "add.reduceat"),

@@ -1,0 +1,1 @@
+"""Complex rows as pairs of real ones, so that later passes and kernels know only real numbers."""

@@ -1,0 +1,286 @@
+"""Complex numbers in whole programs: transforms, loops, optimisers, files and other libraries."""
+
+import ast
+import io
+import pickle
+
+import numba
+import numpy as np
+import numpy_programs
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastad
+from fastad.core.trees import leaves
+
+rng = np.random.default_rng(0)
+
+
+def draws(*shape):
+    return rng.normal(size=(*shape, 2)) @ [1, 1j]
+
+
+def twice(function, *arguments):
+    """The replayed result, once it has been found to be the eager one."""
+    compiled = fastad.compile(function, strict=True)
+    first, second = compiled(*arguments), compiled(*arguments)
+    for a, b in zip(leaves(first), leaves(second), strict=True):
+        assert_allclose(a, b, 1e-11, 1e-12)
+    assert compiled.recordings == 1
+    return second
+
+
+def while_differentiated(function, arrays):
+    found = []
+    fastad.grad(lambda *x: found.append(function(*x)) or x[0].real[0], range(4))(*arrays)
+    return found[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("row", numpy_programs.UFUNCS + numpy_programs.FUNCTIONS)
+def test_numpy_code_keeps_its_meaning_or_refuses(row):
+    arrays = [x + 1j * np.cos(40 * x) / 2 for x in numpy_programs.ARGUMENTS]
+    node = ast.parse(row, mode="eval").body
+    for text in map(ast.unparse, node.elts) if isinstance(node, ast.Tuple) else [row]:
+        function = numpy_programs.program(text)
+        try:
+            found = while_differentiated(function, arrays)
+        except (TypeError, RuntimeError, ValueError) as error:
+            if "complex" not in str(error):
+                with pytest.raises(type(error)):
+                    function(*arrays)
+            continue
+        for ours, theirs in zip(leaves(found), leaves(function(*arrays)), strict=True):
+            ours = ours.detach().numpy() if fastad.is_tensor(ours) else ours
+            assert_allclose(np.asarray(ours), np.asarray(theirs), 1e-9, 1e-9, strict=True)
+
+
+def test_numpys_parts_methods_and_writes():
+    def program(x, z, rate):
+        field = np.exp(1j * rate * x) * z.conj() + (rate * 2j).imag
+        field.real[0] = 2
+        field.imag *= x
+        field[1:] += np.angle(z[1:], deg=True) * np.complex64(1j)
+        return field, field.T.real, x.astype(np.float32) * 1j, np.vdot(field, z), np.std(z), x.imag
+
+    arguments = rng.normal(size=3), draws(3), 0.3
+    for ours, theirs in zip(twice(program, *arguments), program(*arguments), strict=True):
+        assert_allclose(ours, theirs, 1e-7, strict=True)
+
+
+def test_numpy_computes_what_tensors_cannot_unless_a_gradient_is_at_stake():
+    z = draws(4)
+    assert_array_equal(fastad.compile(np.sort)(z), np.sort(z))
+    with pytest.raises(TypeError, match=r"numpy\.sort is not supported with complex numbers"):
+        fastad.grad(lambda z: np.sort(z)[0].real)(z)
+
+
+def spectrum(x):
+    return (abs(np.fft.rfft(np.sin(x)) / (x[:3] + 2j)) ** 2).sum()
+
+
+def test_a_hessian_through_complex_values():
+    x, slope = rng.normal(size=5), fastad.grad(spectrum)
+    expected = [(slope(x + step) - slope(x - step)) / 2e-6 for step in 1e-6 * np.eye(5)]
+    assert_allclose(twice(fastad.func.hessian(spectrum), x), expected, 1e-6, 1e-7)
+    assert_allclose(fastad.func.jacfwd(np.fft.fft)(x), np.fft.fft(np.eye(5)), atol=1e-15)
+
+
+def test_a_sparse_jacobian_follows_complex_values():
+    def function(x):
+        z = fastad.view_as_complex(fastad.as_tensor(x).reshape(3, 2))
+        return fastad.view_as_real(z[1:] * z[:-1].conj()).flatten() + z[0].abs()
+
+    x = rng.normal(size=6)
+    expected = fastad.func.jacrev(function)(x)
+    assert_allclose(fastad.func.sparse_jacobian(function)(x).toarray(), expected, 1e-13)
+
+
+def test_anomalies_are_followed_through_complex_values():
+    z = fastad.tensor([0j, 1], requires_grad=True)
+    with pytest.raises(RuntimeError, match="made by `div`"), fastad.autograd.detect_anomaly():
+        ((z / z).exp().imag * 1j).abs().sum().backward()
+
+
+def test_loops_and_branches():
+    def program(scan, start, turns):
+        def step(state, turn):
+            state = np.fft.fft(state * np.exp(1j * turn), norm="ortho")
+            return state, state[0] * turn
+
+        last, trace = scan(step, start, turns)
+        return (last.imag + abs(trace.sum())).sum()
+
+    def unrolled(step, carry, xs):
+        results = [(carry := step(carry[0] if at else carry, x))[1] for at, x in enumerate(xs)]
+        return carry[0], np.stack(results)
+
+    arguments = draws(4), draws(6) / 4
+    expected = fastad.grad(program, (1, 2))(unrolled, *arguments)
+    found = twice(lambda *given: fastad.grad(program, (1, 2))(fastad.scan, *given), *arguments)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, 1e-11)
+
+    def escape(c):
+        (z,) = fastad.while_loop(lambda z: abs(z) < 2, lambda z: (z * z + c,), (0j,))
+        return fastad.cond(z.imag > 0, lambda: z, lambda: z.conj())
+
+    assert_allclose(twice(escape, np.array(1 - 1j)), 1 + 3j)
+
+
+def test_native_code_takes_and_gives_complex_arrays():
+    z = draws(12)
+    native = fastad.compile(lambda z: (np.fft.fft(z), (z * z).sum())).native(z)
+    spectrum, total = numba.njit(lambda z: native(z))(z[::-1])
+    assert_allclose(spectrum, np.fft.fft(z[::-1]), 1e-12)
+    assert_allclose(total, (z * z).sum())
+
+
+def test_a_replay_is_a_node_and_guards_what_python_read():
+    compiled = fastad.compile(lambda z: (z * z.sum().item()).exp())
+    for values in [draws(3)] * 2 + [draws(3)]:
+        ours, theirs = (library.tensor(values, requires_grad=True) for library in (fastad, torch))
+        compiled(ours).imag.sum().backward()
+        (theirs * theirs.sum().item()).exp().imag.sum().backward()
+        assert_allclose(ours.grad.numpy(), theirs.grad.numpy(), 1e-12)
+    assert compiled.recordings == 2
+
+
+def test_a_users_function_is_called_with_complex_tensors():
+    class Cube(fastad.autograd.Function):
+        @staticmethod
+        def forward(ctx, z):
+            ctx.save_for_backward(z)
+            return fastad.from_numpy(z.detach().numpy() ** 3)
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * 3 * ctx.saved_tensors[0].conj() ** 2
+
+    compiled = fastad.compile(fastad.grad(lambda z: Cube.apply(z).abs().sum()), strict=True)
+    for z in draws(2, 3):
+        assert_allclose(compiled(z), 3 * abs(z) * z, 1e-13)
+    assert compiled.recordings == 1
+
+
+def test_gradcheck_sees_a_missing_conjugate():
+    class Square(fastad.autograd.Function):
+        @staticmethod
+        def forward(ctx, z):
+            ctx.save_for_backward(z)
+            return z * z
+
+        @staticmethod
+        def backward(ctx, g):
+            return 2 * g * ctx.saved_tensors[0]
+
+    z, x = fastad.tensor(draws(2), requires_grad=True), fastad.ones(2).double().requires_grad_()
+    check = fastad.autograd.gradcheck
+    assert check(lambda z, x: (z.conj() * z.exp() * x, z.abs()), (z, x), check_forward_ad=True)
+    assert fastad.autograd.gradgradcheck(lambda z: fastad.fft.fft(z * z), z)
+    assert not check(Square.apply, z, raise_exception=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        ("Adam", {"amsgrad": True, "weight_decay": 0.1}),
+        ("AdamW", {}), ("RMSprop", {"centered": True, "momentum": 0.5}),
+        ("NAdam", {}), ("LBFGS", {"max_iter": 2}),
+        ("Adagrad", {"initial_accumulator_value": 0.3}),
+    ],
+)  # fmt: skip
+def test_optimisers(name, options):
+    start = draws(3)
+
+    def trained(library):
+        z = library.tensor(start, requires_grad=True)
+        optimiser = getattr(library.optim, name)([z], lr=0.05, **options)
+
+        def closure():
+            optimiser.zero_grad()
+            (loss := (z * z - 1j).abs().sum()).backward()
+            return loss
+
+        def step():
+            optimiser.step(closure)
+
+        step = fastad.compile(step, strict=True) if library is fastad and name == "Adam" else step
+        for _ in range(5):
+            step()
+        state = optimiser.state_dict()["state"][0]
+        tensors = [z, *(state[key] for key in sorted(state) if name != "LBFGS")]
+        return [each.detach().numpy() for each in tensors]
+
+    for ours, theirs in zip(trained(fastad), trained(torch), strict=True):
+        assert_allclose(ours, theirs, 1e-6)
+
+
+def test_a_module_keeps_its_complex_parameters():
+    layer = fastad.nn.Linear(3, 2, dtype=fastad.cfloat)
+    assert layer.weight.imag.any() and layer.double().weight.dtype == fastad.complex64
+    assert layer.to(fastad.cdouble)(fastad.tensor(draws(3))).dtype == fastad.complex128
+
+
+def test_normal_draws_have_unit_variance():
+    fastad.manual_seed(0)
+    for z in fastad.randn(20000, dtype=fastad.cfloat), fastad.zeros(20000).cdouble().normal_():
+        assert_allclose(np.cov(z.real.numpy(), z.imag.numpy()), np.eye(2) / 2, atol=0.02)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_pickles_files_and_dlpack(dtype):
+    values = draws(2, 3).astype(dtype)
+    z = fastad.tensor(values, requires_grad=True)
+    fastad.save({"z": z, "rest": [values.T, values[0, 0], 2j, z.dtype]}, file := io.BytesIO())
+    loaded = fastad.load(io.BytesIO(file.getvalue()))
+    for copy in loaded["z"], pickle.loads(pickle.dumps(z)):
+        assert copy.requires_grad
+        assert_array_equal(copy.detach().numpy(), values, strict=True)
+    assert_array_equal(loaded["rest"][0], values.T, strict=True)
+    assert loaded["rest"][1:] == [values[0, 0], 2j, dtype]
+    shared = torch.from_dlpack(z.detach())
+    fastad.from_dlpack(shared)[0] = 1j
+    assert z[0, 1].item() == 1j
+
+
+def test_assert_close_compares_imaginary_parts():
+    fastad.testing.assert_close(fastad.tensor(1j + 1e-7), 1j)
+    with pytest.raises(AssertionError, match="not close"):
+        fastad.testing.assert_close(fastad.tensor(1j), 2j)
+
+
+def test_a_cast_to_a_real_dtype_warns():
+    z = fastad.tensor([1 + 2j], requires_grad=True)
+    for cast in z.float, lambda: fastad.zeros(1).copy_(z), lambda: z.to(fastad.float32):
+        with pytest.warns(np.exceptions.ComplexWarning, match="discards the imaginary part"):
+            assert fastad.autograd.grad(cast() * 3, z)[0].item() == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("t.grad(lambda z: z.sum())(z)", "must return a real scalar"),
+        ("z.sum().backward()", "only for real scalar outputs"),
+        ("z.backward(z.real)", "both be complex"),
+        ("t.func.jacrev(lambda x: x * 1j)(z.real)", "needs real outputs"),
+        ("t.func.hessian(lambda z: z.abs().sum())(z)", "needs real inputs"),
+        ("t.func.sparse_jacobian(lambda x: x * 1j)(z.real)", "must be real"),
+        ("z < 1", "lt: not supported for complex"),
+        ("z.sort()", "not supported for complex"),
+        ("float(z[0])", "not supported for complex"),
+        ("t.ones(2).mul_(z)", "can't be cast"),
+        ("t.ones(2).fill_(1j)", "cannot be converted"),
+        ("z.detach().unfold(0, 1, 1).real.zero_()", "clone"),
+        ("t.ones(2).imag", "real dtype"),
+        ("t.view_as_complex(t.ones(2, 2).T)", "stride of 1"),
+        ("t.linalg.eigh(z.outer(z.conj()))[1].imag.sum().backward()", "up to a phase"),
+        ("t.linalg.inv(z.expand(2, 2) * 0)", "singular"),
+        ("t.linalg.cholesky(-z.outer(z.conj()))", "minor of order 1"),
+    ],
+)
+def test_errors_name_their_cause(text, message):
+    with pytest.raises(RuntimeError, match=message):
+        eval(text, {"t": fastad, "z": fastad.tensor([1 + 2j, 3j], requires_grad=True)})
