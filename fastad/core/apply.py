@@ -68,7 +68,7 @@ def apply_elementwise(primitive: Primitive, a: Any, b: Any = _ABSENT) -> Tensor:
     slots = primitive.saves[left is not None][right is not None]
     saved = {} if slots else _NOTHING_SAVED
     if primitive is p.mul and (number := a if x is a else b if y is b else 0):
-        slots, saved = (), _saved_factor(slots[0], number)
+        slots, saved = (), _saved_factor(0 if x is a else 1, number)
     for slot in slots:
         if slot == RESULT_SLOT:
             saved[slot] = storage, 0
