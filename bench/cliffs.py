@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from workloads import F32, Workload, normal, workload
+from workloads import F32, Workload, normal, rosenbrock, workload
 
 CLIFFS: dict[str, Workload] = {}
 cliff = partial(workload, "jax", into=CLIFFS)
@@ -79,3 +79,27 @@ def large_product(m, a, b):
 def scan_of_rows(m, x):
     """Waiting for each step of each row in turn."""
     return m.cumprod(m.sigmoid(x), 1).sum()
+
+
+@cliff(fitted((512, 64), (512, 64), (512, 64), dtype=F32))
+def sharp_softmax(m, q, k, v):
+    """Multiplying subnormal weights, on a processor that is slow at it."""
+    return ((m.softmax(4 * q @ k.T, 1) @ v) ** 2).sum()
+
+
+@cliff(lambda rng: ([], normal(rng, 300)))
+def hessian_of_slices(m, x):
+    """A loop for each fill with zeros, and for each slice that is added."""
+    return (m.hessian(partial(rosenbrock, m))(x),)
+
+
+@cliff(fitted((1024, 1024), (1024, 1024), (1, 1024), scale=0.1, dtype=F32))
+def one_sample(m, first, second, x):
+    """Copying a weight's gradient to transpose it."""
+    return ((m.tanh(x @ first.T) @ second.T) ** 2).sum()
+
+
+@cliff(fitted(*[(1, 4, 1024, 64)] * 3, dtype=F32))
+def long_attention(m, q, k, v):
+    """Storing every score, and computing the masked half."""
+    return (m.attend_causally(q, k, v) ** 2).sum()

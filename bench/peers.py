@@ -52,6 +52,7 @@ def _torch_maths(library):
         constant=library.as_tensor,
         top=lambda x, k: library.topk(x, k).values,
         median=lambda x: library.median(x, -1).values,
+        attend_causally=partial(library.nn.functional.scaled_dot_product_attention, is_causal=True),
     )
 
 
@@ -98,6 +99,10 @@ def _jax(loss, parameters, data):
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
+    def attend_causally(*heads_first):
+        steps_first = (each.swapaxes(1, 2) for each in heads_first)
+        return jax.nn.dot_product_attention(*steps_first, is_causal=True).swapaxes(1, 2)
+
     fold = _fold_by(jax.lax.scan)
     names = ("sigmoid", "relu", "softplus", "logsumexp", "softmax")
     m = _maths(
@@ -109,6 +114,7 @@ def _jax(loss, parameters, data):
         constant=jax.numpy.asarray,
         top=lambda x, k: jax.lax.top_k(x, k)[0],
         median=lambda x: jax.numpy.median(x, -1),
+        attend_causally=attend_causally,
     )
     both = jax.jit(_job(jax.value_and_grad, partial(loss, m), len(parameters)))
 
