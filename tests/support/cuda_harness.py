@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from fastad.common.dtypes import BOOL, SUPPORTED
+from fastad.common.dtypes import BOOL, COMPLEX, SUPPORTED
 from fastad.graph.primitives import basic as primitives
 from fastad.graph.primitives.primitive import PRIMITIVES, Family
 from fastad.graph.statements import contiguous_strides
@@ -18,7 +18,7 @@ from fastad.kernels.cuda.gpu import gpu
 from fastad.kernels.cuda.language.compiler import compile_ptx, numba_cuda
 from fastad.kernels.cuda.loading import Loaded
 
-STORED = sorted(SUPPORTED, key=str)
+STORED = sorted(SUPPORTED - COMPLEX, key=str)  # kernels see only real pairs
 
 _MARGIN, _POISON = 40, 0xFF  # elements on either side of an operand, and their bytes
 
@@ -95,7 +95,7 @@ def applications(dtype):
             yield from ((primitive, [dtype], target) for target in STORED if target != dtype)
         elif primitive is primitives.where:
             yield primitive, [BOOL, dtype, dtype], dtype
-        elif dtype in primitive.dtypes or primitive is primitives.add:
+        elif dtype in (primitive.dtypes or ()) or primitive is primitives.add:
             count = len(primitive.rules) or 2 - (primitive is primitives.invert)
             is_comparison = primitive.name in ("eq", "ne", "lt", "le", "gt", "ge")
             yield primitive, [dtype] * count, BOOL if is_comparison else dtype

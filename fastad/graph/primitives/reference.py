@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastad.common.dtypes import FLOAT32, FLOAT64, INT64
+from fastad.common.dtypes import COMPLEX64, FLOAT32, FLOAT64, INT64
 from fastad.graph.primitives.primitive import Window
 
 Array = np.ndarray
@@ -77,9 +77,9 @@ def where(condition: Array, a: Any, b: Any) -> Array:
         condition.size < _MANY_CHOICES
         or condition.dtype.kind != "b"
         or not condition.flags.c_contiguous
+        or (dtype := np.result_type(a, b)).itemsize > INT64.itemsize
     ):
         return np.where(condition, a, b)
-    dtype = np.result_type(a, b)
     a, b = (np.asarray(each, dtype).view(f"i{dtype.itemsize}") for each in (a, b))
     chosen = np.negative(condition, dtype=a.dtype) & (a ^ b)
     return np.bitwise_xor(chosen, b, out=chosen).view(dtype)
@@ -134,11 +134,11 @@ def extreme(choose: np.ufunc, a: Array, axes: tuple[int, ...]) -> Array:
 def total(a: Array, axes: tuple[int, ...]) -> Array:
     if a.size >= _MANY:
         _check_expanded(a)
-    if a.size > LONG_SUM and a.dtype == FLOAT32:
+    if a.size > LONG_SUM and a.dtype in (FLOAT32, COMPLEX64):
         # NumPy sums pairwise only along a contiguous axis.
         pairwise = a.flags.c_contiguous and axes == tuple(range(a.ndim - len(axes), a.ndim))
         if not pairwise and math.prod([a.shape[i] for i in axes]) > LONG_SUM:
-            return np.add.reduce(a, axes, FLOAT64).astype(FLOAT32)
+            return np.add.reduce(a, axes, np.promote_types(a.dtype, FLOAT64)).astype(a.dtype)
     return np.add.reduce(a, axes, a.dtype)
 
 

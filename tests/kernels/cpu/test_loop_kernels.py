@@ -9,7 +9,7 @@ from kernel_checks import assert_same, fenced_copy, run, whole_numbers
 from random_programs import generate
 
 import fastad
-from fastad.common.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, SUPPORTED
+from fastad.common.dtypes import BOOL, COMPLEX, FLOAT16, FLOAT32, FLOAT64, INT64, SUPPORTED
 from fastad.graph.statements import contiguous_strides
 from fastad.graph.tasks import Blocks, Lookup, Loop, Nonzero, Result, Term
 from fastad.kernels.cpu import target
@@ -18,7 +18,7 @@ from fastad.kernels.cpu.nest import plan_nest
 
 pytestmark = pytest.mark.usefixtures("vector_bits")
 
-STORED = sorted(SUPPORTED, key=str)
+STORED = sorted(SUPPORTED - COMPLEX, key=str)  # kernels see only real pairs
 COMPUTED = [dtype for dtype in STORED if dtype != FLOAT16]
 COMBINERS = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}
 WILD = [-(2**63), -(2**40), -8, -1, 7, 8, 2**31, 2**32 + 1, 2**61, 2**63 - 1]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastad
-from fastad.common.dtypes import BOOL, SUPPORTED
+from fastad.common.dtypes import BOOL, COMPLEX, SUPPORTED
 from fastad.graph.passes.pipeline import build_program
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import PRIMITIVES, Family
@@ -17,7 +17,7 @@ from fastad.kernels.cpu import stretches
 from fastad.kernels.runtime import executable
 from fastad.kernels.runtime.executable import HOT_REPLAYS
 
-DTYPES = sorted(SUPPORTED, key=str)
+DTYPES = sorted(SUPPORTED - COMPLEX, key=str)  # kernels see only real pairs
 
 
 def recurrence(p, seen):
