@@ -69,6 +69,23 @@ def _complete(name: str, x: Tensor, lengths: Lengths, inverse: bool, norm: str |
     return z.clone() if z is x else z
 
 
+def _real_at_mirrors(z: Tensor, lengths: Lengths, zero: float = 0.0) -> Tensor:
+    """In a real signal's spectrum, each frequency that is its own mirror image is real.
+
+    Rounding would leave a trace there, whose sign decides between the angles pi and -pi.
+    """
+    window = list(map(range, z.shape))
+    for axis, length in lengths.items():
+        window[axis] = range(1) if length % 2 else range(0, length // 2 + 1, length // 2)
+    real = p.window(z, param=tuple(window)).real
+    return p.update(z, c.join(real, real.new_full((), zero)), param=tuple(window))
+
+
+def _whole(name: str, x: Tensor, lengths: Lengths, inverse: bool, norm: str | None) -> Tensor:
+    z = _complete(name, x, lengths, inverse, norm)
+    return z if is_complex(x) else _real_at_mirrors(z, lengths)
+
+
 def _split_last(name: str, lengths: Lengths) -> tuple[Lengths, int, int]:
     if not lengths:
         raise RuntimeError(f"{name}: it must transform at least one dimension")
@@ -81,7 +98,8 @@ def _to_half(name: str, x: Tensor, lengths: Lengths, inverse: bool, norm: str | 
         raise RuntimeError(f"{name}: expected a real input, but got {x.dtype}")
     others, axis, length = _split_last(name, lengths)
     half = _complete(name, x, {axis: length}, inverse, norm).narrow(axis, 0, length // 2 + 1)
-    return _complete(name, half, others, inverse, norm)
+    half = _complete(name, half, others, inverse, norm) if others else half
+    return _real_at_mirrors(half, lengths, -0.0 if inverse else 0.0)  # `ihfft` is a conjugate
 
 
 def _from_half(name: str, x: Tensor, lengths: Lengths, inverse: bool, norm: str | None) -> Tensor:
@@ -111,6 +129,8 @@ def _along_one(name: str, form: Form, inverse: bool, doc: str) -> Callable[..., 
     def transform(
         input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None
     ) -> Tensor:
+        if n is not None and to_int(f"fft.{name}", n) < 1:
+            raise RuntimeError(f"fft.{name}: invalid number of data points ({n}) specified")
         return compute(input, None if n is None else [n], [dim], norm)
 
     return named(name, transform, f"{doc} along `dim`, for a signal of length `n`.")
@@ -143,8 +163,8 @@ def _three(name: str, *definition: Any) -> tuple[Callable[..., Tensor], ...]:
     return tuple(make(name + suffix, *definition) for suffix, make in makers.items())
 
 
-fft, fft2, fftn = _three("fft", _complete, False, "The Fourier transform")
-ifft, ifft2, ifftn = _three("ifft", _complete, True, "The inverse Fourier transform")
+fft, fft2, fftn = _three("fft", _whole, False, "The Fourier transform")
+ifft, ifft2, ifftn = _three("ifft", _whole, True, "The inverse Fourier transform")
 rfft, rfft2, rfftn = _three("rfft", _to_half, False, "Half of the transform of a real signal")
 irfft, irfft2, irfftn = _three("irfft", _from_half, True, "The real inverse of half a transform")
 hfft = _along_one("hfft", _from_half, False, "The real transform of half a Hermitian signal")

@@ -70,6 +70,19 @@ def test_each_transform_and_norm(name, norm):
                 assert_near(found, getattr(theirs, name)(x, *given, norm))
 
 
+@pytest.mark.parametrize("name", ["fft", "rfft", "ihfft", "fft2", "rfft2"])
+@pytest.mark.parametrize("shape", [(4, 6), (58, 31), (3, 58)])
+def test_a_negative_mean_has_one_phase(name, shape):
+    x = draws(*shape, dtype=float) - 9 - 9 * (-1) ** np.arange(shape[1])
+    mirrors = [0] if shape[1] % 2 else [0, shape[1] // 2]
+
+    def phases(x):
+        return np.angle(getattr(np.fft, name)(x))[0, mirrors]
+
+    for found in replayed(phases, x), transformed(phases, x):
+        assert (found == (-np.pi if name == "ihfft" else np.pi)).all()
+
+
 def test_shifts_and_frequencies():
     z = draws(4, 5)
     assert_near(transformed(np.fft.fftshift, z), np.fft.fftshift(z))
@@ -83,6 +96,7 @@ def test_shifts_and_frequencies():
         ("fft(x, 0)", "number of data points"), ("fft(x, norm='unit')", "norm must be"),
         ("rfft(x * 1j)", "real input"), ("irfft(x[:, :1])", "number of data points"),
         ("fftn(x, dim=(0, 0))", "distinct"), ("fft2(x, (2,))", "one size for each"),
+        ("fft(x, -1)", "number of data points"),
         ("fft(x.half())", "float16"), ("fft(x[0, 0])", "dimensions"),
     ],
 )  # fmt: skip
