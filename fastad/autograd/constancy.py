@@ -14,6 +14,7 @@ from fastad.core.devices import transfer
 from fastad.core.node import Joint, Node
 from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import TWINS, WAYS_BACK, with_part
 from fastad.graph.primitives.primitive import Family, window_shape
 from fastad.graph.primitives.scans import cumsum
 from fastad.graph.tasks import Shape
@@ -26,13 +27,14 @@ STEEP = 8  # it comes from a function with an infinite slope, by way of no produ
 _ANY_HELD = HELD | HELD_AT_ZERO
 
 # A root has a finite value where its slope is infinite, and a pole has not.
-_ROOTS = {p.sqrt, p.power, p.asin, p.acos, p.acosh, p.hypot}
+_ROOTS = {p.sqrt, p.power, p.asin, p.acos, p.acosh, p.hypot, TWINS[p.sqrt], TWINS[p.power]}
 _POLES = {p.div, p.log, p.log2, p.log10}
 # These are flat at one infinity, or at both.
 _BOUNDED = {p.tanh, p.sigmoid, p.atan, p.erf, p.erfc}
 SATURATING = _BOUNDED | {p.exp, p.exp2, p.expm1, p.softplus, p.erfcx}
 # The operands whose zero decides the result.
 _ABSORBING = {p.mul: (0, 1), p.zero_wins: (0, 1), p.div: (0, 1), p.power: (0,), p.matmul: (0, 1)}
+_ABSORBING |= {TWINS[p.mul]: (0, 1), TWINS[p.div]: (0,), TWINS[p.power]: (0,)}
 _ROOTS_AND_POLES = _ROOTS | _POLES
 _SOURCES = _ROOTS_AND_POLES | _ABSORBING.keys()
 _PLACING = (p.assemble, p.update)
@@ -53,6 +55,8 @@ def marks(nodes: Sequence[Node]) -> dict[Node | None, int]:
             inherited |= found.get(edge, 0)
         if inherited or node.primitive in _SOURCES:
             mark = _mark(node, inherited, found)
+            if node.dtype.kind == "c":  # a complex infinity has no sign to saturate at
+                mark &= HELD
             if mark or inherited:
                 found[node] = mark
     return found
@@ -64,7 +68,7 @@ def _may_be_infinite(node: Node) -> bool:
 
 def _mark(node: Node, mark: int, found: dict[Node | None, int]) -> int:
     primitive, edges = node.primitive, node.edges
-    if node.dtype.kind == "c":
+    if primitive in WAYS_BACK or primitive is with_part:
         return 0
     if primitive is p.matmul:
         return HELD if _may_be_zero(node, 0) or _may_be_zero(node, 1) else 0

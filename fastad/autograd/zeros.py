@@ -44,6 +44,8 @@ class Zeros:
         self._uses: dict[Node, Cotangent] = defaultdict(Cotangent)
         if self._marks:
             urgent = {node for node, mark in self._marks.items() if mark & (STEEP | INFINITE)}
+            complexes = (node for node in self._marks if node and node.dtype.kind == "c")
+            urgent.update(filter(self._is_held_at_a_steep_slope, complexes))
             readers = (node for node in self._marks if node and not urgent.isdisjoint(node.edges))
             self.watched = self._dropping.union(urgent, readers)
 

@@ -96,3 +96,29 @@ def test_where_protects_a_complex_branch():
     compiled = fastad.compile(slope, strict=True)
     for _ in range(2):
         np.testing.assert_array_equal(compiled(np.array([0j, 1])), [0, 1])
+
+
+@pytest.mark.parametrize("name", [*ORACLES, "sigmoid"])
+def test_a_replay_has_the_same_limits(name):
+    parts = np.array([0, -0.0, 0.5, -0.5, 2, -30, np.inf, -np.inf, np.nan])
+    z = fastad.complex(*map(fastad.tensor, np.meshgrid(parts, parts)))
+    compiled = fastad.compile(function := getattr(fastad, name), strict=True)
+    compiled(z)
+    found, expected = compiled(z).numpy(), function(z).numpy()
+    is_signed = ~np.isnan(z.numpy()) & ~np.isnan(expected)  # C99 leaves the other signs open
+    for ours, theirs in (found.real, expected.real), (found.imag, expected.imag):
+        np.testing.assert_allclose(abs(ours), abs(theirs), 1e-13)
+        is_free = ~is_signed | (np.isinf(z.real.numpy()) & np.isinf(z.imag.numpy()) & (ours == 0))
+        assert (is_free | (np.signbit(ours) == np.signbit(theirs))).all()
+
+
+@pytest.mark.parametrize("root", [np.sqrt, lambda z: z**0.8])
+def test_a_frequency_of_zero_holds_a_root_constant(root):
+    def loss(tau, omega):
+        return np.sum(abs(1 + root(1j * omega * tau / 2)) ** 2)
+
+    omega, slope = np.array([0.0, 1, 2]), fastad.grad(loss)
+    compiled = fastad.compile(slope, strict=True)
+    compiled(2.0, omega + 1)
+    expected = (loss(3 + 1e-6, omega) - loss(3 - 1e-6, omega)) / 2e-6
+    np.testing.assert_allclose([slope(3.0, omega), compiled(3.0, omega)], expected, 1e-7)

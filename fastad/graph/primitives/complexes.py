@@ -14,7 +14,6 @@ import numpy as np
 
 from fastad.common.dtypes import complex_dtype, real_dtype
 from fastad.graph.primitives import basic as p
-from fastad.graph.primitives import special
 from fastad.graph.primitives.primitive import RULE_PARAMETERS, Family, Primitive, Rule
 
 Array = np.ndarray
@@ -102,6 +101,18 @@ def _power(a: Array, b: Array) -> Array:
     return np.where((a == 0) & (b.real > 0), 0, np.power(a, b))
 
 
+def _log1p(a: Array) -> Array:
+    """NumPy's loses small numbers, and SciPy's the sign of a zero."""
+    x, y = a.real, a.imag
+    far, near = np.log(_joined(x + 1, y)), 0.5 * np.log1p(x * (2 + x) + y * y)
+    return _joined(np.where((abs(x) < 0.5) & (abs(y) < 0.5), near, far.real), far.imag)
+
+
+def _expm1(a: Array) -> Array:
+    far, near = np.exp(a), np.expm1(a.real) * np.cos(a.imag) - 2 * np.sin(a.imag / 2) ** 2
+    return _joined(np.where(abs(a.real) < 1, near, far.real - 1), far.imag)
+
+
 def _sigmoid(a: Array) -> Array:
     is_left = a.real < 0
     small = np.exp(np.where(is_left, a, -a))
@@ -120,8 +131,8 @@ TWINS = {real: _twin(real) for real in _AS_THEY_ARE} | {
     p.acos: _twin(p.acos, lambda g, a: -g / _root_of_one_less_square(a)),
     p.asinh: _twin(p.asinh, lambda g, a: g / _root_of_one_less_square(join(-a.imag, a.real))),
     p.acosh: _twin(p.acosh, lambda g, a: g / (p.sqrt(a - 1) * p.sqrt(a - -1))),
-    p.log1p: _twin(p.log1p, compute=special.from_scipy("log1p")),
-    p.expm1: _twin(p.expm1, compute=special.from_scipy("expm1")),
+    p.log1p: _twin(p.log1p, compute=_log1p),
+    p.expm1: _twin(p.expm1, compute=_expm1),
     p.sigmoid: _twin(p.sigmoid, compute=_sigmoid),
     p.power: _twin(
         p.power,

@@ -1,8 +1,8 @@
 """The elementary functions of `x + iy`, in real arithmetic.
 
 The sign of a zero picks the side of a branch cut, and nothing overflows long before the result
-does. `tanh` and the inverse functions follow Kahan, "Branch cuts for complex elementary
-functions", 1987.
+does. Infinite and NaN operands give what C99 prescribes, as NumPy's functions do. `tanh` and the
+inverse functions follow Kahan, "Branch cuts for complex elementary functions", 1987.
 """
 
 import math
@@ -33,6 +33,18 @@ def choose(condition: Real, chosen: Complex, otherwise: Complex) -> Complex:
 
 def _is_zero(z: Complex) -> Real:
     return z.real.equals(0) & z.imag.equals(0)
+
+
+def _is_infinite(x: Real) -> Real:
+    return abs(x).equals(math.inf)
+
+
+def _is_finite(x: Real) -> Real:
+    return abs(x) < math.inf
+
+
+def _has_infinity(z: Complex) -> Real:
+    return _is_infinite(z.real) | _is_infinite(z.imag)
 
 
 def _number(model: Complex, real: float) -> Complex:
@@ -70,7 +82,9 @@ def _growth(x: Real) -> tuple[Real, Real]:
 
 def exp(z: Complex) -> Complex:
     (first, second), y = _growth(z.real), z.imag
-    return Complex(first * _cos(y) * second, y.equals(0).where(y, first * _sin(y) * second))
+    has_no_angle = _is_infinite(z.real) & ~_is_finite(y)
+    imag = (has_no_angle & (z.real < 0)).where(_copysign(0, y), first * _sin(y) * second)
+    return Complex(has_no_angle.where(first, first * _cos(y) * second), y.equals(0).where(y, imag))
 
 
 def expm1(z: Complex) -> Complex:
@@ -86,7 +100,7 @@ def log(z: Complex) -> Complex:
     ratio = larger.equals(smaller).where(1, smaller / larger)
     rest = is_near_one.where((larger - 1) * (larger + 1) + smaller * smaller, ratio * ratio)
     size = is_near_one.where(0, _log(larger)) + 0.5 * _log1p(rest)
-    return Complex(size, _atan2(z.imag, z.real))
+    return Complex(_has_infinity(z).where(math.inf, size), _atan2(z.imag, z.real))
 
 
 def log1p(z: Complex) -> Complex:
@@ -107,34 +121,41 @@ def sqrt(z: Complex) -> Complex:
 
 
 def _hyperbolic(x: Real, by_sinh: Real, by_cosh: Real) -> tuple[Real, Real]:
-    """`sinh(x) * by_sinh` and `cosh(x) * by_cosh`. A factor of zero wins over an overflow."""
+    """`sinh(x) * by_sinh` and `cosh(x) * by_cosh`. A factor of zero wins over inf and NaN."""
     is_far = abs(x) > _FAR
     first, second = _growth(abs(x))
     odd = is_far.where(_copysign(0.5 * first, x), call(p.sinh, x))
     even = is_far.where(0.5 * first, 0.5 * (first + 1 / first))
+    by_sinh = (x.equals(0) & ~_is_finite(by_sinh)).where(1, by_sinh)
     return (
         by_sinh.equals(0).where(_copysign(1, x) * by_sinh, odd * by_sinh * second),
         by_cosh.equals(0).where(by_cosh, even * by_cosh * second),
     )
 
 
+def _cosine_beside(z: Complex) -> Real:
+    """Of the imaginary part. An infinity stays one, even if it has no direction."""
+    return (_is_infinite(z.real) & ~_is_finite(z.imag)).where(1, _cos(z.imag))
+
+
 def sinh(z: Complex) -> Complex:
-    return Complex(*_hyperbolic(z.real, _cos(z.imag), _sin(z.imag)))
+    return Complex(*_hyperbolic(z.real, _cosine_beside(z), _sin(z.imag)))
 
 
 def cosh(z: Complex) -> Complex:
-    imag, real = _hyperbolic(z.real, _sin(z.imag), _cos(z.imag))
+    imag, real = _hyperbolic(z.real, _sin(z.imag), _cosine_beside(z))
     return Complex(real, imag)
 
 
 def tanh(z: Complex) -> Complex:
-    x, slope, is_far = z.real, call(p.tan, z.imag), abs(z.real) > _FAR
+    x, y, is_far = z.real, z.imag, abs(z.real) > _FAR
+    slope = (_is_infinite(x) & ~_is_finite(y)).where(_copysign(0, y), call(p.tan, y))
     secant, s = 1 + slope * slope, call(p.sinh, x)
     below = 1 + secant * s * s
-    return Complex(
-        is_far.where(_copysign(1, x), secant * _sqrt(1 + s * s) * s / below),
-        is_far.where(4 * slope / secant * _exp(-2 * abs(x)), slope / below),
-    )
+    real = is_far.where(_copysign(1, x), secant * _sqrt(1 + s * s) * s / below)
+    imag = is_far.where(4 * slope / secant * _exp(-2 * abs(x)), slope / below)
+    real = (is_far & ~_is_finite(slope)).where(math.nan, real)
+    return Complex(x.equals(0).where(x, real), y.equals(0).where(y, imag))
 
 
 def _roots(z: Complex) -> tuple[Complex, Complex]:
@@ -152,12 +173,18 @@ def _asinh_of_area(a: Complex, b: Complex) -> Real:
 
 def asin(z: Complex) -> Complex:
     a, b = _roots(z)
-    return Complex(_atan2(z.real, (a * b).real), _asinh_of_area(a, b))
+    near = Complex(
+        z.real.equals(0).where(z.real, _atan2(z.real, (a * b).real)), _asinh_of_area(a, b)
+    )
+    far = Complex(_atan2(z.real, abs(z.imag)), _copysign(math.inf, z.imag))
+    return choose(_has_infinity(z), far, near)
 
 
 def acos(z: Complex) -> Complex:
     a, b = _roots(z)
-    return Complex(2 * _atan2(a.real, b.real), _asinh_of_area(b, a))
+    angle = z.real.equals(0).where(math.pi / 2, 2 * _atan2(a.real, b.real))
+    far = Complex(_atan2(abs(z.imag), z.real), _copysign(math.inf, -z.imag))
+    return choose(_has_infinity(z), far, Complex(angle, _asinh_of_area(b, a)))
 
 
 def acosh(z: Complex) -> Complex:
@@ -170,6 +197,9 @@ def atanh(z: Complex) -> Complex:
     gap, reach = _hypot(1 - x, y), _hypot(1 + x, y)
     size = (gap < 0.1).where(2 * (_log(reach) - _log(gap)), _log1p(x / gap / gap * 4))
     angle = _atan2(y / reach * 2, (1 - x) * ((1 + x) / reach) - y * (y / reach))
+    is_far = _has_infinity(z)
+    size = (is_far | x.equals(0)).where(0, size)
+    angle = (is_far & y.equals(y)).where(_copysign(math.pi, y), angle)
     return Complex(_copysign(size * 0.25, z.real), angle * 0.5)
 
 

@@ -86,6 +86,7 @@ class Real:
     __radd__, __rsub__ = _operator(p.add, -1), _operator(p.sub, -1)
     __rmul__, __rtruediv__ = _operator(p.mul, -1), _operator(p.div, -1)
     __lt__, __gt__, __ge__, __neg__ = map(_operator, (p.lt, p.gt, p.ge, p.neg))
+    __invert__ = _operator(p.invert)
     __and__, __or__, __abs__ = map(_operator, (p.bitwise_and, p.bitwise_or, p.absolute))
 
 
