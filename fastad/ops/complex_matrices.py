@@ -5,8 +5,11 @@ matrices, with the kernels and derivatives that they have. Determinants, eigenve
 vectors do not carry over in that way, so they have primitives.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from fastad.core.mode import mode
 from fastad.core.read import require
@@ -14,8 +17,10 @@ from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import complex_matrices as routines
 from fastad.graph.primitives import complexes as c
+from fastad.graph.primitives import solving as f
 from fastad.graph.primitives import spectral
 from fastad.graph.primitives.primitive import Family, Primitive
+from fastad.graph.primitives.solving import Triangle
 from fastad.graph.tasks import Shape
 from fastad.ops.joining import stack
 
@@ -42,6 +47,18 @@ def from_real_matrix(x: Tensor) -> Tensor:
 
 def by_real_matrices(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     return from_real_matrix(function(as_real_matrix(z)))
+
+
+def substituted(a: Tensor, b: Tensor, param: Triangle) -> Tensor:
+    """The real matrix is only triangular if the diagonal is real, so each row is scaled first."""
+    a, upper = a.mT if param.transposed else a, param.upper != param.transposed
+    rest = a.triu(1) if upper else a.tril(-1)
+    if not param.unit:
+        diagonal = a.diagonal(0, -2, -1).unsqueeze(-1)
+        rest, b = rest / diagonal, b / diagonal
+    system = as_real_matrix(rest), as_real_columns(b)
+    x = f.solve_triangular(*system, param=Triangle(upper, unit=True))
+    return from_real_columns(x)
 
 
 def _operand(z: Tensor) -> Tensor:
@@ -90,10 +107,45 @@ def _svd_rule(g: Tensor, y: Tensor, param: bool, shape: Shape) -> Tensor:
     return _operand(spectral.svd_cotangent(u, s, v, gu, turns, gv))
 
 
+def _factors(packed: Tensor, shape: Shape) -> tuple[Tensor, Tensor, Tensor]:
+    """The signed pivots, L and U together, and the swaps, for an operand of `shape`."""
+    *flat, swaps = packed.split(routines.sizes("pivots", shape, False), -1)
+    pivots, both = (c.join(each[..., 0::2], each[..., 1::2]) for each in flat)
+    return pivots, both.detach().reshape(shape[:-1]).mT, swaps.detach()
+
+
+def _nudged(pivots: Tensor, both: Tensor) -> Tensor:
+    """With each zero moved by less than rounding."""
+    limits, sizes = np.finfo(both.dtype.dtype), pivots.detach().abs()
+    smallest = p.where(sizes == 0, both.abs().amax((-2, -1))[..., None], sizes).amin(-1, True)
+    nudge = (smallest * float(limits.eps)).clamp(float(limits.tiny))
+    return p.where(sizes == 0, pivots + nudge, pivots)
+
+
+def _inverse_by(pivots: Tensor, both: Tensor, swaps: Tensor) -> Tensor:
+    identity = f.identity_like(both.real)
+    stays = swaps == (identity.new_ones(swaps.shape).cumsum(-1) - 1)
+    both = p.where(identity == 1, p.where(stays, pivots, -pivots)[..., None], both)
+    swapped = f.swap_rows(identity.expand(both.shape), swaps[..., None, :], param=False)
+    halfway = substituted(both, swapped.to(both.dtype), Triangle(False, unit=True))
+    return substituted(both, halfway, Triangle(True))
+
+
 def _pivots_rule(g: Tensor, a: Tensor, y: Tensor) -> Tensor:
-    """Only the product of the pivots counts, so the first can stand for all of its change."""
-    weight = c.join(g[..., 0], g[..., 1]) * c.join(y[..., 0], -y[..., 1])
-    return c.as_pairs(weight[..., None, None] * c.join(*a.unbind(-1)).inverse().mH)
+    """Only the product of the pivots counts, so the first can stand for all of its change.
+
+    Near a singular matrix, the determinant times the inverse is only accurate if both come from
+    the same factors. At one its derivative is not, so that is made NaN.
+    """
+    pivots, both, swaps = _factors(y, a.shape)
+    nudged = _nudged(pivots, both)
+    inverse = _inverse_by(nudged.detach(), both, swaps)
+    if mode.grad_enabled and a.requires_grad:
+        step = c.join(*(a - a.detach()).unbind(-1)).mT  # zero, but with the history
+        spoiler = p.where((pivots == 0).any(-1), math.nan, a.new_ones(()))[..., None, None]
+        inverse = (f.identity_like(step) + inverse @ p.zero_wins(step, spoiler)).inverse() @ inverse
+    weight = c.join(g[..., 0], g[..., 1]) * c.conj(nudged[..., 0])
+    return c.as_pairs(weight[..., None, None] * c.conj(inverse))
 
 
 _pivots = Primitive("complex_pivots", Family.ROUTINE, routines.pivots, _pivots_rule)
@@ -105,11 +157,15 @@ _PRIMITIVES = {
 
 def determinant(z: Tensor, part: str) -> Tensor:
     """The "value", "sign" or "log" of the magnitude of each determinant."""
-    flat = _pivots(_operand(z), param=False)
-    pivots = c.join(flat[..., 0::2], flat[..., 1::2])
-    if part == "log":
-        return pivots.abs().log().sum(-1)
-    return (pivots if part == "value" else pivots.sgn()).prod(-1)
+    if part == "value" and z.shape[-1] <= 3 and z.requires_grad:
+        polynomial = (z * f.small_cofactors(z))[..., 0, :].sum(-1)  # for its derivatives alone
+        return determinant(z.detach(), part) - (polynomial.detach() - polynomial)
+    operand = _operand(z)
+    pivots, both, _ = _factors(_pivots(operand, param=False), operand.shape)
+    if part != "value":
+        return pivots.abs().log().sum(-1) if part == "log" else pivots.sgn().prod(-1)
+    product = _nudged(pivots, both).prod(-1)
+    return p.where((pivots == 0).any(-1), product - product.detach(), product)
 
 
 def decomposed(name: str, z: Tensor, full: bool) -> tuple[Tensor, list[Any]]:

@@ -182,20 +182,8 @@ def solve_triangular(
         to_matrices(name, A, or_complex=True),
         Triangle(bool(upper), not left, bool(unitriangular)),
     )
-    solve = _complex_substitution if is_complex(a) else f.solve_triangular
+    solve = complex_matrices.substituted if is_complex(a) else f.solve_triangular
     return solved(name, partial(solve, param=triangle), [a], to_tensor(name, B), left)
-
-
-def _complex_substitution(a: Tensor, b: Tensor, param: Triangle) -> Tensor:
-    """The real matrix is only triangular if the diagonal is real, so each row is scaled first."""
-    a, upper = a.mT if param.transposed else a, param.upper != param.transposed
-    rest = a.triu(1) if upper else a.tril(-1)
-    if not param.unit:
-        diagonal = a.diagonal(0, -2, -1).unsqueeze(-1)
-        rest, b = rest / diagonal, b / diagonal
-    system = complex_matrices.as_real_matrix(rest), complex_matrices.as_real_columns(b)
-    x = f.solve_triangular(*system, param=Triangle(upper, unit=True))
-    return complex_matrices.from_real_columns(x)
 
 
 @method
@@ -248,7 +236,7 @@ def _regular_pivots(a: Tensor, factors: Tensor) -> Tensor:
     return holds[..., 0::2] & holds[..., 1::2] if is_complex(a) else holds
 
 
-def _solve_factorised(a: Tensor, factors: Tensor, b: Tensor, transposed: bool) -> Tensor:
+def solve_factorised(a: Tensor, factors: Tensor, b: Tensor, transposed: bool) -> Tensor:
     if not is_complex(a):
         return f.solve(a, factors, b, param=transposed)
     # The transpose of the real matrix stands for the conjugate transpose.
@@ -271,7 +259,7 @@ def _solve(operation: str, A: Tensor, B: Tensor, left: bool, check: bool) -> tup
             raise RuntimeError(f"{operation}: with left=False, B must be matrices, not {b.shape}")
         b = b.unsqueeze(-1).expand(*a.shape[:-2], -1, 1)
     factors = invertible_factors(operation, a, check)
-    x = solved(operation, partial(_solve_factorised, transposed=not left), [a, factors], b, left)
+    x = solved(operation, partial(solve_factorised, transposed=not left), [a, factors], b, left)
     return x.squeeze(-1) if is_vector else x, factors
 
 
@@ -289,7 +277,7 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
 def _inverse(operation: str, A: Tensor, check: bool) -> tuple[Tensor, Tensor]:
     a = copy_to_save(to_matrices(operation, A, or_complex=True))
     factors = invertible_factors(operation, a, check)
-    return _solve_factorised(a, factors, f.identity_like(a), False), factors
+    return solve_factorised(a, factors, f.identity_like(a), False), factors
 
 
 def inv(A: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import scipy.linalg
 
 from fastad import linalg
 from fastad.autograd.modes import no_grad
-from fastad.common.dtypes import FLOAT32, FLOAT64
+from fastad.common.dtypes import COMPLEX64, FLOAT32, FLOAT64, complex_dtype, promote_types
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.lines import warn
@@ -22,10 +22,17 @@ from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives import solving as f
 from fastad.graph.primitives import spectral as d
-from fastad.interop.numpy.table import array, inexact, ints, only, promoted
+from fastad.interop.numpy.table import Unsupported, array, inexact, ints, only, promoted
 from fastad.ops.joining import atleast_1d, atleast_2d
 from fastad.ops.lu import factorised, solved_by_factors
-from fastad.ops.matrices import SINGULAR, invertible_factors, pivots_of, require_each, solved
+from fastad.ops.matrices import (
+    SINGULAR,
+    invertible_factors,
+    pivots_of,
+    require_each,
+    solve_factorised,
+    solved,
+)
 from fastad.ops.naming import named
 from fastad.ops.spectral import iterated
 from fastad.ops.structured import along_diagonal
@@ -52,10 +59,12 @@ _BANDS = {
 def _floats(check_finite: bool, *given: Any) -> list[Tensor]:
     """In the dtype in which SciPy would call LAPACK."""
     tensors = list(map(array, given))
-    is_single = all(np.can_cast(dtype_of(each), FLOAT32) for each in tensors)
+    is_single = all(np.can_cast(dtype_of(each), COMPLEX64) for each in tensors)
+    dtype = FLOAT32 if is_single else FLOAT64
+    dtype = complex_dtype(dtype) if any(each.is_complex() for each in tensors) else dtype
     for each in tensors if check_finite else ():
         require(each.isfinite(), lambda: ValueError("array must not contain infs or NaNs"))
-    return [cast(each, FLOAT32 if is_single else FLOAT64) for each in tensors]
+    return [cast(each, dtype) for each in tensors]
 
 
 def _square(name: str, a: Tensor) -> Tensor:
@@ -64,8 +73,11 @@ def _square(name: str, a: Tensor) -> Tensor:
     return a
 
 
-def _mirrored(a: Tensor, lower: bool) -> Tensor:
-    return f.symmetric(a if lower else a.mT)
+def _mirrored(a: Tensor, lower: bool, is_hermitian: bool = True) -> Tensor:
+    if not (is_hermitian and a.is_complex()):
+        return f.symmetric(a if lower else a.mT)
+    below = (a if lower else a.mH).tril(-1)
+    return below + below.mH + a.real.tril().triu()
 
 
 def _by_columns(name: str, solve: Solver, a: Tensor, b: Tensor) -> Tensor:
@@ -78,15 +90,16 @@ def _by_columns(name: str, solve: Solver, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _with_root(root: Tensor, b: Tensor, transposed: bool = False) -> Tensor:
-    """Solve by the lower Cholesky factor. The matrix is its own transpose."""
+    """Solve by the lower Cholesky factor. The transpose of the matrix is its conjugate."""
+    root = root.conj() if transposed else root
     halfway = linalg.solve_triangular(root, b, upper=False)
-    return linalg.solve_triangular(root.mT, halfway, upper=True)
+    return linalg.solve_triangular(root.mH, halfway, upper=True)
 
 
 def _solver(name: str, a: Tensor, assume_a: str | None, lower: bool) -> Solver:
     """Factorises the part of `a` that the structure reads, and warns if it is nearly singular."""
     if assume_a in (*_SYMMETRIC, *_DEFINITE):
-        a = _mirrored(a, lower)
+        a = _mirrored(a, lower, assume_a not in ("sym", "symmetric"))
     elif assume_a in _BANDS:
         lowest, highest = _BANDS[assume_a]
         a = a if lowest is None else a.triu(lowest)
@@ -104,7 +117,7 @@ def _solver(name: str, a: Tensor, assume_a: str | None, lower: bool) -> Solver:
 
 
 def _with_factors(name: str, both: list[Tensor], b: Tensor, transposed: bool = False) -> Tensor:
-    return solved(name, partial(f.solve, param=bool(transposed)), both, b, left=True)
+    return solved(name, partial(solve_factorised, transposed=bool(transposed)), both, b, left=True)
 
 
 @no_grad
@@ -113,12 +126,13 @@ def _is_well_conditioned(a: Tensor, solve: Solver) -> Tensor:
     n, dtype = a.shape[-1], dtype_of(a)
     probe = constant((np.linspace(1, 2, n) * (-1) ** np.arange(n)).astype(dtype)[:, None])
     found = solve(probe.to(a.device))
-    column_sums = solve(p.copysign(a.new_ones(()), found), transposed=True)
+    signs = found.sgn().conj() if a.is_complex() else p.copysign(a.new_ones(()), found)
+    column_sums = solve(signs, transposed=True)
     condition = column_sums.abs().amax((-2, -1)) * a.abs().sum(-2).amax(-1)
     return ~(condition * float(np.finfo(dtype).eps) > 1)
 
 
-@overrides(scipy.linalg.solve, arrays=2)
+@overrides(scipy.linalg.solve, arrays=2, takes_complex=True)
 def solve(
     a: Tensor,
     b: Tensor,
@@ -131,11 +145,12 @@ def solve(
 ) -> Tensor:
     """The `x` with `a @ x = b`. Only "pos" is solved faster than a general matrix."""
     a, b = _floats(check_finite, atleast_2d(a), atleast_1d(b))
+    only("transposed and a complex matrix", bool(transposed) and a.is_complex(), False)
     solver = partial(_solver("solve", _square("solve", a), assume_a, lower), transposed=transposed)
     return b / a.reshape(()) if a.shape == (1, 1) else _by_columns("solve", solver, a, b)
 
 
-@overrides(scipy.linalg.inv)
+@overrides(scipy.linalg.inv, takes_complex=True)
 def inv(
     a: Tensor,
     overwrite_a: bool = False,
@@ -149,10 +164,11 @@ def inv(
     return _solver("inv", a, assume_a, lower)(f.identity_like(a))
 
 
-@overrides(scipy.linalg.det)
+@overrides(scipy.linalg.det, takes_complex=True)
 def det(a: Tensor, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
-    """The determinant of each square matrix, in float64."""
-    return linalg.det(*_floats(check_finite, _square("det", a).double()))
+    """The determinant of each square matrix, in double precision."""
+    wide = cast(_square("det", a), promote_types(dtype_of(a), FLOAT64))
+    return linalg.det(*_floats(check_finite, wide))
 
 
 def _is_transposed(trans: Any) -> bool:
@@ -160,7 +176,7 @@ def _is_transposed(trans: Any) -> bool:
     return trans not in (0, "N")
 
 
-@overrides(scipy.linalg.solve_triangular, arrays=2)
+@overrides(scipy.linalg.solve_triangular, arrays=2, takes_complex=True)
 def solve_triangular(
     a: Tensor,
     b: Tensor,
@@ -175,6 +191,7 @@ def solve_triangular(
     a, b = _floats(check_finite, _square(name, a), b)
     if not unit_diagonal:
         require_each(name, p.ne(pivots_of(a), 0), SINGULAR)
+    a = a.conj() if trans in (2, "C") else a
     a, upper = (a.mT, lower) if _is_transposed(trans) else (a, not lower)
     solver = partial(linalg.solve_triangular, a, upper=upper, unitriangular=unit_diagonal)
     return _by_columns(name, solver, a, b)
@@ -183,18 +200,18 @@ def solve_triangular(
 def _root(name: str, a: Tensor, lower: bool, check_finite: bool) -> Tensor:
     (a,) = _floats(check_finite, _square(name, atleast_2d(a)))
     root = linalg.cholesky(_mirrored(a, lower))
-    return root if lower else root.mT
+    return root if lower else root.mH
 
 
-@overrides(scipy.linalg.cholesky)
+@overrides(scipy.linalg.cholesky, takes_complex=True)
 def cholesky(
     a: Tensor, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Tensor:
-    """The upper triangular `u` with `a = u.T @ u`, or with `lower`, its transpose."""
+    """The upper triangular `u` with `a = u.conj().T @ u`, or with `lower`, its adjoint."""
     return _root("cholesky", a, lower, check_finite)
 
 
-@overrides(scipy.linalg.cho_factor)
+@overrides(scipy.linalg.cho_factor, takes_complex=True)
 def cho_factor(
     a: Tensor, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Tensor, bool]:
@@ -204,7 +221,7 @@ def cho_factor(
     return p.where(is_factor if lower else is_factor.mT, root, a.to(root.dtype)), lower
 
 
-@overrides(scipy.linalg.cho_solve, arrays=0)
+@overrides(scipy.linalg.cho_solve, arrays=0, takes_complex=True)
 def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Tensor:
@@ -213,9 +230,9 @@ def cho_solve(
     c, b = _floats(check_finite, factor, b)
     _square("cho_solve", c)
     if isinstance(lower, int | np.bool):
-        root = c if lower else c.mT
+        root = c if lower else c.mH
     else:  # SciPy's own factors of a batch come with a flag for each matrix
-        root = p.where(array(lower, bool)[..., None, None], c, c.mT)
+        root = p.where(array(lower, bool)[..., None, None], c, c.mH)
     return _by_columns("cho_solve", partial(_with_root, root), c, b)
 
 
@@ -265,6 +282,8 @@ def _wanted(values: Tensor, by_index: Any, by_value: Any) -> Any:
 
 def _eigenpairs(a: Tensor, lower: bool, driver: str) -> tuple[Tensor, Tensor]:
     """By SciPy's own routine, and from its side of the matrix, which decide the vectors' signs."""
+    if a.is_complex():  # a loss may not depend on the phases
+        return linalg.eigh(a)
     vectors, values = iterated("eigh", d.eigh_evr if driver == "evr" else d.eigh, a, not lower)
     return values, vectors
 
@@ -276,11 +295,11 @@ def _generalised(a: Tensor, b: Tensor, lower: bool, type: int) -> tuple[Tensor, 
         raise ValueError(f"eigh: wrong b dimensions {b.shape}, should be {a.shape}")
     root = linalg.cholesky(_mirrored(b, lower))
     whitened = partial(linalg.solve_triangular, root, upper=False)
-    reduced = whitened(whitened(a).mT) if type == 1 else root.mT @ a @ root
+    reduced = whitened(whitened(a).mH) if type == 1 else root.mH @ a @ root
     values, vectors = _eigenpairs(reduced, lower, "evd")
     if type == 3:
         return values, root @ vectors
-    return values, linalg.solve_triangular(root.mT, vectors, upper=True)
+    return values, linalg.solve_triangular(root.mH, vectors, upper=True)
 
 
 def _eigh(
@@ -300,12 +319,15 @@ def _eigh(
     """The rising eigenvalues of a symmetric `a`, or of `a` against a definite `b`, and the vectors.
 
     A subset is cut from the whole. Its vectors may differ from SciPy's in sign, as may those of the
-    drivers "ev", "evx", "gv" and "gvx".
+    drivers "ev", "evx", "gv" and "gvx". So may complex vectors that have a gradient.
     """
     drivers = ("ev", "evd", "evr", "evx") if b is None else ("gv", "gvd", "gvx")
     if driver not in (None, *drivers):
         raise ValueError(f"eigh: the driver of this problem is one of {drivers}, not {driver!r}")
     a, *metric = _floats(check_finite, _square("eigh", a), *([] if b is None else [b]))
+    if a.is_complex() and not (eigvals_only or any(x.requires_grad for x in (a, *metric))):
+        cure = "Call np.linalg.eigh"  # only a gradient shows that the phases do not matter
+        raise Unsupported("is not supported with complex eigenvectors", cure)
     if metric:
         values, vectors = _generalised(_mirrored(a, lower), metric[0], lower, type)
     else:
@@ -314,9 +336,9 @@ def _eigh(
     return values[..., wanted] if eigvals_only else (values[..., wanted], vectors[..., wanted])
 
 
-eigh = overrides(scipy.linalg.eigh)(named("eigh", _eigh))
+eigh = overrides(scipy.linalg.eigh, takes_complex=True)(named("eigh", _eigh))
 _eigenvalues = partial(_eigh, eigvals_only=True)
-eigvalsh = overrides(scipy.linalg.eigvalsh)(
+eigvalsh = overrides(scipy.linalg.eigvalsh, takes_complex=True)(
     named("eigvalsh", _eigenvalues, "The eigenvalues that `eigh` gives.")
 )
 
@@ -327,10 +349,10 @@ def expm(A: Tensor) -> Tensor:
     a = inexact(A.reshape(1, 1) if A.numel() == 1 and A.ndim < 2 else A)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise linalg.LinAlgError(f"expm: expected a square matrix, but got shape {a.shape}")
-    return linalg.matrix_exp(a if a.is_complex() else _floats(False, a)[0])
+    return linalg.matrix_exp(*_floats(False, a))
 
 
-@overrides(scipy.linalg.block_diag, arrays=0)
+@overrides(scipy.linalg.block_diag, arrays=0, takes_complex=True)
 def block_diag(*arrs: Any) -> Tensor:
     """A matrix with the given ones along its diagonal. A vector counts as a row."""
     return along_diagonal(list(atleast_2d(promoted(*map(array, arrs)))))

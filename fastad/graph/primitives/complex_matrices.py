@@ -20,16 +20,20 @@ def sizes(name: str, shape: Shape, full: bool) -> list[int]:
     """The number of reals in each part, for an operand of `shape`."""
     n, m = shape[-3:-1]
     if name == "pivots":
-        return [2 * n]
+        return [2 * n, 2 * n * n, n]
     *matrices, values = map(math.prod, layout(name, (m, n), full))
     return [*(2 * each for each in matrices), values]
 
 
 def _pivots(a: Array, full: bool) -> tuple[list[Array], int]:
-    """Those of LU, negated where rows were swapped, so that their product is the determinant."""
+    """Those of LU, negated where rows were swapped, so that their product is the determinant.
+
+    Then L and U together, and the row that each row was swapped with.
+    """
     factors, swaps, _ = scipy_routine("getrf", a.dtype)(a)
     pivots = factors.diagonal()
-    return [np.where(swaps == np.arange(len(a)), pivots, -pivots)], 0
+    signed = np.where(swaps == np.arange(len(a)), pivots, -pivots)
+    return [signed, factors, swaps.astype(a.real.dtype)], 0
 
 
 def _eigh(a: Array, upper: bool) -> tuple[list[Array], int]:

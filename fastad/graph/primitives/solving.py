@@ -166,7 +166,7 @@ def _substituted_rule(g: Any, a: Any, param: Triangle) -> Any:
     return solve_triangular(a, g, param=param._replace(transposed=not param.transposed))
 
 
-def _small_cofactors(a: Any) -> Any:
+def small_cofactors(a: Any) -> Any:
     """The cofactors up to 3 x 3, as polynomials, whose every derivative is right at any rank."""
     if a.shape[-1] < 2:
         return a.new_ones(a.shape)
@@ -199,7 +199,7 @@ def _determinant_rule(g: Any, a: Any, b: Any, param: str) -> Any:
         return g.new_zeros(a.shape)
     if param == "log":
         return g[..., None, None] * solve(a, b, identity_like(a), param=True)
-    return g[..., None, None] * (_small_cofactors(a) if a.shape[-1] <= 3 else _cofactors(a, b))
+    return g[..., None, None] * (small_cofactors(a) if a.shape[-1] <= 3 else _cofactors(a, b))
 
 
 def _lu_rule(g: Any, y: Any) -> Any:

@@ -41,11 +41,13 @@ def _each_matrix(
 
 def _complex_pivots(emitter: Emitter, task: Routine) -> None:
     n, dtype = task.shapes[1][-2], complex_dtype(task.dtypes[0])
-    with _each_matrix(emitter, task, n) as ((out,), (a, room), info):
+    with _each_matrix(emitter, task, n) as ((out, factors, rows), (a, room), info):
         swaps = fortran.as_integers(room)
         fortran.call(emitter, "getrf", dtype, n, n, a, n, swaps, info)
         info.store(emitter.constant(0, INT32, 1))  # a zero pivot is no failure
+        fortran.copy(emitter, factors, a, 2 * n * n)
         with emitter.loop(n) as i:
+            rows.step(i).store(convert(swaps.step(i).load(1) - 1, task.dtypes[0]))
             row = Vector.splat(emitter.builder, as_value(i), INT64, 2) + 1
             stays = convert(swaps.step(i).load(2, stride=0), INT64) == row
             pivot = a.step(i, 2 * n + 2).load(2)
