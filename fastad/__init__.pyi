@@ -608,7 +608,7 @@ def conj(input: Tensor | np.ndarray) -> Tensor:
     """The complex conjugates. A real tensor gives itself, and unlike in torch any other a copy."""
 
 def conj_physical(input: Tensor | np.ndarray) -> Tensor:
-    """The complex conjugates, as `conj` gives them."""
+    """The complex conjugates, in new memory. A real tensor gives itself."""
 
 contiguous_format: Symbol
 
@@ -1947,7 +1947,7 @@ def reshape(
     """The same elements in another shape: a view if possible. One size may be -1."""
 
 def resolve_conj(input: Tensor | np.ndarray) -> Tensor:
-    """The tensor itself, since `conj` is never put off."""
+    """The tensor itself, since `conj` is never put off. From here on it counts as a copy."""
 
 def result_type(tensor: Any, other: Any) -> DType:
     """The dtype that arithmetic on two tensors or numbers gives."""

@@ -206,6 +206,11 @@ def _fitted(name: str, position: int, result: Any, kind: Kind | None) -> Tensor 
             f"{name}: returned an invalid gradient at position {position}: got shape "
             f"{result.shape}, but expected one that is compatible with {shape}"
         )
+    if result.is_complex() and dtype.kind != "c":
+        raise RuntimeError(
+            f"{name}: returned a complex gradient at position {position}, for a real input; "
+            "return its .real"
+        )
     return moved(cast(p.sum_to(result, shape), dtype), device)
 
 

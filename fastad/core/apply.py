@@ -336,7 +336,7 @@ def _view(primitive: Primitive, source: Tensor, param: Any) -> Tensor:
         source = _compute(p.clone, (source,), "C")
     if (parent := source._storage).is_plain:
         return source._viewed_as(
-            Storage(primitive.compute(parent.array, param), parent, primitive, param)
+            parent.view_type(primitive.compute(parent.array, param), parent, primitive, param)
         )
     return source._viewed_as(parent.view(primitive, param))
 

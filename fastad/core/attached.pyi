@@ -696,7 +696,7 @@ class Attached:
         """The complex conjugates. A real tensor gives itself, and unlike in torch any other a copy."""
 
     def conj_physical(self) -> Tensor:
-        """The complex conjugates, as `conj` gives them."""
+        """The complex conjugates, in new memory. A real tensor gives itself."""
 
     def conj_physical_(self) -> Self:
         """This tensor, overwritten with its `conj_physical`."""
@@ -1950,7 +1950,7 @@ class Attached:
         """`reshape` to the shape of `other`."""
 
     def resolve_conj(self) -> Tensor:
-        """The tensor itself, since `conj` is never put off."""
+        """The tensor itself, since `conj` is never put off. From here on it counts as a copy."""
 
     def retain_grad(self) -> None:
         """Let a backward pass fill in `.grad`, although this is no leaf."""

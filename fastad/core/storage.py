@@ -38,6 +38,7 @@ class Storage:
     is_plain: bool
     is_portable: bool
     levels: tuple[Any, ...] = ()  # of `vmap`; see `Batched`
+    view_type: type[Storage]
     origin: Any = None  # of a `Batched` copy that stands for a view; see `write.Origin`
 
     def __init__(
@@ -93,7 +94,7 @@ class Storage:
             array = viewer(lambda layout: primitive.compute(layout, param))
         elif array is None:
             array = primitive.compute(self.array, param)
-        return Storage(array, self, primitive, param, index)
+        return self.view_type(array, self, primitive, param, index)
 
     def alias(self, versioned: bool = True) -> Storage:
         kind = Storage if versioned else Unversioned
@@ -136,6 +137,9 @@ class Storage:
             param = self.param if self.primitive is part else self.parent.array.dtype
             return WAYS_BACK[self.primitive], param
         return p.update if self.primitive is p.window else p.put, self.param
+
+
+Storage.view_type = Storage
 
 
 class Unversioned(Storage):

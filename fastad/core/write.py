@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastad.core.batched import shared_edge, spread
+from fastad.core.conjugates import Conjugate
 from fastad.core.devices import moved
 from fastad.core.mode import mode, recorders, switched, tell_other_threads
 from fastad.core.node import Leaf, Node, view_node
@@ -109,6 +110,8 @@ def _check_not_leaf(operation: str, target: Tensor) -> Tensor:
 def _store(operation: str, target: Tensor, value: Tensor) -> None:
     storage = target._storage
     _check_writable(operation, storage)
+    if type(storage) is Conjugate:
+        storage.will_be_written()
     if mode.observer:
         mode.observer.will_write(target, value)
     if mode.written is not None:

@@ -34,7 +34,7 @@ class _Joiner:
             return self._numpys[key]
 
         def compute(*items: Any) -> Any:
-            return computed(Entry(self._joined, arrays=0), items, {})
+            return computed(Entry(self._joined, arrays=0, takes_complex=True), items, {})
 
         parts = [*map(_spelled_out, items)]
         return dispatch(f"numpy.{self._name}", lambda *e: self._numpys[e], compute, parts, {})

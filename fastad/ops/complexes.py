@@ -1,10 +1,12 @@
 """Making complex numbers, and taking them apart."""
 
 import math
+from typing import Any
 
-from fastad.common.dtypes import complex_dtype
+from fastad.common.dtypes import complex_dtype, real_dtype
 from fastad.core.access import as_number, dtype_of, layout_of, stands_for_number
 from fastad.core.complexes import is_complex
+from fastad.core.conjugates import released, watched
 from fastad.core.promotion import Operand
 from fastad.core.tensor import Tensor, attribute, method, to_tensor
 from fastad.graph.primitives import basic as p
@@ -88,23 +90,33 @@ def view_as_complex(input: Tensor) -> Tensor:
     return c.from_pairs(x, param=complex_dtype(dtype_of(x)))
 
 
+def as_other_kind(x: Tensor, dtype: Any) -> Tensor | None:
+    """`x.view(dtype)`, if that is between complex numbers and their parts in a dense last axis."""
+    own, is_dense = dtype_of(x), layout_of(x).strides[-1:] == (x.dtype.itemsize,)
+    if is_dense and own.kind == "c" and real_dtype(own) == dtype:
+        return c.as_pairs(x).flatten(-2)
+    if is_dense and own in p.REAL and complex_dtype(own) == dtype and x.shape[-1] % 2 == 0:
+        return view_as_complex(x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2))
+    return None
+
+
 @method
 def conj(input: Tensor) -> Tensor:
     """The complex conjugates. A real tensor gives itself, and unlike in torch any other a copy."""
-    z = to_tensor("conj", input)
-    return as_number(c.conj(z), stands_for_number(z)) if is_complex(z) else z
+    return watched(conj_physical(z := to_tensor("conj", input)), z)
 
 
 @method
 def conj_physical(input: Tensor) -> Tensor:
-    """The complex conjugates, as `conj` gives them."""
-    return conj(input)
+    """The complex conjugates, in new memory. A real tensor gives itself."""
+    z = to_tensor("conj_physical", input)
+    return as_number(c.conj(z), stands_for_number(z)) if is_complex(z) else z
 
 
 @method
 def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself, since `conj` is never put off."""
-    return to_tensor("resolve_conj", input)
+    """The tensor itself, since `conj` is never put off. From here on it counts as a copy."""
+    return released(to_tensor("resolve_conj", input))
 
 
 @method
@@ -132,13 +144,13 @@ def isreal(input: Tensor) -> Tensor:
 @method
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix."""
-    return conj(to_tensor("adjoint", input).mT)
+    return watched(conj(z := to_tensor("adjoint", input).mT), z)
 
 
 @attribute
 def mH(self: Tensor) -> Tensor:
     """The conjugate transpose of each matrix."""
-    return adjoint(self)
+    return watched(adjoint(self), self)
 
 
 @attribute
@@ -146,7 +158,7 @@ def H(self: Tensor) -> Tensor:
     """The conjugate transpose of a matrix."""
     if self.ndim not in (0, 2):
         raise RuntimeError(f"H: expected a matrix, but got shape {self.shape}; use mH for a batch")
-    return conj(self.T)
+    return watched(conj(self.T), self)
 
 
 attach_in_place(sgn)

@@ -3,6 +3,7 @@
 import ast
 import io
 import pickle
+import warnings
 
 import numba
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastad
+import fastad.numpy
 from fastad.core.trees import leaves
 
 rng = np.random.default_rng(0)
@@ -284,3 +286,76 @@ def test_a_cast_to_a_real_dtype_warns():
 def test_errors_name_their_cause(text, message):
     with pytest.raises(RuntimeError, match=message):
         eval(text, {"t": fastad, "z": fastad.tensor([1 + 2j, 3j], requires_grad=True)})
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, fastad.compile, fastad.vmap])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("z.conj().mul_(2)", "does not reach"),
+        ("z.mH[0] = 1j", "does not reach"),
+        ("t.conj(z).imag.zero_()", "does not reach"),
+        ("y = z.adjoint(); z += 1; y * 2", "has missed"),
+        ("y = z.conj().mT; z.real.zero_(); y @ z", "has missed"),
+        ("y = z.mH; z += y.clone(); y = z.mH; z.copy_(z.conj()); z *= z.conj()", None),
+        ("y = (z * 2).conj(); y += 1; y * 2", None),
+        ("y = z.conj_physical(); y += 1; z += 1; y * 2", None),
+        ("y = z.conj().resolve_conj(); z += 1; y * 2", None),
+        ("y = np.conj(z); y += 1; z += 1; y * 2", None),
+    ],
+)
+def test_a_conjugate_warns_where_torchs_view_would_differ(text, message, transform):
+    scope = {"t": fastad, "np": np}
+    exec(f"def program(z): {text}; return z", scope)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        transform(scope["program"])(fastad.tensor(draws(2, 2, 2)))
+    assert [message in str(each.message) for each in caught] == [True] * bool(message)
+
+
+def test_a_conjugate_notices_a_replayed_write():
+    z, step = fastad.tensor([1j]), fastad.compile(lambda z: z.mul_(2), strict=True)
+    step(z)
+    conjugate = z.conj()
+    step(z)
+    with pytest.warns(UserWarning, match="has missed"):
+        conjugate.sum()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "xp.r_[z, 1j, z.real], np.nansum(z), np.nanmean(z), np.nanvar(z), np.round(z, 1) * z",
+        "z[np.nonzero(z)], z[np.flatnonzero(z)], np.var(z, dtype=complex)",
+        "np.interp(z.real, np.arange(6.0) - 3, z, left=1j), np.interp(z.imag, z.real, z, period=2)",
+        "(z * 1).view(float), (z.real * 1).view(complex), z.reshape(2, 3)[::-1].view(np.float64)",
+    ],
+)
+def test_more_of_numpy_keeps_a_gradient(text):
+    def loss(z):
+        return sum(np.sum(abs(each + 1j) ** 2) for each in function(z))
+
+    function = eval(f"lambda z: ({text})", {"np": np, "xp": fastad.numpy})
+    z, step = draws(6), draws(6) * 1e-6
+    for ours, theirs in zip(twice(function, z), function(z), strict=True):
+        assert_allclose(ours, theirs, 1e-12, strict=True)
+    slope = np.vdot(fastad.grad(loss)(z), step).real
+    assert_allclose(2 * slope, loss(z + step) - loss(z - step), 1e-6)
+
+
+def test_a_users_function_may_not_give_a_real_input_a_complex_gradient():
+    class Turn(fastad.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 1j)
+        backward = staticmethod(lambda ctx, g: g * -1j)
+
+    with pytest.raises(RuntimeError, match="complex gradient at position 0, for a real input"):
+        fastad.grad(lambda x: Turn.apply(x).imag.sum())(fastad.ones(2))
+
+
+def test_storing_in_a_real_array_warns():
+    def stored(x, z):
+        x[1:] = z
+        return x
+
+    with pytest.warns(np.exceptions.ComplexWarning, match="discards the imaginary part"):
+        assert_array_equal(twice(stored, np.zeros(3), np.array([1 + 2j, 3j])), [0, 1, 0])

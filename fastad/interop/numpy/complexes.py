@@ -17,7 +17,8 @@ _TAKE_COMPLEX = """
     real imag angle sinc isreal iscomplex nan_to_num isclose allclose array_equal
     sum prod mean average var std all any count_nonzero cumsum cumprod cumulative_sum
     cumulative_prod diff ediff1d trapezoid gradient linspace convolve correlate polyval vander
-    polyadd polysub polyder
+    polyadd polysub polyder interp round around nonzero flatnonzero argwhere
+    nansum nanprod nanmean nanvar nanstd
     dot vdot inner outer kron tensordot cross einsum trace
     linalg.matmul linalg.outer linalg.vecdot linalg.tensordot linalg.cross linalg.multi_dot
     linalg.trace linalg.norm linalg.vector_norm linalg.matrix_norm linalg.solve linalg.inv

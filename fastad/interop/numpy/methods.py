@@ -24,6 +24,7 @@ from fastad.interop.numpy.dispatch import computed, dispatch
 from fastad.interop.numpy.making import writable
 from fastad.interop.numpy.operators import setitem
 from fastad.interop.numpy.table import FUNCTIONS, Entry, Unsupported
+from fastad.ops.complexes import as_other_kind
 from fastad.ops.reading import only_element
 
 _SAME_AS_FUNCTIONS = """all any argmax argmin argsort astype clip cumprod cumsum diagonal dot max
@@ -157,6 +158,9 @@ def _view(self: ArrayTensor, *args: Any, **kwargs: Any) -> Any:
     is_torchs = "size" in kwargs or (args and isinstance(args[0], int | np.integer | tuple | list))
     if is_torchs:
         return StandIn.view(self, *args, **kwargs)
+    wanted = kwargs.get("dtype", args[0] if len(args) == 1 else None)
+    if wanted is not None and (view := as_other_kind(self._plain, wanted)) is not None:
+        return dressed_like(self, view)
     return np.asarray(self).view(*args, **kwargs)
 
 

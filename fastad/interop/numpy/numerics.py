@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from fastad.common.dtypes import BOOL, FLOAT64
+from fastad.common.dtypes import BOOL, COMPLEX128, FLOAT64
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.read import require
 from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
+from fastad.graph.primitives.complexes import join
 from fastad.interop.numpy.table import (
     Unsupported,
     array,
@@ -23,6 +24,7 @@ from fastad.interop.numpy.table import (
 from fastad.ops import choosing
 from fastad.ops.calculus import gradient
 from fastad.ops.comparisons import isclose
+from fastad.ops.complexes import imag, real
 from fastad.ops.covariance import correlations
 from fastad.ops.elementwise import pow
 from fastad.ops.joining import cat, vstack
@@ -41,6 +43,8 @@ def _clip(
 
 @implements(np.round, np.around)
 def _round(a: Tensor, decimals: int = 0) -> Tensor:
+    if a.is_complex():
+        return join(_round(a.real, decimals), _round(a.imag, decimals))
     is_whole = not a.dtype.is_floating_point and decimals >= 0
     return a if is_whole else cast(inexact(a).round(decimals=decimals), dtype_of(a))
 
@@ -103,6 +107,10 @@ def _gradient(f: Tensor, *varargs: Any, axis: Any = None, edge_order: int = 1) -
 def _interp(
     x: Tensor, xp: Tensor, fp: Tensor, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
+    if fp.is_complex():
+        ends = [None if end is None else array(end, COMPLEX128) for end in (left, right)]
+        parts = ([None if z is None else part(z) for z in (fp, *ends)] for part in (real, imag))
+        return join(*(_interp(x, xp, y, low, high, period) for y, low, high in parts))
     x, xp, fp = (cast(each, FLOAT64) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
         raise ValueError("interp: xp and fp must be vectors of the same length, and not empty")

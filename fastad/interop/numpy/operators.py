@@ -15,6 +15,7 @@ from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.arguments import ArgumentTensor, ArrayTensor, NumberTensor
 from fastad.core.batched import levels_of
+from fastad.core.complexes import is_complex
 from fastad.core.mode import mode
 from fastad.core.promotion import Number, result_type
 from fastad.core.tensor import StandIn, Tensor, undressed
@@ -23,6 +24,7 @@ from fastad.interop.numpy.dispatch import REFLECTED, as_arrays, dispatch, saving
 from fastad.interop.numpy.making import writable
 from fastad.interop.numpy.table import Unsupported, array, is_pandas, is_scalar, positions
 from fastad.interop.numpy.ufuncs import ARITHMETIC, COMPARISONS, ufunc_entry
+from fastad.ops.conversion import cast_as_asked
 from fastad.ops.indexing import get_items, set_items
 
 _OPERANDS = Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range
@@ -187,6 +189,8 @@ def _getitem(self: ArrayTensor, index: Any) -> ArrayTensor:
 
 def setitem(self: ArrayTensor, index: Any, value: Any) -> None:
     target = writable(self)
+    if is_complex(value) and type(value) is not complex:
+        value = cast_as_asked(array(value), dtype_of(target))
     saving_copies(set_items, target, _numpy_index(index), _to_store(value, target.dtype), True)
 
 

@@ -137,7 +137,8 @@ def _var(
     freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
     squares = spread.real**2 + spread.imag**2 if a.is_complex() else spread**2
     squares = _sum(squares, axis, keepdims=keepdims)
-    return cast(inexact(squares) / abs(freedom * (freedom > 0)), dtype_of(a.real))
+    variance = inexact(squares) / abs(freedom * (freedom > 0))
+    return cast(variance, dtype_of(a.real if dtype is None else a))
 
 
 @implements(np.average)
