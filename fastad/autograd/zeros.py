@@ -44,8 +44,8 @@ class Zeros:
         self._uses: dict[Node, Cotangent] = defaultdict(Cotangent)
         if self._marks:
             urgent = {node for node, mark in self._marks.items() if mark & (STEEP | INFINITE)}
-            complexes = (node for node in self._marks if node and node.dtype.kind == "c")
-            urgent.update(filter(self._is_held_at_a_steep_slope, complexes))
+            complexes = [node for node in nodes if node in self._marks and node.dtype.kind == "c"]
+            urgent |= {node for node in complexes if self._is_held_at_a_steep_slope(node)}
             readers = (node for node in self._marks if node and not urgent.isdisjoint(node.edges))
             self.watched = self._dropping.union(urgent, readers)
 

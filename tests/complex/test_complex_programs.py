@@ -359,3 +359,11 @@ def test_storing_in_a_real_array_warns():
 
     with pytest.warns(np.exceptions.ComplexWarning, match="discards the imaginary part"):
         assert_array_equal(twice(stored, np.zeros(3), np.array([1 + 2j, 3j])), [0, 1, 0])
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_choices_and_sums_over_large_arrays(dtype):
+    z = np.full((500_000, 2), 0.1 - 0.7j, dtype)
+    z[::2] *= -2
+    found = twice(lambda z: fastad.where(z.real > 0, z, 0).sum(0), fastad.tensor(z))
+    assert_allclose(found, 250_000 * z[1], 1e-6)
