@@ -72,7 +72,8 @@ def quotient(a: Array, b: Array) -> Array:
     return np.floor_divide(a - np.fmod(a, b), b)
 
 
-def where(condition: Array, a: Any, b: Any) -> Array:
+def where(condition: Array | bool, a: Any, b: Any) -> Array:
+    condition = np.asarray(condition)
     if (
         condition.size < _MANY_CHOICES
         or condition.dtype.kind != "b"

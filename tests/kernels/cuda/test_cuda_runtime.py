@@ -137,7 +137,7 @@ def test_the_interface_waits_for_the_producers_stream(api):
     [
         ({"stream": 0}, "stream 0"),
         ({"mask": 1}, "masked"),
-        ({"typestr": "<c8"}, "not supported"),
+        ({"typestr": "|V8"}, "not supported"),
         ({"strides": (6,)}, "aligned"),
         ({"data": (4096, False)}, "not on GPU 0"),
     ],
