@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastad.common.dtypes import BOOL, real_dtype
+from fastad.core.callers import callee
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor, constant
 from fastad.graph.primitives import basic as p
@@ -56,7 +57,7 @@ def complex_cast(tensor: Tensor, dtype: np.dtype) -> Tensor:
     if dtype == BOOL:
         return p.ne(tensor, 0)
     if dtype.kind != "c":
-        raise RealOnly(f"an operation that computes in {dtype}")
+        raise RealOnly(callee().name or f"an operation that computes in {dtype}")
     return p.cast(tensor, param=dtype)
 
 

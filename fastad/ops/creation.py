@@ -11,6 +11,7 @@ from fastad.common.dtypes import FLOAT64, INT64, complex_dtype, promote_types
 from fastad.core.access import dtype_of, stands_for_number
 from fastad.core.apply import cast
 from fastad.core.batched import for_each_example
+from fastad.core.complexes import is_complex
 from fastad.core.devices import checked_device, moved, settled
 from fastad.core.escapes import report
 from fastad.core.promotion import result_type, to_operand
@@ -150,9 +151,14 @@ def arange(
     return settled("arange", cast(constant(values), dtype), device).requires_grad_(requires_grad)
 
 
+def _like_ends(real: np.dtype, start: Any, end: Any) -> np.dtype:
+    return complex_dtype(real) if is_complex(start) or is_complex(end) else real
+
+
 def _evenly_spaced(operation: str, start: Any, end: Any, steps: int) -> Tensor:
     """Each half counts from its own end, so that both ends are exact."""
-    first, last = (single_number(operation, bound, FLOAT64) for bound in (start, end))
+    dtype = _like_ends(FLOAT64, start, end)
+    first, last = (single_number(operation, bound, dtype) for bound in (start, end))
     (steps,) = to_shape(operation, (steps,))
     step, counts = (last - first) / max(steps - 1, 1), constant(np.arange(steps))
     return p.where(2 * counts < steps, first + step * counts, last - step * (steps - 1 - counts))
@@ -172,7 +178,7 @@ def linspace(
     For an integer dtype it truncates those floats, so fractional ends give other values than in
     torch.
     """
-    dtype = chosen_dtype("linspace", dtype, defaults.float)
+    dtype = chosen_dtype("linspace", dtype, _like_ends(defaults.float, start, end))
     values = cast(_evenly_spaced("linspace", start, end, steps), dtype)
     return settled("linspace", values, device).requires_grad_(requires_grad)
 
@@ -188,7 +194,7 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base` to the power of each of `linspace(start, end, steps)`."""
-    dtype = chosen_dtype("logspace", dtype, defaults.float)
+    dtype = chosen_dtype("logspace", dtype, _like_ends(defaults.float, start, end))
     exponents = _evenly_spaced("logspace", start, end, steps)
     powers = p.power(single_number("logspace", base, FLOAT64), exponents)
     return settled("logspace", cast(powers, dtype), device).requires_grad_(requires_grad)

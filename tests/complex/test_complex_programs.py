@@ -271,6 +271,7 @@ def test_a_cast_to_a_real_dtype_warns():
         ("t.func.hessian(lambda z: z.abs().sum())(z)", "needs real inputs"),
         ("t.func.sparse_jacobian(lambda x: x * 1j)(z.real)", "must be real"),
         ("z < 1", "lt: not supported for complex"),
+        ("z.logsumexp(0)", "z.logsumexp: not supported for complex"),
         ("z.sort()", "not supported for complex"),
         ("float(z[0])", "not supported for complex"),
         ("t.ones(2).mul_(z)", "can't be cast"),
@@ -367,3 +368,28 @@ def test_choices_and_sums_over_large_arrays(dtype):
     z[::2] *= -2
     found = twice(lambda z: fastad.where(z.real > 0, z, 0).sum(0), fastad.tensor(z))
     assert_allclose(found, 250_000 * z[1], 1e-6)
+
+
+def test_native_code_says_how_to_pass_a_complex_number():
+    with pytest.raises(TypeError, match=r"np.array\(z\)"):
+        fastad.compile(lambda z: z * 2).native(1j)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_training_through_a_conjugate_does_not_warn(is_compiled):
+    weight = fastad.nn.Parameter(fastad.tensor(draws(2, 2)))
+    optimiser = fastad.optim.SGD([weight], lr=0.01)
+
+    def step(xs):
+        optimiser.zero_grad()
+        adjoint = weight.mH
+        end, _ = fastad.scan(lambda z, x: (adjoint @ z.conj() + x, None), xs[0], xs)
+        (loss := (weight.conj().T @ end).abs().sum()).backward()
+        optimiser.step()
+        return loss
+
+    step, xs = fastad.compile(step) if is_compiled else step, fastad.tensor(draws(3, 2))
+    losses = [step(xs).item() for _ in range(4)]
+    assert losses[-1] < losses[0]
+    assert_array_equal(pickle.loads(pickle.dumps(xs.mH)), xs.numpy().T.conj())

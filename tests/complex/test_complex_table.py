@@ -46,6 +46,7 @@ COMPLEX_ROWS = [
     *each("fft2 ifft2 irfft2 fftn ifftn irfftn",
           "t.fft.{0}(cube / 9), t.fft.{0}(small, (3, 2), (1, 0))"),
     *each("rfft2 rfftn", "t.fft.{}(cube.real / 9, norm='ortho')"),
+    "t.linspace(1, 2j, 4), t.logspace(1j, 0.5, 3, dtype=t.complex128) * v[:1]",
     "t.fft.fftshift(cube), t.fft.ifftshift(x, 1), t.fft.fftfreq(5, 0.1), t.fft.rfftfreq(4)",
 ]
 # fmt: on

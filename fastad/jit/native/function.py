@@ -103,6 +103,8 @@ def _check_parts(role: str, tree: Any, kinds: tuple[type, ...], error: type[Exce
         for child in children(tree):
             _check_parts(role, child, kinds, error)
     elif tree is not None and not isinstance(tree, kinds):
+        if isinstance(tree, complex | np.complexfloating):
+            raise error(f"native: {role} is a complex number; make it an array, with np.array(z)")
         kind = tree.kind if isinstance(tree, Fields) else type(tree)
         raise error(
             f"native: {role} is a {kind.__name__}, but only arrays, numbers and tuples of "
