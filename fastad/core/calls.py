@@ -46,7 +46,7 @@ def _contents(container: Any) -> Any:
     return attributes_of(container)
 
 
-def _set_contents(container: Any, contents: Any) -> None:
+def set_contents(container: Any, contents: Any) -> None:
     if is_container(container):
         container.clear()
         (container.update if isinstance(container, dict) else container.extend)(contents)
@@ -160,7 +160,7 @@ class Call:
                 )
                 if converted is not original or is_field:
                     parts = [self._restored(child, is_field) for child in children(now)]
-                    _set_contents(original, rebuilt(now, parts))
+                    set_contents(original, rebuilt(now, parts))
 
     def _restored(self, value: Any, is_field: bool) -> Any:
         if id(value) in self._originals:
@@ -185,7 +185,7 @@ class Call:
     def undo(self) -> None:
         """Give each container among the arguments the contents that it had."""
         for container, contents in self._changes:
-            _set_contents(container, contents)
+            set_contents(container, contents)
 
     # Coming out
 
@@ -280,11 +280,18 @@ def instances_in(tree: Any) -> list[Any]:
     return [fields.source for fields in dataclasses_in(tree)]
 
 
+def is_plain(tree: Any) -> bool:
+    """Whether it holds nothing that a call would copy or convert."""
+    if is_container(tree):
+        return all(map(is_plain, children(tree)))
+    return type(tree) in (type(None), bool, int, float, str)
+
+
 def run_eagerly(
     function: Callable[..., Any], args: Any, kwargs: dict[str, Any], instances: Iterable[Any] = ()
 ) -> Any:
     call = Call(args, kwargs, instances=instances)
-    if type(results := call.run(function)) in (type(None), bool, int, float):
+    if is_plain(results := call.run(function)):
         return results
     if type(results) is Tensor and Tensor in call._given:
         return call._clone(results)

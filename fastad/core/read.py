@@ -33,6 +33,13 @@ def given(maker: str, tensor: Tensor, value: Any) -> Any:
     return mode.recorder.gives(value, maker, tensor, sys._getframe(2)) if mode.recorder else value
 
 
+def shown(tensor: Tensor) -> np.ndarray:
+    """The values for a method that makes text. They are guarded unless that text is only output."""
+    if mode.recorder and not mode.recorder.only_outputs(sys._getframe(2)):
+        read(wrap(tensor._storage.whole))
+    return peek(tensor)
+
+
 def peek(tensor: Tensor) -> np.ndarray:
     """The values behind an error's message, of every example under `vmap`. Nothing guards them."""
     if mode.notes:

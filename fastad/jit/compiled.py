@@ -37,6 +37,8 @@ MAX_FRUITLESS_RECORDINGS = 32
 # After this many in a row that change the same state, it runs eagerly until the last of those.
 MAX_SAME_CHANGES = 4
 MAX_UNPAID_RECORDINGS = 64
+# Once it has stopped recording, this many calls that no tape fits end the trial of unused tapes.
+MAX_FRUITLESS_SEARCHES = 64
 # A first pass over a data set records each size once, so a new size counts as this much of one.
 NEW_SIZE = 1 / 64
 _HISTORY = 64  # recordings that `explain` tells of
@@ -80,6 +82,8 @@ class Compiled(Transform, Generic[_P, _R]):
         self._name = name_of(function)
         self._kept, self._siblings = Tapes(), Siblings()
         self._replay = _no_tape  # of the tape that was used last
+        self._latest: Recording | None = None  # that tape
+        self._searches = 0  # that have failed since it gave up
         self._replays = 0  # since the last recording
         self._fruitless = 0.0  # recordings in a row, with no replay between
         self._debt = 0.0  # the recordings that replays have not yet paid for
@@ -208,6 +212,8 @@ class Compiled(Transform, Generic[_P, _R]):
             if listening := detector():
                 listening.check_results(results)
             return results
+        if self._replays and self._latest:
+            self._latest.has_replayed = True
         if miss.kind < Kind.VALUE:  # a call that skips shapes may have had another reason first
             tried, miss = None, _FIRST_CALL
         added, nearest, doubted, may_be_live = self._kept.added, miss, [], False
@@ -237,7 +243,15 @@ class Compiled(Transform, Generic[_P, _R]):
                 if not (self._given_up or is_fruitless) or (may_be_live and not self._refusal):
                     return without_collector(self._record, args, kwargs, reason, doubted)
                 self._give_up(reason)
+                self._searches += 1
+                if self._searches == MAX_FRUITLESS_SEARCHES:
+                    self._drop_idle_tapes()
         return self._eagerly(args, kwargs)
+
+    def _drop_idle_tapes(self) -> None:
+        """Trying them all on each call would cost many times as much as running eagerly."""
+        self._kept.drop_idle()
+        self._latest, self._replay = None, _no_tape
 
     def _eagerly(self, args: Any, kwargs: Any) -> Any:
         return run_eagerly(self.__wrapped__, args, kwargs, self._opening.instances((args, kwargs)))
@@ -252,6 +266,7 @@ class Compiled(Transform, Generic[_P, _R]):
 
     def _put_first(self, recording: Recording) -> None:
         self._kept.use(recording)
+        self._latest = recording
         self._replay = _no_tape if self._check else recording.replay
 
     def _record(self, args: Any, kwargs: Any, reason: Miss, doubted: list[Recording]) -> Any:

@@ -14,7 +14,7 @@ from fastad.core.batched import levels_of
 from fastad.core.complexes import require_real
 from fastad.core.escapes import is_differentiated, refuse, refuse_examples, report, report_number
 from fastad.core.mode import mode
-from fastad.core.read import given, peek, read
+from fastad.core.read import given, peek, read, shown
 from fastad.core.tensor import Tensor, method
 from fastad.ops.conversion import tensor
 
@@ -103,13 +103,13 @@ def __index__(self: Tensor) -> int:
 @method
 def __format__(self: Tensor, spec: str) -> str:
     if self.ndim == 0 and not levels_of([self]):
-        return format(peek(self).item(), spec)
+        return format(shown(self).item(), spec)
     return object.__format__(self, spec)
 
 
 @method
 def __repr__(self: Tensor) -> str:
-    array = peek(self)
+    array = shown(self)
     parts = [
         np.array2string(
             array, precision=4, separator=", ", prefix="tensor(", floatmode="maxprec_equal"

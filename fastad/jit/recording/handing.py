@@ -3,8 +3,9 @@
 Such a value is an output of the tape. Each replay makes it anew, and puts it where Python would.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import is_
 from types import FrameType
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from fastad.common.devices import CPU
 from fastad.common.dtypes import FLOAT64
 from fastad.core.apply import cast
-from fastad.core.calls import ArrayResult, Call
+from fastad.core.calls import ArrayResult, Call, is_plain, set_contents
 from fastad.core.devices import moved
 from fastad.core.tensor import Tensor, wrap
 from fastad.core.trees import children, containers, is_container, leaves, rebuilt
@@ -74,6 +75,7 @@ class Handing:
         self._tagged: dict[Any, Place] = {}  # that may hold an `_Integer`
         self.effects: list[tuple[Place, Any]] = []  # in which outputs stand for the values
         self.kept: dict[Any, tuple[Tensor, Any]] = {}  # those with memory, each with its output
+        self.sources: dict[int, Any] = {}  # the list or dict behind each copy in `effects`, by id
         self.call: Call | None = None  # of the recorded function
         self.has_lifted_guards = False
 
@@ -129,9 +131,7 @@ class Handing:
         places = self._watch.reach.places() if may_repeat_writes else []
         places = [each for each in places if not self._was_used(each.before)]
         self._lift_guards({each.key for each in places})
-        repeated = [each for each in places if self._repeats(each, call)]
-        self._settle()
-        return repeated
+        return [each for each in places if self._repeats(each, call)]
 
     def _was_used(self, old: Any) -> bool:
         """As a weight is, which a layer finds under a name that it computes."""
@@ -158,6 +158,8 @@ class Handing:
             return False
         made = [self._replaced(each, lambda leaf: self._kept(leaf, call)) for each in values]
         self.effects += [(place, each) for each in made]
+        for pair in zip(made, values, strict=True):
+            self.sources |= {id(copy): source for copy, source in _copies(*pair)}
         return True
 
     def _can_be_made(self, value: Any) -> bool:
@@ -186,11 +188,45 @@ class Handing:
             self.kept[key] = tensor, self._output(leaf) or call.fresh(leaf)
         return self.kept[key][1]
 
-    def _settle(self) -> None:
-        """Leave plain ints in Python's state."""
+    def returns(self, copy: Any, results: Any) -> None:
+        """Note the lists and dicts among the results that are kept too."""
+        kept = set(map(id, self.sources.values()))
+        for part, source in _copies(copy, results):
+            if id(source) in kept:
+                self.sources[id(part)] = source
+
+    def settle(self) -> None:
+        """Leave plain ints in Python's state, also if the function has raised."""
         for place in self._tagged.values():
             if values := place.new_values():
-                place.amend(self._replaced(values, self._plain))
+                place.amend(self._plain(values))
 
-    def _plain(self, leaf: Any) -> Any:
-        return self._values[id(leaf)].route.value if id(leaf) in self._values else leaf
+    def _plain(self, tree: Any) -> Any:
+        """A list or dict is changed in place, since more than one place may hold it."""
+        if id(tree) in self._values:
+            return self._values[id(tree)].route.value
+        parts = [self._plain(child) for child in children(tree)] if is_container(tree) else []
+        if not parts or all(map(is_, parts, children(tree))):
+            return tree
+        if isinstance(tree, tuple):
+            return rebuilt(tree, parts)
+        set_contents(tree, rebuilt(tree, parts))
+        return tree
+
+    def relinked(self, returned: Any, copy: Any, results: Any) -> Any:
+        """What the recorded call has `returned`, with the function's own lists and dicts in it."""
+        if isinstance(results, list | dict) and (id(copy) in self.sources or is_plain(results)):
+            return results
+        if not (is_container(returned) and type(returned) is type(results) is type(copy)):
+            return returned
+        parts = zip(children(returned), children(copy), children(results), strict=True)
+        return rebuilt(returned, [self.relinked(*each) for each in parts])
+
+
+def _copies(copy: Any, source: Any) -> Iterator[tuple[Any, Any]]:
+    """Each list and dict in a tree, after what stands for it in a copy of that tree."""
+    if isinstance(source, list | dict):
+        yield copy, source
+    if is_container(source) and type(copy) is type(source):
+        for pair in zip(children(copy), children(source), strict=True):
+            yield from _copies(*pair)

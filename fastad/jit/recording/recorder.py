@@ -27,6 +27,7 @@ from fastad.jit.recording.operands import NumpyOperands
 from fastad.jit.recording.outer import OuterTensors
 from fastad.jit.recording.rows import Rows
 from fastad.jit.recording.steps import StepLog
+from fastad.jit.state.text import is_only_output
 from fastad.jit.state.watch import Watch
 
 _NATIVE_ROOM = 16
@@ -187,6 +188,10 @@ class Recorder:
         if self.steps or self.functions.scope:
             return value
         return self.handing.gives(value, maker, tensor, frame)
+
+    def only_outputs(self, frame: FrameType) -> bool:
+        """Whether the text that a frame is getting from a tensor can affect no result."""
+        return is_only_output(frame)
 
     def checks(self, holds: Tensor) -> None:
         """A replay must find the value that the tensor has now."""

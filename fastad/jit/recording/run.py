@@ -19,9 +19,17 @@ from fastad.core.fields import Fields
 from fastad.core.mode import mode, recorders
 from fastad.core.storage import Storage
 from fastad.core.tensor import Tensor, wrap
-from fastad.core.trees import Keeps, children, dataclasses_in, is_container, leaves, opened
+from fastad.core.trees import (
+    Keeps,
+    children,
+    containers,
+    dataclasses_in,
+    is_container,
+    leaves,
+    opened,
+)
 from fastad.core.write import write
-from fastad.jit.equality import IMMUTABLE
+from fastad.jit.equality import IMMUTABLE, same_items
 from fastad.jit.misses import Kind, Miss
 from fastad.jit.recording.outer import OuterTensor
 from fastad.jit.recording.recorder import Recorder
@@ -86,6 +94,7 @@ class Run:
             zip(self.labels, self.arguments, strict=True),
             instances_in(self.arguments),
         )
+        given = [(each, children(each)) for each in containers((*args, *kwargs.values()))]
         self.watch = Watch.over(function, [root for each in named for root in roots_of(*each)])
         self.watch.opened.update(map(type, instances))
         self.recorder = recorder = Recorder(self.watch, rolls, is_native)
@@ -121,11 +130,13 @@ class Run:
                 self.watch.reach = self.watch.outside
             may_repeat = not (calls.has_callbacks or self.watch.uses_threads)
             self.watch.finish(handing.finish(self.call, may_repeat))
-            self.effects = handing.effects
+            self.effects, self._own_results = handing.effects, results
+            handing.returns(self.results, results)
             self.modes = self.watch.switched_modes()
             self._collect_effects()
         finally:
             mode.observer, mode.recorder = before
+            recorder.handing.settle()
             with contextlib.suppress(ValueError):
                 recorders.remove(recorder)
             for tensor, outer in recorder.outer.rebound.items():
@@ -134,7 +145,7 @@ class Run:
                 if tensor._base is None:
                     tensor._storage = outer.storage if is_back else Storage(tensor._storage.array)
         self.gives_arrays = self.call.gives_arrays(self.results)
-        seen = self.watch.draws() or self.watch.refusal
+        seen = self.watch.draws() or self.watch.refusal or self._changed_by_name(given)
         change = None if seen else self._changed_state()
         self.refusal, self.changes_state = seen or change or self.rows.refusal, bool(change)
 
@@ -227,6 +238,18 @@ class Run:
                     "it changes the shape, dtype or device of a tensor from outside"
                 )
 
+    def _changed_by_name(self, given: list[tuple[Any, list[Any]]]) -> Miss | None:
+        """An argument that holds floats or arrays is a copy, which such a change does not reach."""
+        changed = any(not same_items(children(each), before) for each, before in given)
+        if not changed or self.call.changed_a_container:
+            return None
+        return Miss(
+            Kind.RANDOM,
+            "it changes a list or dict by name that it is also passed, and the argument is a copy "
+            "that does not show the change",
+            "use only the name or only the argument",
+        )
+
     def _changed_state(self) -> Miss | None:
         written = [self.rows.inputs[at].storage.layout for at in self.rows.tape.writes]
         if path := self.watch.changed(written):
@@ -243,7 +266,11 @@ class Run:
         old = next((check.value for check in self.watch.checks if check.path == path), None)
         cure = "keep that in a tensor and update it in place, or change it outside"
         if type(old) in (int, float):
-            return f"{cure}: set `{path} = fastad.tensor({old})` once, and write `{path}.add_(1)`"
+            added = "1" if type(old) is int else "loss.detach()"
+            return (
+                f"{cure}: set `{path} = fastad.tensor({path})` once, and write "
+                f"`{path}.add_({added})` for `+=`"
+            )
         if isinstance(old, Tensor):
             return f"{cure}: write `{path}.copy_(new)` for `{path} = new`"
         return (
@@ -310,4 +337,5 @@ class Run:
             write("record", wrap(each.storage), wrap(Storage(each.before)))
 
     def returned(self) -> Any:
-        return self.call.returned(self.results)
+        returned = self.call.returned(self.results)
+        return self.recorder.handing.relinked(returned, self.results, self._own_results)

@@ -70,6 +70,7 @@ class _CallPath:
         self.instances = checks.instances
         self.results: dict[Tensor, str] = {}  # the array of each output, and then its node
         self.edges: dict[Tensor, str] = {}
+        self.shared: dict[int, str] = {}  # the lists and dicts that it keeps, by their sources
 
     def execute(self, executable: Executable, locks: list[Lock]) -> list[str]:
         script, program = self.script, executable.program
@@ -160,6 +161,14 @@ class _CallPath:
         return f"{made}.requires_grad_()" if isinstance(output._edge(), Leaf) else made
 
     def result(self, value: Any, as_arrays: bool) -> str:
+        """A list or dict that is kept is made once, however many places get it."""
+        if (source := self.recorder.handing.sources.get(id(value))) is None:
+            return self.made(value, as_arrays)
+        if id(source) not in self.shared:
+            self.shared[id(source)] = self.script.let(self.made(value, as_arrays))
+        return self.shared[id(source)]
+
+    def made(self, value: Any, as_arrays: bool) -> str:
         if isinstance(value, ArrayResult):
             array = self.results[value.tensor]
             return array if value.form == "array" else self.script.call(FORMS[value.form], array)

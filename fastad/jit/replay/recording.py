@@ -59,6 +59,7 @@ class Recording:
             hash(frozenset(kind[2] for kind in self.tape.distinct_kinds())),
         )
         self.nbytes, self.last_use, self.returns = self._held_bytes(), 0, 0
+        self.has_replayed = False
         # The bytes of the other arrays that it reads, by owner. Other tapes may hold them too.
         held = (each.array for each in run.rows.inputs if not each.passed)
         self.captured = {owner(each): each.nbytes for each in held if isinstance(each, np.ndarray)}

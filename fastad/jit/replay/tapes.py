@@ -97,6 +97,12 @@ class Tapes:
         self.added += 1
         return is_new and has_room and self._is_first_pass and len(self) > 1
 
+    @uninterrupted()
+    def drop_idle(self) -> None:
+        """Those that no call has replayed."""
+        for recording in [each for each in self._entries if not each.has_replayed]:
+            self._drop(recording)
+
     def _drop(self, recording: Recording) -> None:
         sizes, nbytes = self._entries.pop(recording)
         self._nbytes -= nbytes

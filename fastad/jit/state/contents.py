@@ -47,6 +47,8 @@ def contents(path: str, value: Any) -> Iterator[Part]:
         for key, item in dict.items(value):
             yield Watched(f"{path}[{key!r}]", lookup, (value, key, MISSING), item)
     elif isinstance(value, dict | MappingProxyType):
+        if isinstance(value, MappingProxyType):
+            yield from ((path, each) for each in gc.get_referents(value))
         for part in (value.keys(), value.values()):
             yield _all_of(path, part)
         for key, item in value.items():
@@ -79,7 +81,8 @@ def hidden(value: Any) -> list[Any]:
     attributes = getattr(value, "__dict__", None)
     shown = {id(type(value)), id(attributes), *map(id, attributes.values() if attributes else ())}
     held = (each for each in gc.get_referents(value) if id(each) not in shown)
-    return [each for each in held if not _lists_observers(each)]
+    is_pythons = type(value).__module__ == "builtins"  # such as the `append` of an empty list
+    return [each for each in held if is_pythons or not _lists_observers(each)]
 
 
 def _lists_observers(value: Any) -> bool:

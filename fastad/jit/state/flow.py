@@ -35,14 +35,14 @@ _GIVE_NONE = (
 )  # fmt: skip
 _GIVE_ONE = (
     "CALL", "BINARY_", "UNARY_", "BUILD_", "FORMAT_", "COMPARE_OP", "IS_OP", "CONTAINS_OP",
-    "TO_BOOL", "MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE", "LIST_TO_TUPLE",
+    "CONVERT_VALUE", "TO_BOOL", "MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE", "LIST_TO_TUPLE",
 )  # fmt: skip
 _PROTOCOLS = "__post_init__", "__iter__", "__getitem__", "__float__", "__index__", "__del__"
 _ARRAY_METHODS = "copy", "flatten", "item", "squeeze", "tolist"
 _NEW_CONTAINERS = "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP"
 
 
-class _MayBeRead(Exception):
+class MayBeRead(Exception):
     """The proof has failed."""
 
 
@@ -65,7 +65,7 @@ def route_of(value: Any, maker: str, frame: FrameType, outermost: Call | None) -
     """Of what the method `maker`, or `float`, is returning to `frame`. None if it may be read."""
     route = Route(value)
     try:
-        flow = _Flow(frame, route)
+        flow = Flow(frame, route)
         flow.start_from(maker)
         while flow.returns():
             if frame.f_code is Call.run.__code__:
@@ -73,17 +73,17 @@ def route_of(value: Any, maker: str, frame: FrameType, outermost: Call | None) -
                     break
                 frame = _end_of_inlined_call(frame, route)
             callee, frame = frame.f_code, _caller(frame)
-            flow = _Flow(frame, route)
+            flow = Flow(frame, route)
             flow.require_direct_call(callee)
         _require(not (route.sinks and route.has_instances))  # only results are opened
-    except _MayBeRead:
+    except MayBeRead:
         return None
     return route
 
 
 def _caller(frame: FrameType) -> FrameType:
     if frame.f_back is None:
-        raise _MayBeRead
+        raise MayBeRead
     return frame.f_back
 
 
@@ -98,10 +98,10 @@ def _end_of_inlined_call(frame: FrameType, route: Route) -> FrameType:
 
 def _require(holds: Any) -> None:
     if not holds:
-        raise _MayBeRead
+        raise MayBeRead
 
 
-def _function_behind(callee: Any) -> FunctionType | None:
+def function_behind(callee: Any) -> FunctionType | None:
     """The Python function whose result a call gives, with no C code between that could read it."""
     while type(callee) in (MethodType, staticmethod, classmethod, functools.partial):
         callee = callee.func if type(callee) is functools.partial else callee.__func__
@@ -155,7 +155,7 @@ def _taken(this: Instruction) -> int:
     return this.name.startswith(_GIVE_ONE) - this.effect
 
 
-class _Flow:
+class Flow:
     """Follows the result of the call that a frame is in, and whatever comes to hold it.
 
     A state is the position of an instruction, and where the value is just before it: in a local
@@ -166,7 +166,7 @@ class _Flow:
         self._frame, self._route = frame, route
         self._listing = listing_of(frame.f_code)
         self._items, self._call = self._listing.items, self._listing.at(frame.f_lasti)
-        _require(self._items[self._call].name in CALLS and not frame.f_code.co_flags & _RESUMABLE)
+        _require(not frame.f_code.co_flags & _RESUMABLE)
         self._pending: list[tuple[int, int | str]] = [(self._call + 1, 0)]
         self._is_returned = False
 
@@ -175,6 +175,7 @@ class _Flow:
 
     def start_from(self, maker: str) -> None:
         """The call must be of the maker, and not of `max` over a `map` of it, or of `math.sqrt`."""
+        _require(self._items[self._call].name in CALLS)
         if maker == "float":
             _require(self._callee() is float)
         else:
@@ -206,8 +207,9 @@ class _Flow:
         return None
 
     def require_direct_call(self, code: CodeType) -> None:
+        _require(self._items[self._call].name in CALLS)
         if not (code.co_name in ("<listcomp>", "<dictcomp>") and self._follows("GET_ITER")):
-            _require(getattr(_function_behind(self._callee()), "__code__", None) is code)
+            _require(getattr(function_behind(self._callee()), "__code__", None) is code)
 
     def returns(self) -> bool:
         """Follow it to its ends, and say whether it may be returned."""

@@ -41,6 +41,7 @@ class Usage:
     attributes: set[str] = field(default_factory=set)
     imports: set[tuple[str, int]] = field(default_factory=set)
     keys: set[tuple[str, Any]] = field(default_factory=set)
+    bare: set[str] = field(default_factory=set)  # loaded other than for one of their attributes
     compares_identity: bool = False  # uses `is` on something other than a constant
     looks_up_modules: bool = False  # by names that may be in any string
     reflects: bool = False  # reads attributes under names that the code does not spell
@@ -78,6 +79,7 @@ def usage_of(code: CodeType) -> Usage:
             usage.compares_identity |= listed[position - 1].opname not in _CONSTANTS
         elif this.opcode in dis.hasname or this.opname in _CELLS:
             _note_name(usage, this, [*listed[position + 1 : position + 8], *[this] * 3])
+    usage.bare = _bare(code)
     texts = [each for each in code.co_consts if isinstance(each, str)]
     if "__import__" in usage.globals or {"sys", "modules"} <= {*code.co_names}:
         usage.looks_up_modules = True
@@ -86,6 +88,15 @@ def usage_of(code: CodeType) -> Usage:
         spelled = {name for text in texts for name in re.findall(r"\.(\w+)", text)}
         usage.absorb(Usage(attributes=spelled, keys={(name, WHOLE) for name in spelled}))
     return usage
+
+
+def _bare(code: CodeType) -> set[str]:
+    loads = "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"
+    return {
+        this.argument
+        for this, after in pairwise(listing_of(code).items)
+        if this.name in loads and after.name not in ("LOAD_ATTR", "STORE_ATTR")
+    }
 
 
 def _extended(code: CodeType, listed: list[dis.Instruction]) -> set[int]:

@@ -21,6 +21,7 @@ from types import (
     MemberDescriptorType,
     MethodType,
     ModuleType,
+    SimpleNamespace,
 )
 from typing import Any
 
@@ -83,6 +84,7 @@ class Objects(ABC):
         self.arrays: dict[int, Snapshot] = {}  # by the identity of each
         self.owners: set[int] = set()  # of their memory
         self.named_arrays: list[tuple[str, np.ndarray]] = []
+        self.namespaces: list[tuple[str, SimpleNamespace]] = []  # each with a name that leads to it
         self.generators: list[tuple[str, Any, Any]] = []  # each with its path and its state
         self.caches: list[tuple[str, Any]] = []
         self.iterators: list[str] = []
@@ -221,6 +223,8 @@ class Objects(ABC):
             if isinstance(value, np.ndarray):
                 keys = re.findall(r"\['(\w+)'\]$", path)
                 self.named_arrays += [(each, value) for each in ([name] if name else keys)]
+            elif isinstance(value, SimpleNamespace):
+                self.namespaces.append((name or path, value))
             if id(value) in self.objects or id(value) in self._skipped:
                 continue
             if name and not self.usage.reflects and self._visit_in_part(path, value, name):

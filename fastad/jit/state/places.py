@@ -52,6 +52,10 @@ class Entry(Place):
     def key(self) -> tuple[Any, ...]:
         return id(self.entries), self.name
 
+    def order(self) -> tuple[int, str]:
+        """A replay that finds the dict emptied must add its keys in the order that Python did."""
+        return [*self.entries, self.name].index(self.name), self.path
+
     def new_values(self) -> list[Any] | None:
         if (now := self.entries.get(self.name, MISSING)) is not self.before:
             return [now]

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.util import resolve_name
-from operator import attrgetter
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -67,25 +66,33 @@ class Reach(Objects):
         if self.usage.reflects or self.usage.globals & {"globals", "eval", "exec"}:
             return []
         stored = {name for name, uses in self._keys.items() if uses == {STORED}}
-        found: list[Place] = [log for key, log in self.logs.items() if key not in self.objects]
+        # C reads all of a namespace for `repr` or `==`, without naming its attributes.
+        shown = [
+            vars(each)
+            for name, each in self.namespaces
+            if name in self.usage.bare or not name.isidentifier()
+        ]
+        read = self.objects.keys() | {id(item) for each in shown for item in each.values()}
+        found: list[Place] = [log for key, log in self.logs.items() if key not in read]
         for path, template, objects, value in self._checks:
             if template == "{}.cell_contents" and path in stored:
                 found.append(Cell(path, objects[0], value))
         exposed = {id(space.entries) for space in self._spaces.values() if space.is_whole}
+        exposed |= set(map(id, shown))
         # A namespace may also be held as a dict, whose keys are counted apart from names.
         as_dicts = {key for key, kind in self._spaces if kind == "items"}
         spaces = (space for (_, kind), space in self._spaces.items() if kind != "items")
         exposed |= as_dicts & {id(space.entries) for space in spaces}
         entries: dict[Any, Entry] = {}
         for (_, kind), space in self._spaces.items():
-            is_hidden = id(space.entries) not in exposed and id(space.entries) not in self.objects
+            is_hidden = id(space.entries) not in exposed and id(space.entries) not in read
             if is_hidden and space.owner is None and isinstance(space.entries, dict):
                 named = (stored & space.named) - space.uses
                 for name in _only_stored(space.uses) if kind == "items" else named:
                     before = space.found.get(name, (MISSING, False))
                     entry = Entry(space.path(name), space.entries, name, *before)
                     entries.setdefault(entry.key, entry)
-        return [*found, *sorted(entries.values(), key=attrgetter("path"))]
+        return [*found, *sorted(entries.values(), key=Entry.order)]
 
     def checks_but_for(self, places: list[Place]) -> list[Watched]:
         if not places:
