@@ -6,16 +6,21 @@ the few nodes at which that may matter from the graph alone, so that no others p
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import or_
 from typing import Any
 
+import numpy as np
+
 from fastad.common.dtypes import FLOAT32
+from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.devices import transfer
 from fastad.core.node import Joint, Node
+from fastad.core.read import may_happen
 from fastad.core.tensor import Tensor, wrap
 from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.complexes import TWINS, WAYS_BACK, with_part
-from fastad.graph.primitives.primitive import Family, window_shape
+from fastad.graph.primitives.primitive import RESULT_SLOT, Family, window_shape
 from fastad.graph.primitives.scans import cumsum
 from fastad.graph.tasks import Shape
 
@@ -29,6 +34,9 @@ _ANY_HELD = HELD | HELD_AT_ZERO
 # A root has a finite value where its slope is infinite, and a pole has not.
 _ROOTS = {p.sqrt, p.power, p.asin, p.acos, p.acosh, p.hypot, TWINS[p.sqrt], TWINS[p.power]}
 _POLES = {p.div, p.log, p.log2, p.log10}
+# The saved value that is zero there.
+_STEEP_AT_ZERO = {p.sqrt: RESULT_SLOT, p.div: 1, p.power: 0, p.log: 0, p.log2: 0, p.log10: 0}
+_FEW_HELD = 32  # roots and poles, whose protection is too cheap to risk another recording for
 # These are flat at one infinity, or at both.
 _BOUNDED = {p.tanh, p.sigmoid, p.atan, p.erf, p.erfc}
 SATURATING = _BOUNDED | {p.exp, p.exp2, p.expm1, p.softplus, p.erfcx}
@@ -47,7 +55,8 @@ def marks(nodes: Sequence[Node]) -> dict[Node | None, int]:
     None matters unless some node is steep or may divide by zero.
     """
     found: dict[Node | None, int] = {}
-    if not any(map(_may_be_infinite, [n for n in nodes if n.primitive in _ROOTS_AND_POLES])):
+    risky = [n for n in nodes if n.primitive in _ROOTS_AND_POLES and _may_be_infinite(n)]
+    if not risky:
         return found
     for node in nodes:
         inherited = 0
@@ -59,7 +68,25 @@ def marks(nodes: Sequence[Node]) -> dict[Node | None, int]:
                 mark &= HELD
             if mark or inherited:
                 found[node] = mark
+    # The graph alone holds every step of a simulation that starts from data.
+    held = [node for node in risky if found.get(node, 0) & ~STEEP]
+    if len(held) > _FEW_HELD and not _may_meet_zero(held):
+        return {node: mark & STEEP for node, mark in found.items()}
     return found
+
+
+def _may_meet_zero(nodes: list[Node]) -> bool:
+    """Whether any root or pole is where its slope is infinite. A tape has one guard for all."""
+    zeros: dict[Any, Tensor] = {}  # by kind, so that each test fuses with the loop that feeds it
+    for node in nodes:
+        slot = _STEEP_AT_ZERO.get(node.primitive)
+        if slot is None or not isinstance(value := _saved(node, slot), Tensor):
+            return True
+        # A slope divides by the square of a denominator.
+        is_zero = value.abs() < float(np.finfo(dtype_of(value)).tiny) ** 0.5
+        kind = value.shape, value.device
+        zeros[kind] = zeros[kind] | is_zero if kind in zeros else is_zero
+    return may_happen(reduce(or_, (each.any() for each in zeros.values())))
 
 
 def _may_be_infinite(node: Node) -> bool:

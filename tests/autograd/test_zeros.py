@@ -118,6 +118,37 @@ def test_each_example_has_its_own_zeros():
     np.testing.assert_allclose(slopes(np.array(4.0), TIMES), np.sqrt(TIMES) / 4)
 
 
+def growth(rate, times, floor=0.0):
+    """Sixty roots and poles, each of which a zero time holds, through all the steps before it."""
+    size = 0.0
+    for t in times:
+        size = size + (rate * t + size).sqrt() + (-1 / (rate * t + floor)).exp()
+    return size.sum()
+
+
+@pytest.mark.parametrize(("dtype", "floor"), [("float64", 0.0), ("float32", 1e-30)])
+@pytest.mark.parametrize("transform", [grad, func.jacfwd])
+def test_a_long_simulation_is_protected_from_when_it_meets_a_zero(transform, dtype, floor):
+    rng, rate = np.random.default_rng(0), fastad.tensor(1.5, dtype=dtype)
+    compiled = fastad.compile(slope := transform(growth), strict=True)
+    for zeros, recordings in (0, 1), (0, 1), (1, 2), (7, 2), (30, 2), (0, 2):
+        times = fastad.tensor(rng.uniform(0.5, 1, (30, 2)))
+        times[:zeros, 0] = 0
+        high, low = (growth(rate.double() + h, times, floor).item() for h in (1e-6, -1e-6))
+        for each in slope, compiled:
+            assert each(rate, times.to(dtype), floor).item() == pytest.approx(
+                (high - low) / 2e-6, 1e-5
+            )
+        assert compiled.recordings == recordings
+
+
+def test_a_long_simulation_that_meets_no_zero_pays_one_guard():
+    times = fastad.ones(30, 2)
+    tape = fastad.record(grad(lambda rate: growth(rate, times)), fastad.tensor(1.5))
+    names = [tape.primitives[opcode] for opcode in tape.opcodes]
+    assert names.count("guard") == 1 and "where" not in names
+
+
 def test_a_value_may_be_dropped_outside_the_compiled_function():
     squares = fastad.compile(lambda p: (p - GAPPY) ** 2, strict=True)
     for _ in range(3):
