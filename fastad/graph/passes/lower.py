@@ -6,15 +6,17 @@ expression, unless it has several readers and is too dear to compute for each.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import reduce
+from itertools import groupby, starmap
 from typing import Any
 
 import numpy as np
 
 from fastad.graph.loops import loop, result
 from fastad.graph.passes.builder import OVERWRITES
-from fastad.graph.passes.cells import Cell, cells_of
+from fastad.graph.passes.cells import Box, Cell, Term, plan_cells
 from fastad.graph.passes.scalars import scalar_step
 from fastad.graph.passes.uses import Uses
 from fastad.graph.primitives import basic as p
@@ -75,12 +77,13 @@ def _expression(name: str, dtype: np.dtype, cost: int, arguments: list[Value]) -
     return Expression(name, dtype, arguments, cost, regions)
 
 
-def _sliced(value: Value, shape: Shape, window: Window) -> Value:
-    """A window of the points of `shape`."""
+def _sliced(value: Value, shape: Shape, order: tuple[int, ...], box: Box) -> Value:
+    """A box of the points of `shape`, once its axes are in `order`."""
     if isinstance(value, Region):
-        own = tuple(part for part, size in zip(window, shape, strict=True) if size != 1)
-        return value.sliced(own).squeezed()
-    arguments = [_sliced(each, shape, window) for each in value.arguments]
+        whole = value.reshaped(shape)
+        assert whole is not None  # it only lacks axes of size 1
+        return whole.permuted(order).sliced(box).squeezed()
+    arguments = [_sliced(each, shape, order, box) for each in value.arguments]
     own_cost = value.cost - sum(x.cost for x in value.arguments if isinstance(x, Expression))
     return _expression(value.name, value.dtype, own_cost, arguments)
 
@@ -105,6 +108,7 @@ class _Lowering:
         self.readers: dict[Buffer, list[Statement]] = defaultdict(list)
         self.borrowers: dict[Buffer, list[int]] = defaultdict(list)  # rows that point into it
         self.uses = Uses(self.rows, (*tape.outputs, *tape.writes.values()))
+        self.cells = plan_cells(self.uses, may_wait=not self.overwrites)
         self.sums: dict[int, Region] = {}  # additions that a product has already done
         self.ordered: list[Statement] = []  # the last callback, and the guards since
         self.images: set[Buffer] = set()  # whose order of axes their readers' results follow
@@ -319,12 +323,14 @@ class _Lowering:
             target = self.overwritable(number, row)
             self.assign(target.sliced(row.param), self.points(row.operands[1]))
             return target
+        if (cells := self.cells.get(number)) == []:
+            return self.allocate(row)  # which is never written or read
         _, windows, disjoint = row.param
         pieces = list(map(self.points, row.operands))
         target = self.allocate_for(number, pieces, windows[0])
         zero = Region.whole(Buffer(row.dtype, 1, constant=np.zeros((), row.dtype)), ())
-        if not disjoint and (cells := cells_of(row.shape, windows)):
-            pieces = [self.sum_in(cell, row, zero) for cell in cells]
+        if cells:
+            pieces = [self.sum_in(cell, row.dtype, zero) for cell in cells]
             windows, disjoint = [window for window, _ in cells], True
         parts = [target.sliced(window).squeezed() for window in windows]
         if not disjoint or sum(part.size for part in parts) < target.size:
@@ -342,13 +348,16 @@ class _Lowering:
         self.add(Join(target, [], after=assignments))
         return target
 
-    def sum_in(self, cell: Cell, row: Row, zero: Region) -> Value:
-        total: Value = zero.expanded(window_shape(cell[0])).squeezed()
-        for at, window in cell[1].items():
-            operand = row.operands[at]
-            part = _sliced(self.points(operand), self.rows[operand].shape, window)
-            total = _expression("add", row.dtype, 1, [total, part])
-        return total
+    def sum_in(self, cell: Cell, dtype: np.dtype, zero: Region) -> Value:
+        def added(values: Iterable[Value]) -> Value:
+            return reduce(lambda a, b: _expression("add", dtype, 1, [a, b]), values)
+
+        def part(term: Term, box: Box) -> Value:
+            return _sliced(self.points(term.row), self.rows[term.row].shape, term.order, box)
+
+        inner_sums = groupby(cell[1], lambda each: each[0].within)
+        parts = (added(starmap(part, terms)) for _, terms in inner_sums)
+        return added([zero.expanded(window_shape(cell[0])).squeezed(), *parts])
 
     def index(self, number: int, row: Row) -> Region:
         source = self.rows[row.operands[0]]
