@@ -370,6 +370,35 @@ def test_overlapping_slices_get_their_gradient_in_one_pass(shape, first, second)
     assert work(program_of(gradient, x, w)) <= 1.1 * x.size
 
 
+def test_the_hessian_of_overlapping_slices_is_one_pass():
+    hessian = fastad.func.hessian(lambda x: ((x[1:] - x[:-1] ** 2) ** 2).sum())
+    x = np.random.default_rng(0).normal(size=200)
+    compiled = fastad.compile(hessian, strict=True)
+    compiled(x + 1)
+    np.testing.assert_allclose(compiled(x), hessian(x), 1e-13)
+    assert work(program_of(hessian, x)) <= 1.1 * x.size**2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_sums_of_windows_within_sums_of_windows(seed):
+    rng = np.random.default_rng(seed)
+    shape = [(20_000,), (150, 130), (30, 1, 700), (28, 27, 26)][seed % 4]
+    order, shift = rng.permutation(len(shape)).tolist(), int(rng.integers(1, 3))
+    outer, inner = rng.choice([axis for axis, size in enumerate(shape) if size > 1], 2).tolist()
+
+    def overlapping(x, axis, total):
+        first, second = (x.narrow(axis, start, x.shape[axis] - shift) for start in (0, shift))
+        return total(first) + 3 * total(second)
+
+    def of_slice(y):
+        return overlapping(y.permute(order), order.index(inner), lambda z: (z**3).sum())
+
+    gradient = fastad.grad(lambda x: overlapping(x, outer, of_slice))
+    compiled, x = fastad.compile(gradient, strict=True), rng.integers(-9, 9, shape) * 1.0
+    compiled(fastad.tensor(x + 1))
+    np.testing.assert_array_equal(compiled(fastad.tensor(x)), gradient(fastad.tensor(x)))
+
+
 def test_narrow_rows_are_taken_from_many_tables_at_once():
     def taken(x, index):
         return (x.sin()[:, :, index] * 2).reshape(9, -1).T

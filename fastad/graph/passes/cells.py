@@ -96,7 +96,6 @@ def _covering(cell: Box, terms: list[Term]) -> list[tuple[Term, Box]]:
     for term in terms:
         pairs = list(zip(cell, term.box, strict=True))
         if all(x.start in y for x, y in pairs):
-            found.append(
-                (term, tuple(range(x.start - y.start, x.stop - y.start) for x, y in pairs))
-            )
+            own = tuple(range(x.start - y.start, x.stop - y.start) for x, y in pairs)
+            found.append((term, own))
     return found
