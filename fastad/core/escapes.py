@@ -60,9 +60,10 @@ def refuse_examples() -> NoReturn:
 def report_number() -> None:
     """Python wants a number. Its own functions get it with a warning, since that may be a log."""
     name, library, is_store = callee()
-    if is_store or library in LIBRARIES or name.endswith(".fill"):
+    function = name.rpartition(".")[2]
+    if is_store or library in LIBRARIES or function == "fill":
         refuse("number")
-    if library != "math" or name.rpartition(".")[2] not in _HAS_NO_GRADIENT:
+    if library != "math" or function not in _HAS_NO_GRADIENT:
         warn(
             f"{name or 'this line'} makes a plain number of a tensor, which has no gradient; use "
             "the tensor itself and NumPy's functions, or if no gradient is wanted, x.item()"

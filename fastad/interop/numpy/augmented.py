@@ -49,6 +49,8 @@ def _own_views(inputs: tuple[Any, ...]) -> int:
 
 def is_private(inputs: tuple[np.ndarray, Tensor], caller: FrameType) -> bool:
     """Whether the target of the caller's augmented assignment is all that refers to the array."""
+    if _is_lent(inputs, caller):
+        return False
     code, expected = caller.f_code, _with_one_holder()
     if code.co_flags & CO_OPTIMIZED and type(names := caller.f_locals) is dict:
         expected += [*map(id, names.values())].count(id(inputs[0]))  # a copy, before Python 3.13
@@ -57,6 +59,13 @@ def is_private(inputs: tuple[np.ndarray, Tensor], caller: FrameType) -> bool:
         expected -= 1  # from Python 3.14 on, the stack may hold a variable without counting
     extra = _references(inputs) - expected
     return inputs[0].base is None and (not extra or extra == _own_views(inputs))
+
+
+def _is_lent(inputs: tuple[Any, ...], frame: FrameType) -> bool:
+    """From Python 3.14 on, a call may pass a variable to a parameter without counting."""
+    if sys.version_info < (3, 14) or frame.f_back is None:
+        return False
+    return id(inputs[0]) in map(id, frame.f_back.f_locals.values())
 
 
 def _is_variable(loads: list[Any]) -> bool:

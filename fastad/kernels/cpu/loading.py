@@ -36,8 +36,8 @@ def load_source(source: str, optimise: bool = True) -> native.Kernel:
 
 def load(description: str, make: Callable[[], bytes], imports: Any = None) -> native.Kernel:
     """The code that `description` identifies. `make` compiles it if the cache lacks it."""
-    name = digest(f"{source_version()} {target.host()} {description}".encode()).hex()
-    with compiling:
+    with compiling:  # also since pathlib imports late, which a fork must not cut short
+        name = digest(f"{source_version()} {target.host()} {description}".encode()).hex()
         if (kernel := _loaded.get(name)) is None:
             with uninterrupted():
                 kernel = _loaded[name] = native.Kernel(stored(name, make), imports)

@@ -140,6 +140,8 @@ def test_float32_is_factorised_in_float64():
     ("text", "a", "message"),
     [
         ("z = np.zeros(4); add_to(z, x); z", None, "cannot write to a NumPy array"),
+        ("z = np.zeros(4); (lambda y: add_to(y, x))(z); z", None, "cannot write to a NumPy array"),
+        ("z = np.zeros(4); for _ in range(2): add_to(term=x, total=z); z", None, "cannot write"),
         ("z = np.zeros((2, 4)); for row in z: row += x; z", None, "cannot write to a NumPy array"),
         ("x * Labelled(Y)", None, r"Labelled.*\.to_numpy\(\)"),
         ("np.matrix(np.eye(4)) * x[:, None]", None, "matrix.*write `@`"),
