@@ -191,12 +191,11 @@ class GraphTemplate(GraphCopy):
             for place, node in enumerate(self._nodes, first):
                 if not needed.isdisjoint(node.edges):
                     needed.add(place)
-            reached: set[int | None] = {self._roots[seed] for seed in seeds}
+            reached = self.reached(seeds)
             used, savers, sources = set(), {}, self.residuals.sources
             for place in reversed(range(first, first + len(self._nodes))):
                 if place in reached and place in needed:
                     node = self._nodes[place - first]
-                    reached.update(node.edges)
                     used.add(place - first)
                     if not sources.keys().isdisjoint(node.rows):
                         for row in _rows_read(node, needed):
