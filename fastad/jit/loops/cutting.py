@@ -21,7 +21,7 @@ from fastad.graph.loops import Body, ancestors, excerpt
 from fastad.graph.primitives import basic as p
 from fastad.jit.backward.template import GraphCopy, keeps_own_tensors, users_objects
 from fastad.jit.loops.derivative import STEPS, LoopDerivative, LoopNode
-from fastad.jit.loops.running import Count, is_speculative, recorded, run_natively, untaken
+from fastad.jit.loops.running import Count, recorded, run_natively, untaken
 from fastad.jit.loops.saving import Saving
 from fastad.jit.loops.trial import Stuck, Trial
 
@@ -163,7 +163,7 @@ class Cut:
             if (room := self._room(body, count, arrays)) is None:
                 return None
             body, is_cramped, count = replace(body, length=room), room < count, min(room, count)
-        is_real = not is_speculative(self.recorder)
+        is_real = not self.recorder.is_speculative
         results = (
             run_natively(body, count, arrays) if is_real else self._like_one_step(body, arrays)
         )
@@ -216,7 +216,7 @@ class Cut:
             return max(most, 2)
         first = max(min(_FIRST_STEPS, _FIRST_BYTES // widest), 2) * self.recorder.room
         steps, stretch = 0, replace(body, length=first)
-        while arrays[0] and steps < most and not is_speculative(self.recorder):
+        while arrays[0] and steps < most and not self.recorder.is_speculative:
             if steps * nbytes > memory_bytes() // 4:
                 raise MemoryError(
                     f"while_loop: after {steps:,} steps at {users_line()}, the values saved for "

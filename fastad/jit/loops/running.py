@@ -79,8 +79,3 @@ def recorded(
         rows = body.append_to(recorder.rows.tape, operands, recorder.here())
         recorder.rows.values.update(zip((each.serial for each in storages), rows, strict=True))
     return list(map(wrap, storages))
-
-
-def is_speculative(recorder: Recorder | None) -> bool:
-    """Whether values are made only to be thrown away. A loop might then never end."""
-    return recorder is not None and any(step.is_speculative for step in recorder.steps)

@@ -14,7 +14,7 @@ from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.primitive import Family
 from fastad.graph.tape import Row
 from fastad.graph.tasks import Shape
-from fastad.jit.loops.running import is_speculative, recorded, run_natively, untaken
+from fastad.jit.loops.running import recorded, run_natively, untaken
 from fastad.jit.loops.trial import active_recorder
 
 
@@ -134,9 +134,8 @@ def _cost(rows: Any, row: Row, carries: list[int]) -> float:
 
 def _run_again(body: Body, count: Tensor, *inputs: Tensor) -> list[Tensor]:
     arrays, recorder = [each._storage.array for each in inputs], active_recorder()
-    results = (
-        untaken(body, arrays) if is_speculative(recorder) else run_natively(body, count, arrays)
-    )
+    is_real = recorder is None or not recorder.is_speculative
+    results = run_natively(body, count, arrays) if is_real else untaken(body, arrays)
     if results is None:
         raise RuntimeError("backward: a check failed when an inner loop was computed again")
     return recorded(recorder, body, count, inputs, results)

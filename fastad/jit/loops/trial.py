@@ -65,7 +65,7 @@ class Trial:
         inputs = [*self.given.values(), *self.slices]
         self.input_rows = [recorder.row(each._storage.whole) for each in inputs]
         self.input_nodes = [each._edge() for each in inputs]
-        is_speculative |= any(each.is_speculative for each in recorder.steps)
+        is_speculative |= recorder.is_speculative
         self.log = StepLog(recorder.rows, is_speculative, first_node)
         effects = PythonEffects(recorder.watch, users, is_speculative)
         if is_speculative and users and effects.are_beyond_undoing:

@@ -160,6 +160,11 @@ class Recorder:
             )
         self.block(cause, is_reversible=True)
 
+    @property
+    def is_speculative(self) -> bool:
+        """Whether values are made only to be thrown away. A loop might then never end."""
+        return any(step.is_speculative for step in self.steps)
+
     def block(self, cause: str, is_reversible: bool) -> None:
         """The step that does this cannot roll. If it is undone, an outer one sees it done again."""
         for step in self.steps[-1:] if is_reversible else reversed(self.steps):
