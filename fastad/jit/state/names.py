@@ -35,6 +35,11 @@ class Write(NamedTuple):
 STORED, APPENDED = Write(WHOLE, appends=False), Write(WHOLE, appends=True)
 
 
+def key_of(use: Any) -> Any:
+    """The key that a use of a name concerns, whether it reads or writes there."""
+    return use.key if type(use) is Write else use
+
+
 @dataclass
 class Usage:
     globals: set[str] = field(default_factory=set)

@@ -36,7 +36,7 @@ from fastad.jit.state import contents
 from fastad.jit.state.arrays import Snapshot, owner
 from fastad.jit.state.draws import is_generator, state_of
 from fastad.jit.state.models import is_model_class, model_attributes
-from fastad.jit.state.names import APPENDED, STORED, WHOLE, Usage, Write, names_in
+from fastad.jit.state.names import APPENDED, STORED, WHOLE, Usage, Write, key_of, names_in
 from fastad.jit.state.packages import Origin, origin_of, package_of
 from fastad.jit.state.places import Log
 from fastad.jit.state.spaces import HOLDS, MISSING, Space, Watched
@@ -237,7 +237,7 @@ class Objects(ABC):
         """Watch just what the uses of a name can learn of its value, if that is not everything."""
         uses = self._keys.get(name, {WHOLE})
         if not self._spares_writes:
-            uses = {use.key if type(use) is Write else use for use in uses}
+            uses = set(map(key_of, uses))
         if uses == {STORED}:
             return type(value) in (Tensor, np.ndarray, tuple, list, dict)
         if uses == {APPENDED}:
@@ -247,7 +247,7 @@ class Objects(ABC):
             return False
         space = self._space(value, "items", path + "[{}]", value)
         for use in sorted(uses - space.uses, key=str):
-            key = use.key if type(use) is Write else use
+            key = key_of(use)
             self._checks += [check for _, check in space.watch([key])]
             item, _ = space.found.get(key, (MISSING, False))
             is_log = use == Write(key, appends=True) and self._is_taken_as_log(

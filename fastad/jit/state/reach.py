@@ -12,7 +12,7 @@ from importlib.util import resolve_name
 from types import CodeType, FunctionType
 from typing import Any
 
-from fastad.jit.state.names import STORED, WHOLE, Write, names_in, usage_of
+from fastad.jit.state.names import STORED, WHOLE, Write, key_of, names_in, usage_of
 from fastad.jit.state.objects import Objects
 from fastad.jit.state.packages import Origin
 from fastad.jit.state.places import Cell, Entry, Place, without_checks_of
@@ -28,7 +28,7 @@ def _cell_contents(cell: Any) -> Any:
 
 def _only_stored(uses: set[Any]) -> set[Any]:
     stored = {use for use in uses if type(use) is Write and not use.appends}
-    others = {use.key if type(use) is Write else use for use in uses - stored}
+    others = set(map(key_of, uses - stored))
     return {use.key for use in stored} - others
 
 
