@@ -49,6 +49,11 @@ class _Layer:
         channels, ones = self.x.shape[1], [1] * (self.x.ndim - 2)
         return self.parameter(name, value, (channels,)).reshape(1, channels, *ones)
 
+    def affine_per_channel(self, y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """`y * weight + bias`, in the input's dtype."""
+        y = y if weight is None else y * self.per_channel("a weight", weight)
+        return cast(y if bias is None else y + self.per_channel("a bias", bias), self.dtype)
+
     def check_channels(self) -> None:
         if self.x.ndim < 2:
             raise RuntimeError(
@@ -109,8 +114,7 @@ def group_norm(
     grouped = layer.x.reshape(samples, groups, channels // groups, *pixels)
     deviations, _, variance = _moments(grouped, tuple(range(2, grouped.ndim)))
     y = (deviations * (variance + eps).rsqrt()).reshape(layer.x.shape)
-    y = y if weight is None else y * layer.per_channel("a weight", weight)
-    return cast(y if bias is None else y + layer.per_channel("a bias", bias), layer.dtype)
+    return layer.affine_per_channel(y, weight, bias)
 
 
 def batch_norm(
@@ -153,7 +157,7 @@ def batch_norm(
         raise RuntimeError("batch_norm: running_mean and running_var are needed unless training")
     scale = (variance + eps).rsqrt() if count else x.new_ones(variance.shape)
     y = deviations * (scale if weight is None else scale * layer.per_channel("a weight", weight))
-    return cast(y if bias is None else y + layer.per_channel("a bias", bias), layer.dtype)
+    return layer.affine_per_channel(y, None, bias)
 
 
 def instance_norm(
@@ -184,8 +188,7 @@ def instance_norm(
         _track(layer, "running_mean", running_mean, mean.mean(0), momentum)
         _track(layer, "running_var", running_var, variance.mean(0) * count / (count - 1), momentum)
     y = deviations * (variance + eps).rsqrt()
-    y = y if weight is None else y * layer.per_channel("a weight", weight)
-    return cast(y if bias is None else y + layer.per_channel("a bias", bias), layer.dtype)
+    return layer.affine_per_channel(y, weight, bias)
 
 
 @no_grad
