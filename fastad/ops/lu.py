@@ -61,32 +61,29 @@ def _as_swaps(operation: str, pivots: Tensor, factors: Tensor, first: int) -> Te
     return cast(cat([pivots - first, staying], -1), dtype_of(factors)).unsqueeze(-2)
 
 
-def _check_pivoting(operation: str, pivot: bool) -> None:
+def _factors(operation: str, A: Tensor, pivot: bool) -> LUFactors:
     if not pivot:
         raise NotImplementedError(f"{operation}: pivot=False is not supported")
+    both, pivots = factorised(to_matrices(operation, A, square=False))
+    return LUFactors(both, pivots + 1)
 
 
 def lu_factor(A: Tensor, *, pivot: bool = True) -> LUFactors:
     """The LU factors of each matrix, in the form that `lu_solve` takes."""
     name = "linalg.lu_factor"
-    _check_pivoting(name, pivot)
-    both, pivots = factorised(to_matrices(name, A, square=False))
-    require_each(name, p.ne(both.detach().diagonal(0, -2, -1), 0), SINGULAR)
-    return LUFactors(both, pivots + 1)
+    factors = _factors(name, A, pivot)
+    require_each(name, p.ne(factors.LU.detach().diagonal(0, -2, -1), 0), SINGULAR)
+    return factors
 
 
 def lu(A: Tensor, pivot: bool = True) -> LUFactors:
     """Torch's older `linalg.lu_factor`, which also takes a singular matrix."""
-    _check_pivoting("lu", pivot)
-    both, pivots = factorised(to_matrices("lu", A, square=False))
-    return LUFactors(both, pivots + 1)
+    return _factors("lu", A, pivot)
 
 
 def linalg_lu(A: Tensor, *, pivot: bool = True) -> PLU:
     """A permutation `P`, a lower triangle `L` with ones on its diagonal, and an upper one `U`."""
-    _check_pivoting("linalg.lu", pivot)
-    both, pivots = factorised(to_matrices("linalg.lu", A, square=False))
-    return lu_unpack(both, pivots + 1)
+    return lu_unpack(*_factors("linalg.lu", A, pivot))
 
 
 def lu_unpack(
