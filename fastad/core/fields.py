@@ -42,12 +42,12 @@ def is_dataclass(value: Any) -> bool:
         return False
     if kind.__new__ is not object.__new__ or kind.__getattribute__ is not object.__getattribute__:
         return False
+    homes = (base.__module__ for base in kind.__mro__)
+    if any(home.startswith("fastad.") and not home.startswith("fastad.scipy.") for home in homes):
+        return False  # of fastad's own dataclasses, only a solver's result is opened
     names = {*kind.__dataclass_fields__, *getattr(value, "__dict__", ())}
     members = [vars(base)[name] for base in kind.__mro__ for name in names.intersection(vars(base))]
-    homes = (base.__module__ for base in kind.__mro__)  # of fastad's own, only a solver's result is
     return not any(
-        x.startswith("fastad.") and not x.startswith("fastad.scipy.") for x in homes
-    ) and not any(
         hasattr(each, "__set__") and type(each) is not MemberDescriptorType for each in members
     )
 
