@@ -13,7 +13,7 @@ from fastad.common.size import Size
 from fastad.core.read import peek, require
 from fastad.core.recipes import with_recipes
 from fastad.core.tensor import Tensor, constant, to_tensor
-from fastad.distributions.constraints import Constraint, is_dependent
+from fastad.distributions.constraints import Constraint, is_dependent, positive
 from fastad.distributions.utils import derived, expanded, lazy_property
 from fastad.ops.conversion import tensor
 
@@ -71,6 +71,11 @@ class Distribution:
     def _was_given(self, name: str) -> bool:
         is_computed = isinstance(getattr(type(self), name, None), derived | lazy_property)
         return name in vars(self) or not is_computed
+
+    def _require_positive(self, name: str, value: Tensor) -> None:
+        """For a condition that `arg_constraints` lacks, as it does in torch."""
+        if self._validate_args:
+            self._require([(f"parameter {name}", value, positive)])
 
     def _require(self, checks: list[tuple[str, Tensor, Constraint]]) -> None:
         """All the checks make one guard in a replay."""
@@ -227,3 +232,16 @@ class Distribution:
             for name, value in given.items()
         )
         return f"{type(self).__name__}({fields})"
+
+
+class WithTails(Distribution):
+    """A subclass gives the chance below a value, or if `is_upper` above it, in one method."""
+
+    def _tail(self, value: Any, is_upper: bool) -> Tensor:
+        raise self._missing("cdf")
+
+    def cdf(self, value: Any) -> Tensor:
+        return self._tail(value, is_upper=False)
+
+    def _sf(self, value: Any) -> Tensor:
+        return self._tail(value, is_upper=True)

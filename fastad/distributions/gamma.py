@@ -6,7 +6,7 @@ from typing import Any
 from fastad.common.dtypes import DType
 from fastad.core.tensor import Tensor
 from fastad.distributions import constraints, densities
-from fastad.distributions.distribution import Distribution
+from fastad.distributions.distribution import WithTails
 from fastad.distributions.gamma_draws import log_standard_gamma
 from fastad.distributions.utils import broadcast_all, tail
 from fastad.graph.primitives.basic import polynomial
@@ -29,7 +29,7 @@ def standard_entropy(shape: Tensor) -> Tensor:
     return patched(shape + shape.lgamma() + (1 - shape) * shape.digamma(), shape > LARGE, series)
 
 
-class Gamma(Distribution):
+class Gamma(WithTails):
     """The gamma distribution with the shape `concentration` and the mean `concentration / rate`.
 
     Draws have two derivatives in the concentration. Below 1 their gradient is unbiased, but another
@@ -67,12 +67,6 @@ class Gamma(Distribution):
     def log_prob(self, value: Any) -> Tensor:
         value = self._checked(as_tensor(value, self._dtype(), self.rate.device))
         return densities.gamma(value, self.concentration, self.rate)
-
-    def cdf(self, value: Any) -> Tensor:
-        return self._tail(value, is_upper=False)
-
-    def _sf(self, value: Any) -> Tensor:
-        return self._tail(value, is_upper=True)
 
     def _tail(self, value: Any, is_upper: bool) -> Tensor:
         value, of_x = self._checked(value), gammaincc if is_upper else gammainc

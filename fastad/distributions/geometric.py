@@ -20,8 +20,8 @@ class Geometric(Trials):
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
         super().__init__(probs, logits, validate_args)
-        if self._validate_args and probs is not None:
-            self._require([("parameter probs", self.probs, constraints.positive)])
+        if probs is not None:
+            self._require_positive("probs", self.probs)
 
     @property
     def mean(self) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastad.core.tensor import Tensor
-from fastad.distributions.distribution import Distribution
+from fastad.distributions.distribution import WithTails
 from fastad.distributions.utils import broadcast_all, tail
 from fastad.ops.environment import finfo
 from fastad.ops.random import floating, open_uniform
@@ -12,7 +12,7 @@ from fastad.ops.random import floating, open_uniform
 _CERTAIN = 1e3  # at this hazard nothing survives, in any dtype
 
 
-class FromHazard(Distribution):
+class FromHazard(WithTails):
     """A subclass gives the cumulative hazard, which is `-log(1 - cdf)`, and its inverse."""
 
     has_rsample = True
@@ -40,12 +40,6 @@ class FromHazard(Distribution):
         value, _ = broadcast_all(value, self.scale)
         self._checked(value.where(value != 0, self.scale))  # survival at time 0 is no error
         return tail(formula, value, self._is_below(value), is_upper)
-
-    def cdf(self, value: Any) -> Tensor:
-        return self._tail(value, is_upper=False)
-
-    def _sf(self, value: Any) -> Tensor:
-        return self._tail(value, is_upper=True)
 
     def icdf(self, value: Any) -> Tensor:
         return self._at_hazard(-(-broadcast_all(value, self.scale)[0]).log1p())

@@ -7,12 +7,12 @@ from typing import Any
 from fastad.common.size import Size
 from fastad.core.tensor import Tensor, to_tensor
 from fastad.distributions import constraints
-from fastad.distributions.distribution import Distribution
+from fastad.distributions.distribution import WithTails
 from fastad.distributions.utils import broadcast_all, tail
 from fastad.ops.random import floating, open_uniform
 
 
-class LocationScale(Distribution):
+class LocationScale(WithTails):
     """A subclass describes the standard distribution, whose values are called `z`.
 
     It is symmetric about zero, unless the subclass also gives the upper tail.
@@ -44,9 +44,6 @@ class LocationScale(Distribution):
     def _standard_log_prob(self, z: Tensor) -> Tensor:
         raise self._missing("log_prob")
 
-    def _standardised(self, value: Tensor) -> Tensor:
-        return (self._checked(value) - self.loc) / self.scale
-
     @property
     def mean(self) -> Tensor:
         return self.loc
@@ -60,19 +57,14 @@ class LocationScale(Distribution):
         return self.loc + self.scale * z.to(floating("rsample", self.loc.dtype))
 
     def log_prob(self, value: Any) -> Tensor:
-        return self._standard_log_prob(self._standardised(value)) - self.scale.log()
+        z = (self._checked(value) - self.loc) / self.scale
+        return self._standard_log_prob(z) - self.scale.log()
 
     def _tail(self, value: Any, is_upper: bool) -> Tensor:
         value, of_z = self._checked(value), self._standard_sf if is_upper else self._standard_cdf
         return tail(
             lambda x: of_z((x - self.loc) / self.scale), value, value == -math.inf, is_upper
         )
-
-    def cdf(self, value: Any) -> Tensor:
-        return self._tail(value, is_upper=False)
-
-    def _sf(self, value: Any) -> Tensor:
-        return self._tail(value, is_upper=True)
 
     def _isf(self, value: Any) -> Tensor:
         return self.loc + self.scale * self._standard_isf(to_tensor("icdf", value))

@@ -29,8 +29,7 @@ class ExpRelaxedCategorical(OverClasses):
     ) -> None:
         super().__init__(probs, logits, validate_args)
         self.temperature, _ = broadcast_all(temperature, self.logits.new_zeros(()))
-        if self._validate_args:
-            self._require([("parameter temperature", self.temperature, constraints.positive)])
+        self._require_positive("temperature", self.temperature)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         logits, noise = self.logits, (-open_uniform(self._extended_shape(sample_shape)).log()).log()

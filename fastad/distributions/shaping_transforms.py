@@ -128,13 +128,14 @@ class _Piecewise(Transform):
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         batch_ndim, dim = x.ndim - self.domain.event_dim, self.dim % x.ndim
+        pieces = self._cut(x)
         terms = [
             each.log_abs_det_jacobian(before, after)
-            for each, before, after in zip(self.transforms, self._cut(x), self._cut(y), strict=True)
+            for each, before, after in zip(self.transforms, pieces, self._cut(y), strict=True)
         ]
         if dim >= batch_ndim:
             return stack([sum_last(each, each.ndim - batch_ndim) for each in terms]).sum(0)
-        kept = batch_ndim - (x.ndim - self._cut(x)[0].ndim)
+        kept = batch_ndim - (x.ndim - pieces[0].ndim)
         return self._joined([sum_last(each, each.ndim - kept) for each in terms], dim)
 
 
