@@ -56,12 +56,11 @@ def quantum_control(xp, scan, rng):
 
 
 def gradients():
-    import jax
+    from peers import configured_jax
 
     import fastad
 
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax = configured_jax()
     print("| Gradient | fastad, us | JAX, us | JAX / fastad |\n|---|--:|--:|--:|")
     ratios = []
     for workload in phase_retrieval, impedance_fit, quantum_control:

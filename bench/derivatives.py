@@ -89,10 +89,9 @@ def fastad_call(workload):
 
 def jax_calls(workload):
     """With its loop rolled up and unrolled, since either may be faster."""
-    import jax
+    from peers import configured_jax
 
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax = configured_jax()
 
     def rolled(step, state):
         return jax.lax.fori_loop(0, CG_STEPS, lambda _, state: step(state), state)

@@ -93,11 +93,17 @@ def _torch_compile(loss, parameters, data, mode=None):
     return (lambda *args: both(*args)[::-1]), torch.tensor
 
 
-def _jax(loss, parameters, data):
+def configured_jax():
+    """JAX with float64, and without the dispatch thread that slows a small call."""
     import jax
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    return jax
+
+
+def _jax(loss, parameters, data):
+    jax = configured_jax()
 
     def attend_causally(*heads_first):
         steps_first = (each.swapaxes(1, 2) for each in heads_first)

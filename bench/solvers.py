@@ -37,14 +37,13 @@ def boundary(solvers, stack, p):
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     use_cores(1)
-    import jax
     from jax.experimental import ode
+    from peers import configured_jax
 
     import fastad
     from fastad.scipy import integrate, optimize
 
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax = configured_jax()
     print("| Workload | Solver | fastad's gradient, us | SciPy's value, us | JAX's gradient, us |")
     print("|---|---|--:|--:|--:|")
     p = np.ones(2)
