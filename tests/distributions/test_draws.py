@@ -102,18 +102,6 @@ def test_draws_near_the_edge_have_a_density(source):
     assert law.log_prob(law.sample([500])).isfinite().all()
 
 
-@pytest.mark.parametrize(
-    "source",
-    ["Wishart(2 * v, v[:, None, None] * S)", "Weibull(v, v)", "InverseGamma(3 * v, v)", "Chi2(v)"],
-)
-def test_reparametrised_draws_estimate_the_gradient_of_the_variance(source):
-    each = fastad.full((COUNT,), 3.0, dtype=fastad.float64, requires_grad=True)
-    law = function_of(source)(each)
-    error = (law.rsample() - law.mean) ** 2 - law.variance
-    (gradients,) = fastad.autograd.grad(error.sum(), each)
-    assert stats.ttest_1samp(gradients.numpy(), 0).pvalue > SIGNIFICANCE
-
-
 LAWS = """[
     Binomial(90, logits=v), NegativeBinomial(v, 0.5), Geometric(logits=v), VonMises(v, v),
     Multinomial(4, logits=v * w), Multinomial(200, logits=v * w[:2]), Pareto(v, v), Weibull(v, v),

@@ -164,8 +164,13 @@ def test_a_third_derivative_of_a_draw_raises(source):
 
 
 @pytest.mark.parametrize(
-    "source", ["Gamma(v / 9, v)", "Beta(v, 0.5)", "StudentT(3 * v, v, v)", "LogNormal(v, v / 9)"]
-)
+    "source",
+    [
+        "Gamma(v / 9, v)", "Beta(v, 0.5)", "StudentT(3 * v, v, v)", "LogNormal(v, v / 9)",
+        "Weibull(v, v)", "InverseGamma(3 * v, v)", "Chi2(v)",
+        "Wishart(2 * v, v[:, None, None] * t.tensor([[2, 1.2, 0], [1.2, 1, 0.1], [0, 0.1, 3]]))",
+    ],
+)  # fmt: skip
 def test_reparametrised_draws_estimate_the_gradient_of_the_variance(source):
     each = fastad.full((COUNT,), 3.0, dtype=fastad.float64, requires_grad=True)
     law = function_of(source)(each)
