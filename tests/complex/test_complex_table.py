@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from complex_checks import assert_close, complex_inputs, with_derivatives
-from operations import ROWS, function_of
+from operations import ROWS, function_of, leaves
 from table import each
 
 import fastad
@@ -120,22 +120,17 @@ def test_vmap_and_forward_mode(row):
     first, second = (complex_inputs(row, fastad, seed, requires_grad=False) for seed in (0, 1))
     function = function_of(row, fastad)
     batch = fastad.vmap(function)(*map(fastad.stack, zip(first, second, strict=True)))
-    assert_close([each[1] for each in as_list(batch)], function(*second))
+    assert_close([each[1] for each in leaves(batch)], function(*second))
 
     def along(step):
         pairs = zip(first, second, strict=True)
-        results = as_list(function(*(a + step * b if a.is_complex() else a for a, b in pairs)))
+        results = leaves(function(*(a + step * b if a.is_complex() else a for a, b in pairs)))
         return [each for each in results if each.dtype in (fastad.complex128, fastad.float64)]
 
     zero = fastad.zeros((), dtype=fastad.float64)
     pairs = zip(along(zero + 1e-6), along(zero - 1e-6), strict=True)
     slopes = fastad.func.jvp(along, (zero,), (zero + 1,))[1]
     assert_close(slopes, [(high - low) / 2e-6 for high, low in pairs], 1e-5)
-
-
-def as_list(results):
-    is_nested = isinstance(results, tuple | list)
-    return [leaf for part in results for leaf in as_list(part)] if is_nested else [results]
 
 
 def test_promotion_is_torchs():

@@ -4,24 +4,15 @@ import os
 import subprocess
 import sys
 import textwrap
-import tracemalloc
 
 import numpy as np
 import pytest
+from replay_checks import traced_peak
 
 import fastad
 from fastad.kernels.runtime import result_pool as pool
 
 SMALL_CHANGE = 4096  # bytes, for array headers and tuples
-
-
-def traced_peak(function, *arguments):
-    tracemalloc.start()
-    try:
-        function(*arguments)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def program_of(compiled):

@@ -1,11 +1,10 @@
 """Attention by blocks, against torch, and in linear memory."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
 from layer_checks import assert_same, normal
+from replay_checks import traced_peak
 
 import fastad
 from fastad.nn.functional import attention
@@ -58,9 +57,4 @@ def test_memory_is_linear():
     compiled = fastad.compile(lambda x: gradients(fastad, False, x, x, x))
     compiled(x)
     assert compiled._tapes[0].executable.program.arena_bytes < scores / 4
-    tracemalloc.start()
-    try:
-        gradients(fastad, False, x, x, x)
-        assert tracemalloc.get_traced_memory()[1] < scores / 2
-    finally:
-        tracemalloc.stop()
+    assert traced_peak(gradients, fastad, False, x, x, x) < scores / 2

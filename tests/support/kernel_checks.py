@@ -7,7 +7,7 @@ from fences import call, fenced
 
 from fastad.common.dtypes import BOOL
 from fastad.graph.statements import contiguous_strides
-from fastad.graph.tasks import Loop
+from fastad.graph.tasks import Loop, Routine
 from fastad.kernels.cpu.loading import load, load_kernel
 from fastad.kernels.cpu.native import assemble
 from fastad.kernels.cpu.target import host
@@ -34,6 +34,11 @@ def fenced_copy(array, at_end, strides=None):
     return copy
 
 
+def routine_for(primitive, param, *operands):
+    shapes, dtypes = zip(*((each.shape, each.dtype) for each in operands), strict=True)
+    return Routine(primitive.name, param, shapes, dtypes)
+
+
 def run(task, *operands):
     """The operands after the task has run, which must not depend on where they lie."""
     strides = task.strides if isinstance(task, Loop) else [None] * len(operands)
@@ -48,3 +53,8 @@ def run(task, *operands):
 
 def assert_same(found, expected, task):
     np.testing.assert_array_equal(found, expected, err_msg=str(task), strict=True)
+
+
+def assert_computes(primitive, param, expected, *inputs):
+    task = routine_for(primitive, param, expected, *inputs)
+    assert_same(run(task, np.zeros_like(expected), *inputs)[0], expected, task)

@@ -1,5 +1,7 @@
 """What the tests of the replay promise share."""
 
+import tracemalloc
+
 import numpy as np
 
 import fastad
@@ -29,6 +31,15 @@ def assert_close(found, expected):
 
 def _array(value):
     return value.detach().numpy() if hasattr(value, "detach") else value
+
+
+def traced_peak(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def assert_follows(function, change, recordings, *others):

@@ -1,9 +1,8 @@
 """A write by a tensor index costs its rows, and not the table."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from replay_checks import traced_peak
 
 import fastad
 
@@ -58,15 +57,6 @@ def store_and_sample(write, table):
     return step
 
 
-def peak_bytes(call, *args):
-    tracemalloc.start()
-    try:
-        call(*args)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("name", WRITES)
 def test_neither_python_nor_a_replay_copies_the_table(name):
     start = np.random.default_rng(0).normal(size=SHAPE)
@@ -78,7 +68,7 @@ def test_neither_python_nor_a_replay_copies_the_table(name):
         assert fastad.equal(ours, theirs) and not np.array_equal(ours.numpy(), start)
     assert step.recordings == 1
     assert step._tapes[0].executable.program.arena_bytes < start.nbytes / 10
-    assert peak_bytes(eager, *batch(0)) < start.nbytes / 10
+    assert traced_peak(eager, *batch(0)) < start.nbytes / 10
 
 
 def test_a_guard_that_fails_after_the_write_leaves_it_to_python():

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 from fences import call, fenced
+from kernel_checks import routine_for
 from table.linalg import conditioned
 
 import fastad
 from fastad.graph.primitives import solving as f
 from fastad.graph.primitives import spectral as d
-from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.emit import emit
 from fastad.kernels.cpu.native import Kernel, assemble
 from fastad.kernels.cpu.target import host
@@ -26,8 +26,8 @@ def beside_a_fence(array, at_end):
 def compiled(primitive, arrays, param, target):
     """A function that runs the kernel, and the result that it should give for `arrays`."""
     expected = primitive.compute(*arrays, *([] if param is None else [param]))
-    shapes, dtypes = zip(*((each.shape, each.dtype) for each in (expected, *arrays)), strict=True)
-    kernel = Kernel(assemble(emit(Routine(primitive.name, param, shapes, dtypes), target), target))
+    task = routine_for(primitive, param, expected, *arrays)
+    kernel = Kernel(assemble(emit(task, target), target))
 
     def run(arrays, at_end):
         operands = [beside_a_fence(each, at_end) for each in (expected * np.nan, *arrays)]

@@ -3,23 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from kernel_checks import assert_same, run, whole_numbers
+from kernel_checks import assert_computes, assert_same, whole_numbers
 
 from fastad.graph.primitives import scans
-from fastad.graph.tasks import Routine
 
 pytestmark = pytest.mark.usefixtures("vector_bits")
 
 # Shapes and axes: no steps, no width, a ragged width, and several strips with a ragged end.
 # Then rows enough to go side by side, in each direction.
 WALKS = [((3, 1), -1), ((2, 37), -1), ((2, 5, 3), -2), ((4, 7, 19), -3), *[((19, 20), -1)] * 2]
-
-
-def computed(primitive, param, like, *inputs):
-    operands = np.zeros_like(like), *inputs
-    shapes, dtypes = zip(*((each.shape, each.dtype) for each in operands), strict=True)
-    task = Routine(primitive.name, param, shapes, dtypes)
-    assert_same(run(task, *operands)[0], like, task)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +24,7 @@ def test_scan(name, dtype, rng):
         x, backwards = whole_numbers(rng, shape, np.dtype(dtype)), bool(case % 2)
         flipped = axis if backwards else ()
         expected = np.flip(combine.accumulate(np.flip(x, flipped), axis, dtype), flipped)
-        computed(getattr(scans, name), scans.Walk(axis, backwards), expected, x)
+        assert_computes(getattr(scans, name), scans.Walk(axis, backwards), expected, x)
 
 
 @pytest.mark.parametrize("backwards", [False, True])
@@ -41,7 +33,9 @@ def test_an_input_that_repeats_along_the_axis(backwards, rng):
         terms, walk = rng.standard_normal(shape), scans.Walk(axis, backwards)
         once = terms.take([0], axis)
         links = np.delete(np.broadcast_to(once, shape), 0, axis)
-        computed(scans.recurrence, walk, scans.recurrence.compute(links, terms, walk), once, terms)
+        assert_computes(
+            scans.recurrence, walk, scans.recurrence.compute(links, terms, walk), once, terms
+        )
 
 
 @pytest.mark.parametrize("backwards", [False, True])
@@ -50,7 +44,9 @@ def test_recurrence(backwards, rng):
         terms = rng.standard_normal(shape)
         links = np.delete(rng.standard_normal(shape), 0, axis)
         walk = scans.Walk(axis, backwards)
-        computed(scans.recurrence, walk, scans.recurrence.compute(links, terms, walk), links, terms)
+        assert_computes(
+            scans.recurrence, walk, scans.recurrence.compute(links, terms, walk), links, terms
+        )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
@@ -67,4 +63,4 @@ def test_argsort(dtype, rng):
         x = np.array(rows, dtype)
         expected = torch.argsort(torch.tensor(x), stable=True, descending=descending).numpy()
         assert_same(scans.argsort.compute(x, descending), expected, size)
-        computed(scans.argsort, descending, expected, x)
+        assert_computes(scans.argsort, descending, expected, x)

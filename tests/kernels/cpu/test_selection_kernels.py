@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 from fences import call
-from kernel_checks import assert_same, run
+from kernel_checks import assert_computes, assert_same, routine_for
 
 from fastad.graph.primitives import scans, selection
-from fastad.graph.tasks import Routine
 from fastad.kernels.cpu import selection as kernels
 from fastad.kernels.cpu.emit import emit
 from fastad.kernels.cpu.native import Kernel, assemble
@@ -39,15 +38,9 @@ def hard_rows(rng, size, dtype):
     return np.array([row.astype(dtype) for row in rows])
 
 
-def task_for(primitive, param, *operands):
-    shapes, dtypes = zip(*((each.shape, each.dtype) for each in operands), strict=True)
-    return Routine(primitive.name, param, shapes, dtypes)
-
-
 def check(primitive, param, expected, *inputs):
     assert_same(primitive.evaluate(inputs, param), expected, primitive)
-    task = task_for(primitive, param, expected, *inputs)
-    assert_same(run(task, np.zeros_like(expected), *inputs)[0], expected, task)
+    assert_computes(primitive, param, expected, *inputs)
 
 
 @pytest.mark.usefixtures("vector_bits")
@@ -76,6 +69,6 @@ def test_halving_the_range_finds_the_key_with_no_guesses(rng, monkeypatch):
     x = hard_rows(rng, 9000, "float64")
     ranks = rng.integers(9000, size=(len(x), 3))
     found = np.zeros_like(ranks)
-    task = task_for(selection.ranked, None, found, x, ranks)
+    task = routine_for(selection.ranked, None, found, x, ranks)
     call(Kernel(assemble(emit(task, host()), host())), found, x, ranks)
     assert_same(found, np.take_along_axis(scans.argsort.compute(x, False), ranks, 1), task)
