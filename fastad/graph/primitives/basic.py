@@ -190,6 +190,7 @@ lt = _exact("lt", ANY, np.less)
 le = _exact("le", ANY, np.less_equal)
 gt = _exact("gt", ANY, np.greater)
 ge = _exact("ge", ANY, np.greater_equal)
+COMPARISONS = eq, ne, lt, le, gt, ge
 bitwise_and = _exact("and", BITS, np.bitwise_and)
 bitwise_or = _exact("or", BITS, np.bitwise_or)
 bitwise_xor = _exact("xor", BITS, np.bitwise_xor)

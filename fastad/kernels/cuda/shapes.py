@@ -13,7 +13,6 @@ from fastad.graph.primitives.complexes import join, magnitude
 from fastad.graph.primitives.primitive import Family, Primitive
 from fastad.graph.tasks import Shape
 
-_COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
 _SCANS = (scans.cumsum, scans.cumprod, scans.cummax, scans.cummin, scans.recurrence)
 
 
@@ -30,7 +29,7 @@ def real_strides(shape: Shape, dtype: np.dtype, strides: Shape) -> Shape:
 
 
 def result_dtype(primitive: Primitive, dtypes: Sequence[np.dtype], param: Any) -> np.dtype:
-    if primitive in _COMPARISONS:
+    if primitive in p.COMPARISONS:
         return BOOL
     if primitive in (join, magnitude):
         return (complex_dtype if primitive is join else real_dtype)(dtypes[0])

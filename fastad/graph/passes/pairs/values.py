@@ -14,8 +14,6 @@ from fastad.graph.primitives.primitive import Primitive, Window, window_shape
 from fastad.graph.tape import NOWHERE, FlatTape
 from fastad.graph.tasks import Shape
 
-_COMPARISONS = p.eq, p.ne, p.lt, p.le, p.gt, p.ge
-
 
 class Writer:
     """A new tape, and the user's line that its next rows belong to."""
@@ -43,7 +41,7 @@ def call(primitive: Primitive, *operands: Real | float) -> Real:
     rows = [model.like(each) for each in operands]
     shapes = {each.shape for each in rows} - {()}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    dtype = BOOL if primitive in _COMPARISONS else model.dtype
+    dtype = BOOL if primitive in p.COMPARISONS else model.dtype
     return model.writer.row(primitive, rows, None, shape, dtype)
 
 
