@@ -28,8 +28,8 @@ class Extent:
     It is true and equals no int, so code for the general case gets emitted. It has no order.
     """
 
-    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
-        self.builder, self.value = builder, value
+    def __init__(self, builder: ir.IRBuilder, value: Index) -> None:
+        self.builder, self.value = builder, as_value(value)
 
     __add__ = __radd__ = _arithmetic("add")
     __mul__ = __rmul__ = _arithmetic("mul")

@@ -16,7 +16,7 @@ from fastad.common.dtypes import FLOAT64, INT64
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import convert
 from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable
-from fastad.kernels.cpu.extent import Extent, Index, as_value
+from fastad.kernels.cpu.extent import Extent, Index
 from fastad.kernels.cpu.maths.control import repeat
 from fastad.kernels.cpu.scratch_pool import borrowed
 from fastad.kernels.cpu.vector import Vector
@@ -59,7 +59,7 @@ class _Matrices:
     @contextmanager
     def pairs(self) -> Iterator[tuple[Extent, Extent]]:
         with self.emitter.loop(self.n - 1) as first:
-            p = Extent(self.emitter.builder, as_value(first))
+            p = Extent(self.emitter.builder, first)
             with self.emitter.loop(self.n - 1 - p) as offset:
                 yield p, p + 1 + offset
 
@@ -193,7 +193,7 @@ def leftovers(emitter: Emitter, task: Routine, is_svd: bool) -> Iterator[tuple[P
         emitter.loop((count + lanes - 1) // lanes) as group,
     ):
         a = _Matrices(emitter, room, m, n, lanes)
-        first = Extent(emitter.builder, as_value(group)) * lanes
+        first = Extent(emitter.builder, group) * lanes
         with emitter.loop(lanes) as lane:
             index = emitter.bounded("smin", first + lane, count - 1)
             _load(a, lane, matrices.step(index, rows * columns), task, is_svd)

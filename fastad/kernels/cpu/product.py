@@ -178,7 +178,7 @@ class _Multiplier:
     def _upcoming_lines(self, block: Matrix, row: Index, panel: Index) -> Matrix:
         """Of each row in a panel of the next block, the cache line that this tile fetches."""
         per_line, columns = CACHE_LINE // self.dtype.itemsize, self.plan.columns
-        strip = Extent(self.builder, as_value(row)) // self.plan.rows
+        strip = Extent(self.builder, row) // self.plan.rows
         line = self.emitter.bounded("smin", strip, (columns - 1) // per_line)
         return block.at(0, line * per_line + times(self.builder, panel, columns)).transposed()
 

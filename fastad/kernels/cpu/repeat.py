@@ -36,9 +36,9 @@ from fastad.kernels.cpu.emitter import (
 from fastad.kernels.cpu.extent import I64
 from fastad.kernels.cpu.lookup import emit_lookup
 from fastad.kernels.cpu.loop import emit_loop
-from fastad.kernels.cpu.vector import I32, Vector, call
+from fastad.kernels.cpu.vector import I1, I32, Vector, call
 
-_VOID, _I1 = ir.VoidType(), ir.IntType(1)
+_VOID = ir.VoidType()
 _INLINE_POINTS, _INLINE_WORK = 16, 40
 # Signals are checked after this much work, which takes some milliseconds.
 _FUEL, _WORK_PER_INSTRUCTION = 1 << 27, 16
@@ -197,7 +197,7 @@ class _RepeatKernel:
         return Pointer(self.builder, address, dtype).load(1)
 
     def move(self, target: ir.Value, source: ir.Value, nbytes: int) -> None:
-        call(self.builder, "llvm.memmove.p0.p0.i64", _VOID, target, source, I64(nbytes), _I1(0))
+        call(self.builder, "llvm.memmove.p0.p0.i64", _VOID, target, source, I64(nbytes), I1(0))
 
     def compare(self, first: ir.Value, second: ir.Value, nbytes: int) -> ir.Value:
         if nbytes > 8:

@@ -9,7 +9,7 @@ from fastad.graph.primitives.scans import STEPS, accumulator
 from fastad.graph.tasks import Routine
 from fastad.kernels.cpu.elementwise import ELEMENTWISE, convert
 from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable, in_memory
-from fastad.kernels.cpu.extent import Extent, Index, as_value, times
+from fastad.kernels.cpu.extent import Extent, Index, times
 from fastad.kernels.cpu.packing import transposed_squares
 from fastad.kernels.cpu.selection import emit_leading, emit_ranked
 from fastad.kernels.cpu.sorting import emit_argsort
@@ -75,7 +75,7 @@ def _emit_scan(step: Callable[..., Vector], emitter: Emitter, task: Routine) -> 
         whole = count - count % side
     for _ in emitter.when(emitter.exceeds(count - whole, 0)):
         with emitter.loop(count - whole) as index:
-            block = Extent(emitter.builder, as_value(index)) + whole
+            block = Extent(emitter.builder, index) + whole
             starts = [lines(operand, block, False) for operand in operands]
             firsts = (each.first for each in starts)
             for used, *strips in emitter.vectors(width, *firsts, lanes=_STRIP * lanes):
@@ -112,7 +112,7 @@ def _walk(
             out.store_square(at, list(map(advance, *inputs)))
     for _ in emitter.when(emitter.exceeds(steps - whole, 0)):
         with emitter.loop(steps - whole) as index:
-            at = Extent(emitter.builder, as_value(index)) + whole
+            at = Extent(emitter.builder, index) + whole
             out.store(at, advance(*(each.load(at, lanes) for each in (*links, terms))))
 
 

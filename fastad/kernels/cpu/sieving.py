@@ -9,7 +9,7 @@ from llvmlite import ir
 from fastad.common.dtypes import BOOL, INT64
 from fastad.kernels.cpu.elementwise import convert
 from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable
-from fastad.kernels.cpu.extent import Extent, Index, Mask, as_value
+from fastad.kernels.cpu.extent import I64, Extent, Index, Mask
 from fastad.kernels.cpu.sorting import Row, as_index, as_number
 from fastad.kernels.cpu.vector import Vector, call
 
@@ -100,7 +100,7 @@ def _vectors(
 
     Vectors with no key up to `highest` may be left out.
     """
-    size, lanes = Extent(emitter.builder, as_value(row.size)), row.lanes
+    size, lanes = Extent(emitter.builder, row.size), row.lanes
     with _promising(emitter, row, highest) if highest else emitter.loop(size // lanes) as index:
         start = as_number(emitter, index, INT64) * lanes
         yield start, row.key(as_index(start), lanes), 1
@@ -112,9 +112,9 @@ def _vectors(
 @contextmanager
 def _promising(emitter: Emitter, row: Row, highest: Variable) -> Iterator[Index]:
     """A loop over the whole vectors, but for groups of them that have no key up to `highest`."""
-    size, per_group = Extent(emitter.builder, as_value(row.size)), GROUP // row.lanes
+    size, per_group = Extent(emitter.builder, row.size), GROUP // row.lanes
     with emitter.loop((size + GROUP - 1) // GROUP) as index:
-        group = Extent(emitter.builder, as_value(index))
+        group = Extent(emitter.builder, index)
         rest = size - group * GROUP
         vectors = Variable(as_number(emitter, rest // row.lanes, INT64))
         for _ in emitter.when(emitter.exceeds(rest, GROUP - 1)):
@@ -135,7 +135,7 @@ def as_extent(number: Vector) -> Extent:
 def _bits(truths: Vector) -> Vector:
     """A number with a bit for each lane."""
     builder = truths.builder
-    bits = builder.zext(builder.bitcast(truths.value, ir.IntType(truths.lanes)), ir.IntType(64))
+    bits = builder.zext(builder.bitcast(truths.value, ir.IntType(truths.lanes)), I64)
     return Vector.splat(builder, bits, INT64, 1)
 
 

@@ -6,7 +6,7 @@ Each block on the diagonal is solved in register tiles, and BLAS takes it out of
 from fastad.graph.primitives.solving import Triangle
 from fastad.kernels.cpu import fortran
 from fastad.kernels.cpu.emitter import Emitter, Pointer, Variable
-from fastad.kernels.cpu.extent import Extent, as_value
+from fastad.kernels.cpu.extent import Extent
 from fastad.kernels.cpu.packing import Matrix
 from fastad.kernels.cpu.scratch_pool import borrowed
 from fastad.kernels.cpu.vector import Vector, padded, resize
@@ -22,7 +22,7 @@ def substitute(
     matrix = Matrix(a, 1, n) if triangle.transposed else Matrix(a, n, 1)
     count = (n + _BLOCK - 1) // _BLOCK
     with emitter.loop(count) as index:
-        done, size = (Extent(builder, as_value(each)) for each in emitter.cut(n, index, count))
+        done, size = (Extent(builder, each) for each in emitter.cut(n, index, count))
         rest = n - done - size
         first, later = (done, done + size) if descends else (rest, 0)
         # Read from its last row and column, an upper triangle is a lower one.
@@ -49,7 +49,7 @@ def _solve_block(
             # The rows that fill no tile go first, where they have the least to subtract.
             for first, count, rows in (0, odd, 1), (odd, size // height, height):
                 with emitter.loop(count) as index:
-                    row = Extent(emitter.builder, as_value(index)) * rows + first
+                    row = Extent(emitter.builder, index) * rows + first
                     _solve_tile(emitter, strip, known, a.at(row, 0), row, (rows, lanes), is_unit)
 
 
