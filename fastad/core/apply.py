@@ -25,7 +25,6 @@ from fastad.graph.primitives.primitive import RESULT_SLOT, Family, Primitive
 _VIEW, _ROUTINE = Family.VIEW, Family.ROUTINE  # a member is slow to look up
 _ABSENT, _NUMBERS = object(), (float, int)
 _NOTHING_SAVED: dict[int, Any] = {}  # shared, to give the garbage collector less to count
-_COMPARISONS = (p.eq, p.ne, p.lt, p.le, p.gt, p.ge)
 _COUNTS_BOOLS = (p.add, p.sub, p.mul, p.neg)
 
 
@@ -135,7 +134,7 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
         result = on_complex(primitive, [*fixed, *operands], param, dtype, _compute)
         result._weak = weak
         return result
-    if primitive in _COMPARISONS and dtype.kind in "iu":
+    if primitive in p.COMPARISONS and dtype.kind in "iu":
         operands, dtype = _comparable(operands, dtype)
         working = dtype
     elif weak and primitive in _COUNTS_BOOLS:
@@ -149,13 +148,13 @@ def _promote_and_compute(primitive: Primitive, given: tuple[Any, ...], param: An
             dtype = working = FLOAT64 if weak else defaults.float
         else:
             raise NotImplementedError(f"{primitive.name}: not defined for tensors of dtype {dtype}")
-    if dtype != working and primitive in _COMPARISONS:
+    if dtype != working and primitive in p.COMPARISONS:
         operands = [as_dtype(operand, dtype) for operand in operands]
     operands = [as_dtype(operand, working) for operand in operands]
     if not any(isinstance(operand, Tensor) for operand in operands):
         operands[0] = constant(mode.quietly(np.array, operands[0], working))
     result = _compute(primitive, (*fixed, *operands), param)
-    if dtype != working and primitive not in _COMPARISONS:
+    if dtype != working and primitive not in p.COMPARISONS:
         result = cast(result, dtype)
     result._weak = weak
     return result

@@ -85,7 +85,7 @@ _attach_binary("xor", p.bitwise_xor, "bitwise_xor_")
 _attach_binary("lshift", p.left_shift, "bitwise_left_shift_")
 _attach_binary("rshift", p.right_shift, "bitwise_right_shift_")
 _attach_binary("matmul", matmul)
-for _comparison in (p.eq, p.ne, p.lt, p.le, p.gt, p.ge):
+for _comparison in p.COMPARISONS:
     _attach_binary(_comparison.name, _comparison)
 
 

@@ -12,7 +12,7 @@ from fastad.graph.tasks import Shape
 _SPARSE_WINDOWS, _SPARSE_FRACTION = 16, 1 / 8
 
 
-def is_sparse(windows: tuple[Window, ...], shape: Shape) -> bool:
+def _is_sparse(windows: tuple[Window, ...], shape: Shape) -> bool:
     sizes = map(math.prod, map(window_shape, windows))
     return len(windows) <= _SPARSE_WINDOWS and sum(sizes) <= _SPARSE_FRACTION * math.prod(shape)
 
@@ -28,7 +28,7 @@ def sparse_sum(b: Builder, row: Row) -> int | None:
     dense, sparse = sorted(row.operands, key=lambda i: b.rows[i].primitive is p.assemble)
     placed = b.rows[sparse]
     _, windows, disjoint = placed.param
-    if placed.shape != b.rows[dense].shape or not disjoint or not is_sparse(windows, row.shape):
+    if placed.shape != b.rows[dense].shape or not disjoint or not _is_sparse(windows, row.shape):
         return None
     if dense in b.signed_zeros:
         zero = b.filled(0, (), row.dtype)
@@ -56,7 +56,7 @@ def update(b: Builder, row: Row) -> int:
     number = b.share(row)
     if base in b.signed_zeros:
         windows = tuple(dict.fromkeys([*b.signed_zeros[base], window]))
-        if is_sparse(windows, row.shape):
+        if _is_sparse(windows, row.shape):
             b.signed_zeros[number] = windows
     return number
 
