@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from fastad.common.dtypes import BOOL, COMPLEX128, FLOAT64
+from fastad.common.dtypes import COMPLEX128, FLOAT64
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
 from fastad.core.read import require
@@ -248,6 +248,5 @@ implement({
     np.sinc: lambda x: inexact(x).sinc(),
     np.isposinf: lambda x: x.isposinf(),
     np.isneginf: lambda x: x.isneginf(),
-    np.isreal: lambda x: x.new_ones(x.shape, dtype=BOOL),
     np.i0: lambda x: inexact(x).i0(),
 })  # fmt: skip
