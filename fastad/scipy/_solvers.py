@@ -16,7 +16,7 @@ from fastad.core.mode import mode
 from fastad.core.read import everywhere
 from fastad.core.tensor import Tensor, constant
 from fastad.interop.numpy.dispatch import dispatch, is_beyond_numpy
-from fastad.interop.numpy.table import array, is_pandas, tensors_in
+from fastad.interop.numpy.table import array, tensors_in, without_labels
 from fastad.scipy._overriding import Function, Override
 
 
@@ -52,7 +52,7 @@ def _without_tensors(function: Function, *args: Any) -> Any:
 
 def doubles(value: Any) -> Tensor:
     """A new tensor of float64, in which SciPy solves."""
-    return array(value.to_numpy() if is_pandas(value) else value, FLOAT64).clone()
+    return array(without_labels(value), FLOAT64).clone()
 
 
 def on_tensors(function: Function, args: Any) -> Callable[..., Tensor]:

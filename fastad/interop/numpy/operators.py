@@ -22,7 +22,14 @@ from fastad.core.tensor import StandIn, Tensor, undressed
 from fastad.core.write import write
 from fastad.interop.numpy.dispatch import REFLECTED, as_arrays, dispatch, saving_copies
 from fastad.interop.numpy.making import writable
-from fastad.interop.numpy.table import Unsupported, array, is_pandas, is_scalar, positions
+from fastad.interop.numpy.table import (
+    Unsupported,
+    array,
+    is_pandas,
+    is_scalar,
+    positions,
+    without_labels,
+)
 from fastad.interop.numpy.ufuncs import ARITHMETIC, COMPARISONS, ufunc_entry
 from fastad.ops.conversion import cast_as_asked
 from fastad.ops.indexing import get_items, set_items
@@ -105,14 +112,9 @@ def _binary(name: str, ufunc: np.ufunc, is_reflected: bool) -> Callable[..., Any
     return operate
 
 
-def _without_labels(value: Any) -> Any:
-    """An array takes only the values of what pandas has, as an index or to store."""
-    return np.asarray(value) if is_pandas(value) else value
-
-
 def _to_store(value: Any, dtype: Any = None) -> Tensor:
     try:
-        return array(_without_labels(value), dtype)
+        return array(without_labels(value), dtype)
     except Unsupported as error:
         raise Unsupported(f"writing to an array {error}. {error.cure}") from None
 
@@ -121,7 +123,7 @@ def _in_place(name: str) -> Callable[..., Any]:
     def operate(self: ArrayTensor, other: Any) -> Any:
         if is_scalar(self):
             return NotImplemented
-        target, other = writable(self), _without_labels(other)
+        target, other = writable(self), without_labels(other)
         if (result := saving_copies(getattr(self, f"__{name}__"), other)) is NotImplemented:
             return result
         value, dtype = _to_store(result), dtype_of(target)
@@ -159,7 +161,7 @@ def _numpy_index(index: Any) -> tuple[Any, ...]:
 
     That shows only if a slice lies between them, which puts the axes that they pick first.
     """
-    items = tuple(map(_without_labels, index if isinstance(index, tuple) else (index,)))
+    items = tuple(map(without_labels, index if isinstance(index, tuple) else (index,)))
     picks = [
         at
         for at, item in enumerate(items)

@@ -146,6 +146,11 @@ def is_pandas(value: Any) -> bool:
     return hasattr(value, "__pandas_priority__") and not isinstance(value, Tensor)
 
 
+def without_labels(value: Any) -> Any:
+    """The values alone of what pandas has, for where its labels can play no part."""
+    return np.asarray(value) if is_pandas(value) else value
+
+
 def array(value: Any, dtype: Any = None) -> Tensor:
     """What `np.asarray` would give, but with its gradient, and live on a tape.
 

@@ -5,17 +5,16 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-import numpy as np
 import scipy.stats
 
 from fastad.common.dtypes import FLOAT64
 from fastad.core.tensor import Tensor
-from fastad.interop.numpy.table import Entry, array, is_pandas
+from fastad.interop.numpy.table import Entry, array, without_labels
 from fastad.scipy._overriding import Function, either
 
 
 def as_tensor(value: Any) -> Tensor:
-    return array(np.asarray(value) if is_pandas(value) else value)
+    return array(without_labels(value))
 
 
 def doubles(*values: Any) -> list[Tensor]:
