@@ -1,5 +1,5 @@
 """SciPy, with functions that take tensors. Any other name or submodule is SciPy's own."""
 
-from fastad.scipy import _aliases
+from fastad.common import aliases as _aliases
 
-_aliases.otherwise_scipys(__name__)
+_aliases.otherwise_theirs(__name__)

@@ -4,9 +4,9 @@ from typing import Any
 
 import scipy.fft
 
+from fastad.common.aliases import otherwise_theirs
 from fastad.core.tensor import Tensor
 from fastad.interop.numpy.fourier import computed
-from fastad.scipy._aliases import otherwise_scipys
 from fastad.scipy._overriding import Function, overrides
 
 __all__ = [
@@ -48,4 +48,4 @@ hfft, ihfft = map(_along_one, ("hfft", "ihfft"))
 fft2, ifft2, rfft2, irfft2 = map(_along_many, ("fft2", "ifft2", "rfft2", "irfft2"))
 fftn, ifftn, rfftn, irfftn = map(_along_many, ("fftn", "ifftn", "rfftn", "irfftn"))
 
-otherwise_scipys(__name__)
+otherwise_theirs(__name__)

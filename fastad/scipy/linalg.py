@@ -13,6 +13,7 @@ import scipy.linalg
 
 from fastad import linalg
 from fastad.autograd.modes import no_grad
+from fastad.common.aliases import otherwise_theirs
 from fastad.common.dtypes import COMPLEX64, FLOAT32, FLOAT64, complex_dtype, promote_types
 from fastad.core.access import dtype_of
 from fastad.core.apply import cast
@@ -36,7 +37,6 @@ from fastad.ops.matrices import (
 from fastad.ops.naming import named
 from fastad.ops.spectral import iterated
 from fastad.ops.structured import along_diagonal
-from fastad.scipy._aliases import otherwise_scipys
 from fastad.scipy._overriding import overrides
 
 __all__ = [
@@ -358,4 +358,4 @@ def block_diag(*arrs: Any) -> Tensor:
     return along_diagonal(list(atleast_2d(promoted(*map(array, arrs)))))
 
 
-otherwise_scipys(__name__)
+otherwise_theirs(__name__)

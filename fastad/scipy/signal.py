@@ -5,6 +5,7 @@ from typing import Any
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from fastad.common.aliases import otherwise_theirs
 from fastad.common.dtypes import INEXACT
 from fastad.core.apply import cast
 from fastad.core.tensor import Tensor
@@ -12,7 +13,6 @@ from fastad.graph.primitives import basic as p
 from fastad.graph.primitives.fourier import fast_length
 from fastad.interop.numpy.fourier import computed
 from fastad.interop.numpy.table import Unsupported, inexact, promoted
-from fastad.scipy._aliases import otherwise_scipys
 from fastad.scipy._overriding import overrides
 
 __all__ = ["convolve", "fftconvolve"]
@@ -93,4 +93,4 @@ def convolve(in1: Tensor, in2: Tensor, mode: str = "full", method: str = "auto")
     return cast(_by_transforms(a, b, mode, every), a.dtype.dtype)
 
 
-otherwise_scipys(__name__)
+otherwise_theirs(__name__)

@@ -7,13 +7,13 @@ import numpy as np
 import scipy.special
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from fastad.common.aliases import otherwise_theirs
 from fastad.core.read import require
 from fastad.core.tensor import Tensor
 from fastad.graph.primitives import basic as p
 from fastad.interop.numpy.table import inexact, promoted
 from fastad.ops import special, statistics
 from fastad.ops.views import broadcast_tensors
-from fastad.scipy._aliases import otherwise_scipys
 from fastad.scipy._overriding import overrides
 
 __all__ = ["log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"]
@@ -94,4 +94,4 @@ def polygamma(n: Any, x: Any) -> Tensor:
     return p.where(p.eq(order, 0), wide.digamma(), higher).to(x.dtype)
 
 
-otherwise_scipys(__name__)
+otherwise_theirs(__name__)

@@ -1,6 +1,6 @@
 """`scipy.optimize`, with finders of roots that take tensors and are differentiated implicitly."""
 
-from fastad.scipy._aliases import otherwise_scipys
+from fastad.common.aliases import otherwise_theirs
 from fastad.scipy.optimize._brent import brentq
 from fastad.scipy.optimize._dogleg import root
 from fastad.scipy.optimize._fixed_point import fixed_point
@@ -8,4 +8,4 @@ from fastad.scipy.optimize._newton import newton
 
 __all__ = ["brentq", "fixed_point", "newton", "root"]
 
-otherwise_scipys(__name__)
+otherwise_theirs(__name__)

@@ -1,9 +1,9 @@
 """`scipy.sparse.linalg`, with solvers that take tensors."""
 
-from fastad.scipy._aliases import otherwise_scipys
+from fastad.common.aliases import otherwise_theirs
 from fastad.scipy.sparse._direct import spsolve
 from fastad.scipy.sparse._iterative import cg
 
 __all__ = ["cg", "spsolve"]
 
-otherwise_scipys(__name__)
+otherwise_theirs(__name__)

@@ -1,6 +1,6 @@
 """`scipy.stats`, with distributions whose densities and distribution functions take tensors."""
 
-from fastad.scipy._aliases import otherwise_scipys
+from fastad.common.aliases import otherwise_theirs
 from fastad.scipy.stats._continuous import (
     beta,
     cauchy,
@@ -26,4 +26,4 @@ __all__ = [
     "poisson", "t", "truncnorm", "uniform", "weibull_min",
 ]  # fmt: skip
 
-otherwise_scipys(__name__)
+otherwise_theirs(__name__)
