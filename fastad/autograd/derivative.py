@@ -79,6 +79,8 @@ def or_zeros(found: Tensors, models: Sequence[Tensor]) -> list[Tensor]:
 class Derivative:
     """With `create_graph`, what this gives can be differentiated in turn."""
 
+    barrier = 0  # see `propagate`
+
     def __init__(self, outputs: Tensors, inputs: Tensors, create_graph: bool) -> None:
         self.outputs, self.inputs, self.create_graph = outputs, inputs, create_graph
         self.roots, self.targets = (
@@ -98,7 +100,7 @@ class Derivative:
 
     def _pull(self, seeds: list[tuple[Node, Tensor]], retain_graph: bool) -> list[Tensor | None]:
         targets = [target for target in self.targets if target]
-        found = propagate(seeds, targets, retain_graph, self.create_graph)
+        found = propagate(seeds, targets, retain_graph, self.create_graph, barrier=self.barrier)
         return [found[target][0] if target in found else None for target in self.targets]
 
     @cached_property
@@ -109,7 +111,9 @@ class Derivative:
         ]
         with switched(transposing=True):
             pulled = self.with_graph(True).pull(cotangents)
-        return Derivative(pulled, cotangents, self.create_graph)
+        transposed = Derivative(pulled, cotangents, self.create_graph)
+        transposed.barrier = self.barrier
+        return transposed
 
     def pull_each(self, root: Node, cotangents: Tensor) -> list[Tensor | None]:
         """`pull` of a batch of cotangents, for one node alone."""

@@ -71,8 +71,8 @@ def _propagate(
         if not needed.isdisjoint(node.edges) or (targets is None and node.edges):
             needed.add(node)
             visited.append(node)
-    if observer := mode.observer:
-        observer.differentiates(nodes, visited, goals)
+    if observer := mode.observer:  # nothing leads on from behind a barrier
+        observer.differentiates([node for node in nodes if node.serial >= barrier], visited, goals)
 
     cotangents: dict[Node, Cotangent] = defaultdict(Cotangent)
     zeros = Zeros(visited)

@@ -154,6 +154,109 @@ def test_derivatives_of_a_spring_at_rest_beside_a_clock(speed):
     assert_allclose(fastad.compile(fastad.grad(last))(0.0), np.cos(100), 1e-6)
 
 
+WAVE = (np.cos(20) + 20 * np.sin(20) - np.exp(-1)) / 401  # y(1), if y' = cos(20 t) - y from 0
+
+
+def forced(amplitude, wave=lambda t, amplitude: amplitude * np.cos(20 * t), method="RK45"):
+    return solve_ivp(lambda t, y: wave(t, amplitude) - y, (0, 1), [1], method, rtol=1e-5).y[0, -1]
+
+
+@pytest.mark.parametrize("method", [*METHODS, "LSODA"])
+def test_the_gradient_in_a_term_that_is_switched_off(method):
+    gradient = func.vmap(fastad.grad(lambda amplitude: forced(amplitude, method=method)))
+    compiled = fastad.compile(gradient)
+    for amplitudes in [0, 1e-7, 1], [1e-3, 0, 0]:
+        assert_allclose(compiled(np.array(amplitudes, float)), WAVE, 1e-4)
+    assert compiled.recordings == 1 and "unrolled" not in compiled.explain()
+
+
+def test_a_replay_resolves_hidden_terms_by_the_same_steps():
+    def both(amplitudes):
+        doubled = 2 * amplitudes  # captured beside what it was computed from
+        return forced(0, lambda t, _: doubled[0] * np.cos(20 * t) + amplitudes[1] * t)
+
+    amplitudes, compiled = fastad.zeros(2, dtype=fastad.float64), fastad.compile(both)
+    amplitudes.requires_grad_().register_hook((seen := []).append)
+    for function in both, compiled, compiled:
+        function(amplitudes).backward()
+    assert_allclose(seen[0], [2 * WAVE, np.exp(-1)], 1e-4)
+    assert_allclose(fastad.stack(seen[1:]), [seen[0].numpy()] * 2, 1e-10)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("start", [0, 1.8e9])
+def test_the_gradient_in_a_table_of_equal_controls(method, start):
+    def distance(controls):
+        def slope(t, y):
+            return y[1], controls[np.minimum(t - start, 11).astype(int)]
+
+        return solve_ivp(slope, (start, start + 12), [0, 1], method, rtol=1e-6).y[0, -1]
+
+    compiled = fastad.compile(fastad.grad(distance))
+    for control in 0.0, 2.0:
+        assert_allclose(compiled(np.full(12, control)), 11.5 - np.arange(12), atol=2e-3)
+
+
+def test_the_gradient_in_a_hidden_term_of_the_state():
+    def last(p):
+        def slope(t, y):
+            return 1 + p[0] * np.sin(20 * y[0]), y[2] * np.cos(20 * t) - y[1], 0
+
+        return solve_ivp(slope, (0, 1), [0, 1, p[1]], rtol=1e-6).y[:2, -1]
+
+    found = fastad.compile(func.jacfwd(last))(np.zeros(2))
+    assert_allclose(found, np.diag([(1 - np.cos(20)) / 20, WAVE]), 1e-4)
+
+
+def test_a_hidden_term_without_forward_mode():
+    class Wave(fastad.autograd.Function):
+        @staticmethod
+        def forward(ctx, t, amplitude):
+            ctx.wave = np.cos(20 * float(t))
+            return amplitude * ctx.wave
+
+        @staticmethod
+        def backward(ctx, g):
+            return None, fastad.from_numpy(np.asarray(g.numpy() * ctx.wave))
+
+    assert_allclose(fastad.grad(forced)(0.0, Wave.apply), WAVE, 1e-4)
+
+
+def test_a_hidden_term_in_a_scan_of_solves():
+    def days(amplitude):
+        def day(level, _):
+            return forced(amplitude, lambda t, a: a * np.cos(20 * t) + 0 * level), None
+
+        return fastad.scan(day, np.ones(()), np.zeros(3))[0]
+
+    compiled = fastad.compile(fastad.grad(days))
+    assert_allclose(compiled(0.0), WAVE, 1e-4)
+    assert "unrolled" not in compiled.explain()
+
+
+def test_a_gradient_costs_a_smooth_problem_no_steps():
+    def energy(angle, t, p):
+        return -p[0] * np.cos(angle) + p[1] * np.sin(t) * angle
+
+    def last(p):
+        def slope(t, y):  # with variables of its own, which are not for the solver to nudge
+            force, power = fastad.grad(energy, (0, 1))(y[0], t, p)
+            return y[1], power / 10 - force
+
+        solution = solve_ivp(slope, (0, 5), [2, 1], rtol=1e-6)
+        return solution.y[0, -1], solution.nfev
+
+    p = np.array([3, 0.5])
+    assert fastad.compile(fastad.grad(last, has_aux=True))(p)[1] == fastad.compile(last)(p)[1]
+
+
+def test_a_nan_in_the_search_for_hidden_terms_is_no_anomaly():
+    rate = fastad.ones((), dtype=fastad.float64, requires_grad=True)
+    with fastad.autograd.detect_anomaly():
+        solve_ivp(lambda t, y: rate - np.sqrt(y), (0, 1), [0]).y[0, -1].backward()
+    assert 0 < rate.grad < 1
+
+
 def test_the_ends_of_an_empty_span_have_gradients():
     def last(span):
         found = solve_ivp(lambda t, y: -y, span, [2])

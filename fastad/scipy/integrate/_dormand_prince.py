@@ -1,11 +1,9 @@
 """One step of Dormand and Prince's explicit Runge-Kutta pair, of orders 5 and 4."""
 
-from collections.abc import Sequence
-
 import fastad as fa
 from fastad import Tensor
 from fastad.core.read import may_happen
-from fastad.scipy.integrate._problem import Attempt, Point, Problem, rms
+from fastad.scipy.integrate._problem import Attempt, Point, Problem, combined, rms
 
 ERROR_ORDER = 4
 
@@ -30,7 +28,7 @@ _QUARTIC = (
 def attempt(problem: Problem, at: Point, h: Tensor, is_retry: Tensor) -> Attempt:
     states, slopes = _stages(problem, at, h)
     with fa.no_grad():
-        error = rms(h * _combined(_ERROR, slopes), problem.scale(at.y, states[-1]))
+        error = rms(h * combined(_ERROR, slopes), problem.scale(at.y, states[-1]))
         is_accepted, growth = error < 1, 0.9 * error ** (-1 / (ERROR_ORDER + 1))
         stiffness = abs(h) * (slopes[-1] - slopes[-2]).norm() / (states[-1] - states[-2]).norm()
     if any(each.requires_grad for each in slopes + states) and may_happen(~is_accepted):
@@ -39,7 +37,7 @@ def attempt(problem: Problem, at: Point, h: Tensor, is_retry: Tensor) -> Attempt
         states, slopes = _stages(problem, at, h)
     change = states[-1] - at.y
     first = h * slopes[0] - change
-    second, third = change - h * slopes[-1] - first, h * _combined(_QUARTIC, slopes)
+    second, third = change - h * slopes[-1] - first, h * combined(_QUARTIC, slopes)
     piece = fa.stack([at.y, change, first, second, third])
     return Attempt(is_accepted, growth, states[-1], slopes[-1], piece, len(_NODES), stiffness)
 
@@ -47,11 +45,6 @@ def attempt(problem: Problem, at: Point, h: Tensor, is_retry: Tensor) -> Attempt
 def _stages(problem: Problem, at: Point, h: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     states, slopes = [at.y], [at.slope]
     for node, weights in zip(_NODES, _TABLEAU, strict=True):
-        states.append(at.y + h * _combined(weights, slopes))
+        states.append(at.y + h * combined(weights, slopes))
         slopes.append(problem.slope(at.t + node * h, states[-1]))
     return states, slopes
-
-
-def _combined(weights: Sequence[float], slopes: list[Tensor]) -> Tensor:
-    first, *rest = (w * slope for w, slope in zip(weights, slopes, strict=True) if w)
-    return sum(rest, first)

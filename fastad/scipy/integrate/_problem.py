@@ -1,6 +1,6 @@
 """An initial value problem, and the values that its methods pass around."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import fastad as fa
@@ -52,6 +52,11 @@ class Attempt(NamedTuple):
     piece: Tensor
     evaluations: Tensor | int
     stiffness: Tensor | None = None
+
+
+def combined(weights: Sequence[float], slopes: list[Tensor]) -> Tensor:
+    first, *rest = (w * slope for w, slope in zip(weights, slopes, strict=True) if w)
+    return sum(rest, first)
 
 
 def interpolate(piece: Tensor, fraction: Tensor) -> Tensor:

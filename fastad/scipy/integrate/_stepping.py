@@ -9,6 +9,7 @@ import fastad as fa
 from fastad import Tensor
 from fastad.core.read import may_happen
 from fastad.scipy.integrate import _dormand_prince, _radau
+from fastad.scipy.integrate._hidden_terms import hidden_error
 from fastad.scipy.integrate._history import History
 from fastad.scipy.integrate._problem import Attempt, Point, Problem
 from fastad.scipy.integrate._starting import Rest, first_size
@@ -97,11 +98,14 @@ class _Run(NamedTuple):
         t = fa.where(problem.direction * (t - problem.end) >= 0, problem.end, t)
         h = t - at.t
         tried: Attempt = stepper.attempt(problem, at, h, now.is_retry)
-        is_accepted = tried.is_accepted
+        is_accepted, growth = tried.is_accepted, tried.growth.nan_to_num(0)
         reached = Point(t, tried.y, tried.slope, h, tried.piece)
+        if tried.y.requires_grad:
+            error = hidden_error(problem, at, reached, is_still)
+            is_accepted = is_accepted & (error < 1)
+            growth = fa.minimum(growth, 0.9 / error.sqrt().sqrt())
         history, is_new = now.history.extended(at.t, reached, is_accepted, self.times, problem)
 
-        growth = tried.growth.nan_to_num(0)
         if self.rest and tried.stiffness is not None:
             growth = fa.fmin(growth, _WELL_DAMPED / tried.stiffness)
         growth = growth.clamp(0.2, 10)
