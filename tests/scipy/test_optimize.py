@@ -139,9 +139,18 @@ def test_a_failure_of_root_has_no_gradient():
     assert compiled.recordings == 1
 
 
-def test_a_jump_across_zero_has_no_gradient():
-    jump = fastad.grad(lambda a: brentq(lambda x: np.where(x < a, -1, 1) + x * a / 9, 0, 3))
+@pytest.mark.parametrize("end", [3, 1e9])
+def test_a_jump_across_zero_has_no_gradient(end):
+    jump = fastad.grad(lambda a: brentq(lambda x: np.where(x < a, -1, 1) + x * a / 9, 0, end))
     assert np.isnan(fastad.compile(jump)(1.0))
+
+
+@pytest.mark.parametrize("a", [1.0001, 2.1, 1e9])
+def test_the_rounding_of_float32_is_no_jump(a):
+    def log(a):
+        return brentq(lambda x, a: np.exp(x.astype(np.float32)) - a, -1, 30, (a,))
+
+    assert_allclose(fastad.grad(log)(np.array(a)), 1 / a, 1e-5)
 
 
 @pytest.mark.parametrize(

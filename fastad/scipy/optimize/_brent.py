@@ -127,5 +127,8 @@ def _best_first(now: _Bracket) -> _Bracket:
 
 def _is_no_jump(function: Callable[[Tensor], Tensor], now: _Bracket, height: Tensor) -> Tensor:
     """A bracket also closes on a jump across zero, of which the slope says nothing."""
-    reach = 4 * abs(func.grad(function)(now.best.x) * (now.opposite.x - now.best.x))
-    return abs(now.best.f) <= reach.nan_to_num(0) + 1e-6 * height
+    x, slope = now.best.x, abs(func.grad(function)(now.best.x))
+    reach = 4 * slope * abs(now.opposite.x - x)
+    # Rounding makes jumps too. The ends of a wide bracket would overstate how large.
+    noise = 1e-6 * fa.fmin(height, slope * (1 + abs(x)))
+    return abs(now.best.f) <= reach.nan_to_num(0) + noise
