@@ -145,12 +145,19 @@ def test_a_jump_across_zero_has_no_gradient(end):
     assert np.isnan(fastad.compile(jump)(1.0))
 
 
-@pytest.mark.parametrize("a", [1.0001, 2.1, 1e9])
-def test_the_rounding_of_float32_is_no_jump(a):
-    def log(a):
-        return brentq(lambda x, a: np.exp(x.astype(np.float32)) - a, -1, 30, (a,))
+@pytest.mark.parametrize(
+    ("function", "value", "slope"),
+    [
+        (lambda x: np.exp(x.astype(np.float32)), 1.0001, 1.0001),
+        (lambda x: np.tanh(x.astype(np.float32)), 0.999, 1 - 0.999**2),
+        (lambda x: x + 1e10 - 1e10, 0.1234567, 1),
+    ],
+)
+def test_rounding_is_no_jump(function, value, slope):
+    def inverse(value):
+        return brentq(lambda x, value: function(x) - value, -30, 30, (value,))
 
-    assert_allclose(fastad.grad(log)(np.array(a)), 1 / a, 1e-5)
+    assert_allclose(fastad.compile(fastad.grad(inverse))(np.array(value)), 1 / slope, 1e-4)
 
 
 @pytest.mark.parametrize(

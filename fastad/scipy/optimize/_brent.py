@@ -90,7 +90,7 @@ def brentq(
         require(
             ~has_failed, lambda: RuntimeError(f"Failed to converge after {maxiter} iterations.")
         )
-    is_root = partial(_is_no_jump, function, now, fa.maximum(abs(low.f), abs(high.f)))
+    is_root = partial(_is_no_jump, function, now, low, high)
     x = implicitly(function, now.best.x, lambda: ~has_failed & is_root())
     if full_output:
         iterations = count + ~has_failed
@@ -125,10 +125,16 @@ def _best_first(now: _Bracket) -> _Bracket:
     return _Bracket(*samples, *steps)
 
 
-def _is_no_jump(function: Callable[[Tensor], Tensor], now: _Bracket, height: Tensor) -> Tensor:
+def _is_no_jump(
+    function: Callable[[Tensor], Tensor], now: _Bracket, a: _Sample, b: _Sample
+) -> Tensor:
     """A bracket also closes on a jump across zero, of which the slope says nothing."""
-    x, slope = now.best.x, abs(func.grad(function)(now.best.x))
-    reach = 4 * slope * abs(now.opposite.x - x)
-    # Rounding makes jumps too. The ends of a wide bracket would overstate how large.
-    noise = 1e-6 * fa.fmin(height, slope * (1 + abs(x)))
-    return abs(now.best.f) <= reach.nan_to_num(0) + noise
+    (x, f), width = now.best, now.opposite.x - now.best.x
+    slope = func.grad(function)(x)
+    # Rounding makes small jumps too, but beside them the function is flat, whatever its slope.
+    distance = abs(f / slope).nan_to_num(0, 0) / 1000
+    beside = (x - width.sign() * distance).clamp(fa.minimum(a.x, b.x), fa.maximum(a.x, b.x))
+    expected = slope * (beside - x)
+    is_sloped = abs(function(beside) - f - expected) < abs(expected) / 100
+    noise = fa.where(is_sloped, 0, 1e-6 * fa.maximum(abs(a.f), abs(b.f)))
+    return abs(f) <= 4 * abs(slope * width).nan_to_num(0) + noise
