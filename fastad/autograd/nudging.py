@@ -31,9 +31,9 @@ def tangents_of(function: Callable[[Tensor], list[Tensor]], x: Tensor) -> list[T
         with no_grad():
             try:
                 forward = slope.transposed
-            except NotImplementedError:
+                return or_zeros(forward.pull(_direction(forward.outputs)), results)
+            except RuntimeError:  # reverse mode raises again if the cause is another
                 return [_weighted_tangent(slope, at, each) for at, each in enumerate(results)]
-            return or_zeros(forward.pull(_direction(forward.outputs)), results)
 
 
 def _captured(roots: Sequence[Node | None], start: int) -> dict[Node, None]:

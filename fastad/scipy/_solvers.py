@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -55,9 +55,35 @@ def doubles(value: Any) -> Tensor:
     return array(without_labels(value), FLOAT64).clone()
 
 
+class Lazy(ArrayTensor):
+    """An array or a scalar that is made only when something uses it."""
+
+    _make: Callable[[], Tensor]
+
+    def __new__(cls, *args: Any) -> Any:
+        return ArrayTensor(*args)  # for what is computed from one
+
+    @classmethod
+    def _made_by(cls, make: Callable[[], Tensor], is_array: bool = False) -> Self:
+        self = object.__new__(cls)
+        self._make, self._is_array, self._place, self._unsigned = make, is_array, None, None
+        return self
+
+    @cached_property
+    def _plain(self) -> Tensor:  # type: ignore[override]
+        return self._make()
+
+    def _is_made(self) -> bool:
+        return "_plain" in vars(self)
+
+
 def on_tensors(function: Function, args: Any) -> Callable[..., Tensor]:
     """The user's function, which gets arrays of its own, and may return a list or a buffer."""
-    return lambda *given: doubles(function(*(ArrayTensor(each.clone()) for each in given), *args))
+
+    def own(given: Tensor) -> Tensor:
+        return given if isinstance(given, Lazy) else ArrayTensor(given.clone())
+
+    return lambda *given: doubles(function(*map(own, given), *args))
 
 
 def warn_unless(holds: Tensor, message: str, category: type[Warning]) -> None:

@@ -197,15 +197,39 @@ def test_the_gradient_in_a_table_of_equal_controls(method, start):
         assert_allclose(compiled(np.full(12, control)), 11.5 - np.arange(12), atol=2e-3)
 
 
-def test_the_gradient_in_a_hidden_term_of_the_state():
-    def last(p):
-        def slope(t, y):
-            return 1 + p[0] * np.sin(20 * y[0]), y[2] * np.cos(20 * t) - y[1], 0
+def test_the_gradient_in_a_term_that_the_state_switches_off():
+    def last(amplitude):
+        def slope(y, t):
+            return y[1] * np.cos(20 * t) - y[0], 0
 
-        return solve_ivp(slope, (0, 1), [0, 1, p[1]], rtol=1e-6).y[:2, -1]
+        return odeint(slope, [1, amplitude], [0, 1], rtol=1e-6)[-1, 0]
 
-    found = fastad.compile(func.jacfwd(last))(np.zeros(2))
-    assert_allclose(found, np.diag([(1 - np.cos(20)) / 20, WAVE]), 1e-4)
+    assert_allclose(fastad.compile(func.jacfwd(last))(0.0), WAVE, 1e-4)
+
+
+def test_a_hidden_term_that_is_differentiable_once():
+    class Same(fastad.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(fastad.autograd.function.once_differentiable(lambda ctx, g: g * 1))
+
+    found = fastad.grad(forced)(0.0, lambda t, amplitude: Same.apply(amplitude * np.cos(20 * t)))
+    assert_allclose(found, WAVE, 1e-4)
+
+
+@pytest.mark.parametrize(("layer", "drift"), [("ReLU", lambda t: 0), ("Dropout", np.cos)])
+def test_kinks_in_the_state_and_noise_cost_a_gradient_few_steps(layer, drift):
+    fastad.manual_seed(0)
+    nn = fastad.nn
+    model = nn.Sequential(nn.Linear(2, 32), getattr(nn, layer)(), nn.Linear(32, 2)).double()
+
+    @fastad.compile
+    def evaluations(start):
+        return solve_ivp(lambda t, y: model(y) + drift(t), (0, 2), start).nfev
+
+    start = fastad.ones(2).double()
+    with fastad.no_grad():
+        usual = int(evaluations(start))
+    assert evaluations(start) < 2 * usual
 
 
 def test_a_hidden_term_without_forward_mode():
@@ -253,7 +277,7 @@ def test_a_gradient_costs_a_smooth_problem_no_steps():
 def test_a_nan_in_the_search_for_hidden_terms_is_no_anomaly():
     rate = fastad.ones((), dtype=fastad.float64, requires_grad=True)
     with fastad.autograd.detect_anomaly():
-        solve_ivp(lambda t, y: rate - np.sqrt(y), (0, 1), [0]).y[0, -1].backward()
+        solve_ivp(lambda t, y: rate - np.sqrt(y) + t / 9, (0, 1), [0]).y[0, -1].backward()
     assert 0 < rate.grad < 1
 
 

@@ -4,33 +4,24 @@ That would take a tape for each number, and most code wants only the last step.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 from fastad import Tensor
 from fastad.core.arguments import ArrayTensor
+from fastad.scipy._solvers import Lazy
 
 
-class EachStep(ArrayTensor):
+class EachStep(Lazy):
     """The steps are along the first or the last `axis`. Only `whole` reads their number."""
 
     _last: Tensor
-    _whole: Callable[[], Tensor]
     _axis: int
-
-    def __new__(cls, *args: Any) -> Any:
-        return ArrayTensor(*args)  # for what is computed from one
 
     @classmethod
     def of(cls, last: Tensor, whole: Callable[[], Tensor], axis: int = -1) -> "EachStep":
-        self = object.__new__(cls)
-        self._last, self._whole, self._axis = last, whole, axis
-        self._is_array, self._place, self._unsigned = True, None, None
+        self = cls._made_by(whole, is_array=True)
+        self._last, self._axis = last, axis
         return self
-
-    @cached_property
-    def _plain(self) -> Tensor:  # type: ignore[override]
-        return self._whole()
 
     @property
     def T(self) -> Any:
@@ -45,7 +36,7 @@ class EachStep(ArrayTensor):
         if parts and parts[0] is ...:
             parts[:1] = [slice(None)] * (ndim + 1 - len(parts))
         is_basic = len(parts) <= ndim and all(type(part) in (int, slice) for part in parts)
-        if is_basic and "_plain" not in vars(self):
+        if is_basic and not self._is_made():
             parts += [slice(None)] * (ndim - len(parts))
             steps = parts.pop(self._axis)
             if steps == -1:

@@ -9,7 +9,7 @@ import fastad as fa
 from fastad import Tensor
 from fastad.core.read import may_happen
 from fastad.scipy.integrate import _dormand_prince, _radau
-from fastad.scipy.integrate._hidden_terms import hidden_error
+from fastad.scipy.integrate._hidden_terms import hidden_error, reads_time
 from fastad.scipy.integrate._history import History
 from fastad.scipy.integrate._problem import Attempt, Point, Problem
 from fastad.scipy.integrate._starting import Rest, first_size
@@ -100,7 +100,7 @@ class _Run(NamedTuple):
         tried: Attempt = stepper.attempt(problem, at, h, now.is_retry)
         is_accepted, growth = tried.is_accepted, tried.growth.nan_to_num(0)
         reached = Point(t, tried.y, tried.slope, h, tried.piece)
-        if tried.y.requires_grad:
+        if tried.y.requires_grad and reads_time(problem, at):
             error = hidden_error(problem, at, reached, is_still)
             is_accepted = is_accepted & (error < 1)
             growth = fa.minimum(growth, 0.9 / error.sqrt().sqrt())
