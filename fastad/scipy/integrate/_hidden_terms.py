@@ -20,13 +20,17 @@ from fastad.scipy.integrate._problem import Point, Problem, combined, rms
 
 # Uneven, so that neither a period nor a symmetry hides between them.
 _NODES = 0, 0.13, 0.37, 0.58, 0.83, 1
+# Weights that tell by how much the best cubic misses the first five samples, and the last five.
+# One difference alone may vanish by chance.
+_differences = [np.linalg.inv(np.vander(five))[0] for five in (_NODES[:-1], _NODES[1:])]
+_EARLY, _LATE = ((each / abs(each).sum()).tolist() for each in _differences)
 _FINEST_RTOL = 1e-9
 _FINEST_SHARE = 1e-4  # which is above the noise of a slope in float32
 
 
 def reads_time(problem: Problem, at: Point) -> bool:
     """Whether the slope does anything at all with its time, in this state."""
-    t = at.t.detach().clone()
+    t = at.t.detach().clone()  # now, since its first use may be in a branch that is undone
     time = Lazy._made_by(lambda: t)
     problem.slope(time, at.y.detach())
     return time._is_made()
@@ -42,8 +46,8 @@ def hidden_error(problem: Problem, at: Point, to: Point, is_still: Tensor) -> Te
 
     again, *tangents = tangents_of(slopes, fa.zeros_like(y))
     with fa.no_grad():
-        # One difference alone may vanish by chance.
-        roughness = fa.maximum(*(_roughness(_NODES[i:][:5], tangents[i:][:5]) for i in (0, 1)))
+        early, late = combined(_EARLY, tangents[:-1]), combined(_LATE, tangents[1:])
+        roughness = fa.maximum(abs(early), abs(late))
         peak, rtol = reduce(fa.maximum, map(abs, tangents)), problem.rtol.min()
         # A smooth term has about this share where RK45 keeps to the tolerance.
         share = (3 * rtol ** (4 / 5)).clamp(min=_FINEST_SHARE)
@@ -53,9 +57,3 @@ def hidden_error(problem: Problem, at: Point, to: Point, is_still: Tensor) -> Te
         allowed = problem.scale(y, to.y) + peak * (share * abs(h) + shortest)
         is_random = (abs(again - tangents[0]) > share * peak).any()  # which no step resolves
         return rms(fa.where(is_random | ~peak.isfinite(), 0, h * roughness), allowed)
-
-
-def _roughness(nodes: tuple[float, ...], samples: list[Tensor]) -> Tensor:
-    """By how much the best cubic misses five samples."""
-    weights = np.linalg.inv(np.vander(nodes))[0]
-    return abs(combined((weights / abs(weights).sum()).tolist(), samples))
