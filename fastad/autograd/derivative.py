@@ -77,12 +77,16 @@ def or_zeros(found: Tensors, models: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Derivative:
-    """With `create_graph`, what this gives can be differentiated in turn."""
+    """With `create_graph`, what this gives can be differentiated in turn.
 
-    barrier = 0  # see `propagate`
+    Its passes stop at `barrier`, as those of `propagate` do.
+    """
 
-    def __init__(self, outputs: Tensors, inputs: Tensors, create_graph: bool) -> None:
-        self.outputs, self.inputs, self.create_graph = outputs, inputs, create_graph
+    def __init__(
+        self, outputs: Tensors, inputs: Tensors, create_graph: bool, barrier: int = 0
+    ) -> None:
+        self.outputs, self.inputs = outputs, inputs
+        self.create_graph, self.barrier = create_graph, barrier
         self.roots, self.targets = (
             [None if each is None else each._edge() for each in side] for side in (outputs, inputs)
         )
@@ -111,9 +115,7 @@ class Derivative:
         ]
         with switched(transposing=True):
             pulled = self.with_graph(True).pull(cotangents)
-        transposed = Derivative(pulled, cotangents, self.create_graph)
-        transposed.barrier = self.barrier
-        return transposed
+        return Derivative(pulled, cotangents, self.create_graph, self.barrier)
 
     def pull_each(self, root: Node, cotangents: Tensor) -> list[Tensor | None]:
         """`pull` of a batch of cotangents, for one node alone."""

@@ -64,15 +64,14 @@ def _propagate(
     nodes = reachable([node for node, _ in seeds], oldest)
     goals = set([node for node in nodes if isinstance(node, Leaf)] if targets is None else targets)
     needed: set[Node | None] = set(goals)
+    ahead = [node for node in nodes if node.serial >= barrier] if barrier else nodes
     visited = []
-    for node in nodes:
-        if node.serial < barrier:
-            continue
+    for node in ahead:
         if not needed.isdisjoint(node.edges) or (targets is None and node.edges):
             needed.add(node)
             visited.append(node)
     if observer := mode.observer:  # nothing leads on from behind a barrier
-        observer.differentiates([node for node in nodes if node.serial >= barrier], visited, goals)
+        observer.differentiates(ahead, visited, goals)
 
     cotangents: dict[Node, Cotangent] = defaultdict(Cotangent)
     zeros = Zeros(visited)

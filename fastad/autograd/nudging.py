@@ -26,8 +26,8 @@ def tangents_of(function: Callable[[Tensor], list[Tensor]], x: Tensor) -> list[T
     with undetected(), switched(grad_enabled=True, saves_copies=True):
         x, start = x.detach().requires_grad_().clone(), next_serial()
         results = function(x)
-        slope = Derivative(results, (), create_graph=False)
-        slope.targets, slope.barrier = [*_captured(slope.roots, start)], start
+        slope = Derivative(results, (), create_graph=False, barrier=start)
+        slope.targets = [*_captured(slope.roots, start)]
         with no_grad():
             try:
                 forward = slope.transposed
