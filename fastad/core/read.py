@@ -61,12 +61,18 @@ def are_seen_in_range(positions: Tensor, size: int) -> bool:
     return int(np.maximum.reduce(positions._storage.array.view(np.uint64), None, initial=0)) < size
 
 
-def everywhere(holds: Tensor) -> bool:
-    """Whether a condition holds of each element, in each active example of `vmap`. Guarded."""
+def everywhere(holds: Tensor, only_if_taken: bool = False) -> bool:
+    """Whether a condition holds of each element, in each active example of `vmap`. Guarded.
+
+    With `only_if_taken` it counts as true in a branch that runs only to be recorded.
+    """
     if mode.active:
         holds = holds | ~mode.active[0]
     if mode.recorder:
-        mode.recorder.checks(wrap(holds._storage.whole).all())
+        is_assumed = only_if_taken and mode.recorder.is_speculative
+        mode.recorder.checks(wrap(holds._storage.whole).all(), is_assumed)
+        if is_assumed:
+            return True
     array = on_host(holds._storage.whole.array)
     is_true = bool(array.all() if array.ndim else array)
     if mode.notes:

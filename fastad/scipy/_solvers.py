@@ -6,15 +6,10 @@ from dataclasses import fields
 from functools import cached_property, partial
 from typing import Any, Self
 
-import numpy as np
-
-from fastad.autograd.function import Function as OwnFunction
 from fastad.common.dtypes import FLOAT64
 from fastad.core.arguments import ArrayTensor
-from fastad.core.lines import warn
 from fastad.core.mode import mode
-from fastad.core.read import everywhere
-from fastad.core.tensor import Tensor, constant
+from fastad.core.tensor import Tensor
 from fastad.interop.numpy.dispatch import dispatch, is_beyond_numpy
 from fastad.interop.numpy.table import array, tensors_in, without_labels
 from fastad.scipy._overriding import Function, Override
@@ -84,22 +79,6 @@ def on_tensors(function: Function, args: Any) -> Callable[..., Tensor]:
         return given if isinstance(given, Lazy) else ArrayTensor(given.clone())
 
     return lambda *given: doubles(function(*map(own, given), *args))
-
-
-def warn_unless(holds: Tensor, message: str, category: type[Warning]) -> None:
-    """Warn in each call in which it fails, replays too. Native code cannot, and goes on."""
-    if not (mode.recorder and mode.recorder.stands_alone()) and not everywhere(holds):
-        _Warning.apply(message, category, constant(np.array(True)))
-
-
-class _Warning(OwnFunction):
-    """It reads a value, and so a replay calls it again."""
-
-    @staticmethod
-    def forward(ctx: Any, message: str, category: type[Warning], has_failed: Tensor) -> Tensor:
-        if has_failed:
-            warn(message, category)
-        return has_failed
 
 
 class Result:

@@ -22,6 +22,7 @@ from fastad.core.tensor import StandIn, Tensor, undressed
 from fastad.core.write import write
 from fastad.interop.numpy.dispatch import REFLECTED, as_arrays, dispatch, saving_copies
 from fastad.interop.numpy.making import writable
+from fastad.interop.numpy.numbers import CHECKS
 from fastad.interop.numpy.table import (
     Unsupported,
     array,
@@ -93,7 +94,11 @@ def _binary(name: str, ufunc: np.ufunc, is_reflected: bool) -> Callable[..., Any
             if _promotes_alike(self, other):
                 return _kind(self, other)(saving_copies(torchs, self._plain, undressed(other)))
         elif isinstance(other, NumberTensor | Number) and not isinstance(other, np.generic):
-            return NumberTensor(torchs(self._plain, undressed(other)))
+            operands = self._plain, undressed(other)
+            number = NumberTensor(torchs(*operands))
+            if name in CHECKS:
+                CHECKS[name](*(operands[::-1] if is_reflected else operands))
+            return number
         if name == "mul" and isinstance(other, list | tuple) and is_key(self):
             return other * self.item()
         if not isinstance(other, _OPERANDS) and not is_pandas(other):

@@ -198,11 +198,12 @@ class Recorder:
         """Whether the text that a frame is getting from a tensor can affect no result."""
         return is_only_output(frame)
 
-    def checks(self, holds: Tensor) -> None:
-        """A replay must find the value that the tensor has now."""
+    def checks(self, holds: Tensor, is_assumed: bool = False) -> None:
+        """A replay must find the value that the tensor has now, or True if that `is_assumed`."""
         self.meet(holds)
         tape = self.rows.tape
-        operands = self.row(holds._storage), tape.add_constant(on_host(holds._storage.array))
+        expected = np.array(True) if is_assumed else on_host(holds._storage.array)
+        operands = self.row(holds._storage), tape.add_constant(expected)
         if not self.functions.is_in_callback:
             tape.append(p.guard, operands, None, (), BOOL, users_line())
 

@@ -9,10 +9,11 @@ import scipy.integrate
 
 import fastad as fa
 from fastad import Tensor
+from fastad.autograd.warning import warn_unless
 from fastad.core.arguments import ArrayTensor
 from fastad.core.read import peek, require
 from fastad.interop.numpy.table import Unsupported, only
-from fastad.scipy._solvers import doubles, on_tensors, solver, warn_unless
+from fastad.scipy._solvers import doubles, on_tensors, solver
 from fastad.scipy.integrate._problem import Problem
 from fastad.scipy.integrate._results import OdeResult, Report, all_steps, dense_solution, nan_unless
 from fastad.scipy.integrate._stepping import MOST_STEPS, Failure, Progress, integrate

@@ -9,10 +9,11 @@ import scipy.optimize
 import fastad as fa
 from fastad import Tensor
 from fastad.autograd.implicit import implicitly
+from fastad.autograd.warning import warn_unless
 from fastad.core.arguments import ArrayTensor
 from fastad.core.read import require
 from fastad.func import grad_and_value
-from fastad.scipy._solvers import doubles, on_tensors, solver, warn_unless
+from fastad.scipy._solvers import doubles, on_tensors, solver
 from fastad.scipy.optimize._results import RootResults
 
 
