@@ -21,7 +21,8 @@ from fastad.core.arguments import ArrayTensor, dressed_like
 from fastad.core.batched import Level, hide, reveal
 from fastad.core.complexes import is_complex
 from fastad.core.devices import moved
-from fastad.core.escapes import LostGradient
+from fastad.core.escapes import first_dropped
+from fastad.core.lines import warn
 from fastad.core.mode import mode, switched
 from fastad.core.node import Node
 from fastad.core.tensor import Tensor, constant, described, undressed, wrap
@@ -57,18 +58,19 @@ def variable(operation: str, value: Any, linked: bool) -> Tensor:
 def building_graph(for_forward_mode: bool = False) -> Iterator[None]:
     """Forward mode saves nothing in torch, so here no write may spoil what it saves."""
     saves_copies = for_forward_mode or mode.saves_copies
+    refusals: list[Exception] = []
     try:
-        with switched(grad_enabled=True, differentiating=True, saves_copies=saves_copies):
+        with switched(grad_enabled=True, refusals=refusals, saves_copies=saves_copies):
             yield
-    except SystemError as error:  # C code went on after a tensor had refused to be a number
-        cause: BaseException | None = error
-        while isinstance(cause, SystemError):
-            cause = cause.__cause__
-        raise cause or error from None
-    except ValueError as error:  # NumPy's "setting an array element with a sequence"
-        if isinstance(error.__cause__, LostGradient):
-            error.args = error.__cause__.args
-        raise
+    except Exception as error:
+        if not (dropped := first_dropped(refusals)):
+            raise
+        if isinstance(error, ValueError) and error.__cause__ is dropped:
+            error.args = dropped.args  # NumPy's "setting an array element with a sequence"
+            raise
+        raise dropped from None
+    if dropped := first_dropped(refusals):
+        warn(str(dropped))
 
 
 def or_zeros(found: Tensors, models: Sequence[Tensor]) -> list[Tensor]:

@@ -8,6 +8,7 @@ from fastad.core.lines import warn
 from fastad.core.mode import mode
 from fastad.core.tensor import Tensor
 
+_CONVERSIONS = ("__array__", "__complex__", "__float__")
 _HAS_NO_GRADIENT = ("isnan", "isinf", "isfinite", "isclose", "floor", "ceil")
 _NO_STORE = "make the array with fastad.numpy's zeros or array, or with np.zeros(shape, like=x)"
 SPARSE_CURE = "for the sparse matrix S, use fastad.scipy.sparse.csr_array(S), which takes tensors"
@@ -27,7 +28,7 @@ _CURES = {
 
 def is_differentiated(tensor: Tensor) -> bool:
     """Outside a transform, a program may well be storing its loss to plot it."""
-    return mode.differentiating and mode.grad_enabled and tensor.requires_grad
+    return mode.refusals is not None and mode.grad_enabled and tensor.requires_grad
 
 
 class LostGradient(RuntimeError):
@@ -46,10 +47,22 @@ def _culprit() -> tuple[str, str]:
 
 def refuse(kind: str) -> NoReturn:
     name, cure = _culprit()
-    raise LostGradient(
+    refusal = LostGradient(
         f"{name} makes a plain {kind} of a tensor that requires grad, which would lose its "
         f"gradient; {cure}. For no gradient, pass tensor.detach()"
     )
+    if mode.refusals is not None:
+        mode.refusals.append(refusal)
+    raise refusal
+
+
+def first_dropped(refusals: list[Exception]) -> Exception | None:
+    """One that C code kept from its caller, as SciPy's `brentq` does, which goes on with -1."""
+    for refusal in refusals:
+        outermost = refusal.__traceback__  # Python 3.11 sets it only when a handler is reached
+        if outermost is None or outermost.tb_frame.f_code.co_name in _CONVERSIONS:
+            return refusal
+    return None
 
 
 def refuse_examples() -> NoReturn:

@@ -78,7 +78,8 @@ class _Mode(threading.local):
         self.active: tuple[Tensor, int] | None = None
         self.call: Any = None  # the outermost `Call` whose function is running
         self.in_function = False  # since the innermost `Call` began, a user's `Function` has too
-        self.differentiating = False  # a function is running for a transform to differentiate it
+        # While a function runs for a transform to differentiate it: each `LostGradient` raised.
+        self.refusals: list[Exception] | None = None
         self.floats_read = 0  # a count of the floating tensors whose values Python has read
         self.saves_copies = False  # so that no write can spoil a saved value
         self.written: set[int] | None = None  # if wanted, the serials of the bases written to

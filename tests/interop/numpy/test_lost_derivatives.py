@@ -51,6 +51,45 @@ def test_a_refusal_names_the_users_call(leave, name):
         fastad.grad(lambda x: (leave(x), x.sum())[1])(X)
 
 
+def forget_any_error():
+    """A failed lookup overwrites the error that C code has left pending."""
+    try:
+        return {}["absent"]
+    except KeyError:
+        return 0.0
+
+
+@pytest.mark.parametrize("start", [X, fastad.tensor(X)], ids=["array", "tensor"])
+@pytest.mark.parametrize("wrap", [lambda f: f, fastad.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("solver", ["brentq", "brenth", "bisect", "ridder"])
+def test_a_refusal_that_c_code_drops_is_raised_in_place_of_what_follows(solver, wrap, start):
+    def root(x):
+        return getattr(optimize, solver)(lambda s: forget_any_error() or s**3 - x[0], 0, 2) * x[1]
+
+    with pytest.raises(RuntimeError, match=f"{solver}.* would lose its gradient"):
+        wrap(fastad.grad(root))(start)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_refusal_that_c_code_drops_is_told_even_if_that_code_succeeds():
+    def root(x):
+        return optimize.brentq(lambda s: forget_any_error() if s else x[0], 0, 2) * x[1]
+
+    # Whether Python trips over the pending error first depends on the state of its caches.
+    with pytest.raises((UserWarning, RuntimeError), match=r"brentq.* would lose its gradient"):
+        fastad.grad(root)(X)
+
+
+def test_a_refusal_that_python_handles_hides_no_later_error():
+    def function(x):
+        with pytest.raises(RuntimeError, match="would lose its gradient"):
+            np.asarray(x)
+        return x[3]
+
+    with pytest.raises(IndexError):
+        fastad.grad(function)(X)
+
+
 @pytest.mark.parametrize("start", [X, fastad.tensor(X)], ids=["array", "tensor"])
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
 def test_a_copy_keeps_the_graph(duplicate, start):
