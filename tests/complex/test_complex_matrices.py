@@ -25,8 +25,9 @@ def cofactors(a):
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 7])
 def test_the_gradient_of_a_determinant_at_any_rank(n):
     kept = np.arange(n)
+    product = draws(n, n - 1) @ draws(n - 1, n) / np.sqrt(2 * n)  # as large as the others
     matrices = np.array([
-        draws(n, n), draws(n, n - 1) @ draws(n - 1, n), draws(n, n) * (kept != 0),
+        draws(n, n), product, draws(n, n) * (kept != 0),
         draws(n, n) * (kept != n // 2)[:, None], draws(n, n) * (kept > 1), np.zeros((n, n)),
     ])  # fmt: skip
     both = fastad.value_and_grad(lambda a: (np.linalg.det(a) * (2 + 1j)).real.sum())
