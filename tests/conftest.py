@@ -1,6 +1,8 @@
 import gc
 import os
+import random
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,23 @@ def pytest_collection_finish():
         torch.set_num_threads(1)
     gc.collect()
     gc.freeze()  # or each full collection walks over every test and every library
+
+
+@pytest.fixture(autouse=True)
+def _seeded_by_name(request):
+    """A test's draws, from its module's generators too, do not depend on which tests ran before."""
+    import numpy as np  # OpenBLAS reads the environment as it loads
+
+    import fastad
+
+    seed = zlib.crc32(request.node.nodeid.encode())
+    for set_seed in fastad.manual_seed, np.random.seed, random.seed:
+        set_seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+    for value in vars(request.module).values():
+        if isinstance(value, np.random.Generator):
+            value.bit_generator.state = np.random.PCG64(seed).state
 
 
 @pytest.fixture

@@ -18,8 +18,10 @@ def slope(expression):
 
 
 def evaluate(row, library, values, replay=False, with_gradient=True):
+    function = function_of(row, library)  # a call that fills its cache is recorded again
+
     def run(x):
-        y = function_of(row, library)(x)
+        y = function(x)
         return y.detach(), *(library.autograd.grad(y.sum(), x) if with_gradient else ())
 
     if replay:

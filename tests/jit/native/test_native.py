@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastad
 from fastad import GuardError, ReplayError
 
-random = np.random.default_rng(0).normal
+rng = np.random.default_rng(0)
+random = rng.normal
 
 
 def loss(x, scale):
