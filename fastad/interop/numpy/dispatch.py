@@ -16,9 +16,10 @@ import numpy as np
 from fastad.common.devices import CPU
 from fastad.common.lazy import imported
 from fastad.core.access import as_number, dtype_of, is_older, is_view, stands_for_number
-from fastad.core.arguments import ArgumentTensor, ArrayTensor
+from fastad.core.arguments import ArgumentTensor, ArrayTensor, NumberTensor
 from fastad.core.batched import levels_of
 from fastad.core.complexes import RealOnly, require_real
+from fastad.core.entries import hooked, with_hook
 from fastad.core.mode import mode, next_serial, switched
 from fastad.core.tensor import StandIn, Tensor, method, undressed
 from fastad.core.trees import leaves, tree_map
@@ -45,6 +46,8 @@ REFLECTED = {ufunc: f"__r{name}__" for name, ufunc in ARITHMETIC.items()} | {
     ufunc: f"__{name.translate(str.maketrans('lg', 'gl'))}__" for name, ufunc in COMPARISONS.items()
 }
 _OPERATOR_CODES = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
+# Operands that bring no code of the user's, so that a recording need not watch an entry run.
+_CODELESS = {Tensor, ArrayTensor, ArgumentTensor, NumberTensor, bool, int, float, type(None)}
 _READS_NO_VALUES = {
     np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast,
     np.tril_indices_from, np.triu_indices_from, np.diag_indices_from,
@@ -257,6 +260,12 @@ def as_arrays(
     entry: Entry, args: Any, kwargs: dict[str, Any], kind: type[ArrayTensor] = ArrayTensor
 ) -> Any:
     """The entry's results, as stand-ins for the arrays and scalars that NumPy would give."""
+    if hooked and _CODELESS.issuperset(map(type, (*args, *kwargs.values()))):
+        return with_hook(False, _as_arrays, entry, args, kwargs, kind)
+    return _as_arrays(entry, args, kwargs, kind)
+
+
+def _as_arrays(entry: Entry, args: Any, kwargs: dict[str, Any], kind: type[ArrayTensor]) -> Any:
     given = list(leaves((args, kwargs) if kwargs else args))
     from_numbers = all(
         stands_for_number(each) for each in given if isinstance(each, Tensor | np.ndarray)

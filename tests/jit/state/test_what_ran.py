@@ -29,6 +29,7 @@ from replay_checks import assert_close, assert_follows, vector
 import fastad
 from fastad import nn
 from fastad.jit.state.packages import Origin, origin_of
+from fastad.jit.state.watch import Watch
 
 X = vector()
 LIBRARY = """
@@ -277,6 +278,28 @@ def test_code_that_runs_without_being_named():
     assert_follows(lambda x: x * dataclasses.replace(grid, count=2).step, lambda: lengthen(3.0), 2)
     assert_follows(lambda x: x * copy.copy(grid).length, lambda: lengthen(4.0), 2)
     assert_follows(lambda x: x * float("{0.length}".format(grid)), lambda: lengthen(5.0), 2)  # noqa: UP030, UP032
+
+
+SETTINGS = types.SimpleNamespace(scale=2.0)
+
+
+def test_code_that_a_function_of_numpys_runs(monkeypatch):
+    def scaled(x):
+        return x + np.apply_along_axis(lambda row: row * SETTINGS.scale, 0, x)
+
+    assert_follows(scaled, lambda: monkeypatch.setattr(SETTINGS, "scale", 3.0), 2)
+
+
+def test_numpy_on_tensors_and_numbers_is_not_watched(monkeypatch):
+    files, entered = set(), Watch.entered
+
+    def noted(watch, frame):
+        files.add(Path(frame.f_code.co_filename).name)
+        entered(watch, frame)
+
+    monkeypatch.setattr(Watch, "entered", noted)
+    assert fastad.compile(lambda x: np.sum(np.abs(x), axis=0))(np.array([1.0, -2.0])) == 3
+    assert Path(__file__).name in files and "inspect.py" not in files
 
 
 def test_a_closure_that_no_name_leads_to(monkeypatch):
