@@ -6,6 +6,7 @@ import numpy as np
 
 import fastad
 from fastad.core.trees import leaves
+from fastad.jit.state.watch import Watch
 
 
 def vector(seed=0, size=3):
@@ -55,3 +56,15 @@ def assert_follows(function, change, recordings, *others):
     for _ in range(2):
         assert_close(compiled(x, *others), after)
     assert compiled.recordings == recordings
+
+
+def watched_files(monkeypatch):
+    """A set that gathers the file of each function which a recording sees start."""
+    files, entered = set(), Watch.entered
+
+    def noted(watch, frame):
+        files.add(frame.f_code.co_filename)
+        entered(watch, frame)
+
+    monkeypatch.setattr(Watch, "entered", noted)
+    return files

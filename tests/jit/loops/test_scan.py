@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from replay_checks import assert_close, parameter, tensor, vector
+from replay_checks import assert_close, parameter, tensor, vector, watched_files
 
 import fastad
 from fastad import func, scan
-from fastad.jit.state.watch import Watch
 
 
 def smooth(rate, xs, **options):
@@ -371,12 +370,6 @@ def test_a_step_must_give_a_pair():
 
 
 def test_compiling_a_loop_is_not_watched_as_the_users_code(monkeypatch, empty_cache):
-    files, entered = set(), Watch.entered
-
-    def noted(watch, frame):
-        files.add(frame.f_code.co_filename)
-        entered(watch, frame)
-
-    monkeypatch.setattr(Watch, "entered", noted)
+    files = watched_files(monkeypatch)
     fastad.compile(lambda xs: scan(lambda c, x: (c * 0.123 + x, None), 0.0, xs))(vector(0, 13))
     assert __file__ in files and not any("llvmlite" in each for each in files)

@@ -24,12 +24,11 @@ import numpy as np
 import pytest
 import scipy.interpolate
 import scipy.stats
-from replay_checks import assert_close, assert_follows, vector
+from replay_checks import assert_close, assert_follows, vector, watched_files
 
 import fastad
 from fastad import nn
 from fastad.jit.state.packages import Origin, origin_of
-from fastad.jit.state.watch import Watch
 
 X = vector()
 LIBRARY = """
@@ -291,15 +290,9 @@ def test_code_that_a_function_of_numpys_runs(monkeypatch):
 
 
 def test_numpy_on_tensors_and_numbers_is_not_watched(monkeypatch):
-    files, entered = set(), Watch.entered
-
-    def noted(watch, frame):
-        files.add(Path(frame.f_code.co_filename).name)
-        entered(watch, frame)
-
-    monkeypatch.setattr(Watch, "entered", noted)
+    files = watched_files(monkeypatch)
     assert fastad.compile(lambda x: np.sum(np.abs(x), axis=0))(np.array([1.0, -2.0])) == 3
-    assert Path(__file__).name in files and "inspect.py" not in files
+    assert __file__ in files and not any(Path(each).name == "inspect.py" for each in files)
 
 
 def test_a_closure_that_no_name_leads_to(monkeypatch):
